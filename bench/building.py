@@ -11,10 +11,6 @@ import torch_mlir_indexing as tmi
 from . import stock
 from .suites import BY_NAME
 
-# A Vulkan call can cost milliseconds, which hides the kernels. So one more program runs each of
-# them this many times, and the difference is theirs.
-REPEATS = 21
-
 
 def file_of(folder: Path, name: str, target: str, form: str) -> Path:
     return folder / f"{name}.{target}.{form}.vmfb"
@@ -26,7 +22,7 @@ def arguments_of(name: str) -> tuple[Tensor, ...]:
 
 
 def build(folder: Path, name: str, target: str, form: str) -> None:
-    """`form` is `ours`, `repeated` or `stock`."""
+    """`form` is `ours` or `stock`."""
     workload, arguments = BY_NAME[name], arguments_of(name)
     file = file_of(folder, name, target, form)
     file.unlink(missing_ok=True)
@@ -34,13 +30,11 @@ def build(folder: Path, name: str, target: str, form: str) -> None:
         stock.build(workload, arguments, target, file)
         return
     shapes = tuple(dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in workload.dynamic)
-    repeat = f"--iree-hal-benchmark-dispatch-repeat-count={REPEATS}"
     program = tmi.compile(
         workload.run,
         arguments,
         target=target,
         dynamic_shapes=shapes or None,
         deterministic=workload.deterministic,
-        flags=(repeat,) if form == "repeated" else (),
     )
     program.save(file)

@@ -14,8 +14,9 @@ from torch import Tensor
 import torch_mlir_indexing as tmi
 
 from . import stock
-from .building import REPEATS, arguments_of, file_of
+from .building import arguments_of, file_of
 from .suites import BY_NAME
+from .timestamps import device_time
 from .timing import both_ways, median
 
 # The torch device that shares a target's hardware. Vulkan has none: it is held against our CUDA.
@@ -33,12 +34,8 @@ def ours(folder: Path, name: str, target: str) -> Cell:
 
 
 def kernels(folder: Path, name: str, target: str) -> Cell:
-    arguments = on_device(_copies(name, "cpu"), target)
-    once, often = (
-        median(functools.partial(tmi.load(file_of(folder, name, target, form)), *arguments))
-        for form in ("ours", "repeated")
-    )
-    return dict.fromkeys(["single", "queued"], (often - once) / (REPEATS - 1))
+    time = device_time(file_of(folder, name, target, "ours"), target, arguments_of(name))
+    return dict.fromkeys(["single", "queued"], time)
 
 
 def stock_stack(folder: Path, name: str, target: str) -> Cell:

@@ -16,7 +16,7 @@ from . import building, chart, contenders, pass_speed, report, stock
 from .suites import SUITES
 
 _TIMEOUT = 180  # Seconds for one contender on one workload.
-_FORMS = {"ours": "ours", "kernels": "repeated", "stock": "stock"}  # Who needs which program.
+_FORMS = {"ours": "ours", "kernels": "ours", "stock": "stock"}  # Who needs which program.
 
 
 def main() -> int:
@@ -89,7 +89,7 @@ def _build(worker: Worker, folder: Path, options: argparse.Namespace) -> bool:
         if contender in _FORMS
     ]
     is_built = True
-    for name, target, form in work:
+    for name, target, form in dict.fromkeys(work):
         outcome = worker.call(building.build, folder, name, target, form, timeout=_TIMEOUT)
         if isinstance(outcome, Crash):
             print(f"{name} does not compile ({target}, {form}): {outcome.reason}", flush=True)

@@ -7,7 +7,8 @@ from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, Size, product
 
 _LEAST_BYTES = 4  # The runtime gives an empty argument a buffer of at least this size.
-_COMMANDS = ("hal.command_buffer.", "hal.device.queue.")
+_ALLOCATIONS = ("hal.device.queue.alloca", "hal.allocator.allocate")
+_COMMANDS = ("hal.command_buffer.", *_ALLOCATIONS)
 _GRID = slice(3, 6)  # Of a dispatch's operands.
 
 
@@ -17,7 +18,7 @@ def guard_empty_tensors(module: Operation) -> None:
     with module.context:
         for operation in [op for op in nested(module) if op.name.startswith(_COMMANDS)]:
             with builder.before(operation):
-                if operation.name == "hal.device.queue.alloca":
+                if operation.name in _ALLOCATIONS:
                     last = len(operation.operands) - 1
                     if size := _may_be_zero(builder, operation.operands[last]):
                         operation.operands[last] = size.max(_LEAST_BYTES).value

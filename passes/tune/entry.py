@@ -54,6 +54,8 @@ def add_status(builder: Builder, function: Operation) -> tuple[Tensor, Tensor]:
         function.attributes["arg_attrs"] = builder.array(kept + [builder.attribute("{}")] * 4)
     name = function.attributes["sym_name"].value.removesuffix(STOCK_SUFFIX) + QUEUED_SUFFIX
     function.attributes["sym_name"] = builder.string(name)
+    # This has IREE's tools pass the two fences.
+    function.attributes["iree.reflection"] = builder.attribute('{iree.abi.model = "coarse-fences"}')
     with builder.before(operations(block)[0]):
         like = Tensor(builder, None, I32, (STATUS_WORDS,))
         return (

@@ -8,6 +8,10 @@ Expression: TypeAlias = Any
 # How leaves nest in tuples, lists and dicts; see runtime/trees.py. None is a single leaf.
 Tree: TypeAlias = Any
 
+# A Vulkan module asks this import for each buffer that may be larger than IREE's own pool takes.
+POOL_MODULE, POOL_FUNCTION = "tmi", "allocate"
+POOLED_BY_IREE = 64 << 20
+
 
 @dataclass
 class Input:

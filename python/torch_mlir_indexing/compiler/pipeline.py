@@ -26,10 +26,10 @@ from .devices import device_attribute, flags_for, machine_for
 from .diagnostics import Blocked, located, reasons_of
 from .job import Job, Outcome
 from .phases import Phases
-from .pooling import pool_large_results
+from .pooling import ask_our_pool, pool_large_results
 from .reading import bytecode_of, public_functions, read_module
 from .survey import parameter_scopes, reduces_i64, signature_of, survey
-from .vulkan import declare_buffers_writable, wait_for_each_submission
+from .vulkan import allocate_at_once, declare_buffers_writable, wait_where_needed
 
 
 def run(job: Job, announce: Callable[[str], None]) -> Outcome:
@@ -71,6 +71,9 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     phases = Phases(flags_for(target, is_narrow, demote_f64, job.flags))
     announce("generating kernels")
     _hand_over(module, device_attribute(target, job.flags, reduces_i64(module)), phases)
+    if target is Target.VULKAN:
+        phases.run_to("stream")
+        allocate_at_once(phases.module)
     if machine.family is Family.SPIRV:
         phases.run_to("executable-targets")
         finish_kernels(phases.module)
@@ -84,7 +87,8 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     if machine.is_gpu:
         guard_empty_tensors(phases.module)
     if target is Target.VULKAN:
-        wait_for_each_submission(phases.module)
+        wait_where_needed(phases.module)
+        ask_our_pool(phases.module)
     if target.is_metal:
         outcome.kernels = _metal_kernels(phases.module)
     if target is Target.METAL_EMULATED:

@@ -1,9 +1,12 @@
-"""Keeping clear of faults in Vulkan drivers."""
+"""Keeping clear of faults and costs in Vulkan drivers."""
 
 from iree.compiler import ir
 
-from ..passes.ir.bindings import Operation, body, nested, operations
+from ..passes.ir.bindings import Operation, attributes, body, nested, operations
+from ..passes.ir.builder import Builder
 
+_ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
+_QUEUE = "hal.device.queue."
 _WAIT = """
 util.func private @wait(%fence: !hal.fence) {
   %forever = arith.constant -1 : i32
@@ -25,18 +28,47 @@ def declare_buffers_writable(module: Operation) -> None:
             del operation.attributes["non_writable"]
 
 
-def wait_for_each_submission(module: Operation) -> None:
+def allocate_at_once(module: Operation) -> None:
+    """At IREE's `stream` phase: allocate on the host, and let counts of references free.
+
+    Each allocation and release on the queue is a submission, with a semaphore made for it.
+    """
+    builder = Builder(module)
+    with module.context:
+        for operation in [op for op in nested(module) if op.name in (_ALLOCA, _DEALLOCA)]:
+            *memory, ready = operation.results
+            with builder.before(operation):
+                if operation.name == _ALLOCA:
+                    settings = {"uninitialized": builder.attribute("unit")} | {
+                        name: value
+                        for name, value in attributes(operation).items()
+                        if name == "affinity"
+                    }
+                    size, kind = operation.operands[0], memory[0].type
+                    buffer = builder.value("stream.resource.alloc", [size], kind, **settings)
+                    memory[0].replace_all_uses_with(buffer)
+                earlier = operation.operands[len(operation.operands) - 1]
+                if earlier.type != ready.type:
+                    earlier = builder.value("stream.timepoint.immediate", [], ready.type)
+            ready.replace_all_uses_with(earlier)
+            operation.erase()
+
+
+def wait_where_needed(module: Operation) -> None:
     """At IREE's `hal` phase.
 
-    IREE's driver parks a submission whose inputs are not ready, and later wakes its queue by
+    IREE's driver parks a submission that follows a transfer in stages, and later wakes its queue by
     raising a timeline semaphore. Two threads that do so at once can raise it out of order, and Mesa
-    then declares the device lost. Nothing is parked if the program waits for each submission.
+    then declares the device lost. And a loop that ran ahead would hold every round's memory.
     """
     template = ir.Operation.parse(_WAIT, context=module.context)
     steps = operations(body(template))[:-1]
-    for submission in [op for op in nested(module) if op.name.startswith("hal.device.queue.")]:
+    for submission in [op for op in nested(module) if op.name.startswith(_QUEUE)]:
         fences = [value for value in submission.operands if str(value.type) == "!hal.fence"]
-        if fences:  # The wait fence, then the signal fence.
+        function = submission.parent
+        is_straight = function.name == "util.func" and len(function.regions[0].blocks) == 1
+        is_direct = submission.name.removeprefix(_QUEUE) in ("execute", "barrier", "copy", "fill")
+        if fences and not (is_straight and is_direct):  # The wait fence, then the signal fence.
             place = ir.InsertionPoint.after(submission)
             forever, wait, check = (step.clone(place).operation for step in steps)
             wait.operands[0], wait.operands[1] = forever.result, fences[-1]

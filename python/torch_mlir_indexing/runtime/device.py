@@ -2,7 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -11,8 +11,12 @@ import torch
 
 from ..errors import DeviceError
 from ..targets import Target
+from .backlog import Backlog
 
 Resident: TypeAlias = Any
+
+# Freed results are kept for the next call, up to a total, as sizes may never come again.
+CACHING = "caching:*=*;1gib;64"
 
 _ELEMENT_TYPES = {
     torch.bool: "BOOL_8",
@@ -36,6 +40,9 @@ class Device(ABC):
     allocates_late = False  # A result has no address until its call is done.
     before_launch: Callable[[], None] | None = None
     around_launch: Callable[[], AbstractContextManager[None]] | None = None
+    backlog: Backlog | None = None
+    imports: Sequence[Any] = ()  # The modules that a program may call, beside IREE's own.
+    most_running = 256  # Each call that has not finished holds its results and its scratch memory.
 
     def __init__(self, target: Target, driver: str, allocators: list[str] | None = None) -> None:
         self.target = target

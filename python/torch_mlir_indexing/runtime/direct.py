@@ -10,12 +10,10 @@ from torch._C import _from_dlpack, _to_dlpack
 from ..errors import DeviceError
 from ..metal.session import emulating
 from ..targets import Target, usable_cores
-from .device import Device, bytes_of, element_type
+from .device import CACHING, Device, bytes_of, element_type
 from .device_tensor import DeviceTensor
 
 ALIGNMENT = 64  # IREE's kernels assume it of every buffer.
-# Freed results are kept for the next call, up to a total, as sizes may never come again.
-_POOL = "caching:*=*;1gib;64"
 
 
 class DirectDevice(Device):
@@ -70,7 +68,7 @@ class HostDevice(DirectDevice):
             # IREE's default is at most 8 workers, pinned to cores that may not be ours.
             workers = min(usable_cores(), torch.get_num_threads(), 64)
             rt.flags.parse_flags(f"--task_topology_group_count={workers}")
-        super().__init__(target, "local-task" if threaded else "local-sync", [_POOL])
+        super().__init__(target, "local-task" if threaded else "local-sync", [CACHING])
         self.is_immediate, self.allocates_late = not threaded, threaded
         if target is Target.METAL_EMULATED:
             self.around_launch = emulating

@@ -6,8 +6,10 @@ import iree.runtime as rt
 import torch
 
 from ..targets import Target
-from .device import Device, bytes_of, element_type
+from .backlog import Backlog
+from .device import CACHING, Device, bytes_of, element_type
 from .device_tensor import DeviceTensor
+from .pool import Pool
 
 _PRIVATE = int(rt.MemoryType.DEVICE_LOCAL)
 _SHARED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
@@ -16,10 +18,15 @@ _MAPPED_USAGE = _USAGE | int(rt.BufferUsage.MAPPING) | int(rt.BufferUsage.MAPPIN
 
 
 class StagedDevice(Device):
+    backlog: Backlog
+    most_running = 4
+
     def __init__(self, target: Target) -> None:
-        super().__init__(target, target.value)
+        is_metal = target is Target.METAL
+        super().__init__(target, target.value, [CACHING] if is_metal else None)
         # Metal's driver takes argument buffers from a small pool, which empties only when idle.
-        self.can_queue = target is not Target.METAL
+        self.can_queue, self.backlog = not is_metal, Backlog()
+        self.imports = () if is_metal else (Pool(self.hal.allocator).module,)
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, DeviceTensor) and value._device is self
@@ -71,6 +78,7 @@ class StagedDevice(Device):
         return self.hal.allocator.allocate_buffer(memory, usage, max(size + -size % 4, 4))
 
     def _copy(self, source: Any, target: Any) -> None:
+        self.backlog.finish()
         done = self.hal.create_semaphore(0)
         self.hal.queue_copy(source, target, [], [(done, 1)])
         done.wait(1)

@@ -1,6 +1,7 @@
 """Running a module in IREE's virtual machine."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ from .device import Device, Resident
 from .direct import HostDevice
 from .runner import Launch
 
-_MAX_QUEUED = 256  # Each queued call keeps its arguments alive.
 _MAX_PACKED = 256
 _Reader = Callable[[Any, int], Any]
 _NUMBERS = {"int": int, "float": float, "bool_": bool}
@@ -29,7 +29,7 @@ class VmRunner:
     ) -> None:
         self._device, self._manifest = device, manifest
         instance = _instance()
-        modules = [rt.create_hal_module(instance, device.hal)]
+        modules = [rt.create_hal_module(instance, device.hal), *device.imports]
         if manifest.parameter_scopes:
             modules.append(_parameters_module(parameters, manifest.parameter_scopes))
         try:
@@ -38,8 +38,9 @@ class VmRunner:
         except (RuntimeError, ValueError) as error:
             raise DeviceError(f"{device.name} cannot load this program: {error}") from None
         self._invoke = self._guarded(self._context.invoke)
-        self._queued: list[Any] = []
+        self._queued: deque[tuple[Any, Any]] = deque()  # The fence and the arguments of each.
         self._packed: list[dict[tuple[int, ...], Any]] = []
+        self._owner = object()  # Stands for us in the device's backlog, which outlives us.
         self._nothing = rt.HalFence(0)
         self._report_view, self._report = device.shared_words(faults.STATUS_WORDS)
         self._start_afresh()
@@ -55,10 +56,13 @@ class VmRunner:
         readers = [self._reader(dtype) for dtype in signature.results]
         must_wait = not device.can_queue or (device.allocates_late and bool(readers))
         before_launch, new_list = device.before_launch, rt.VmVariantList
+        backlog, owner = device.backlog, self._owner
 
         def launch(arguments: Sequence[Any]) -> list[Any]:
             if before_launch:
                 before_launch()
+            if backlog:
+                backlog.finish(but=owner)
             inputs, outputs = new_list(capacity), new_list(len(readers))
             push = inputs.push_ref
             for kind, argument in zip(kinds, arguments):
@@ -83,9 +87,14 @@ class VmRunner:
             if is_queued:
                 self._time += 1
                 self._last = signal
-                queued.append(inputs)
-                if must_wait or len(queued) > _MAX_QUEUED:
+                queued.append((signal, inputs))
+                if backlog:
+                    backlog.note(owner, signal)
+                if must_wait:
                     self.finish()
+                elif len(queued) > device.most_running:
+                    self._wait(queued[0][0])
+                    queued.popleft()
             return [read(outputs, number) for number, read in enumerate(readers)]
 
         is_fixed = all(
@@ -133,12 +142,15 @@ class VmRunner:
 
     def finish(self) -> None:
         if self._queued:
-            try:
-                self._last.wait()
-            except RuntimeError:
-                self._start_afresh()  # A semaphore that has failed stays so.
-                raise
+            self._wait(self._last)
             self._queued.clear()
+
+    def _wait(self, fence: Any) -> None:
+        try:
+            fence.wait()
+        except RuntimeError:
+            self._start_afresh()  # A semaphore that has failed stays so.
+            raise
 
     def check(self) -> None:
         if self._report[0]:

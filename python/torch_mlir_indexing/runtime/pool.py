@@ -1,0 +1,54 @@
+"""Large Vulkan buffers, kept for later calls. IREE's caching allocator crashes that driver."""
+
+import ctypes
+import threading
+from typing import Any
+
+import iree.runtime as rt
+
+from ..manifest import POOL_FUNCTION, POOL_MODULE, POOLED_BY_IREE
+
+_SPARE_BYTES = 1 << 30  # Sizes may never come again, so a new buffer drives out older ones.
+_SIZES_PER_DOUBLING = 8
+
+
+class _Entry:
+    def __init__(self, buffer: Any, kind: tuple[int, int, int]) -> None:
+        self.buffer, self.kind = buffer, kind
+        # Every object of IREE's HAL starts with its count of references (hal/resource.h).
+        address = int(repr(buffer.ref).rstrip(">").rpartition("0x")[2], 16)
+        self._holders = ctypes.c_int32.from_address(address)
+
+    @property
+    def is_spare(self) -> bool:
+        """No result, global or unfinished command holds the buffer."""
+        return self._holders.value == 1
+
+
+class Pool:
+    def __init__(self, allocator: Any) -> None:
+        self._allocator, self._lock = allocator, threading.Lock()
+        self._entries: list[_Entry] = []  # The least recently used first.
+        self._interface = rt.PyModuleInterface(POOL_MODULE, lambda _: self)
+        self._interface.export(POOL_FUNCTION, "0rIiiI_r", Pool._allocate)
+        self.module = self._interface.create()
+
+    def _allocate(self, _allocator: Any, _affinity: int, memory: int, usage: int, size: int) -> Any:
+        if size <= POOLED_BY_IREE:
+            return self._allocator.allocate_buffer(memory, usage, size).ref
+        step = (1 << size.bit_length() - 1) // _SIZES_PER_DOUBLING
+        kind = memory, usage, size + -size % step
+        with self._lock:
+            entry = next((e for e in self._entries if e.kind == kind and e.is_spare), None)
+            if entry:
+                self._entries.remove(entry)
+            else:
+                self._trim()
+                entry = _Entry(self._allocator.allocate_buffer(*kind), kind)
+            self._entries.append(entry)
+            return entry.buffer.ref
+
+    def _trim(self) -> None:
+        spare = [entry for entry in self._entries if entry.is_spare]
+        while sum(entry.buffer.byte_length() for entry in spare) > _SPARE_BYTES:
+            self._entries.remove(spare.pop(0))
