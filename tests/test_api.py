@@ -200,6 +200,33 @@ def test_what_the_trace_assumed_is_checked():
         program(torch.ones(4), torch.ones(5))
 
 
+@pytest.mark.parametrize(
+    ("take", "least", "error"),
+    [
+        (lambda x: x[0], 1, IndexError),
+        (lambda x: x[-2], 2, IndexError),
+        (lambda x: x[:2], 2, ValueError),
+        (lambda x: x[x.shape[0] - 1 :], 1, ValueError),
+        (lambda x: x.t()[:, 1], 2, IndexError),
+    ],
+)
+def test_a_fixed_part_of_a_dynamic_dimension_must_be_there(take, least, error):
+    def function(x, i):
+        take(x)[..., i] = 7.0
+
+    sizes = {0: Dim.DYNAMIC}, None
+    program = tmi.compile(function, (torch.ones(5, 3), torch.tensor([0])), "cpu", sizes)
+    for size in range(4):
+        x, expected = torch.ones(size, 3), torch.ones(size, 3)
+        if size < least:
+            with pytest.raises(error, match="dimension 0 of argument `x`"):
+                program(x, torch.tensor([2]))
+        else:
+            program(x, torch.tensor([2]))
+            function(expected, torch.tensor([2]))
+        assert torch.equal(x, expected)
+
+
 def test_numbers_in_and_out(target):
     def function(x, n):
         kept = x[x > 0]

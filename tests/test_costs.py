@@ -70,6 +70,19 @@ def test_writes_through_views_touch_only_what_they_write(costs):
 
 
 @each_family
+def test_views_of_dynamic_dimensions_are_written_in_place(costs):
+    def through_views(x, i, v):
+        x[:, :, i] = v
+        x[1:, :, i] = v
+        x[-1, :, i] = v
+        x[:, :-1, i] = v
+
+    shapes = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC), None, None
+    found = costs(through_views, rand(6, 7, 8), distinct(8, 3), rand(3), dynamic_shapes=shapes)
+    assert found == {"dispatches": 8, "copies": 0, "scratch": 0, "waits": 0}
+
+
+@each_family
 def test_one_step_into_a_buffer_is_one_kernel(costs):
     found = costs(Cache(), distinct(512, 1), rand(2, 4, 1, 64))
     assert found == {"dispatches": 1, "copies": 0, "scratch": 0, "waits": 0}

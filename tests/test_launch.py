@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from e2e.cases.common import accumulate
 
 import torch_mlir_indexing as tmi
 from torch_mlir_indexing.launch import cuda
@@ -15,15 +16,23 @@ from torch_mlir_indexing.launch.replay import StreamRunner
 
 class Driver:
     def __init__(self):
-        self.launches, self.waits, self.count = [], 0, 0
+        self.launches, self.waits, self.count, self.names = [], 0, 0, [None]
 
     def __getattr__(self, name):
         return lambda *arguments: 0
 
+    def cuModuleGetFunction(self, function, module, name):
+        function._obj.value = len(self.names)
+        self.names.append(name.decode())
+        return 0
+
     def cuLaunchKernel(self, function, x, y, z, *rest):
         _, packed, _, size, _ = rest[-1]
         parameters = ctypes.string_at(packed, ctypes.c_size_t.from_address(size).value)
-        self.launches.append(SimpleNamespace(grid=(x, y, z), block=rest[:3], parameters=parameters))
+        name, grid, block = self.names[function.value], (x, y, z), rest[:3]
+        self.launches.append(
+            SimpleNamespace(name=name, grid=grid, block=block, parameters=parameters)
+        )
         return 0
 
     def cuMemcpyAsync(self, target, source, length, stream):
@@ -69,6 +78,36 @@ def test_a_dynamic_read_is_one_launch_sized_by_the_call(replay):
     assert 1000 in struct.unpack_from(
         f"<{(len(kernel.parameters) - 40) // 4}I", kernel.parameters, 40
     )
+
+
+def test_sizes_are_remembered_but_addresses_and_counts_are_not(replay):
+    def arguments(length):
+        return torch.zeros(length), torch.zeros(length, dtype=torch.bool)
+
+    shapes = ({0: torch.export.Dim("n", max=10**7)},) * 2
+    program = tmi.compile(lambda x, m: x[m], arguments(9), target="cuda", dynamic_shapes=shapes)
+    driver, launch = replay(program)
+    calls, grids = [arguments(length) for length in (5000, 900_000, 5000, 900_000)], []
+    for driver.count, (x, mask) in enumerate(calls, 1):
+        (result,) = launch([x, mask])
+        last = driver.launches[-1]
+        assert result.shape == (driver.count,)
+        assert {x.data_ptr(), result.data_ptr()} < set(struct.unpack_from("<3Q", last.parameters))
+        grids.append(last.grid)
+    assert grids[:2] == grids[2:] and grids[0] < grids[1]
+
+
+def test_each_call_launches_only_the_kernels_that_suit_its_sizes(replay):
+    def arguments(bins):
+        return torch.zeros(bins), torch.zeros(100_000, dtype=torch.int64), torch.zeros(100_000)
+
+    shapes = ({0: torch.export.Dim("bins", max=10**6)}, None, None)
+    program = tmi.compile(accumulate, arguments(9), target="cuda", dynamic_shapes=shapes)
+    driver, launch = replay(program)
+    for bins, kernels in [(1024, ["table", "merge"]), (5000, ["check", "atomic"])] * 2:
+        driver.launches.clear()
+        launch(arguments(bins))
+        assert [kernel.name.split("_")[-2] for kernel in driver.launches] == kernels
 
 
 def test_a_selection_waits_once_for_its_size(replay):

@@ -66,7 +66,7 @@ def flip(data, at):
         (lambda data: flip(data, len(data) - 50), "is damaged"),
         (lambda data: flip(data, len(data) - 32), "is damaged"),
         (lambda data: flip(data, len(data) - 24), "is damaged"),
-        (lambda data: data[:-12] + struct.pack("<I", 2) + data[-8:], "has format version 2"),
+        (lambda data: data[:-12] + struct.pack("<I", 3) + data[-8:], "has format version 3"),
     ],
 )
 def test_a_damaged_file(tmp_path, damage, message):

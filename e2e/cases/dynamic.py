@@ -5,8 +5,8 @@ from operator import setitem
 
 import torch
 
-from ..case import case
-from ..inputs import distinct, distinct_signed, exactly, index, mask, rand, signed, summable
+from ..case import Fails, case
+from ..inputs import distinct, distinct_signed, exactly, index, mask, rand, signed, summable, zipf
 from .common import (
     accumulate,
     index_add,
@@ -27,7 +27,24 @@ def sized(name, function, make, *dynamic, **options):
     return case(name, function, *calls, dynamic=dynamic, **options)
 
 
+def write_through_views(x, i, v):
+    x[:, :, i] = v
+    x[:, ::2, i] += v
+
+
+def _binned(bins, count, last=None):
+    places = index(bins, count)
+    if last is not None:
+        places[-1] = last
+    return summable(bins), places, summable(count)
+
+
+def _skewed_rows(count):
+    return summable(2000, 33).half(), zipf(2000, count + 1)[:count], summable(count, 33).half()
+
+
 ALL, FIRST = (0, 1), (0,)
+BINS = [(100, 70_000), (1500, 70_000), (4096, 70_000), (4097, 70_000), (900, 50), (1, 9), (5, 0)]
 
 CASES = [
     sized("read", read, lambda r, n, w: (rand(r, w), signed(r, n)), ALL, FIRST),
@@ -48,6 +65,12 @@ CASES = [
         write_cache,
         lambda r, n, w: (rand(2, 2, r, 16), distinct(r, n), rand(2, 2, n, 16)),
         *((2,), FIRST, (2,)),
+    ),
+    sized(
+        "views",
+        write_through_views,
+        lambda r, n, w: (rand(n, w, r), distinct(r, min(r, 2)), rand(1)),
+        *((0, 1, 2), FIRST),
     ),
     sized(
         "split",
@@ -72,6 +95,21 @@ CASES = [
         index_add,
         lambda r, n, w: (summable(64), index(64, n * w), summable(n * w)),
         *((), FIRST, FIRST),
+    ),
+    # A call takes a table with 32, 2 or 1 copies of a bin, or none for many bins or few items.
+    case(
+        "bins",
+        index_add,
+        *(partial(_binned, *sizes) for sizes in BINS),
+        dynamic=[FIRST] * 3,
+        fails=[Fails(partial(_binned, bins, 70_000, last=bins)) for bins in (50, 70_000)],
+    ),
+    # One, two and three levels of sums, with runs that cross their blocks; the largest is walked.
+    case(
+        "sorted_levels",
+        index_add,
+        *(partial(_skewed_rows, count) for count in (32, 33, 32_768, 32_769, 66_000, 0)),
+        dynamic=[(), FIRST, FIRST],
     ),
     sized(
         "scatter_maximum",

@@ -45,6 +45,10 @@ CASES = [
     _case("sorted_int64", accumulate, [20_000, 2], 45_000, torch.int64),
     _case("sorted_product", index_reduce("prod"), [6000, 3], 45_000, values=factors),
     _case("sorted_maximum", index_reduce("amax"), [6000, 36], 45_000, pick=zipf, values=rand),
+    # Enough vectors for a thread to walk each block.
+    _case("walked_zipf", accumulate, [5000, 132], 66_001, torch.float16, zipf),
+    _case("walked_all_equal", accumulate, [300, 65], 66_000, pick=all_equal),
+    _case("walked_distinct", index_reduce("amin"), [40_000, 67], 32_000, values=rand),
     # Sums of about 20 terms of size 1, each rounded at 2^-24 of a partial sum.
     _case("inexact_float32", index_add, [500, 128], 10_000, values=rand, tolerance=1e-5),
     case(

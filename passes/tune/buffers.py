@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..emit.combine import Combine
 from ..ir.bindings import Type, Value
 from ..ir.builder import Builder
-from ..ir.control import repeat_until
+from ..ir.control import choose, repeat_until
 from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar
 from .machine import Family, Machine
@@ -66,17 +66,30 @@ class Buffer:
         self.store(address, Pack([as_scalar(self.builder, element, self.dtype)]), 1)
 
     def load(self, address: Size, lanes: int) -> Pack:
+        return self._unpacked(self._load_word(address, lanes))
+
+    def load_if(self, condition: Scalar, address: Size) -> Pack:
+        """Zeros otherwise. Only the load is in the branch, so that nothing there waits for it."""
+        part, count = self._word(self.lanes)
+        zeros = as_scalar(self.builder, 0, part).spread(count)
+        (word,) = choose(condition, lambda: [self._load_word(address, self.lanes)], [zeros])
+        return self._unpacked(word)
+
+    def _load_word(self, address: Size, lanes: int) -> Scalar:
         part, count = self._word(lanes)
         name = "vector.load" if lanes > self.lanes else "memref.load"
         operands = [self.memref, self._index(address)]
         word = self.builder.value(name, operands, self.builder.scalar_type(part, count))
-        parts = [Scalar(self.builder, word, part, count)]
-        if self.machine.is_gpu and count > 1:
-            parts = [self._extract(word, part, place) for place in range(count)]
+        return Scalar(self.builder, word, part, count)
+
+    def _unpacked(self, word: Scalar) -> Pack:
+        part, parts = word.dtype, [word]
+        if self.machine.is_gpu and word.lanes > 1:
+            parts = [self._extract(word.value, part, place) for place in range(word.lanes)]
         bits = unsigned(self.dtype.bits)
         shifts = range(0, part.bits, bits.bits)
         pack = Pack((p >> shift).to(bits).bits_as(self.dtype) for p in parts for shift in shifts)
-        pack.word = word
+        pack.word = word.value
         return pack
 
     def store(self, address: Size, pack: Pack, lanes: int) -> None:

@@ -48,6 +48,7 @@ class Host:
     overwritten: set[Value]
     story: Story
     work: list[int | None] = field(default_factory=list)
+    condition: Scalar | bool = True  # For the kernels that are being built to run.
 
     @property
     def machine(self) -> Machine:
@@ -59,6 +60,16 @@ class Host:
     def scratch(self, count: Size, dtype: DType) -> Tensor:
         """A tensor that the first kernel to `write` it will make."""
         return Tensor(self.views.builder, None, dtype, (count,))
+
+    @contextmanager
+    def only_if(self, condition: Scalar | bool) -> Iterator[None]:
+        """Otherwise the kernels get an empty grid, and are never launched."""
+        assert condition is not False, "kernels that can never run are not to be built"
+        outer, self.condition = self.condition, self.condition & condition
+        try:
+            yield
+        finally:
+            self.condition = outer
 
     @contextmanager
     def kernel(self, name: str, groups: Size, *extents: Poly) -> Iterator[Kernel]:
@@ -300,12 +311,13 @@ class Kernel:
         return tensor.holding(self._results[tensor if tensor.value is None else tensor.value])
 
     def _grid(self, groups: Size) -> list[Size]:
-        # Metal's driver does not take an empty grid, so every kernel copes with spare groups.
+        # Rows of a grid are equally long, so every kernel copes with spare groups.
         groups = max(groups, 1) if isinstance(groups, int) else groups.max(1)
-        if self.machine.family is not Family.SPIRV:
-            return [groups, 1]
-        rows = ceil_div(groups, MAX_GRID)
-        return [ceil_div(groups, rows), rows]
+        rows = ceil_div(groups, MAX_GRID) if self.machine.family is Family.SPIRV else 1
+        length, condition = ceil_div(groups, rows), self.host.condition
+        if isinstance(condition, Scalar):
+            length = condition.select(as_scalar(self.builder, length, INDEX), 0)
+        return [length, rows]
 
     def _publish(self, name: str) -> str:
         """Name the kernel, or drop it for an equal one that exists."""

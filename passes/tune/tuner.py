@@ -31,6 +31,7 @@ from .machine import Machine
 from .requests import PLACEHOLDER, Requests, Result, Story
 from .storage import Storage
 from .views import Views
+from .whole_slices import drop_clamps_at_zero, drop_whole_slices
 
 _SIMPLIFY = "resolve-shaped-type-result-dims,canonicalize,cse"
 _DIALECTS = ("flow", "stream", "gpu", "memref", "vector", "math", "llvm", "iree_codegen", "hal")
@@ -70,6 +71,7 @@ class Tuner:
                 self._mark_results()
             convert_to_iree_input(self._module)
             self._resolve_sizes()
+            drop_whole_slices(self._views, self._module, self._resolve_sizes)
             functions = {
                 op.attributes["sym_name"].value: op
                 for op in operations(body(self._module))
@@ -111,7 +113,7 @@ class Tuner:
             run_pipeline(self._module, f"builtin.module({_SIMPLIFY})")
             asked = [op for op in nested(self._module) if op.name == "tensor.dim"]
             asked = [op for op in asked if made_by(op.operands[0], PLACEHOLDER)]
-            if not asked:
+            if not asked and not drop_clamps_at_zero(self._module):
                 return
             for operation in asked:
                 dim = made_by(operation.operands[1], "arith.constant").attributes["value"].value

@@ -7,9 +7,11 @@ from typing import Any, Literal, TypeAlias
 Expression: TypeAlias = Any
 # How leaves nest in tuples, lists and dicts; see runtime/trees.py. None is a single leaf.
 Tree: TypeAlias = Any
+# [size, length, index] or [size, length, start, end, step]: a part that must have that length.
+Cut: TypeAlias = list[Expression]
 
-# A Vulkan module asks this import for each buffer that may be larger than IREE's own pool takes.
-POOL_MODULE, POOL_FUNCTION = "tmi", "allocate"
+# A Vulkan program asks this module for fences, and for buffers that IREE's own pool may not take.
+POOL_MODULE = "tmi"
 POOLED_BY_IREE = 64 << 20
 
 
@@ -49,6 +51,7 @@ class Signature:
     state: list[str] = field(default_factory=list)
     ranges: dict[str, list[int | None]] = field(default_factory=dict)
     conditions: list[Expression] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)  # Since format 2.
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Signature":
@@ -80,6 +83,7 @@ class Manifest:
     processor: list[str]  # What the host's processor must have.
     parameter_scopes: list[str]  # Of the external parameters.
     launches: dict[str, Any] = field(default_factory=dict)  # See launch/recorder.py.
+    is_in_order: bool = False  # The device keeps calls in order with no fence. Since format 2.
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Manifest":

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from .errors import LoadError
 from .manifest import Manifest, StateEntry
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It only adds to the manifest of version 1.
 
 _MAGIC = b"TMI-VMFB"
 # The sizes of the module and the manifest, a CRC-32 of all before the footer, the version.
@@ -45,10 +45,10 @@ def read(
         if end < 0 or not footer.endswith(_MAGIC):
             raise LoadError(f"{name} is cut off, or was not saved by torch-mlir-indexing")
         module_size, text_size, checksum, version, _ = _FOOTER.unpack(footer)
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise LoadError(
                 f"{name} has format version {version}, and this torch-mlir-indexing reads "
-                f"version {FORMAT_VERSION}: compile the program again"
+                f"versions 1 to {FORMAT_VERSION}: compile the program again"
             )
         damaged = LoadError(f"{name} is damaged: its checksum does not match")
         if module_size + text_size > end or _checksum(file, end) != checksum:

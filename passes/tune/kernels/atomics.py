@@ -6,7 +6,7 @@ from functools import partial
 from ...emit.combine import Combine
 from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import F32, INDEX
-from ...ir.scalar import Scalar, Size
+from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
 from ..expression import Address, Position, here, row_major
 from ..kernel import Host, Kernel
@@ -18,7 +18,6 @@ from .updates import Updates
 
 TABLE_SIZE = 4096  # Slots of threadgroup memory: half of what Metal has.
 _MAX_ATOMIC_GROUPS, _MAX_TABLE_GROUPS = 2048, 528
-_MAX_COPIES = 32
 _COLUMNS = 8  # Destinations that one group sums the tables for.
 
 
@@ -45,21 +44,15 @@ def atomic(host: Host, updates: Updates) -> Tensor:
 def table(host: Host, updates: Updates) -> Tensor:
     """Each group accumulates in a table of its own; a second kernel adds up the tables."""
     shape = polys(updates.request.shape)
-    address, size = row_major(updates.at, shape), volume(shape).static
-    assert size is not None
+    address, length = row_major(updates.at, shape), clamp(host.size(volume(shape)), 0, TABLE_SIZE)
     space, combine = _space(updates, address), updates.combine
     groups, each = _shares(host, space, TABLE_SIZE, _MAX_TABLE_GROUPS)
-    # With very few destinations, neighbouring threads get different copies of each.
-    copies = min(1 << (TABLE_SIZE // size).bit_length() - 1, _MAX_COPIES)
-    tables = host.scratch(groups * size, updates.accumulator)
+    tables, repeats = host.scratch(groups * length, updates.accumulator), _copies(length)
     with host.kernel("table", groups, *space.extents(host)) as kernel:
-        slots, identity = (
-            kernel.shared(size * copies, updates.accumulator),
-            updates.identity(kernel),
-        )
-        strided(
-            kernel, kernel.number(0), size * copies, lambda n, _: slots.__setitem__(n, identity)
-        )
+        size, copies, identity = kernel.size(length), kernel.size(repeats), updates.identity(kernel)
+        room = size * copies
+        slots = kernel.shared(room if isinstance(room, int) else TABLE_SIZE, updates.accumulator)
+        strided(kernel, kernel.number(0), room, lambda n, _: slots.__setitem__(n, identity))
         kernel.barrier()
 
         def add(key: Scalar, total: Scalar) -> None:
@@ -80,15 +73,28 @@ def table(host: Host, updates: Updates) -> Tensor:
             kernel.write(tables)[kernel.group * size + key] = total
 
         strided(kernel, kernel.number(0), size, publish)
-    return merge_tables(host, updates, kernel.result(tables), groups, size)
+    return merge_tables(host, updates, kernel.result(tables), groups, length)
 
 
-def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, size: int) -> Tensor:
+def _copies(size: Size) -> Size:
+    """With very few destinations, neighbouring threads get different copies of each."""
+    copies: Size = 1
+    for more in (2, 4, 8, 16, 32):
+        fits = size <= TABLE_SIZE // more
+        if isinstance(fits, Scalar):
+            copies = fits.select(constant(fits.builder, more, INDEX), copies)
+        elif fits:
+            copies = more
+    return copies
+
+
+def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, length: Size) -> Tensor:
     target, combine, shape = updates.request.target, updates.combine, polys(updates.request.shape)
     place = Position(INDEX, updates.request.address(here(shape)))
     space, parts = Space(shape, [place]), GROUP_SIZE // _COLUMNS if host.machine.is_gpu else 1
-    groups = ceil_div(size, _COLUMNS) if host.machine.is_gpu else 1
-    with host.kernel("merge", groups, Poly.of(size), volume(polys(target.shape))) as kernel:
+    groups = ceil_div(length, _COLUMNS) if host.machine.is_gpu else 1
+    with host.kernel("merge", groups, Poly.of(length), volume(polys(target.shape))) as kernel:
+        size = kernel.size(length)
         identity, source = updates.identity(kernel), kernel.read(tables.value, tables.dtype)
 
         def summed(key: Scalar, first: Scalar) -> Scalar:

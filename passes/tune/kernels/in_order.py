@@ -13,6 +13,7 @@ from .atomics import merge_tables
 from .loops import along_row, cpu_tasks, share
 from .updates import Updates
 
+CPU_TABLE_SIZE = 1 << 16
 _LEAST_COLUMNS = 256  # A core's part of a row.
 _LEAST_ROW = 16  # Shorter rows take longer to skip than to write, unless there are many cores.
 _MANY_CORES = 4
@@ -62,8 +63,8 @@ def in_order(host: Host, updates: Updates) -> Tensor:
 def private_tables(host: Host, updates: Updates) -> Tensor:
     """Few destinations: each core takes some of the updates, into a table of its own."""
     shape = polys(updates.request.shape)
-    place, size = Position(INDEX, row_major(updates.at, shape)), volume(shape).static
-    assert size is not None
+    place = Position(INDEX, row_major(updates.at, shape))
+    size = clamp(host.size(volume(shape)), 0, CPU_TABLE_SIZE)
     space = Space(updates.shape, [updates.values, place, *filter(None, [updates.valid])])
     tasks = clamp(cpu_tasks(host, host.size(space.count)), 1, host.machine.cores)
     each, tables = (
@@ -71,8 +72,9 @@ def private_tables(host: Host, updates: Updates) -> Tensor:
         host.scratch(tasks * size, updates.accumulator),
     )
     with host.kernel("table", tasks, *space.extents(host)) as kernel:
-        table, base, identity = kernel.write(tables), kernel.group * size, updates.identity(kernel)
-        loop(base, base + size, 1, lambda slot, _: table.__setitem__(slot, identity))
+        table, slots, identity = kernel.write(tables), kernel.size(size), updates.identity(kernel)
+        base = kernel.group * slots
+        loop(base, base + slots, 1, lambda slot, _: table.__setitem__(slot, identity))
 
         def add(flat: Scalar, _: Scalars) -> None:
             reader = space.reader(kernel, flat)

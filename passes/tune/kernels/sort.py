@@ -8,26 +8,33 @@ from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
+from ..expression import Expression, here, row_major
 from ..kernel import Host
 from ..machine import GROUP_SIZE
-from ..poly import Poly, ceil_div, clamp
+from ..poly import Poly, Sizes, ceil_div, clamp, volume
+from ..space import Space
 from .loops import GroupScan, share, strided, sum_range
+from .move import Destination, move
 
 _FEW = 512  # So few keys that each can be held against all the others.
 _DIGIT_BITS = 8  # As many digits as a group has threads.
 _WORDS = GROUP_SIZE // 32
+_LOADS = 16  # In flight at once. Vulkan's compilers do not see to that themselves.
 _LEAST_SHARE, _MAX_GROUPS = 512, 256
 
 
-def sort(host: Host, keys: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    (count,) = keys.shape
+def sort(host: Host, shape: Sizes, key: Expression, bits: int) -> tuple[Tensor, Tensor]:
+    """Sorts `key` at each position of `shape`. The first kernel makes its checks."""
+    count = host.size(volume(shape))
+    keys, order = host.scratch(count, U32), None
     if isinstance(count, int) and count <= _FEW:
-        return _by_rank(host, keys, count)
+        whole = Destination(keys, row_major(here(shape), shape))
+        return _by_rank(host, move(host, "keys", shape, key, whole), count)
     groups = clamp(ceil_div(count, _LEAST_SHARE), 1, _MAX_GROUPS)
     each = ceil_div(ceil_div(count, groups), GROUP_SIZE) * GROUP_SIZE
-    order = None
     for shift in range(0, max(bits, 1), _DIGIT_BITS):
-        counts = _count_digits(host, keys, shift, groups, each)
+        source = None if shift else (Space(shape, [key]), key)
+        keys, counts = _count_digits(host, keys, source, shift, groups, each)
         keys, order = _place(host, keys, order, counts, shift, groups, each)
     assert order is not None
     return keys, order
@@ -53,20 +60,35 @@ def _digit(key: Scalar, shift: int) -> Scalar:
     return key >> shift & GROUP_SIZE - 1
 
 
-def _count_digits(host: Host, keys: Tensor, shift: int, groups: Size, each: Size) -> Tensor:
+def _count_digits(
+    host: Host,
+    keys: Tensor,
+    source: tuple[Space, Expression] | None,
+    shift: int,
+    groups: Size,
+    each: Size,
+) -> tuple[Tensor, Tensor]:
+    """With a `source`, this also makes the keys."""
     counts = host.scratch(groups * GROUP_SIZE, U32)
-    with host.kernel("count_digits", groups) as kernel:
-        seen, source = kernel.shared(GROUP_SIZE), kernel.read(keys.value, U32)
+    extents = source[0].extents(host) if source else []
+    with host.kernel("count_digits", groups, *extents) as kernel:
+        seen = kernel.shared(GROUP_SIZE)
         seen[kernel.lane] = 0
         kernel.barrier()
 
         def count(place: Scalar, _: Scalars) -> None:
-            seen.atomic(Combine.ADD, _digit(source[place], shift), place.like(1))
+            if source:
+                reader = source[0].reader(kernel, place)
+                key = kernel.write(keys)[place] = reader(source[1])[0]
+                reader.report()
+            else:
+                key = kernel.read(keys.value, U32)[place]
+            seen.atomic(Combine.ADD, _digit(key, shift), key.like(1))
 
         strided(kernel, *share(kernel, keys.shape[0], each), count)
         kernel.barrier()
         kernel.write(counts)[kernel.group * GROUP_SIZE + kernel.lane] = seen[kernel.lane]
-    return kernel.result(counts)
+    return kernel.result(keys) if source else keys, kernel.result(counts)
 
 
 def _place(
@@ -84,11 +106,15 @@ def _place(
         # Thread d looks after digit d: its next free slot, and a bit for each thread that has it.
         free, holders = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE * _WORDS)
 
-        def add_group(group: Scalar, sums: Scalars) -> Scalars:
-            count = kernel.read(counts.value, U32)[group * GROUP_SIZE + lane]
-            return sums[0] + (group < kernel.group).select(count, 0), sums[1] + count
+        def add_groups(first: Scalar, sums: Scalars) -> Scalars:
+            (earlier, total), end = sums, kernel.size(groups)
+            for group in (first + n for n in range(_LOADS)):
+                count = kernel.read(counts.value, U32)[group.min(end - 1) * GROUP_SIZE + lane]
+                earlier += (group < kernel.group).select(count, 0)
+                total += (group < end).select(count, 0)
+            return earlier, total
 
-        earlier, total = loop(zero, kernel.size(groups), 1, add_group, [zero, zero])
+        earlier, total = loop(zero, kernel.size(groups), _LOADS, add_groups, [zero, zero])
         free[lane] = GroupScan(kernel)(total)[0] + earlier
         start, stop = share(kernel, keys.shape[0], each)
         word, bit = lane >> 5, lane.like(1) << (lane & 31)

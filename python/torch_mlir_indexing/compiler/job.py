@@ -54,6 +54,7 @@ class Outcome:
     processor: list[str] = field(default_factory=list)
     parameter_scopes: list[str] = field(default_factory=list)
     launches: dict[str, Any] = field(default_factory=dict)
+    is_in_order: bool = False
 
     def encode(self) -> bytes:
         return _encode(vars(self), "module")
@@ -78,6 +79,7 @@ class Outcome:
             processor=self.processor,
             parameter_scopes=self.parameter_scopes,
             launches=self.launches,
+            is_in_order=self.is_in_order,
         )
 
 

@@ -29,7 +29,12 @@ from .phases import Phases
 from .pooling import ask_our_pool, pool_large_results
 from .reading import bytecode_of, public_functions, read_module
 from .survey import parameter_scopes, reduces_i64, signature_of, survey
-from .vulkan import allocate_at_once, declare_buffers_writable, wait_where_needed
+from .vulkan import (
+    allocate_at_once,
+    declare_buffers_writable,
+    keeps_to_one_queue,
+    wait_where_needed,
+)
 
 
 def run(job: Job, announce: Callable[[str], None]) -> Outcome:
@@ -87,6 +92,7 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     if machine.is_gpu:
         guard_empty_tensors(phases.module)
     if target is Target.VULKAN:
+        outcome.is_in_order = keeps_to_one_queue(phases.module)
         wait_where_needed(phases.module)
         ask_our_pool(phases.module)
     if target.is_metal:

@@ -2,14 +2,13 @@
 
 from iree.compiler import ir
 
-from ..manifest import POOL_FUNCTION, POOL_MODULE, POOLED_BY_IREE
+from ..manifest import POOL_MODULE, POOLED_BY_IREE
 from ..passes.ir.bindings import Operation, Value, body, made_by, nested, operations, users
 from ..passes.ir.builder import Builder
 
-_ALLOCATE = f"{POOL_MODULE}.{POOL_FUNCTION}"
-# The import is optional, so that IREE's own tools still run the program.
+# The imports are optional, so that IREE's own tools still run the program.
 _DECLARATIONS = f"""
-util.func private @{_ALLOCATE}(!hal.allocator, i64, i32, i32, i64) -> !hal.buffer
+util.func private @{POOL_MODULE}.allocate(!hal.allocator, i64, i32, i32, i64) -> !hal.buffer
     attributes {{vm.fallback = @__allocate_afresh}}
 util.func private @__allocate_afresh(
     %allocator: !hal.allocator, %affinity: i64, %memory: i32, %usage: i32, %bytes: i64
@@ -18,6 +17,12 @@ util.func private @__allocate_afresh(
   %buffer = hal.allocator.allocate<%allocator : !hal.allocator>
       affinity(%affinity) type(%memory) usage(%usage) : !hal.buffer{{%size}}
   util.return %buffer : !hal.buffer
+}}
+util.func private @{POOL_MODULE}.fence(!hal.device) -> !hal.fence
+    attributes {{vm.fallback = @__fence_afresh}}
+util.func private @__fence_afresh(%device: !hal.device) -> !hal.fence {{
+  %fence = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
+  util.return %fence : !hal.fence
 }}
 """
 
@@ -44,30 +49,27 @@ def pool_large_results(module: Operation) -> None:
 
 
 def ask_our_pool(module: Operation) -> None:
-    """At the `hal` phase: take buffers that may be larger from `runtime.pool`."""
-    allocations = [
-        operation
-        for function in operations(body(module))
-        if function.name == "util.func"
-        for operation in nested(function)
-        if operation.name == "hal.allocator.allocate" and _may_be_large(operation.operands[-1])
-    ]
-    if not allocations:
-        return
+    """At the `hal` phase: take fences, and buffers that may be larger, from `runtime.pool`."""
     builder = Builder(module)
+    functions = [op for op in operations(body(module)) if op.name == "util.func"]
     with module.context:
+        for operation in [op for function in functions for op in nested(function)]:
+            operands = list(operation.operands)
+            with builder.before(operation):
+                if operation.name == "hal.fence.create":
+                    name = "fence"
+                elif operation.name == "hal.allocator.allocate" and _may_be_large(operands[-1]):
+                    name, wide = "allocate", builder.type("i64")
+                    operands[-1] = builder.value("arith.index_castui", operands[-1:], wide)
+                else:
+                    continue
+                callee = ir.FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
+                result = builder.value("util.call", operands, operation.result.type, callee=callee)
+            operation.result.replace_all_uses_with(result)
+            operation.erase()
         template = ir.Module.parse(_DECLARATIONS)
         for function in operations(template.body):
             function.clone(ir.InsertionPoint(body(module)))
-        callee = ir.FlatSymbolRefAttr.get(_ALLOCATE)
-        for allocation in allocations:
-            *settings, size = allocation.operands
-            with builder.before(allocation):
-                length = builder.value("arith.index_castui", [size], builder.type("i64"))
-                kind = allocation.result.type
-                buffer = builder.value("util.call", [*settings, length], kind, callee=callee)
-            allocation.result.replace_all_uses_with(buffer)
-            allocation.erase()
 
 
 def _may_be_large(size: Value) -> bool:

@@ -2,11 +2,12 @@
 
 from iree.compiler import ir
 
-from ..passes.ir.bindings import Operation, attributes, body, nested, operations
+from ..passes.ir.bindings import Operation, attributes, body, made_by, nested, operations
 from ..passes.ir.builder import Builder
 
 _ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
 _QUEUE = "hal.device.queue."
+_DISPATCH = 2  # A bit of IREE's command categories.
 _WAIT = """
 util.func private @wait(%fence: !hal.fence) {
   %forever = arith.constant -1 : i32
@@ -52,6 +53,25 @@ def allocate_at_once(module: Operation) -> None:
                     earlier = builder.value("stream.timepoint.immediate", [], ready.type)
             ready.replace_all_uses_with(earlier)
             operation.erase()
+
+
+def keeps_to_one_queue(module: Operation) -> bool:
+    """At IREE's `hal` phase: whether all work is on the compute queue, and ends with a barrier.
+
+    A barrier also holds back later submissions. A fence between two takes a trip to the host.
+    """
+    functions = [op for op in operations(body(module)) if op.name == "util.func"]
+    for block in (b for f in functions for op in (f, *nested(f)) for r in op.regions for b in r):
+        steps = operations(block)
+        for before, step in zip([None, *steps], steps):
+            if step.name == "hal.command_buffer.finalize":
+                if before is None or before.name != "hal.command_buffer.execution_barrier":
+                    return False
+            elif step.name.startswith(_QUEUE) or step.name == "hal.fence.signal":
+                commands = made_by(list(step.operands)[-1], "hal.command_buffer.create")
+                if not commands or not commands.attributes["command_categories"].value & _DISPATCH:
+                    return False
+    return True
 
 
 def wait_where_needed(module: Operation) -> None:

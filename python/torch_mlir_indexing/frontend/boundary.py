@@ -13,6 +13,7 @@ from ..manifest import Input, Output, Signature
 from ..runtime import trees
 from . import shapes
 from .aliasing import finished_before_writes
+from .cuts import fixed_cuts
 from .functionalizing import HELD
 from .state import State, dtype_name
 
@@ -47,6 +48,7 @@ def boundary_of(
     signature = Signature(symbol, parameters, positional, [], [], [], returns)
     signature.ranges = shapes.ranges_of(program)
     signature.conditions = shapes.conditions_of(traced.graph)
+    signature.cuts = fixed_cuts(program.graph)
     boundary = Boundary(signature, writes=_writes(program))
     supplied = _add_inputs(boundary, traced, program) | _add_state(
         boundary, program, held, state, prefix

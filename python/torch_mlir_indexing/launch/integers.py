@@ -35,6 +35,7 @@ OPERATIONS: dict[str, tuple[Callable[[int, int], int], bool]] = {
     "ceildivsi": (_upward, True),
     "remui": (operator.mod, False),
     "remsi": (lambda left, right: left - _toward_zero(left, right) * right, True),
+    "align": (lambda size, alignment: size + -size % alignment, False),
     "minui": (min, False),
     "maxui": (max, False),
     "minsi": (min, True),

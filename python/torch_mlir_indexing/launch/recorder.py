@@ -148,7 +148,7 @@ class _Recorder:
             step = ["require", use(operands[0]), operation.attributes["msg"].value]
         elif name == "util.cmp.eq":
             step = ["integer", "cmpi0", 64, self._define(operation.result), *map(use, operands)]
-        elif name.startswith("arith."):
+        elif name.startswith("arith.") or name == "util.align":
             step = self._arithmetic(operation)
         elif name not in (*_WITHOUT_EFFECT, "hal.buffer_view.create", "util.status.check_ok"):
             raise _NotAStraightLine
@@ -174,7 +174,7 @@ class _Recorder:
             return ["cast", name in _CASTS, *widths, register, *operands]
         if name == "arith.select":
             return ["select", register, *operands]
-        kind = name.removeprefix("arith.")
+        kind = name.partition(".")[2]
         if kind == "cmpi":
             kind += str(operation.attributes["predicate"].value)
         if kind not in OPERATIONS:

@@ -19,6 +19,7 @@ from .integers import OPERATIONS, signed
 Step = Callable[[list[int], dict[int, torch.Tensor]], None]
 
 _STAGING_BYTES = 4096
+_MAX_SHAPES = 256
 _PARAMETER_BUFFER, _PARAMETER_SIZE = 1, 2  # cuLaunchKernel's CU_LAUNCH_PARAM_* keys.
 
 
@@ -45,6 +46,9 @@ class StreamRunner:
         # A buffer that holds one result and nothing else is allocated as that tensor.
         whole = {r["buffer"]: (r["shape"], d) for r, d in zip(results, dtypes) if r["is_whole"]}
         steps = [self._step(whole, held, *step) for step in recorded["steps"]]
+        is_sizing, measured = _sizing(recorded["steps"], len(held) + count, count)
+        others = [step for step, is_skipped in zip(steps, is_sizing) if not is_skipped]
+        sized: dict[tuple[torch.Size, ...], list[int]] = {}  # The registers after such a call.
         readers = [_result_reader(result, dtype) for result, dtype in zip(results, dtypes)]
         index, stream, context = self._device.index, self._stream, self._context
         current_stream, set_context = (
@@ -57,15 +61,21 @@ class StreamRunner:
             if (current := current_stream(index)) != (stream.value or 0):
                 self.finish()  # Calls share the status and the state, so they keep their order.
                 stream.value = current
-            registers, tensors = initial.copy(), dict(enumerate(arguments))
+            shapes = tuple([arguments[number].shape for number in measured]) if measured else ()
+            known = sized.get(shapes)
+            registers, tensors = (known or initial).copy(), dict(enumerate(arguments))
             registers[:count] = [argument.data_ptr() for argument in arguments]
             try:
-                for step in steps:
+                for step in others if known else steps:
                     step(registers, tensors)
             except Exception:
                 self.finish()
                 self.check()  # An earlier failure on the device may be the cause.
                 raise
+            if not known:
+                if len(sized) >= _MAX_SHAPES:
+                    sized.clear()
+                sized[shapes] = registers
             return [read(registers, tensors) for read in readers]
 
         return launch
@@ -166,6 +176,32 @@ class StreamRunner:
         return lambda r, _: cuda.check(
             r[length] and fill(r[target], r[pattern], r[length] * 8 // bits, stream)
         )
+
+
+def _sizing(steps: list[list[Any]], addresses: int, arguments: int) -> tuple[list[bool], list[int]]:
+    """Which steps depend on the arguments' shapes alone, and the arguments that they measure."""
+    varying, is_sizing = set(range(addresses)), []
+    for kind, *fields in steps:
+        inputs: list[int] | None  # None if the step has an effect.
+        match kind:
+            case "integer":
+                outputs, inputs = fields[2:3], fields[3:]
+            case "cast":
+                outputs, inputs = fields[3:4], fields[4:]
+            case "select":
+                outputs, inputs = fields[:1], fields[1:]
+            case "require":
+                outputs, inputs = [], fields[:1]
+            case "size":
+                outputs, inputs = [], []
+            case _:
+                outputs, inputs = fields[:1] if kind in ("allocate", "stage", "load") else [], None
+        is_sizing.append(inputs is not None and varying.isdisjoint(inputs))
+        if not is_sizing[-1]:
+            varying.update(outputs)
+    return is_sizing, sorted(
+        {step[2] for step in steps if step[0] == "size" and step[2] < arguments}
+    )
 
 
 def _setter(result: int, compute: Callable[[list[int], dict[int, torch.Tensor]], int]) -> Step:

@@ -87,6 +87,9 @@ class Device(ABC):
     def wrap(self, view: Any, dtype: torch.dtype) -> Resident:
         """The inverse of `view`."""
 
+    def drain(self) -> None:  # noqa: B027
+        """Wait for what a call queued before it stopped half way."""
+
     @abstractmethod
     def shared_words(self, count: int) -> tuple[Any, memoryview]:
         """Zeroed int32 memory that both sides can reach: its buffer view and the host's view."""

@@ -1,20 +1,17 @@
 """One function of a program: from a call's arguments to the runner, and back."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._C import _increment_version
 
-from ..manifest import Input, Signature
+from ..manifest import Signature
 from . import arguments, overlap, trees
 from .device import Device, Resident
-from .direct import ALIGNMENT
 from .runner import Runner
+from .shortcut import Shortcut
 from .sizes import SizeRules
-
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 class Function:
@@ -35,58 +32,23 @@ class Function:
         is_flat = all(tree is None for tree in signature.parameters.values())
         self._flat_count = len(inputs) if is_flat and signature.positional == len(inputs) else -1
         self._is_one_result = signature.returns is None and outputs[0].kind == "result"
-        # The short way serves static, real tensors on a device that PyTorch shares with us.
-        has_short_way = (
-            fresh_results
-            and device.torch_device is not None
-            and all(output.kind != "state" for output in outputs)
-            and all(spec.kind == "tensor" and "complex" not in spec.dtype for spec in inputs)
-            and all(isinstance(size, int) for spec in inputs for size in spec.shape)
-        )
-        self._expected = [_expectation(spec) for spec in inputs] if has_short_way else None
-        lengths = [length for _, _, length in self._expected or ()]
-        self._pairs = [
-            (written, other, lengths[written], length)
-            for written in self._written
-            for other, length in enumerate(lengths)
-            if other != written
-        ]
+        has_shortcut = fresh_results and Shortcut.suits(signature)
+        self._needs_no_preparing = Shortcut(signature, device).applies if has_shortcut else None
+        self._versioned = self._written if device.torch_device else []
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], wait: bool) -> Any:
         leaves = args
         if kwargs or len(args) != self._flat_count:
             leaves = arguments.bind(self._signature, args, kwargs)
-        if not self._need_no_preparing(leaves):
+        if not (self._needs_no_preparing and self._needs_no_preparing(leaves)):
             return self._prepare_and_call(leaves, wait)
         results = self._launch(leaves)
-        if self._written:
-            _increment_version([leaves[number] for number in self._written])
+        if self._versioned:
+            _increment_version([leaves[number] for number in self._versioned])
         if wait:
             self._runner.finish()
             self._runner.check()
         return results[0] if self._is_one_result else self._assemble(leaves, results, True)
-
-    def _need_no_preparing(self, leaves: Sequence[Any]) -> bool:
-        if self._expected is None:
-            return False
-        place, starts = self._device.torch_device, []
-        for leaf, (dtype, shape, _) in zip(leaves, self._expected):
-            if not (
-                type(leaf) in _TENSORS
-                and leaf.dtype is dtype
-                and leaf.shape == shape
-                and leaf.device == place
-                and leaf.layout is torch.strided
-                and leaf.is_contiguous()
-                and not leaf.is_neg()
-                and (start := leaf.data_ptr()) % ALIGNMENT == 0
-            ):
-                return False
-            starts.append(start)
-        for written, other, length, its_length in self._pairs:
-            if -its_length < starts[other] - starts[written] < length:
-                return False
-        return True
 
     def _prepare_and_call(self, leaves: Sequence[Any], wait: bool) -> Any:
         device, runner, inputs = self._device, self._runner, self._signature.inputs
@@ -148,9 +110,3 @@ class Function:
                 values.append(output.value)
         returns = self._signature.returns
         return values[0] if returns is None else trees.unflatten(returns, iter(values))
-
-
-def _expectation(spec: Input) -> tuple[torch.dtype, tuple[int, ...], int]:
-    """A static tensor's dtype, shape and length in bytes."""
-    dtype = getattr(torch, spec.dtype)
-    return dtype, tuple(spec.shape), math.prod(spec.shape) * dtype.itemsize

@@ -29,6 +29,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 class SizeRules:
     def __init__(self, signature: Signature) -> None:
         self._ranges, self._conditions = signature.ranges, signature.conditions
+        self._cuts = signature.cuts
         places: list[tuple[int, int | None, Expression, str]] = []
         for number, spec in enumerate(signature.inputs):
             if spec.kind == "int" and spec.value is not None:
@@ -63,6 +64,12 @@ class SizeRules:
             applies = all(values.get(name, 0) > 1 for name in _names(condition))
             if applies and not evaluate(condition, values):
                 raise ValueError(f"the program was exported for {_show(condition, origins)}")
+        for size, length, *bounds in self._cuts:
+            if _names(["+", size, *bounds]) <= values.keys():  # PyTorch guards a count's own.
+                actual = max(evaluate(size, values), 0)
+                _check_cut(
+                    actual, length, [evaluate(n, values) for n in bounds], _show(size, origins)
+                )
 
     def _check_range(
         self, name: str, size: Expression, values: dict[str, int], actual: int, place: str
@@ -72,6 +79,15 @@ class SizeRules:
             if bound is not None and passes(values[name], bound):
                 limit = evaluate(size, {**values, name: bound})
                 raise ValueError(f"{place} is {actual}, and must be at {word} {limit}")
+
+
+def _check_cut(size: int, length: int, bounds: list[Any], place: str) -> None:
+    if len(bounds) == 1 and not -size <= bounds[0] < size:
+        raise IndexError(f"index {bounds[0]} is out of bounds for {place}, which is {size}")
+    if len(bounds) > 1 and len(range(size)[slice(*bounds)]) != length:
+        raise ValueError(
+            f"{place} is {size}, and the program was exported for a slice of {length} from it"
+        )
 
 
 def evaluate(size: Expression, values: dict[str, int]) -> Any:

@@ -26,7 +26,8 @@ class StagedDevice(Device):
         super().__init__(target, target.value, [CACHING] if is_metal else None)
         # Metal's driver takes argument buffers from a small pool, which empties only when idle.
         self.can_queue, self.backlog = not is_metal, Backlog()
-        self.imports = () if is_metal else (Pool(self.hal.allocator).module,)
+        self._pool = Pool(self.hal)
+        self.imports = () if is_metal else (self._pool.module,)
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, DeviceTensor) and value._device is self
@@ -73,15 +74,22 @@ class StagedDevice(Device):
         memory[: 4 * count] = bytes(4 * count)
         return rt.HalBufferView(buffer, [count], element_type(torch.int32)), memory.cast("i")
 
+    def drain(self) -> None:
+        if self.can_queue:
+            commands, done = rt.HalCommandBuffer(self.hal), self._pool.fence()
+            commands.end()
+            self.hal.queue_execute(commands, [], done)
+            done.wait()
+
     def _allocate(self, memory: int, usage: int, size: int) -> Any:
         # Metal copies whole words, and has no empty buffers.
         return self.hal.allocator.allocate_buffer(memory, usage, max(size + -size % 4, 4))
 
     def _copy(self, source: Any, target: Any) -> None:
         self.backlog.finish()
-        done = self.hal.create_semaphore(0)
-        self.hal.queue_copy(source, target, [], [(done, 1)])
-        done.wait(1)
+        done = self._pool.fence()
+        self.hal.queue_copy(source, target, [], done)
+        done.wait()
 
 
 def _mapped(buffer: Any) -> memoryview:

@@ -56,7 +56,7 @@ class VmRunner:
         readers = [self._reader(dtype) for dtype in signature.results]
         must_wait = not device.can_queue or (device.allocates_late and bool(readers))
         before_launch, new_list = device.before_launch, rt.VmVariantList
-        backlog, owner = device.backlog, self._owner
+        backlog, owner, needs_fence = device.backlog, self._owner, not self._manifest.is_in_order
 
         def launch(arguments: Sequence[Any]) -> list[Any]:
             if before_launch:
@@ -78,7 +78,7 @@ class VmRunner:
                 signal = rt.HalFence.create_at(self._timeline, self._time + 1)
                 push(self._halt)
                 push(self._report_view)
-                push(self._last if queued else self._nothing)
+                push(self._last if queued and needs_fence else self._nothing)
                 push(signal)
             try:
                 self._invoke(function, inputs, outputs)
@@ -161,6 +161,7 @@ class VmRunner:
     def _recover(self, error: BaseException) -> BaseException:
         """The call stopped half way, so its fence will never be signalled."""
         self.finish()
+        self._device.drain()
         if self._report[0]:  # An earlier failure on the device may be the cause.
             error = faults.from_report(self._report, self._manifest.faults)
         elif isinstance(error, Exception):

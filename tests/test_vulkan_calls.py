@@ -1,0 +1,64 @@
+"""Calls on Vulkan: they queue, stay in order with everything else, and reuse their memory."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_mlir_indexing as tmi
+from torch_mlir_indexing.manifest import POOLED_BY_IREE
+from torch_mlir_indexing.runtime.devices import device_for
+from torch_mlir_indexing.targets import Target
+
+WIDTH = 1 << 20
+LARGE = POOLED_BY_IREE // (4 * WIDTH) + 1  # Rows in a result that IREE would not pool.
+
+
+@pytest.fixture(scope="module")
+def rows(require):
+    require("vulkan")
+    example, sizes = (torch.zeros(2, WIDTH), torch.arange(2)), (None, {0: torch.export.Dim("n")})
+    return tmi.compile(lambda x, i: x[i], example, "vulkan", sizes)
+
+
+def on_device(tensor):
+    return tmi.to_device(tensor, "vulkan")
+
+
+def allocated():
+    return device_for(Target.VULKAN).hal.allocator.statistics["device_bytes_allocated"]
+
+
+def test_a_large_result_is_reused_once_it_is_dropped_and_not_before(rows):
+    x = on_device(torch.tensor([[1.0], [2.0]]).expand(2, WIDTH))
+    first, second = (on_device(torch.full((LARGE,), row)) for row in (0, 1))
+    kept = rows(x, first)
+    sizes = []
+    for _ in range(6):
+        rows(x, second)
+        sizes.append(allocated())
+    # The driver lets go of a buffer just after the call's end, so two may take turns.
+    assert sizes[-1] - sizes[0] < 2 * 4 * WIDTH * LARGE
+    assert kept.cpu().eq(1).all()
+
+
+def test_a_queued_call_comes_before_copies_and_other_programs(rows):
+    double = tmi.compile(lambda x: x.mul_(2), (torch.zeros(2, WIDTH),), "vulkan")
+    x, index = on_device(torch.ones(2, WIDTH)), on_device(torch.tensor([1]))
+    results = []
+    for _ in range(3):
+        double.enqueue(x)
+        double.enqueue(x)
+        results.append(rows.enqueue(x, index))
+    assert [result.cpu().unique().tolist() for result in results] == [[4], [16], [64]]
+
+
+def test_iree_runs_the_program_without_our_pool(rows, tmp_path):
+    rows.save(tmp_path / "rows.vmfb")
+    tool = Path(sysconfig.get_path("scripts"), "iree-run-module")
+    inputs = f"--input=2x{WIDTH}xf32=7", "--input=3xi64=1", f"--expected_output=3x{WIDTH}xf32=7"
+    command = [tool, "--device=vulkan", "--module=rows.vmfb", "--function=main", *inputs]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (run.returncode, "[SUCCESS]" in run.stdout) == (0, True), run.stderr
