@@ -14,6 +14,8 @@ import torch_mlir_indexing as tmi
 # `Tally`, saved after one call with [2]. It was compiled with
 # flags=["--iree-llvmcpu-target-cpu=x86-64"]. Every later version must go on reading it.
 FORMAT_1 = Path(__file__).with_name("data") / "format_1.vmfb"
+# `lambda x: x[0] + 1` for float32 [n, 2], with the same flag.
+FORMAT_2 = FORMAT_1.with_name("format_2.vmfb")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
 
@@ -50,6 +52,14 @@ print([name for name in sys.modules if name.startswith(("torch_mlir.", "iree.com
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (run.stdout, run.stderr, run.returncode) == ("10\n[]\n", "", 0)
+
+
+@on_x86
+def test_format_2():
+    program = tmi.load(FORMAT_2)
+    assert program(torch.ones(1, 2)).tolist() == [2, 2]
+    with pytest.raises(IndexError, match="index 0 is out of bounds"):
+        program(torch.ones(0, 2))
 
 
 def flip(data, at):

@@ -1,6 +1,7 @@
 """Calls on Vulkan: they queue, stay in order with everything else, and reuse their memory."""
 
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -53,6 +54,19 @@ def test_a_queued_call_comes_before_copies_and_other_programs(rows):
         double.enqueue(x)
         results.append(rows.enqueue(x, index))
     assert [result.cpu().unique().tolist() for result in results] == [[4], [16], [64]]
+
+
+def test_a_forked_child_exits_and_leaves_the_device_alone(require):
+    require("vulkan")
+    script = """
+import os, sys, torch, torch_mlir_indexing as tmi
+x = tmi.to_device(torch.ones(1), "vulkan")
+if not os.fork():
+    sys.exit(3)
+print(os.waitstatus_to_exitcode(os.wait()[1]), x.cpu().item())
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (run.stdout, run.returncode) == (b"3 1.0\n", 0)
 
 
 def test_iree_runs_the_program_without_our_pool(rows, tmp_path):

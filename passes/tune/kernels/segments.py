@@ -26,7 +26,8 @@ from .updates import Updates
 
 _BLOCK, _UPPER_BLOCK = 32, 1024
 _TOP_LEVEL = 2  # It has one block, however long.
-_UPPER_UNROLL = 8
+# Few threads work on an upper level, so each takes short vectors and has many loads in flight.
+_UPPER_LANES, _UPPER_UNROLL = 2, 32
 # With this many vectors in a slice and in all, a thread for each block fills the GPU.
 _WALKED_WIDTH, _WALKED_VECTORS = 8, 1 << 21
 _MAX_KEYS = 2**32 - 1
@@ -41,7 +42,8 @@ def by_ownership(host: Host, checking: Updates, updates: Updates) -> Tensor:
     shape = tuple(
         size if dim in updates.batch_dims else ONE for dim, size in enumerate(updates.shape)
     )
-    runs = _Runs(host, updates, *sort(host, shape, _key(checking), bits))
+    keys, order = sort(host, shape, _key(checking), bits)
+    runs, upper = (_Runs(host, updates, keys, order, lanes) for lanes in (8, _UPPER_LANES))
     if updates.combine is Combine.REPLACE:
         return runs.write_last()
     target, below, total = updates.destination.tensor, None, host.size(count)
@@ -51,7 +53,7 @@ def by_ownership(host: Host, checking: Updates, updates: Updates) -> Tensor:
         is_top = number == _TOP_LEVEL or (isinstance(total, int) and total <= stride * block)
         level = runs.level(target, below, stride, None if is_top else block)
         with host.only_if(number == 0 or total > stride):
-            level = runs.by_leaders(level) if below or is_top else runs.first_level(level)
+            level = upper.by_leaders(level) if below else runs.first_level(level)
         target, below, stride = level.target, level.sums, stride * block
         if is_top:
             break
@@ -104,13 +106,15 @@ class _Level:
 
 
 class _Runs:
-    def __init__(self, host: Host, updates: Updates, keys: Tensor, order: Tensor) -> None:
+    def __init__(
+        self, host: Host, updates: Updates, keys: Tensor, order: Tensor, most_lanes: int
+    ) -> None:
         self._host, self._updates, self._keys, self._order = host, updates, keys, order
         self._old = updates.destination.as_load()
         roots = [updates.values, self._old]
         self._batch = Space(updates.shape, roots, updates.batch_dims)
         self._slice = Space(updates.shape, roots, updates.slice_dims)
-        self._lanes = self._slice.lanes(host, self._old, most=8)
+        self._lanes = self._slice.lanes(host, self._old, most=most_lanes)
         if self._old.tensor not in self._slice.vector_tensors(self._lanes):
             self._lanes = 1
         # Sums are kept in vectors of 16 bytes at most.
@@ -139,7 +143,7 @@ class _Runs:
     def first_level(self, level: _Level) -> _Level:
         host = self._host
         vectors = host.size(self._slice.count) // self._lanes
-        is_wide = vectors >= _WALKED_WIDTH
+        is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
         is_walked = is_wide is not False and is_wide & (level.items * vectors >= _WALKED_VECTORS)
         if isinstance(is_walked, bool):
             return self._by_walking(level) if is_walked else self.by_leaders(level)
@@ -169,15 +173,15 @@ class _Runs:
             with when(leads & self._is_kept(kernel, key)):
                 reader = self._reader(thread, item * stride)
                 address = reader.address(self._old.address)
-                total = self._total(thread, level, self._end_of_run(thread, level, key, end))
                 is_inherited = item.eq(first) & continues
+                buffer = kernel.write(level.target, self._lanes)
+                old = buffer.load_if(~is_inherited, address)
+                total = self._total(thread, level, self._end_of_run(thread, level, key, end))
                 if level.sums:
                     with when(is_inherited):
                         self._leave_sum(thread, level.sums, block, total)
                 with when(~is_inherited):
-                    buffer = kernel.write(level.target, self._lanes)
-                    result = Pack.map(updates.finish, buffer.load(address, self._lanes), total)
-                    buffer.store(address, result, self._lanes)
+                    buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
 
         name = "carry_runs" if level.below else "sum_runs"
         return level.after(self._kernel(name, level.items, body))

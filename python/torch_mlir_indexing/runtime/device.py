@@ -53,7 +53,7 @@ class Device(ABC):
         except (RuntimeError, ValueError, IndexError) as error:
             raise DeviceError(f"there is no {target} device on this machine: {error}") from None
         # A pooled buffer does not keep its pool alive, and a result can outlive even the
-        # interpreter's modules. So a device is never destroyed.
+        # interpreter's modules. So Python never destroys a device.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         rt._binding.disable_leak_checker()
 

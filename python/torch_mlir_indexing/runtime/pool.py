@@ -3,7 +3,6 @@
 IREE's own caching allocator crashes that driver.
 """
 
-import ctypes
 import threading
 from collections import deque
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import iree.runtime as rt
 
 from ..manifest import POOL_MODULE, POOLED_BY_IREE
+from .native import resource_of
 
 _SPARE_BYTES = 1 << 30  # Sizes may never come again, so a new buffer drives out older ones.
 _SIZES_PER_DOUBLING = 8
@@ -19,15 +19,12 @@ _TIMELINES = 32  # They are taken in turn.
 
 class _Entry:
     def __init__(self, buffer: Any, kind: tuple[int, int, int]) -> None:
-        self.buffer, self.kind = buffer, kind
-        # Every object of IREE's HAL starts with its count of references (hal/resource.h).
-        address = int(repr(buffer.ref).rstrip(">").rpartition("0x")[2], 16)
-        self._holders = ctypes.c_int32.from_address(address)
+        self.buffer, self.kind, self._resource = buffer, kind, resource_of(buffer.ref)
 
     @property
     def is_spare(self) -> bool:
         """No result, global or unfinished command holds the buffer."""
-        return self._holders.value == 1
+        return bool(self._resource.holders == 1)
 
 
 class Pool:

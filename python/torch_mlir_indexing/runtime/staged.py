@@ -9,6 +9,7 @@ from ..targets import Target
 from .backlog import Backlog
 from .device import CACHING, Device, bytes_of, element_type
 from .device_tensor import DeviceTensor
+from .native import destroy_at_exit
 from .pool import Pool
 
 _PRIVATE = int(rt.MemoryType.DEVICE_LOCAL)
@@ -27,7 +28,9 @@ class StagedDevice(Device):
         # Metal's driver takes argument buffers from a small pool, which empties only when idle.
         self.can_queue, self.backlog = not is_metal, Backlog()
         self._pool = Pool(self.hal)
-        self.imports = () if is_metal else (self._pool.module,)
+        if not is_metal:
+            self.imports = (self._pool.module,)
+            destroy_at_exit(self.hal)
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, DeviceTensor) and value._device is self
