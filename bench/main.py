@@ -117,8 +117,6 @@ def _run(worker: Worker, folder: Path, options: argparse.Namespace) -> bool:
                 print(report.line(name, rows, machine["rate"], cuda), flush=True)
                 if options.json:
                     options.json.write_text(json.dumps(results, indent=1))
-                if target == "vulkan":  # What one workload leaves in the driver upsets the next.
-                    worker.stop()
             print(report.means([rows[name] for name in names]))
     cells = [row["ours"] for result in results.values() for row in result["rows"].values()]
     return bool(cells) and not any("failed" in cell or "wrong" in cell for cell in cells)

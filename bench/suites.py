@@ -84,6 +84,8 @@ SUITES = {
         "sum_width_767": _write(accumulate, (50257, 767), 32768, zipf),
         "sum_width_3": _write(accumulate, (M, 3), 2 * M, _uniform),
         "sum_4097_bins": _write(accumulate, (4097,), 4 * M, _uniform),
+        "sum_16385_bins": _write(accumulate, (16385,), 4 * M, _uniform),
+        "sum_zipf_bins": _write(accumulate, (M,), M, zipf),
         "sum_i64": _write(accumulate, (M,), 2 * M, _uniform, torch.int64),
         "equal_rows": _write(accumulate, (50257, 768), 32768, _all_equal),
         "equal_few_bins": _write(accumulate, (1024,), M, _all_equal),

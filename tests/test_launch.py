@@ -104,7 +104,7 @@ def test_each_call_launches_only_the_kernels_that_suit_its_sizes(replay):
     shapes = ({0: torch.export.Dim("bins", max=10**6)}, None, None)
     program = tmi.compile(accumulate, arguments(9), target="cuda", dynamic_shapes=shapes)
     driver, launch = replay(program)
-    for bins, kernels in [(1024, ["table", "merge"]), (5000, ["check", "atomic"])] * 2:
+    for bins, kernels in [(1024, ["table", "merge"]), (20_000, ["check", "atomic"])] * 2:
         driver.launches.clear()
         launch(arguments(bins))
         assert [kernel.name.split("_")[-2] for kernel in driver.launches] == kernels

@@ -28,14 +28,16 @@ def weighted_combine(x, i, v, weights):
 
 CASES = [
     _case("table_histogram", accumulate, [1024], 300_001),
-    _case("table_largest", accumulate, [4096], 70_000, torch.int32),
+    _case("table_one_window", accumulate, [4096], 70_000, torch.int32),
+    _case("table_three_windows", accumulate, [8195], 70_000, pick=zipf),
     _case("table_of_rows", index_add, [100, 5], 30_000, pick=zipf),
     _case("table_all_equal", accumulate, [16], 100_000, pick=all_equal),
     _case("table_float16", accumulate, [500], 70_000, torch.float16),
     _case("table_maximum", index_reduce("amax"), [300], 70_000, torch.int32, values=rand),
     _case("atomic_float32", accumulate, [50_000], 120_000),
     _case("atomic_int32_rows", index_add, [9000, 3], 50_000, torch.int32, zipf),
-    _case("atomic_all_equal", accumulate, [4097], 30_000, pick=all_equal),
+    _case("atomic_all_equal", accumulate, [20_000], 30_000, pick=all_equal),
+    _case("atomic_minimum", index_reduce("amin"), [50_000], 40_000, torch.int32, zipf, rand),
     _case("sorted_few_indices", index_add, [300, 1100], 1000),
     _case("sorted_1024_indices", index_add, [128, 264], 1024, torch.float16),
     _case("sorted_1025_indices", index_add, [128, 33], 1025, torch.bfloat16),

@@ -1,24 +1,29 @@
-"""Accumulating single elements on a GPU: straight into the target, or by way of private tables."""
+"""Accumulating single elements on a GPU, straight into the target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from ...emit.combine import Combine
-from ...ir.control import Scalars, loop, when
-from ...ir.dtypes import F32, INDEX
-from ...ir.scalar import Scalar, Size, constant
+from ...ir.control import Scalars, choose, loop, when
+from ...ir.dtypes import F32, INDEX, U32
+from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..expression import Address, Position, here, row_major
+from ..buffers import Buffer
+from ..expression import Address, Position
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
-from ..poly import Poly, ceil_div, clamp, polys, volume
+from ..poly import ceil_div, clamp, polys, volume
 from ..space import Space
-from .loops import UNROLL, share, strided
+from .loops import UNROLL, even_share, share
 from .updates import Updates
 
-TABLE_SIZE = 4096  # Slots of threadgroup memory: half of what Metal has.
-_MAX_ATOMIC_GROUPS, _MAX_TABLE_GROUPS = 2048, 528
-_COLUMNS = 8  # Destinations that one group sums the tables for.
+Add = Callable[[Scalar, Scalar], object]  # Joins a total to what an address holds.
+Span = tuple[Scalar, Scalar]
+
+_CROWD = 1 << 14  # Fewer updates are soon done, even one after the other.
+_GOLDEN = 0x9E3779B1
+_MAX_GROUPS = 2048
 
 
 def has_native_atomic(machine: Machine, updates: Updates) -> bool:
@@ -28,125 +33,80 @@ def has_native_atomic(machine: Machine, updates: Updates) -> bool:
     return is_word and updates.combine in (Combine.ADD, Combine.MAXIMUM, Combine.MINIMUM)
 
 
-def atomic(host: Host, updates: Updates) -> Tensor:
+def atomic(host: Host, updates: Updates, is_narrow: bool) -> Tensor:
     target, address = updates.destination.tensor, updates.destination.address
-    space = _space(updates, address)
-    groups, each = _shares(host, space, GROUP_SIZE * UNROLL, _MAX_ATOMIC_GROUPS)
+    space = update_space(updates, address)
+    count = host.size(space.count)
+    groups = clamp(ceil_div(count, GROUP_SIZE * UNROLL), 1, _MAX_GROUPS)
+    each = even_share(count, groups)
+    may_crowd = is_narrow and (space.count.static or _CROWD) >= _CROWD
     with host.kernel("atomic", groups, *space.extents(host), volume(polys(target.shape))) as kernel:
         buffer = kernel.write(target, as_floats=updates.dtype.is_float)
-        with when(kernel.is_running()):
-            _each_run(
-                kernel, updates, space, address, each, partial(buffer.atomic, updates.combine)
-            )
+        add, span = partial(buffer.atomic, updates.combine), share(kernel, space.count, each)
+        cache = _cached(kernel, updates, space, address, span, add)
+        with cache if may_crowd else nullcontext(add) as add_to, when(kernel.is_running()):
+            each_run(kernel, updates, space, address, span, add_to)
     return kernel.result(target)
 
 
-def table(host: Host, updates: Updates) -> Tensor:
-    """Each group accumulates in a table of its own; a second kernel adds up the tables."""
-    shape = polys(updates.request.shape)
-    address, length = row_major(updates.at, shape), clamp(host.size(volume(shape)), 0, TABLE_SIZE)
-    space, combine = _space(updates, address), updates.combine
-    groups, each = _shares(host, space, TABLE_SIZE, _MAX_TABLE_GROUPS)
-    tables, repeats = host.scratch(groups * length, updates.accumulator), _copies(length)
-    with host.kernel("table", groups, *space.extents(host)) as kernel:
-        size, copies, identity = kernel.size(length), kernel.size(repeats), updates.identity(kernel)
-        room = size * copies
-        slots = kernel.shared(room if isinstance(room, int) else TABLE_SIZE, updates.accumulator)
-        strided(kernel, kernel.number(0), room, lambda n, _: slots.__setitem__(n, identity))
-        kernel.barrier()
+@contextmanager
+def _cached(
+    kernel: Kernel, updates: Updates, space: Space, address: Address, span: Span, add: Add
+) -> Iterator[Add]:
+    """A group keeps totals for a sample of its destinations. A hot one will be among them."""
+    lane, (start, stop), identity = kernel.lane, span, updates.identity(kernel)
+    keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
+    totals = kernel.shared(GROUP_SIZE, updates.accumulator)
 
-        def add(key: Scalar, total: Scalar) -> None:
-            slot = (kernel.lane & copies - 1) * size + key
-            if total.dtype.is_float or combine is Combine.MULTIPLY:
-                slots.combine_atomically(combine, slot, total, identity.bits())
-            else:
-                slots.atomic(combine, slot, total)
+    def slot_of(where: Scalar) -> Scalar:
+        return where.to(U32) * _GOLDEN >> 33 - GROUP_SIZE.bit_length()
 
-        _each_run(kernel, updates, space, address, each, add)
-        kernel.barrier()
+    def sample() -> Scalars:
+        return [space.reader(kernel, start + lane).address(address)]
 
-        def publish(key: Scalar, _: Scalars) -> None:
-            def step(copy: Scalar, total: Scalars) -> Scalars:
-                return [combine.apply(total[0], slots[copy * size + key])]
+    def add_nearby(where: Scalar, total: Scalar) -> None:
+        keeper = keepers[slot_of(where)]
+        is_kept = places[keeper].eq(where)
+        with when(is_kept):
+            add_shared(kernel, updates, totals, keeper, total)
+        with when(~is_kept):
+            add(where, total)
 
-            (total,) = loop(kernel.number(0), copies, 1, step, [identity])
-            kernel.write(tables)[kernel.group * size + key] = total
-
-        strided(kernel, kernel.number(0), size, publish)
-    return merge_tables(host, updates, kernel.result(tables), groups, length)
-
-
-def _copies(size: Size) -> Size:
-    """With very few destinations, neighbouring threads get different copies of each."""
-    copies: Size = 1
-    for more in (2, 4, 8, 16, 32):
-        fits = size <= TABLE_SIZE // more
-        if isinstance(fits, Scalar):
-            copies = fits.select(constant(fits.builder, more, INDEX), copies)
-        elif fits:
-            copies = more
-    return copies
+    (own,) = choose(start + lane < stop, sample, [kernel.number(0)])
+    keepers[lane], places[lane], totals[lane] = 0, own, identity
+    kernel.barrier()
+    keepers.atomic(Combine.REPLACE, slot_of(own), lane.to(U32))
+    kernel.barrier()
+    yield add_nearby
+    kernel.barrier()
+    with when(totals[lane].bits().ne(identity.bits())):
+        add(own, totals[lane])
 
 
-def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, length: Size) -> Tensor:
-    target, combine, shape = updates.request.target, updates.combine, polys(updates.request.shape)
-    place = Position(INDEX, updates.request.address(here(shape)))
-    space, parts = Space(shape, [place]), GROUP_SIZE // _COLUMNS if host.machine.is_gpu else 1
-    groups = ceil_div(length, _COLUMNS) if host.machine.is_gpu else 1
-    with host.kernel("merge", groups, Poly.of(length), volume(polys(target.shape))) as kernel:
-        size = kernel.size(length)
-        identity, source = updates.identity(kernel), kernel.read(tables.value, tables.dtype)
-
-        def summed(key: Scalar, first: Scalar) -> Scalar:
-            def step(number: Scalar, total: Scalars) -> Scalars:
-                return [combine.apply(total[0], source[number * size + key])]
-
-            return loop(first, kernel.size(count), parts, step, [identity])[0]
-
-        def store(key: Scalar, total: Scalar) -> None:
-            with when(kernel.is_running() & total.bits().ne(identity.bits())):
-                address = space.reader(kernel, key).address(place.address)
-                buffer = kernel.write(target)
-                buffer[address] = updates.finish(buffer[address], total)
-
-        zero = kernel.number(0)
-        if not host.machine.is_gpu:
-            loop(zero, size, 1, lambda key, _: store(key, summed(key, zero)))
-        else:
-            part, column = kernel.divide(kernel.lane, _COLUMNS)
-            key, sums = kernel.group * _COLUMNS + column, kernel.shared(GROUP_SIZE, tables.dtype)
-            sums[kernel.lane] = summed(key.min(size - 1), part)
-            kernel.barrier()
-            with when(part.eq(0) & (key < size)):
-
-                def add_part(lane: Scalar, total: Scalars) -> Scalars:
-                    return [combine.apply(total[0], sums[lane])]
-
-                store(key, loop(column, GROUP_SIZE, _COLUMNS, add_part, [identity])[0])
-    return kernel.result(target)
+def add_shared(
+    kernel: Kernel, updates: Updates, slots: Buffer, slot: Scalar, total: Scalar
+) -> None:
+    if total.dtype.is_float or updates.combine is Combine.MULTIPLY:
+        slots.combine_atomically(updates.combine, slot, total, updates.identity(kernel).bits())
+    else:
+        slots.atomic(updates.combine, slot, total)
 
 
-def _space(updates: Updates, address: Address) -> Space:
+def update_space(updates: Updates, address: Address) -> Space:
     roots = [updates.values, Position(INDEX, address), *filter(None, [updates.valid])]
     return Space(updates.shape, roots)
 
 
-def _shares(host: Host, space: Space, least: int, most_groups: int) -> tuple[Size, Size]:
-    count = host.size(space.count)
-    groups = clamp(ceil_div(count, least), 1, most_groups)
-    return groups, ceil_div(ceil_div(count, groups), GROUP_SIZE) * GROUP_SIZE
-
-
-def _each_run(
+def each_run(
     kernel: Kernel,
     updates: Updates,
     space: Space,
     address: Address,
-    each: Size,
-    add: Callable[[Scalar, Scalar], object],
+    span: Span,
+    add: Add,
 ) -> None:
     """A thread joins its successive updates to one element first, so that skew costs little."""
-    identity, (start, stop) = updates.identity(kernel), share(kernel, space.count, each)
+    identity, (start, stop) = updates.identity(kernel), span
 
     def flush(where: Scalar, total: Scalar, is_due: Scalar | bool) -> None:
         with when(total.bits().ne(identity.bits()) & is_due):

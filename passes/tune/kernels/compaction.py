@@ -13,7 +13,7 @@ from ..machine import GROUP_SIZE
 from ..poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ..requests import MAX_SHARES, WORD_BITS, Compact, Count
 from ..space import Space
-from .loops import UNROLL, GroupScan, cpu_tasks, share, strided
+from .loops import UNROLL, GroupScan, cpu_tasks, even_share, share, strided
 
 
 def _shares(host: Host, words: Size) -> tuple[Size, Size]:
@@ -22,7 +22,7 @@ def _shares(host: Host, words: Size) -> tuple[Size, Size]:
         ceil_div(words, GROUP_SIZE) if host.machine.is_gpu else cpu_tasks(host, words * WORD_BITS)
     )
     groups = clamp(groups, 1, MAX_SHARES)
-    return groups, ceil_div(ceil_div(words, groups), GROUP_SIZE) * GROUP_SIZE
+    return groups, even_share(words, groups)
 
 
 def count(host: Host, request: Count) -> list[Tensor]:

@@ -9,8 +9,8 @@ from ..expression import Address, Position, row_major, varies_along
 from ..kernel import Host
 from ..poly import ONE, ceil_div, clamp, polys, volume
 from ..space import Reader, Space
-from .atomics import merge_tables
 from .loops import along_row, cpu_tasks, share
+from .tables import merge_tables
 from .updates import Updates
 
 CPU_TABLE_SIZE = 1 << 16

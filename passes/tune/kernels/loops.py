@@ -6,7 +6,7 @@ from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar, Size
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
-from ..poly import Poly, clamp
+from ..poly import Poly, ceil_div, clamp
 from ..space import Reader, Space
 
 UNROLL = 4  # Loads that a GPU thread has in flight.
@@ -19,9 +19,16 @@ def cpu_tasks(host: Host, count: Size) -> Size:
     return clamp(count // _CPU_GRAIN, 1, host.machine.cores * _TASKS_PER_CORE)
 
 
-def share(kernel: Kernel, count: Size | Poly, each: Size) -> tuple[Scalar, Scalar]:
-    """This group's range, when each group takes `each` of `count` items."""
-    start = (kernel.group * kernel.size(each)).min(kernel.size(count))
+def even_share(count: Size, groups: Size) -> Size:
+    """Items for each group of a GPU, so that all its threads have as many."""
+    return ceil_div(ceil_div(count, groups), GROUP_SIZE) * GROUP_SIZE
+
+
+def share(
+    kernel: Kernel, count: Size | Poly, each: Size, number: Scalar | None = None
+) -> tuple[Scalar, Scalar]:
+    """This group's range, or the `number`-th, when each takes `each` of `count` items."""
+    start = ((number or kernel.group) * kernel.size(each)).min(kernel.size(count))
     return start, (start + kernel.size(each)).min(kernel.size(count))
 
 

@@ -11,11 +11,12 @@ from ..kernel import Host
 from ..machine import NARROW_LIMIT
 from ..poly import polys, volume
 from ..requests import Scatter
-from .atomics import TABLE_SIZE, atomic, has_native_atomic, table
+from .atomics import atomic, has_native_atomic
 from .check import verify
 from .in_order import CPU_TABLE_SIZE, in_order, private_tables
 from .move import move
 from .segments import by_ownership
+from .tables import TABLE_SIZE, table
 from .updates import Updates
 
 _WIDE_SLICE = 32  # From here on, sorting the indices costs less than an atomic for each element.
@@ -51,7 +52,9 @@ def _without_table(host: Host, checking: Updates, any_order: bool) -> Tensor:
     if is_gpu and not is_plain and not (any_order and _suits_atomics(host, updates)):
         return by_ownership(host, checking, updates)
     verify(host, [check for check in request.checks if check])
-    return _plain(host, updates) if is_plain else (atomic if is_gpu else in_order)(host, updates)
+    if is_plain:
+        return _plain(host, updates)
+    return atomic(host, updates, _is_narrow(updates)) if is_gpu else in_order(host, updates)
 
 
 def _require_within_bounds(host: Host, request: Scatter) -> None:

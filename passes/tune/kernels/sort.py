@@ -13,7 +13,7 @@ from ..kernel import Host
 from ..machine import GROUP_SIZE
 from ..poly import Poly, Sizes, ceil_div, clamp, volume
 from ..space import Space
-from .loops import GroupScan, share, strided, sum_range
+from .loops import GroupScan, even_share, share, strided, sum_range
 from .move import Destination, move
 
 _FEW = 512  # So few keys that each can be held against all the others.
@@ -31,7 +31,7 @@ def sort(host: Host, shape: Sizes, key: Expression, bits: int) -> tuple[Tensor, 
         whole = Destination(keys, row_major(here(shape), shape))
         return _by_rank(host, move(host, "keys", shape, key, whole), count)
     groups = clamp(ceil_div(count, _LEAST_SHARE), 1, _MAX_GROUPS)
-    each = ceil_div(ceil_div(count, groups), GROUP_SIZE) * GROUP_SIZE
+    each = even_share(count, groups)
     for shift in range(0, max(bits, 1), _DIGIT_BITS):
         source = None if shift else (Space(shape, [key]), key)
         keys, counts = _count_digits(host, keys, source, shift, groups, each)
