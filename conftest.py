@@ -1,5 +1,6 @@
 """The `--long` flag, and what happens to a test whose target is missing."""
 
+import gc
 import os
 
 import pytest
@@ -21,6 +22,12 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("long"):
                 item.add_marker(pytest.mark.skip(reason="needs --long"))
+
+
+def pytest_collection_finish():
+    # Tracing makes many objects, and each full collection would go through all of torch's.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -102,7 +102,7 @@ SUITES = {
         **_tenfold("put", lambda n: _write(put_rows, (M, 64), n * 100_000, distinct)),
         **_tenfold("read", lambda n: _read((50257, 256), n * 20_000)),
         **_tenfold("sum_rows", lambda n: _write(accumulate, (50257, 256), n * 50_000, zipf)),
-        **_tenfold("sum_bins", lambda n: _write(accumulate, (1024,), n * M, _uniform)),
+        **_tenfold("sum_bins", lambda n: _write(accumulate, (1024,), n * 4 * M, _uniform)),
         **_tenfold("select", lambda n: _select(n * 2 * M)),
         **_tenfold(
             "cache", lambda n: replace(WORKLOADS["kv_decode"], make=lambda: kv(1, n * 4096))

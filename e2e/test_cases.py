@@ -6,7 +6,8 @@ import torch_mlir_indexing as tmi
 from e2e.batch import batches, compile_batch, halving
 from e2e.cases import CASES
 from e2e.check import check_cases, describe, report
-from e2e.targets import WITHOUT_F64, why_missing
+from e2e.targets import TARGETS, WITHOUT_F64, why_missing
+from torch_mlir_indexing.frontend.translating import translate
 from torch_mlir_indexing.runtime.devices import device_for
 from torch_mlir_indexing.targets import Target
 
@@ -17,17 +18,36 @@ FAULTS_ON_SPIRV = {
 }
 
 
-def each_batch(is_quick=lambda first: not first.huge):
+BATCHES = batches(CASES)
+TRACES = {}
+
+
+def marks_of(batch, is_quick):
+    """A batch's tests all go to one process, where they share its trace."""
+    group = pytest.mark.xdist_group(batch[0].name)
+    return [group] if is_quick and not batch[0].huge else [group, pytest.mark.long]
+
+
+def each_batch(is_quick=lambda first: True):
     """The batches that are not quick need --long."""
     return pytest.mark.parametrize(
         "batch",
-        [
-            pytest.param(
-                batch, id=batch[0].name, marks=() if is_quick(batch[0]) else pytest.mark.long
-            )
-            for batch in batches(CASES)
-        ],
+        [pytest.param(b, id=b[0].name, marks=marks_of(b, is_quick(b[0]))) for b in BATCHES],
     )
+
+
+@pytest.fixture(autouse=True)
+def trace_once(batch, monkeypatch):
+    """The trace is the same for every target, and takes as long as a compile."""
+
+    def remembered(source, args, *rest):
+        if not args or len(args[0]) != len(batch):  # A builder, or a part of the batch.
+            return translate(source, args, *rest)
+        if batch[0].name not in TRACES:
+            TRACES[batch[0].name] = translate(source, args, *rest)
+        return TRACES[batch[0].name]
+
+    monkeypatch.setattr("torch_mlir_indexing.compiling.translate", remembered)
 
 
 def assert_f64_is_refused(batch, target):
@@ -35,14 +55,22 @@ def assert_f64_is_refused(batch, target):
         compile_batch(batch, target)
 
 
-def is_core(first):
-    return first.name.startswith(("builder", "index_put", "reported", "bounds", "deterministic"))
+def is_quick_on(target, first):
+    """Mesa is slow, and the emulator runs shaders that are made from the same SPIR-V."""
+    core = ("builder", "index_put_value", "bounds", "deterministic", "dynamic_bins")
+    return target != "vulkan" or first.name.startswith(core)
 
 
-@each_batch()
-def test_tuned(batch, target, long):
-    if target == "vulkan" and not (long or is_core(batch[0])):
-        pytest.skip("needs --long; the emulator runs shaders made from the same SPIR-V")
+@pytest.mark.parametrize(
+    ("target", "batch"),
+    [
+        pytest.param(t, b, id=f"{t}-{b[0].name}", marks=marks_of(b, is_quick_on(t, b[0])))
+        for b in BATCHES
+        for t in TARGETS
+    ],
+    indirect=["target"],
+)
+def test_tuned(batch, target):
     if batch[0].huge and target == "vulkan":
         pytest.skip("larger than a Vulkan buffer need be")
     if batch[0].uses_f64 and target in WITHOUT_F64:
@@ -52,7 +80,9 @@ def test_tuned(batch, target, long):
         assert not problems, report(problems)
 
 
-@each_batch(lambda first: not first.huge and not first.name.startswith(("programs", "sums")))
+@each_batch(
+    lambda first: first.name.startswith(("index_put", "reported", "family", "bounds", "old"))
+)
 def test_portable(batch):
     if batch[0].not_portable:
         pytest.skip(batch[0].not_portable)
@@ -98,11 +128,11 @@ def assert_compiles(batch, target):
 # quick run adds only what differs: the packaging, the atomics and the launches.
 
 
-@each_batch(lambda first: first.by_builder or first.uses_f64)
+@each_batch(lambda first: first.name.startswith("bounds_drop") or first.uses_f64)
 def test_compiles_for_metal(batch):
     assert_compiles(batch, "metal")
 
 
-@each_batch(lambda first: first.by_builder or first.name.startswith("sums"))
+@each_batch(lambda first: first.name.startswith(("bounds_drop", "deterministic", "dynamic_bins")))
 def test_compiles_for_cuda(batch):
     assert_compiles(batch, "cuda")

@@ -199,9 +199,12 @@ def test_a_threaded_result_outlives_its_program():
     assert [result.mean(1).tolist() for result in results] == [[3, 1], [2, 0]]
 
 
-def test_results_outlive_programs_and_the_process_exits_cleanly(target, tmp_path, long):
-    if target == "metal-emulated" and not long:
-        pytest.skip("needs --long")
+@pytest.mark.parametrize(
+    "target",
+    ["cpu", "vulkan", "cuda", "metal", pytest.param("metal-emulated", marks=pytest.mark.long)],
+    indirect=True,
+)
+def test_results_outlive_programs_and_the_process_exits_cleanly(target, tmp_path):
     tmi.compile(count, count_args(), target).save(tmp_path / "count.vmfb")
     script = f"""
 import gc, torch, torch_mlir_indexing as tmi

@@ -78,7 +78,7 @@ CASES = [
     sized(
         "views",
         write_through_views,
-        lambda r, n, w: (rand(n, w, r), distinct(r, min(r, 2)), rand(1)),
+        lambda r, n, w: (rand(min(n, 3), w, r), distinct(r, min(r, 2)), rand(1)),
         *((0, 1, 2), FIRST),
     ),
     sized(

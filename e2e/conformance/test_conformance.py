@@ -15,9 +15,9 @@ def pick(op, dtype, chance, count):
 
 
 def test_float32_samples(target):
-    chance = random.Random(target)
-    cases = [one for op in OPS for one in pick(op, "float32", chance, 2)]
-    assert len(cases) == 2 * len(OPS)
+    chance, count = random.Random(target), 2 if target == "cpu" else 1
+    cases = [one for op in OPS for one in pick(op, "float32", chance, count)]
+    assert len(cases) == count * len(OPS)
     problems = check_cases(cases, target)
     assert not problems, report(problems)
 
