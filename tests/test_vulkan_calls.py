@@ -45,6 +45,24 @@ def test_a_large_result_is_reused_once_it_is_dropped_and_not_before(rows):
     assert kept.cpu().eq(1).all()
 
 
+@pytest.mark.parametrize("width", [1, 1000, WIDTH])
+def test_results_and_copies_stay_whole_and_their_memory_comes_back(require, width):
+    require("vulkan")
+    index, count = on_device(torch.tensor([1])), 40
+    example = torch.zeros(2, width), torch.tensor([1])
+    program = tmi.compile(lambda x, i: (x[i], x[i - 1] + 1), example, "vulkan")
+    sizes = []
+    for _ in range(4):
+        kept = [program(on_device(torch.full((2, width), n + 0.5)), index) for n in range(count)]
+        firsts = [first for first, _ in kept]
+        del kept
+        for n, first in enumerate(firsts):
+            assert first.cpu().eq(n + 0.5).all()
+        del firsts
+        sizes.append(allocated())
+    assert sizes[-1] - sizes[1] < count * max(4 * width, 128)
+
+
 def test_a_queued_call_comes_before_copies_and_other_programs(rows):
     double = tmi.compile(lambda x: x.mul_(2), (torch.zeros(2, WIDTH),), "vulkan")
     x, index = on_device(torch.ones(2, WIDTH)), on_device(torch.tensor([1]))

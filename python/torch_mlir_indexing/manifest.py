@@ -10,7 +10,7 @@ Tree: TypeAlias = Any
 # [size, length, index] or [size, length, start, end, step]: a part that must have that length.
 Cut: TypeAlias = list[Expression]
 
-# A Vulkan program asks this module for fences, and for buffers that IREE's own pool may not take.
+# A Vulkan program asks this module for its fences and buffers.
 POOL_MODULE = "tmi"
 POOLED_BY_IREE = 64 << 20
 

@@ -1,4 +1,4 @@
-"""IREE's CPU and Vulkan queues pool only buffers up to 64 MiB, and allocate larger ones afresh."""
+"""Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
 from iree.compiler import ir
 
@@ -49,7 +49,7 @@ def pool_large_results(module: Operation) -> None:
 
 
 def ask_our_pool(module: Operation) -> None:
-    """At the `hal` phase: take fences, and buffers that may be larger, from `runtime.pool`."""
+    """At the `hal` phase: take all fences and buffers from `runtime.pool`."""
     builder = Builder(module)
     functions = [op for op in operations(body(module)) if op.name == "util.func"]
     with module.context:
@@ -58,7 +58,7 @@ def ask_our_pool(module: Operation) -> None:
             with builder.before(operation):
                 if operation.name == "hal.fence.create":
                     name = "fence"
-                elif operation.name == "hal.allocator.allocate" and _may_be_large(operands[-1]):
+                elif operation.name == "hal.allocator.allocate":
                     name, wide = "allocate", builder.type("i64")
                     operands[-1] = builder.value("arith.index_castui", operands[-1:], wide)
                 else:

@@ -1,10 +1,12 @@
-"""Vulkan's large buffers and semaphores, kept for later calls: each is slow to make.
+"""Vulkan's buffers and semaphores, kept for later calls: each is slow to make.
 
-IREE's own caching allocator crashes that driver.
+IREE's caching allocator crashes that driver. The driver's own pool (hal/memory/tlsf_pool.c) never
+frees a slab and reuses only the one last freed into, so whatever goes back to it is mostly lost.
 """
 
+import itertools
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 import iree.runtime as rt
@@ -13,13 +15,16 @@ from ..manifest import POOL_MODULE, POOLED_BY_IREE
 from .native import resource_of
 
 _SPARE_BYTES = 1 << 30  # Sizes may never come again, so a new buffer drives out older ones.
-_SIZES_PER_DOUBLING = 8
+_SIZES_PER_DOUBLING = 4
+_MOST_PADDING = 16 << 20
+_ALIGNMENT = 256  # Any other size comes as a part of a buffer, whose holders we could not count.
+_PROBES = 32  # Buffers tried for one request. The next request goes on from there.
 _TIMELINES = 32  # They are taken in turn.
 
 
 class _Entry:
-    def __init__(self, buffer: Any, kind: tuple[int, int, int]) -> None:
-        self.buffer, self.kind, self._resource = buffer, kind, resource_of(buffer.ref)
+    def __init__(self, buffer: Any) -> None:
+        self.buffer, self._resource, self.last_use = buffer, resource_of(buffer.ref), 0
 
     @property
     def is_spare(self) -> bool:
@@ -31,7 +36,8 @@ class Pool:
     def __init__(self, device: Any) -> None:
         self._device, self._allocator, self._lock = device, device.allocator, threading.Lock()
         self._timelines: deque[tuple[Any, int]] = deque()  # Each with the value it is to reach.
-        self._entries: list[_Entry] = []  # The least recently used first.
+        self._shelves: dict[tuple[int, int, int], deque[_Entry]] = defaultdict(deque)
+        self._clock = itertools.count()
         self._interface = rt.PyModuleInterface(POOL_MODULE, lambda _: self)
         self._interface.export("allocate", "0rIiiI_r", Pool._allocate)
         self._interface.export("fence", "0r_r", lambda pool, _device: pool.fence().ref)
@@ -54,22 +60,43 @@ class Pool:
         except RuntimeError:
             return None
 
-    def _allocate(self, _allocator: Any, _affinity: int, memory: int, usage: int, size: int) -> Any:
-        if size <= POOLED_BY_IREE:
-            return self._allocator.allocate_buffer(memory, usage, size).ref
-        step = (1 << size.bit_length() - 1) // _SIZES_PER_DOUBLING
-        kind = memory, usage, size + -size % step
+    def allocate(self, memory: int, usage: int, size: int) -> Any:
+        """A buffer of at least this size, with any contents."""
+        kind = memory, usage, _stock_size(size)
         with self._lock:
-            entry = next((e for e in self._entries if e.kind == kind and e.is_spare), None)
-            if entry:
-                self._entries.remove(entry)
+            shelf = self._shelves[kind]
+            for _ in range(min(len(shelf), _PROBES)):
+                shelf.rotate(-1)
+                if shelf[-1].is_spare:
+                    break
             else:
-                self._trim()
-                entry = _Entry(self._allocator.allocate_buffer(*kind), kind)
-            self._entries.append(entry)
-            return entry.buffer.ref
+                if size > POOLED_BY_IREE:
+                    self._trim()
+                shelf.append(_Entry(self._allocator.allocate_buffer(*kind)))
+            shelf[-1].last_use = next(self._clock)
+            # A reference of its own marks the buffer as held, before the lock is let go.
+            return shelf[-1].buffer.ref.deref(rt.HalBuffer)
+
+    def _allocate(self, _allocator: Any, _affinity: int, memory: int, usage: int, size: int) -> Any:
+        return self.allocate(memory, usage, size).ref
 
     def _trim(self) -> None:
-        spare = [entry for entry in self._entries if entry.is_spare]
-        while sum(entry.buffer.byte_length() for entry in spare) > _SPARE_BYTES:
-            self._entries.remove(spare.pop(0))
+        """Only large buffers go: the memory of the others would never come back."""
+        spare = [
+            (entry, shelf, size)
+            for (_, _, size), shelf in self._shelves.items()
+            if size > POOLED_BY_IREE
+            for entry in shelf
+            if entry.is_spare
+        ]
+        excess = sum(size for _, _, size in spare) - _SPARE_BYTES
+        for entry, shelf, size in sorted(spare, key=lambda item: item[0].last_use):
+            if excess > 0:
+                shelf.remove(entry)
+                excess -= size
+
+
+def _stock_size(size: int) -> int:
+    step = (1 << size.bit_length()) // (2 * _SIZES_PER_DOUBLING)
+    step = min(max(step, _ALIGNMENT), _MOST_PADDING)
+    return max(size + -size % step, step)

@@ -28,6 +28,7 @@ class StagedDevice(Device):
         # Metal's driver takes argument buffers from a small pool, which empties only when idle.
         self.can_queue, self.backlog = not is_metal, Backlog()
         self._pool = Pool(self.hal)
+        self._buffer = self.hal.allocator.allocate_buffer if is_metal else self._pool.allocate
         if not is_metal:
             self.imports = (self._pool.module,)
             destroy_at_exit(self.hal)
@@ -49,9 +50,8 @@ class StagedDevice(Device):
     def get(self, resident: DeviceTensor) -> torch.Tensor:
         result = torch.empty(resident.shape, dtype=resident.dtype, device="cpu")
         if result.nbytes:
-            buffer = resident._view.get_buffer()
-            staging = self._allocate(_SHARED, _MAPPED_USAGE, buffer.byte_length())
-            self._copy(buffer, staging)
+            staging = self._allocate(_SHARED, _MAPPED_USAGE, result.nbytes)
+            self._copy(resident._view.get_buffer(), staging, result.nbytes)
             bytes_of(result)[:] = _mapped(staging)[: result.nbytes]
         return result
 
@@ -61,7 +61,7 @@ class StagedDevice(Device):
             contents = torch.frombuffer(_mapped(staging), dtype=value.dtype, count=value.numel())
             contents.view(value.shape).copy_(value.detach())
             del contents  # Unmapping is what publishes the write.
-            self._copy(staging, resident._view.get_buffer())
+            self._copy(staging, resident._view.get_buffer(), value.nbytes)
 
     def view(self, resident: DeviceTensor) -> Any:
         return resident._view
@@ -79,20 +79,28 @@ class StagedDevice(Device):
 
     def drain(self) -> None:
         if self.can_queue:
-            commands, done = rt.HalCommandBuffer(self.hal), self._pool.fence()
-            commands.end()
-            self.hal.queue_execute(commands, [], done)
-            done.wait()
+            self._execute(rt.HalCommandBuffer(self.hal))
 
     def _allocate(self, memory: int, usage: int, size: int) -> Any:
-        # Metal copies whole words, and has no empty buffers.
-        return self.hal.allocator.allocate_buffer(memory, usage, max(size + -size % 4, 4))
+        return self._buffer(memory, usage, _in_words(size))
 
-    def _copy(self, source: Any, target: Any) -> None:
+    def _copy(self, source: Any, target: Any, size: int) -> None:
         self.backlog.finish()
+        commands = rt.HalCommandBuffer(self.hal)
+        length = min(_in_words(size), source.byte_length(), target.byte_length())
+        commands.copy(source, target, length=length)
+        self._execute(commands)
+
+    def _execute(self, commands: Any) -> None:
         done = self._pool.fence()
-        self.hal.queue_copy(source, target, [], done)
+        commands.end()
+        self.hal.queue_execute(commands, [], done)
         done.wait()
+
+
+def _in_words(size: int) -> int:
+    """Metal copies whole words, and has no empty buffers."""
+    return max(size + -size % 4, 4)
 
 
 def _mapped(buffer: Any) -> memoryview:
