@@ -13,6 +13,7 @@ from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar
 from .machine import Family, Machine
 
+ALIGNMENT = 16  # Bytes; of the start of each buffer whose loads say `is_aligned`.
 # Values of arith's AtomicRMWKind.
 _ADDF, _ADDI, _ANDI, _MAXS, _MAXU, _MINS, _MINU = 0, 1, 2, 6, 7, 10, 11
 
@@ -92,13 +93,18 @@ class Buffer:
         pack.word = word.value
         return pack
 
-    def store(self, address: Size, pack: Pack, lanes: int) -> None:
+    def store(self, address: Size, pack: Pack, lanes: int, *, past_cache: bool = False) -> None:
+        """A store past the cache must be aligned to ALIGNMENT, and followed by a fence."""
         part, count = self._word(lanes)
         word = pack.word
         if word is None or word.type != self.builder.scalar_type(part, count):
             word = self._packed(pack, lanes).value
         name = "vector.store" if lanes > self.lanes else "memref.store"
-        self.builder.op(name, [word, self.memref, self._index(address)])
+        hints = {}
+        if past_cache:
+            hints["nontemporal"] = self.builder.ir.BoolAttr.get(True)
+            hints["alignment"] = self.builder.integer(ALIGNMENT)
+        self.builder.op(name, [word, self.memref, self._index(address)], [], hints)
 
     def _word(self, lanes: int) -> tuple[DType, int]:
         return (

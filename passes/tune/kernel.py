@@ -24,6 +24,7 @@ from .wide_division import avoid_wide_division
 
 KERNEL_PREFIX = "tmi_"
 BORROWED = "tmi.borrowed"
+_SEQ_CST = 7  # In LLVM's AtomicOrdering.
 
 
 @dataclass
@@ -242,6 +243,10 @@ class Kernel:
 
     def barrier(self) -> None:
         self.builder.op("gpu.barrier")
+
+    def fence(self) -> None:
+        """On the CPU: other cores see this one's earlier stores, also those past the cache."""
+        self.builder.op("llvm.fence", [], [], {"ordering": self.builder.integer(_SEQ_CST)})
 
     def _status(self, tensor: Tensor) -> Buffer:
         self._tied.setdefault(tensor.value, True)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..buffers import Pack
-from ..expression import Address, Apply, Expression, Load, varies_along
+from ..buffers import ALIGNMENT, Pack
+from ..expression import Address, Apply, Expression, Load, nodes, varies_along
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..poly import Poly, Sizes, ceil_div, polys, volume
@@ -15,6 +16,8 @@ from ..space import Reader, Space
 from .loops import UNROLL, along_row, cpu_tasks, share
 
 _CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
+_CACHE_LINE = 64
+_PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU's usual cache.
 _SMALL = 1 << 16  # Up to here a GPU has a thread to spare for each vector.
 
 
@@ -45,7 +48,7 @@ def move(
     if condition and lanes > 1 and space.inner in varies_along(condition):
         values, condition = Apply(values.dtype, Scalar.blend, (condition, values, old)), None
 
-    def prepare(reader: Reader) -> Callable[[Scalar | bool], None]:
+    def prepare(reader: Reader, past_cache: bool) -> Callable[[Scalar | bool], None]:
         """Make the loads now, and give what makes the store."""
         pack: Pack = reader(values)
         wanted: Scalar | bool = reader(condition)[0] if condition else True
@@ -54,7 +57,8 @@ def move(
         def commit(allowed: Scalar | bool) -> None:
             reader.report()
             with when(wanted & allowed):
-                reader.kernel.write(destination.tensor, lanes).store(address, pack, reader.lanes)
+                buffer = reader.kernel.write(destination.tensor, lanes)
+                buffer.store(address, pack, reader.lanes, past_cache=past_cache)
 
         return commit
 
@@ -67,11 +71,25 @@ def move(
             host, name, space, lanes, extents, prepare, in_place, 1 if is_enough else UNROLL
         )
     else:
-        kernel = _on_cpu(host, name, space, lanes, extents, prepare, in_place)
+        may_stream = in_place and _overwrites_whole_lines(space, lanes, old, values)
+        least = _PAST_CACHE // old.dtype.bytes if may_stream else None
+        kernel = _on_cpu(host, name, space, lanes, extents, prepare, in_place, least)
     return kernel.result(destination.tensor)
 
 
-Prepare = Callable[[Reader], Callable[[Scalar | bool], None]]
+def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Expression) -> bool:
+    """Then a CPU can store past its cache, and need not first fetch what it overwrites."""
+    line = _CACHE_LINE // old.dtype.bytes
+    return (
+        old.is_aligned
+        and lanes * old.dtype.bytes >= ALIGNMENT
+        and space.width.is_multiple_of(line)
+        and old.address.is_run(space.inner, line)
+        and not any(isinstance(n, Load) and n.tensor == old.tensor for n in nodes(values))
+    )
+
+
+Prepare = Callable[[Reader, bool], Callable[[Scalar | bool], None]]
 
 
 def _on_gpu(
@@ -95,7 +113,7 @@ def _on_gpu(
             inside: list[Scalar | bool] = [True, *(place < count for place in places[1:])]
             # A place past the end repeats the thread's first, so that loads need no branch.
             places[1:] = [(place < count).select(place, first) for place in places[1:]]
-            commits = [prepare(space.reader(kernel, place * lanes, lanes)) for place in places]
+            commits = [prepare(space.reader(kernel, at * lanes, lanes), False) for at in places]
             for commit, is_inside in zip(commits, inside):
                 commit(is_running & is_inside)
     return kernel
@@ -109,6 +127,7 @@ def _on_cpu(
     extents: list[Poly],
     prepare: Prepare,
     in_place: bool,
+    streams_from: int | None,
 ) -> Kernel:
     blocks = ceil_div(host.size(space.width), _CPU_BLOCK)
     units = host.size(volume(size for _, size in space.runs[:-1])) * blocks
@@ -116,15 +135,22 @@ def _on_cpu(
     each = ceil_div(units, tasks)
     with host.kernel(name, tasks, *extents) as kernel:
 
-        def visit_block(unit: Scalar, _: Scalars) -> None:
+        def visit_block(past_cache: bool, unit: Scalar, _: Scalars) -> None:
             number, block = kernel.divide(unit, kernel.size(blocks))
             row = Reader(kernel, space, space.coordinates(kernel, number, rows=True))
             row.hoist({space.inner})
             row.report()
             start = block * _CPU_BLOCK if blocks != 1 else kernel.number(0)
             stop = (start + _CPU_BLOCK).min(kernel.size(space.width))
-            along_row(row, start, stop, lanes, lambda reader: prepare(reader)(True))
+            along_row(row, start, stop, lanes, lambda reader: prepare(reader, past_cache)(True))
 
-        with when(kernel.is_running() if in_place else True):
-            loop(*share(kernel, units, each), 1, visit_block)
+        is_running = kernel.is_running() if in_place else True
+        is_large = streams_from is not None and kernel.size(space.count) >= streams_from
+        is_small = not is_large if isinstance(is_large, bool) else ~is_large
+        for past_cache, applies in ((False, is_small), (True, is_large)):
+            if applies is not False:
+                with when(is_running & applies):
+                    loop(*share(kernel, units, each), 1, partial(visit_block, past_cache))
+                    if past_cache:
+                        kernel.fence()
     return kernel
