@@ -1,10 +1,13 @@
 """What a call costs, counted in the schedule that IREE makes and not timed."""
 
 import json
+import math
+import re
+from itertools import pairwise
 
 import pytest
 import torch
-from e2e.cases.common import accumulate, read, write, write_cache
+from e2e.cases.common import accumulate, read, scatter_reduce, write, write_cache
 from e2e.inputs import distinct, index, mask, rand
 
 import torch_mlir_indexing as tmi
@@ -118,3 +121,40 @@ def test_scratch_grows_with_the_updates_and_not_with_the_target(costs):
     assert 0 < small < 20_000 * 64 * 4
     assert scratch(50_000, 200_000) <= 10.5 * small
     assert scratch(500_000, 20_000) <= 2 * small
+
+
+def every_kind_of_work(x, rows, v, bins, flat, i, values, m):
+    x[rows] = v
+    accumulate(x, rows, v)
+    accumulate(bins, i, values)
+    accumulate(flat, i, values)
+    flat[m] = 0.5
+    return x[rows], values[m], scatter_reduce("prod")(values, i, values)
+
+
+def metal_launches(tmp_path, *arguments, **options):
+    flags = [
+        "--mlir-print-ir-after=iree-hal-resolve-export-ordinals",
+        f"--mlir-print-ir-tree-dir={tmp_path}",
+    ]
+    tmi.compile(*arguments, target="metal", flags=flags, **options)
+    (text,) = (file.read_text() for file in tmp_path.rglob("*.mlir"))
+    names = dict(re.findall(r"(%\w+) = hal.executable.lookup.function .* function\(@(\w+)", text))
+    return [
+        (names[function], math.prod(int(size) for size in re.findall(r"%c(\d+)", grid)))
+        for function, grid in re.findall(r"dispatch.*\[(%\w+)\] workgroups\(\[(.*?)\]", text)
+    ]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_no_metal_kernel_leaves_the_input_to_one_group(tmp_path, deterministic):
+    rows, n = 1 << 16, 1 << 22
+    by_row = torch.empty(rows, 256), index(rows, rows), torch.empty(rows, 256)
+    by_element = torch.empty(1024), torch.empty(n), index(1024, n), torch.empty(n), mask(n)
+    arguments = *by_row, *by_element
+    launches = metal_launches(tmp_path, every_kind_of_work, arguments, deterministic=deterministic)
+    assert len(launches) > 25
+    for (before, groups_before), (name, groups) in pairwise([("", 0), *launches]):
+        # A last level takes only the totals that a wide kernel has left it.
+        is_last_level = re.search("scan|carry_runs", name) and groups_before >= 64
+        assert groups >= 64 or is_last_level, f"{name}, after {before}, has {groups} groups"
