@@ -18,6 +18,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    # Once Mesa's software device is open, two of IREE's threads spin until the process ends.
+    items.sort(key=lambda item: "vulkan" in item.nodeid)
     if not config.getoption("--long"):
         for item in items:
             if item.get_closest_marker("long"):

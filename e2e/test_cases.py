@@ -22,13 +22,13 @@ BATCHES = batches(CASES)
 TRACES = {}
 
 
-def marks_of(batch, is_quick):
-    """A batch's tests all go to one process, where they share its trace."""
-    group = pytest.mark.xdist_group(batch[0].name)
-    return [group] if is_quick and not batch[0].huge else [group, pytest.mark.long]
+def marks_of(batch, is_quick, target=None):
+    """A batch's tests go to one process, where they share its trace. Vulkan's must come last."""
+    marks = [] if target == "vulkan" else [pytest.mark.xdist_group(batch[0].name)]
+    return marks if is_quick and not batch[0].huge else [*marks, pytest.mark.long]
 
 
-def each_batch(is_quick=lambda first: True):
+def each_batch(is_quick):
     """The batches that are not quick need --long."""
     return pytest.mark.parametrize(
         "batch",
@@ -64,7 +64,7 @@ def is_quick_on(target, first):
 @pytest.mark.parametrize(
     ("target", "batch"),
     [
-        pytest.param(t, b, id=f"{t}-{b[0].name}", marks=marks_of(b, is_quick_on(t, b[0])))
+        pytest.param(t, b, id=f"{t}-{b[0].name}", marks=marks_of(b, is_quick_on(t, b[0]), t))
         for b in BATCHES
         for t in TARGETS
     ],
@@ -103,7 +103,7 @@ def why_not_portable_to_vulkan(case):
 
 
 @pytest.mark.long
-@each_batch()
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
 def test_portable_on_vulkan(batch, require):
     require("vulkan")
     reasons = {case.name: why_not_portable_to_vulkan(case) for case in batch}

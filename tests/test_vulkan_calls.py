@@ -87,6 +87,20 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), x.cpu().item())
     assert (run.stdout, run.returncode) == (b"3 1.0\n", 0)
 
 
+def test_listing_the_targets_leaves_no_device_open(require):
+    require("vulkan")
+    script = """
+import torch, torch_mlir_indexing as tmi
+from torch_mlir_indexing.runtime.staged import StagedDevice
+print("vulkan" in tmi.available_targets(), end=" ")
+import gc
+print(sum(type(found) is StagedDevice and found.target == "vulkan" for found in gc.get_objects()))
+print(tmi.to_device(torch.ones(1), "vulkan").cpu().item(), "vulkan" in tmi.available_targets())
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (run.stdout, run.returncode) == (b"True 0\n1.0 True\n", 0)
+
+
 def test_iree_runs_the_program_without_our_pool(rows, tmp_path):
     rows.save(tmp_path / "rows.vmfb")
     tool = Path(sysconfig.get_path("scripts"), "iree-run-module")

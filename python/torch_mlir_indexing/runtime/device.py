@@ -46,12 +46,7 @@ class Device(ABC):
 
     def __init__(self, target: Target, driver: str, allocators: list[str] | None = None) -> None:
         self.target = target
-        try:
-            self._driver = rt.get_driver(driver)
-            self.hal = self._driver.create_default_device(allocators=allocators)
-            self.name: str = self._driver.query_available_devices()[0]["name"]
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise DeviceError(f"there is no {target} device on this machine: {error}") from None
+        self.hal, self.name = open_hal(target, driver, allocators)
         # A pooled buffer does not keep its pool alive, and a result can outlive even the
         # interpreter's modules. So Python never destroys a device.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -93,6 +88,16 @@ class Device(ABC):
     @abstractmethod
     def shared_words(self, count: int) -> tuple[Any, memoryview]:
         """Zeroed int32 memory that both sides can reach: its buffer view and the host's view."""
+
+
+def open_hal(target: Target, driver: str, allocators: list[str] | None = None) -> tuple[Any, str]:
+    """IREE's default device of a driver, and its name."""
+    try:
+        found = rt.get_driver(driver)
+        hal = found.create_default_device(allocators=allocators)
+        return hal, found.query_available_devices()[0]["name"]
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise DeviceError(f"there is no {target} device on this machine: {error}") from None
 
 
 def element_type(dtype: torch.dtype) -> int:

@@ -9,7 +9,7 @@ import torch
 
 from ..errors import DeviceError
 from ..targets import Target
-from .device import Device
+from .device import Device, open_hal
 from .device_tensor import DeviceTensor
 from .direct import CudaDevice, HostDevice
 from .staged import StagedDevice
@@ -47,7 +47,11 @@ def available_targets() -> list[str]:
 
 def _has_device(target: Target) -> bool:
     try:
-        device_for(target, work=0)
+        if target is Target.VULKAN:
+            # Not kept: IREE's threads spin for as long as Mesa's software device is open.
+            open_hal(target, target.value)
+        else:
+            device_for(target, work=0)
     except DeviceError:
         return False
     return True
