@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from e2e.cases.common import write
 from e2e.inputs import distinct, rand
 
 import torch_mlir_indexing as tmi
@@ -30,9 +31,6 @@ def test_large_writes_at_every_alignment():
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float64])
 def test_one_program_makes_small_and_large_writes(dtype):
-    def write(x, i, v):
-        x[i] = v
-
     rows, count = 4 * ROWS // dtype.itemsize, {0: torch.export.Dim("n")}
     x = torch.zeros(rows, WIDTH, dtype=dtype)
     program = tmi.compile(write, (x, torch.arange(2), x[:2].clone()), "cpu", (None, count, count))

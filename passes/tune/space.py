@@ -77,7 +77,7 @@ class Space:
         lanes = min(_GPU_VECTOR_BYTES // widest, most)
         while lanes > 1 and not (
             self.width.is_multiple_of(lanes)
-            and (destination is None or self._is_vector(destination, lanes))
+            and (destination is None or self.is_vector(destination, lanes))
         ):
             lanes //= 2
         return lanes
@@ -87,15 +87,13 @@ class Space:
             node is destination or node.address.step(self.inner) == 1
         )
 
-    def _is_vector(self, load: Load, lanes: int) -> bool:
+    def is_vector(self, load: Load, lanes: int) -> bool:
         return load.is_aligned and load.address.is_run(self.inner, lanes)
 
     def vector_tensors(self, lanes: int) -> set[object]:
         """On a GPU a buffer has one element type, so all its accesses must be vectors, or none."""
         loads = [node for node in nodes(*self.roots) if isinstance(node, Load)]
-        return {n.tensor for n in loads} - {
-            n.tensor for n in loads if not self._is_vector(n, lanes)
-        }
+        return {n.tensor for n in loads} - {n.tensor for n in loads if not self.is_vector(n, lanes)}
 
     def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
         """The coordinates of the `flat`-th position, or of the start of the `flat`-th row."""

@@ -81,10 +81,9 @@ def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Express
     """Then a CPU can store past its cache, and need not first fetch what it overwrites."""
     line = _CACHE_LINE // old.dtype.bytes
     return (
-        old.is_aligned
-        and lanes * old.dtype.bytes >= ALIGNMENT
+        lanes * old.dtype.bytes >= ALIGNMENT
         and space.width.is_multiple_of(line)
-        and old.address.is_run(space.inner, line)
+        and space.is_vector(old, line)
         and not any(isinstance(n, Load) and n.tensor == old.tensor for n in nodes(values))
     )
 
@@ -146,11 +145,16 @@ def _on_cpu(
 
         is_running = kernel.is_running() if in_place else True
         is_large = streams_from is not None and kernel.size(space.count) >= streams_from
-        is_small = not is_large if isinstance(is_large, bool) else ~is_large
-        for past_cache, applies in ((False, is_small), (True, is_large)):
-            if applies is not False:
-                with when(is_running & applies):
-                    loop(*share(kernel, units, each), 1, partial(visit_block, past_cache))
-                    if past_cache:
-                        kernel.fence()
+
+        def visit_blocks(applies: Scalar | bool, *, past_cache: bool) -> None:
+            with when(is_running & applies):
+                loop(*share(kernel, units, each), 1, partial(visit_block, past_cache))
+                if past_cache:
+                    kernel.fence()
+
+        if isinstance(is_large, bool):
+            visit_blocks(True, past_cache=is_large)
+        else:
+            visit_blocks(~is_large, past_cache=False)
+            visit_blocks(is_large, past_cache=True)
     return kernel

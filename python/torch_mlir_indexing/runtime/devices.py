@@ -48,13 +48,18 @@ def available_targets() -> list[str]:
 def _has_device(target: Target) -> bool:
     try:
         if target is Target.VULKAN:
-            # Not kept: IREE's threads spin for as long as Mesa's software device is open.
-            open_hal(target, target.value)
+            _try_vulkan()
         else:
             device_for(target, work=0)
     except DeviceError:
         return False
     return True
+
+
+@functools.cache
+def _try_vulkan() -> None:
+    """The device is not kept: IREE's threads spin for as long as Mesa's software one is open."""
+    open_hal(Target.VULKAN, "vulkan")
 
 
 def to_device(tensor: torch.Tensor | DeviceTensor, target: str | None = None) -> Any:
