@@ -21,11 +21,12 @@ from . import (
     operands,
     reported,
     rules,
+    statistics,
     sums,
 )
 
 _FILES = (
-    *(builder, index_put, reported, family, rules, dtypes, arithmetic),
+    *(builder, index_put, reported, family, rules, dtypes, arithmetic, statistics),
     *(moves, old_contents, operands, sums, compaction, dynamic, bounds, deterministic),
     *(programs, huge),
 )

@@ -34,6 +34,7 @@ from .views import Views
 from .whole_slices import drop_clamps_at_zero, drop_whole_slices
 
 _SIMPLIFY = "resolve-shaped-type-result-dims,canonicalize,cse"
+_DEMOTE_F64 = "iree-input-conversion-demote-f64-to-f32"
 _DIALECTS = ("flow", "stream", "gpu", "memref", "vector", "math", "llvm", "iree_codegen", "hal")
 
 
@@ -65,11 +66,13 @@ class Tuner:
         refusals = run_pass(self._module, self._options, self._emitter_for, self._builder)
         return refusals
 
-    def finish(self) -> None:
+    def finish(self, demote_f64: bool) -> None:
         with self._module.context, self._module.location:
             if self._fresh_results:
                 self._mark_results()
             convert_to_iree_input(self._module)
+            if demote_f64:  # IREE would do it later, under kernels that load 64 bits.
+                run_pipeline(self._module, f"builtin.module({_DEMOTE_F64})")
             self._resolve_sizes()
             drop_whole_slices(self._views, self._module, self._resolve_sizes)
             functions = {

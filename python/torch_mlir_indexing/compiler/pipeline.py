@@ -68,11 +68,11 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     refused = []
     if target.is_metal and facts.first_f64 is not None:
         refused = [located(facts.first_f64, "Metal has no float64 (f64): use float32")]
-    _lower(module, job, machine, outcome, refused)
-
-    announce("reading the flags")
     # Without float64 tensors, what is left in float64 is Python's scalars.
     demote_f64 = facts.first_f64 is None and (target.is_metal or not facts.passes_floats)
+    _lower(module, job, machine, outcome, refused, demote_f64)
+
+    announce("reading the flags")
     phases = Phases(flags_for(target, is_narrow, demote_f64, job.flags))
     announce("generating kernels")
     _hand_over(module, device_attribute(target, job.flags, reduces_i64(module)), phases)
@@ -107,7 +107,12 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
 
 
 def _lower(
-    module: Operation, job: Job, machine: Machine, outcome: Outcome, refused: list[str]
+    module: Operation,
+    job: Job,
+    machine: Machine,
+    outcome: Outcome,
+    refused: list[str],
+    demote_f64: bool,
 ) -> None:
     options = Options.parse(job.bounds, job.deterministic)
     tuner = Tuner(module, options, machine, fresh_results=job.from_python) if job.tune else None
@@ -115,7 +120,7 @@ def _lower(
         if refusals := [*refused, *map(str, tuner.lower() if tuner else run_pass(module, options))]:
             raise Blocked([*refusals, *other_blockers(read_module(job.ir, job.name))])
         if tuner:
-            tuner.finish()
+            tuner.finish(demote_f64)
         else:
             convert_to_iree_input(module)
     except (ir.MLIRError, Declined) as error:
