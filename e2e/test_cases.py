@@ -47,7 +47,7 @@ def trace_once(batch, monkeypatch):
             TRACES[batch[0].name] = translate(source, args, *rest)
         return TRACES[batch[0].name]
 
-    monkeypatch.setattr("torch_mlir_indexing.compiling.translate", remembered)
+    monkeypatch.setattr("torch_mlir_indexing.api.compile_source.translate", remembered)
 
 
 def assert_f64_is_refused(batch, target):

@@ -6,9 +6,6 @@ from typing import Any
 
 from .cancel_masks import cancel_masks
 from .emit.emitter import Emitter
-from .emit.opaque import keep_strided_reads_scalar
-from .emit.portable import PortableEmitter
-from .emit.private_copies import copy_what_is_shared
 from .errors import Declined
 from .ir import torch_values as torch
 from .ir.bindings import (
@@ -27,6 +24,9 @@ from .ir.builder import Builder
 from .mutation import forward_contents, overwrite
 from .options import Options
 from .patterns import PATTERNS, Pattern
+from .portable.lowering_ops import PortableEmitter
+from .upstream.inlined_producers import keep_strided_reads_scalar
+from .upstream.private_copies import copy_what_is_shared
 
 # Makes the emitter for an op, given its short name.
 EmitterFactory = Callable[[Builder, Operation, str], Emitter]

@@ -1,12 +1,12 @@
 """The emitter for tuned programs: it leaves requests, which become kernels later."""
 
+from ..analysis.poly import ceil_div
 from ..emit.combine import Combine
 from ..emit.emitter import Access, Check, Emitter, Tally
 from ..emit.index import TRUSTED, Index
 from ..ir.dtypes import I32
 from ..ir.tensor import Tensor
 from ..options import Options
-from .poly import ceil_div
 from .requests import (
     WORD_BITS,
     Assign,

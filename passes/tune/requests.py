@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from ..analysis.expression import Address, row_major
+from ..analysis.poly import Sizes, polys
 from ..emit.combine import Combine
 from ..emit.emitter import Access, Check
 from ..ir.bindings import Operation, Value, made_by
@@ -14,8 +16,6 @@ from ..ir.builder import Builder
 from ..ir.dtypes import I64, U16
 from ..ir.scalar import Scalar
 from ..ir.tensor import Shape, Tensor
-from .expression import Address, row_major
-from .poly import Sizes, polys
 
 PLACEHOLDER = "tmi.request"
 WORD_BITS = 16  # Elements of a mask to a word, when packed.

@@ -1,7 +1,12 @@
 """From the torch dialect to IREE's input, with kernels of our own and writes in place."""
 
+from ..analysis.views import Views
+from ..bufferize.placement import Storage
+from ..codegen.dispatching import serve_requests
+from ..codegen.entry import STOCK_SUFFIX, add_status, check_in_wrapper, join_at_exit
+from ..codegen.kernel import Catalog, Host
+from ..codegen.machine import Machine
 from ..emit.emitter import Emitter
-from ..emit.portable import PortableEmitter
 from ..ir import torch_values as torch
 from ..ir.bindings import (
     Operation,
@@ -22,16 +27,11 @@ from ..lowering import Refusal, run_pass
 from ..options import Options
 from ..patterns import PATTERNS
 from ..plan import show
-from .dispatching import serve_requests
+from ..portable.lowering_ops import PortableEmitter
+from ..upstream.torch_input import convert_to_iree_input
+from ..upstream.whole_slices import drop_clamps_at_zero, drop_whole_slices
 from .emitter import KernelEmitter
-from .entry import STOCK_SUFFIX, add_status, check_in_wrapper, join_at_exit
-from .iree_input import convert_to_iree_input
-from .kernel import Catalog, Host
-from .machine import Machine
 from .requests import PLACEHOLDER, Requests, Result, Story
-from .storage import Storage
-from .views import Views
-from .whole_slices import drop_clamps_at_zero, drop_whole_slices
 
 _SIMPLIFY = "resolve-shaped-type-result-dims,canonicalize,cse"
 _DEMOTE_F64 = "iree-input-conversion-demote-f64-to-f32"

@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .compiling import compile
+    from .api.compile_source import compile
+    from .api.explain_source import Explanation, explain
+    from .api.lower_module import lower
+    from .api.verify_source import verify
     from .errors import CompileError, DeviceError, LoadError, Mismatch
-    from .explaining import Explanation, explain
-    from .lowering import lower
     from .runtime.device_tensor import DeviceTensor
     from .runtime.devices import available_targets, to_device
     from .runtime.program import Program, load
-    from .verifying import verify
 
 __all__ = [
     "CompileError",
@@ -35,17 +35,17 @@ _HOMES = {
     "CompileError": "errors",
     "DeviceError": "errors",
     "DeviceTensor": "runtime.device_tensor",
-    "Explanation": "explaining",
+    "Explanation": "api.explain_source",
     "LoadError": "errors",
     "Mismatch": "errors",
     "Program": "runtime.program",
     "available_targets": "runtime.devices",
-    "compile": "compiling",
-    "explain": "explaining",
+    "compile": "api.compile_source",
+    "explain": "api.explain_source",
     "load": "runtime.program",
-    "lower": "lowering",
+    "lower": "api.lower_module",
     "to_device": "runtime.devices",
-    "verify": "verifying",
+    "verify": "api.verify_source",
 }
 
 

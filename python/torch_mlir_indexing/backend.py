@@ -8,8 +8,8 @@ from torch.export import Dim
 from torch.fx import GraphModule
 from torch.fx.traceback import preserve_node_meta
 
+from .api.compile_source import compile
 from .compiler.job import Job
-from .compiling import compile
 from .runtime.program import Program
 
 _DEFAULTS: dict[str, Any] = {

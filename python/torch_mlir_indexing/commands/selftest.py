@@ -4,12 +4,12 @@ import platform
 
 import torch
 
+from ..api.verify_source import verify
 from ..errors import DeviceError
 from ..metal.clang import find_clang
 from ..metal.errors import EmulatorError
 from ..runtime.devices import device_for
 from ..targets import Target
-from ..verifying import verify
 from ..versions import TESTED, installed
 from .selftest_cases import Case, cases
 

@@ -39,9 +39,8 @@ def put(key: str, outcome: Outcome) -> None:
 @functools.cache
 def _our_sources() -> bytes:
     digest = hashlib.sha256()
-    for part in ("compiler", "launch", "metal", "passes"):
-        for folder, _, names in sorted(os.walk(Path(__file__).parents[1] / part)):
-            for name in sorted(names):
-                if name.endswith((".py", ".h", ".cc")):
-                    digest.update(Path(folder, name).read_bytes())
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
+        for name in sorted(names):
+            if name.endswith((".py", ".h", ".cc")):
+                digest.update(Path(folder, name).read_bytes())
     return digest.digest()

@@ -31,6 +31,8 @@ class Phases:
         self._invocation.import_module(self.module)
 
     def run_to(self, phase: str) -> None:
+        if phase == self._reached:
+            return
         # The C interface has these two calls; its Python wrapper leaves them out.
         for end, name in (("From", self._reached), ("To", phase)):
             setter = getattr(ctypes_dl._dylib, f"ireeCompilerInvocationSetCompile{end}Phase")

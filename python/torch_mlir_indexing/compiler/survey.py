@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from ..manifest import Input, Output, Signature
+from ..passes.codegen.machine import NARROW_LIMIT
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.torch_values import TorchType
 from ..passes.mutation import READ
-from ..passes.tune.machine import NARROW_LIMIT
 from .diagnostics import Blocked, located
 
 _NUMBERS = {"!torch.int": "int", "!torch.float": "float", "!torch.bool": "bool"}

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from .job import Job
-from .pipeline import run
+from .stages import run
 
 
 def main(request: str, reply: str | None = None) -> None:

@@ -10,7 +10,7 @@ from torch.fx import Graph
 from torch.utils import _pytree as pytree
 
 from ..manifest import Expression
-from ..passes.tune.machine import NARROW_LIMIT
+from ..passes.codegen.machine import NARROW_LIMIT
 
 _OPERATORS = {
     **{"Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "Min": "min", "Max": "max"},

@@ -5,8 +5,8 @@ import struct
 from typing import Any
 
 from ..flatbuffer import root_table
+from ..passes.codegen.entry import QUEUED_SUFFIX
 from ..passes.ir.bindings import Operation, Value, body, made_by, operations, users
-from ..passes.tune.entry import QUEUED_SUFFIX
 from .integers import OPERATIONS
 
 # Fences and barriers have nothing to order on a single stream.

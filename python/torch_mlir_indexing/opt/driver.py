@@ -11,9 +11,9 @@ from torch_mlir_indexing.opt import OptError, native
 from torch_mlir_indexing.opt.arguments import Flag, Flags
 from torch_mlir_indexing.opt.chain import run_chain
 from torch_mlir_indexing.opt.dry_run import pipeline_is_sound
+from torch_mlir_indexing.opt.expectations import verify
 from torch_mlir_indexing.opt.schedule import Native, Step, pass_flags
 from torch_mlir_indexing.opt.source import DEFAULT_MARKER, Source, split_chunks
-from torch_mlir_indexing.opt.verify import verify
 
 _DRIVER_FLAGS = ("split-input-file", "verify-diagnostics", "dump-pass-pipeline")
 

@@ -12,7 +12,7 @@ from typing import Any
 import iree.runtime as rt
 
 from ..manifest import POOL_MODULE, POOLED_BY_IREE
-from .native import resource_of
+from .resources import resource_of
 
 _SPARE_BYTES = 1 << 30  # Sizes may never come again, so a new buffer drives out older ones.
 _SIZES_PER_DOUBLING = 4

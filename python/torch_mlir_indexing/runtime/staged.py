@@ -9,8 +9,8 @@ from ..targets import Target
 from .backlog import Backlog
 from .device import CACHING, Device, bytes_of, element_type
 from .device_tensor import DeviceTensor
-from .native import destroy_at_exit
 from .pool import Pool
+from .resources import destroy_at_exit
 
 _PRIVATE = int(rt.MemoryType.DEVICE_LOCAL)
 _SHARED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)

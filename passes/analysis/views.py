@@ -1,0 +1,295 @@
+"""Reading the linalg and tensor ops that torch-mlir leaves: which only rearrange, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from ..ir.bindings import Operation, Value, body, made_by, operations, producer
+from ..ir.dtypes import BY_BUILTIN, INDEX
+from ..ir.scalar import Scalar, Size, as_scalar, constant
+from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
+from ..tune.requests import Request, Requests
+from .expression import Address, row_major
+from .poly import Poly, Sizes, polys, volume
+
+_CASTS = ("tensor.cast", "flow.tensor.tie_shape")
+RESHAPES = (
+    *_CASTS,
+    "tensor.expand_shape",
+    "tensor.collapse_shape",
+    "tensor.reshape",
+    "flow.tensor.reshape",
+)
+_ARITHMETIC = ("arith.", "math.", "complex.", "linalg.index", "linalg.yield")
+
+
+def without_reshapes(value: Value) -> Value:
+    while reshape := made_by(value, *RESHAPES):
+        value = reshape.operands[0]
+    return value
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """A `linalg.generic` that computes each element from one element of each input."""
+
+    operation: Operation
+    # For each input that the body uses, its place, and for each of its dimensions the result's
+    # dimension that it follows, or a fixed coordinate as an address.
+    inputs: dict[int, list[int | Address]]
+    loops: list[int]  # The result's dimension for each loop.
+
+    @classmethod
+    def of(cls, operation: Operation | None) -> Elementwise | None:
+        if operation is None or operation.name != "linalg.generic" or len(operation.results) != 1:
+            return None
+        *arguments, output = body(operation).arguments
+        *maps, written = (_read_map(m.value) for m in operation.attributes["indexing_maps"])
+        loop_count = len(operation.attributes["iterator_types"])
+        if (
+            written is None
+            or set(written) != set(range(loop_count))
+            or len(written) != loop_count
+            or any(output.uses)
+            or not all(map(_is_arithmetic, operations(body(operation))))
+        ):
+            return None
+        loops = [written.index(loop) for loop in range(loop_count)]
+        inputs = {}
+        for place, (argument, read) in enumerate(zip(arguments, maps)):
+            if read is None or not hasattr(operation.operands[place].type, "shape"):
+                return None
+            if any(argument.uses):
+                inputs[place] = [loops[dim] if isinstance(dim, int) else dim for dim in read]
+        return cls(operation, inputs, loops)
+
+    @property
+    def is_view(self) -> bool:
+        first, *others = operations(body(self.operation))
+        return not others and first.operands[0] in list(body(self.operation).arguments)
+
+    def reads_in_step(self, value: Value) -> bool:
+        """Whether each element of the result needs only the same element of `value`."""
+        shape = self.operation.result.type.shape
+        return all(
+            value.type.shape == shape
+            and all(dim == own or shape[own] == 1 for own, dim in enumerate(dims))
+            for place, dims in self.inputs.items()
+            if self.operation.operands[place] == value
+        )
+
+
+def _read_map(affine_map: Value) -> list[int | Address] | None:
+    results: list[int | Address] = []
+    for result in affine_map.results:
+        if hasattr(result, "position"):
+            results.append(result.position)
+        elif hasattr(result, "value"):
+            results.append(Address(Poly.of(result.value)))
+        else:
+            return None
+    return results
+
+
+def _is_arithmetic(operation: Operation) -> bool:
+    values = [*operation.operands, *operation.results]
+    return operation.name.startswith(_ARITHMETIC) and all(str(v.type) in BY_BUILTIN for v in values)
+
+
+def viewed(value: Value) -> Value | None:
+    """The tensor that `value` is a view of, one step back."""
+    if view := made_by(value, *RESHAPES, "tensor.extract_slice", "linalg.transpose"):
+        return view.operands[0]
+    generic = Elementwise.of(producer(value))
+    return generic.operation.operands[min(generic.inputs)] if generic and generic.is_view else None
+
+
+def is_view_of(operation: Operation, value: Value) -> bool:
+    source = viewed(operation.result) if len(operation.results) == 1 else None
+    return source is not None and bool(source == value)
+
+
+def base_of(value: Value) -> Value:
+    while (earlier := viewed(value)) is not None:
+        value = earlier
+    return value
+
+
+def permutation(operation: Operation | None) -> list[int] | None:
+    """For each dimension of a transpose's input, the result's dimension that it becomes."""
+    if operation is not None and operation.name == "linalg.transpose":
+        order = list(operation.attributes["permutation"])
+        return [order.index(dim) for dim in range(len(order))]
+    generic = Elementwise.of(operation)
+    if generic and generic.is_view and list(generic.inputs) == [0]:
+        dims = [dim for dim in generic.inputs[0] if isinstance(dim, int)]
+        if len(dims) == len(generic.inputs[0]) and sorted(dims) == sorted(generic.loops):
+            return dims
+    return None
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The part that a `tensor.extract_slice` or `tensor.insert_slice` names."""
+
+    offsets: Sizes
+    sizes: Sizes
+    steps: Sizes
+    kept: tuple[int, ...]  # The dimensions that the part has; the others are of size 1.
+
+    @classmethod
+    def of(cls, operation: Operation) -> Slice:
+        inserts = operation.name == "tensor.insert_slice"
+        dynamic = iter(list(operation.operands)[1 + inserts :])
+        part = (operation.operands[0] if inserts else operation.result).type
+        static = [
+            list(operation.attributes[f"static_{n}"]) for n in ("offsets", "sizes", "strides")
+        ]
+        offsets, sizes, steps = (
+            polys([next(dynamic) if n == part.get_dynamic_size() else n for n in numbers])
+            for numbers in static
+        )
+        kept = next(
+            dims
+            for dims in combinations(range(len(sizes)), part.rank)
+            if [static[1][dim] for dim in dims] == part.shape
+            and all(size == 1 for dim, size in enumerate(sizes) if dim not in dims)
+        )
+        return cls(offsets, sizes, steps, kept)
+
+    def covers_the_same(self, other: Slice) -> bool:
+        # A dynamic size is the part's own, which is the same where the rest is.
+        sizes = all(a == b or a.static is b.static is None for a, b in zip(self.sizes, other.sizes))
+        return sizes and (self.offsets, self.steps) == (other.offsets, other.steps)
+
+    def coordinates(self, at: Sequence[Address]) -> list[Address]:
+        inside = dict(zip(self.kept, at, strict=True))
+        return [
+            Address(offset) + inside.get(dim, Address()) * step
+            for dim, (offset, step) in enumerate(zip(self.offsets, self.steps))
+        ]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a tensor each position of some space points."""
+
+    value: Value
+    shape: Sizes
+    at: Sequence[Address]
+
+    @property
+    def address(self) -> Address:
+        return row_major(self.at, self.shape)
+
+
+class Views:
+    def __init__(self, requests: Requests) -> None:
+        self.requests = requests
+        self.builder = requests.builder
+
+    def size(self, value: Value, dim: int) -> int | Scalar:
+        """A size of `value`, by a route that does not keep a fused tensor alive."""
+        static = value.type.shape[dim]
+        if static != self.builder.dynamic:
+            return int(static)
+        operation = producer(value)
+        if request := self.requests.read(operation, Request):
+            number: int = value.result_number
+            return request.results()[number].shape[dim]
+        if made_by(value, "linalg.generic", "linalg.fill", "linalg.transpose"):
+            outputs = list(operation.operands)[-len(operation.results) :]
+            return self.size(outputs[value.result_number], dim)
+        if made_by(value, *_CASTS):
+            return self.size(operation.operands[0], dim)
+        if made_by(value, "tensor.empty"):
+            place = value.type.shape[:dim].count(static)
+            return Scalar(self.builder, operation.operands[place], INDEX)
+        operands = [value, constant(self.builder, dim, INDEX).value]
+        size = self.builder.value("tensor.dim", operands, self.builder.type("index"))
+        return Scalar(self.builder, size, INDEX)
+
+    def tensor(self, value: Value) -> Tensor:
+        shape = self.tensor_like(value, [self.size(value, dim) for dim in range(value.type.rank)])
+        return Tensor(self.builder, value, dtype_of(value), tuple(shape))
+
+    def shape(self, value: Value) -> Sizes:
+        return polys(self.size(value, dim) for dim in range(value.type.rank))
+
+    def substitute(
+        self, value: Value, request: Request, shape: Sequence[Size] | None = None
+    ) -> Operation:
+        """Place a request, and let its result, seen as `shape`, stand for `value`."""
+        (result,) = self.requests.place(request)
+        stand_in = result.value
+        if shape is not None or stand_in.type != value.type:
+            seen = self.tensor_like(value, result.shape if shape is None else shape)
+            sizes = [[stand_in], dynamic_sizes(result.shape), dynamic_sizes(seen)]
+            stand_in = self.builder.segmented("flow.tensor.reshape", sizes, [value.type]).result
+        value.replace_all_uses_with(stand_in)
+        return producer(result.value)
+
+    def tensor_like(self, value: Value, shape: Sequence[Size]) -> list[Size]:
+        """The sizes, static or dynamic as in the type of `value`."""
+        return [
+            as_scalar(self.builder, size, INDEX) if static == self.builder.dynamic else static
+            for size, static in zip(shape, value.type.shape, strict=True)
+        ]
+
+    def erase(self, operation: Operation) -> None:
+        """Erase an op that nothing reads. What still asks for its sizes gets an empty tensor."""
+        for result in operation.results:
+            if any(result.uses):
+                with self.builder.before(operation):
+                    result.replace_all_uses_with(self._stand_in(result))
+        operation.erase()
+
+    def _stand_in(self, value: Value) -> Value:
+        operation = producer(value)
+        if operation.name in RESHAPES:
+            return operation.clone().result
+        like = self.tensor(
+            operation.operands[1] if operation.name == "tensor.insert_slice" else value
+        )
+        return Tensor.empty(self.builder, like.shape, like.dtype).value
+
+    def step_back(self, place: Place) -> Place | None:
+        """The same elements in the tensor that this one views, if strides can say where."""
+        operation = producer(place.value)
+        if operation is None or not operation.operands:
+            return None
+        source = operation.operands[0]
+        if operation.name in _CASTS:
+            static = zip(source.type.shape, place.shape)
+            return Place(source, tuple(s if n < 0 else Poly.of(n) for n, s in static), place.at)
+        if operation.name == "tensor.extract_slice":
+            return Place(source, self.shape(source), Slice.of(operation).coordinates(place.at))
+        if order := permutation(operation):
+            return Place(source, tuple(place.shape[d] for d in order), [place.at[d] for d in order])
+        if operation.name == "tensor.expand_shape":
+            groups = [
+                [dim.value for dim in group] for group in operation.attributes["reassociation"]
+            ]
+            shapes = [[place.shape[dim] for dim in group] for group in groups]
+            at = [row_major([place.at[d] for d in g], sizes) for g, sizes in zip(groups, shapes)]
+            return Place(source, tuple(map(volume, shapes)), at)
+        if operation.name in RESHAPES:
+            return self._across_unit_dims(place, source)
+        return None
+
+    def _across_unit_dims(self, place: Place, source: Value) -> Place | None:
+        kept = [dim for dim, size in enumerate(place.value.type.shape) if size != 1]
+        wanted = [dim for dim, size in enumerate(source.type.shape) if size != 1]
+        sizes = [source.type.shape[dim] for dim in wanted]
+        if sizes != [place.value.type.shape[dim] for dim in kept]:
+            return None
+        if sum(size < 0 for size in sizes) > 1 and not made_by(
+            place.value, "tensor.collapse_shape"
+        ):
+            return None
+        origin = dict(zip(wanted, kept))
+        dims = [origin.get(dim) for dim in range(source.type.rank)]
+        shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
+        return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])

@@ -1,0 +1,1 @@
+"""Deciding which buffer each write goes to."""

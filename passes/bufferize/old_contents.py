@@ -1,0 +1,95 @@
+"""Keeps a write in place from spoiling what other ops still need of its target."""
+
+from functools import cmp_to_key
+
+from ..analysis.views import Elementwise, Views, is_view_of, viewed, without_reshapes
+from ..codegen.fusion import can_fuse, readers
+from ..ir.bindings import Block, Operation, Value, made_by, producer
+from ..tune.requests import Assign, Compute, Request, Story, Write
+
+_MAX_STEPS = 3  # Elementwise ops that are sure to be fused into the write.
+
+
+class OldContents:
+    def __init__(self, views: Views, block: Block, glue: Story) -> None:
+        self._views, self._requests, self._builder = views, views.requests, views.builder
+        self._block, self._glue = block, glue
+
+    def consumers(self, root: Value) -> list[tuple[Operation, Value]]:
+        """Each op that reads `root`, with the view that it reads, in program order."""
+        found, waiting = [], [root]
+        while waiting:
+            view = waiting.pop()
+            for reader in readers(view):
+                if is_view_of(reader, view):
+                    waiting.append(reader.result)
+                else:
+                    found.append((reader, view))
+        by_order = cmp_to_key(lambda one, other: -1 if self._precedes(one, other) else 1)
+        return sorted(found, key=lambda pair: by_order(pair[0]))
+
+    def _top(self, operation: Operation) -> Operation:
+        while operation.block != self._block:
+            operation = operation.parent
+        return operation
+
+    def _precedes(self, one: Operation, other: Operation) -> bool:
+        return bool(self._top(one).is_before_in_block(self._top(other)))
+
+    def protect(self, write: Operation) -> None:
+        """Whatever needs the old contents gets them, through a kernel of ours, before the write."""
+        root = write.operands[0]
+        if made_by(root, "tensor.empty", "util.global.load"):
+            return
+        for reader, view in self.consumers(root):
+            is_earlier = self._precedes(reader, write)
+            generic = Elementwise.of(reader) if reader.block == self._block else None
+            if is_earlier and self._requests.read(reader, Request):
+                self._requests.pin(reader)
+            elif is_earlier and generic and can_fuse(generic):
+                if not self._only_feeds_in_step(generic, view, write):
+                    self.copy_after(reader.result, self._glue, pinned=True)
+            else:
+                self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
+
+    def _only_feeds_in_step(self, generic: Elementwise, view: Value, write: Operation) -> bool:
+        """As in `x[x < 0] = 0`: each element is read by the thread that then overwrites it."""
+        assign = self._requests.read(write, Assign)
+        if assign is None or assign.window or without_reshapes(view) != write.operands[0]:
+            return False
+        for _ in range(_MAX_STEPS):
+            value = generic.operation.result
+            following = readers(value)
+            if not generic.reads_in_step(view) or len(following) != 1 or not can_fuse(generic):
+                return False
+            if following[0] == write:
+                return True
+            view, later = value, Elementwise.of(following[0])
+            if later is None:
+                return False
+            generic = later
+        return False
+
+    def copy_after(self, value: Value, story: Story, *, pinned: bool) -> None:
+        uses = [(use.owner, use.operand_number) for use in value.uses]
+        with self._builder.after(producer(value)):
+            (copy,) = self._requests.place(Compute(story, pinned, self._views.tensor(value)))
+        for user, place in uses:
+            user.operands[place] = copy.value
+
+    def _snapshot(
+        self, reader: Operation, view: Value, before: Operation, write: Operation
+    ) -> None:
+        """Give the reader a copy of as small a view as is known by then."""
+        while view != write.operands[0] and not self._precedes(producer(view), before):
+            reader, view = producer(view), viewed(view)
+        places = [
+            n for n, v in enumerate(reader.operands) if v == view and (reader, n) != (write, 0)
+        ]
+        if places:
+            with self._builder.before(before):
+                (copy,) = self._requests.place(Compute(self._glue, True, self._views.tensor(view)))
+            for place in places:
+                reader.operands[place] = copy.value
+            if request := self._requests.read(write, Write):
+                request.story.storage += ", after a copy of old contents that are still needed"

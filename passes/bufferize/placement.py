@@ -1,0 +1,205 @@
+"""Decides which buffer every write goes to. Afterwards each write is in place on its operand.
+
+An argument that the program overwrites is *owned*: the writes that lead to its final contents
+happen in the caller's buffer. Any other write gets a buffer that nothing else can see.
+"""
+
+from dataclasses import replace
+
+from ..analysis.views import Elementwise, Views, base_of, without_reshapes
+from ..codegen.entry import import_tensor
+from ..codegen.fusion import readers
+from ..ir import linalg
+from ..ir.bindings import Block, Operation, Value, made_by, operations, producer, users
+from ..ir.dtypes import BY_BUILTIN
+from ..ir.scalar import Scalar
+from ..tune.requests import Assign, Compact, Compute, Gather, Request, Result, Story, Write
+from .old_contents import OldContents
+from .windows import assign_slice, widen
+
+_OUTSIDE = ("hal.tensor.import", "util.global.load", "arith.constant")
+
+
+def _storage_of(alias: Operation) -> Value:
+    return next(value for value in alias.operands if str(value.type) == "!hal.buffer_view")
+
+
+def _has_elements(tensor: Value) -> bool:
+    return 0 not in tensor.type.shape and str(tensor.type.element_type) in BY_BUILTIN
+
+
+class Storage:
+    def __init__(self, views: Views, block: Block, glue: Story) -> None:
+        self._views = views
+        self._requests = views.requests
+        self._builder = views.builder
+        self._block = block
+        self._glue = glue  # The story of copies that no indexing op asked for.
+        self._old = OldContents(views, block, glue)
+        self._owned: set[Value] = set()  # Later contents of owned arguments.
+        # Tensors whose buffer a later write changes.
+        self.overwritten: set[Value] = set()
+
+    def decide(self) -> dict[Value, Value]:
+        """Returns the final contents of each owned argument, by its buffer view."""
+        aliases = [op for op in operations(self._block) if op.name == "hal.tensor.alias"]
+        imports = [self._import_for(alias) for alias in aliases]
+        self._join_views()
+        for alias, imported in zip(aliases, imports):
+            self._own(alias, imported)
+        self._separate_results()
+        self._extend_gathers()
+        writes = [self._settle(op) for op in self._placed(Write)]
+        for operation in filter(None, writes):
+            self._old.protect(operation)
+        self.overwritten = {op.operands[0] for op in self._placed(Write)}
+        written = {}
+        for alias in aliases:
+            if 0 not in alias.result.type.shape:
+                written[_storage_of(alias)] = without_reshapes(alias.operands[0])
+            alias.result.replace_all_uses_with(written.get(_storage_of(alias), alias.operands[0]))
+            alias.erase()
+        return written
+
+    def _placed(self, kind: type[Request]) -> list[Operation]:
+        return [op for op in operations(self._block) if self._requests.read(op, kind)]
+
+    def _import_for(self, alias: Operation) -> Value:
+        source = alias.operands[0]
+        storage = _storage_of(alias)
+        for user in users(storage):
+            if user.name == "hal.tensor.import":
+                return user.result
+        with self._builder.before(alias):  # The argument is overwritten without being read.
+            wait = list(self._block.arguments)[-2]
+            return import_tensor(self._builder, storage, self._views.tensor(source), wait)
+
+    def _join_views(self) -> None:
+        erased: set[int] = set()  # By their results' hashes: an erased op must not be touched.
+        for number, operation in [
+            (hash(o.results[0]), o) for o in operations(self._block) if o.results
+        ]:
+            if number in erased:
+                continue
+            # IREE's own would copy the target, or else race with a source that overlaps it.
+            if operation.name == "tensor.insert_slice" and _has_elements(operation.operands[0]):
+                operation = assign_slice(self._views, operation, self._glue)
+            if write := self._requests.read(operation, Write):
+                widen(self._views, operation, write, erased)
+
+    def _own(self, alias: Operation, imported: Value) -> None:
+        chain, contents = [], without_reshapes(alias.operands[0])
+        while self._requests.behind(contents, Write):
+            chain.append(contents)
+            contents = without_reshapes(producer(contents).operands[0])
+        if contents == imported and not self._owned.intersection(chain):
+            self._owned.update(chain)
+        elif 0 not in imported.type.shape:
+            # Written back as early as can be, so that a later failure does not undo it.
+            made = [op for op in map(producer, (alias.operands[0], imported)) if op is not None]
+            last = made[0] if made[-1].is_before_in_block(made[0]) else made[-1]
+            with self._builder.after(last):
+                target, values = self._views.tensor(imported), self._views.tensor(alias.operands[0])
+                (written,) = self._requests.place(
+                    Assign(self._glue, target, values.shape, None, values)
+                )
+            alias.operands[0] = written.value
+            self._owned.add(written.value)
+
+    def _separate_results(self) -> None:
+        """A result keeps its copy only if IREE could otherwise hand out a buffer twice."""
+        seen: set[Value] = set()
+        for operation in self._placed(Result):
+            value = operation.operands[0]
+            origins = self._origins(value)
+            is_shared = any(made_by(v, *_OUTSIDE) or v in self._owned for v in origins)
+            if not is_shared and not origins & seen:
+                operation.result.replace_all_uses_with(value)
+                operation.erase()
+            seen |= origins
+
+    def _origins(self, value: Value) -> set[Value]:
+        """The tensors that `value` might turn out to be a view of, once `x * 1` and such fold."""
+        seen: set[Value] = set()
+        waiting = [value]
+        while waiting:
+            value = base_of(waiting.pop())
+            if value not in seen:
+                seen.add(value)
+                if generic := Elementwise.of(producer(value)):
+                    inputs = [generic.operation.operands[place] for place in generic.inputs]
+                    waiting += [v for v in inputs if generic.reads_in_step(v)]
+                elif made_by(value, "tensor.concat", "tensor.insert_slice", "tensor.pad"):
+                    waiting += [v for v in producer(value).operands if v.type == value.type]
+        return seen
+
+    def _extend_gathers(self) -> None:
+        """Elementwise work on a gather's result joins its kernel."""
+        for operation in self._placed(Gather):
+            gather, value = self._requests.read(operation, Gather), operation.result
+            while len(following := readers(value)) == 1:
+                generic = Elementwise.of(following[0])
+                if generic is None or not generic.reads_in_step(value):
+                    break
+                value = following[0].result
+            if gather and value != operation.result:
+                self._old.copy_after(value, gather.story, pinned=False)
+
+    def _settle(self, operation: Operation) -> Operation | None:
+        """Make the write's operand the very tensor whose buffer it may change."""
+        write = self._requests.read(operation, Write)
+        assert write is not None
+        root, is_owned = without_reshapes(write.target.value), operation.result in self._owned
+        with self._builder.before(operation):
+            if is_owned:
+                write.story.storage = "in place"
+            elif isinstance(write, Assign) and write.window is None and write.mask:
+                dtype = write.target.dtype
+                blended = linalg.elementwise(
+                    Scalar.blend, dtype, write.mask, write.values, write.target
+                )
+                self._views.substitute(operation.result, Compute(write.story, False, blended))
+                operation.erase()
+                return None
+            elif not self._is_private(root, write):
+                if not made_by(root, "linalg.fill"):
+                    write.story.storage = f"copies its target: {self._why_copied(root)}"
+                root = self._requests.place(Compute(write.story, True, write.target))[0].value
+            elif not isinstance(write, Compact):
+                write.story.storage = "in place, in a tensor of the program's own"
+            target = replace(self._views.tensor(root), dtype=write.target.dtype)
+            shape = None if root == write.target.value else write.target.shape
+            settled = self._views.substitute(operation.result, replace(write, target=target), shape)
+        self._owned.discard(operation.result)
+        operation.erase()
+        if is_owned:
+            self._owned.add(settled.result)
+        return settled
+
+    def _is_private(self, root: Value, write: Write) -> bool:
+        """Whether the write may take over the buffer of `root`."""
+        if made_by(root, "tensor.empty"):
+            return isinstance(write, Compact)
+        operation = producer(root)
+        if made_by(root, "util.global.load"):
+            return (
+                "is_immutable" not in operation.attributes and len(self._old.consumers(root)) == 1
+            )
+        if not self._requests.read(operation, Request) or root in self._owned:
+            return False
+        consumers = self._old.consumers(root)
+        if {op for op, _ in consumers if self._writes_to(op, root)} != {consumers[-1][0]}:
+            return False
+        self._requests.pin(operation)
+        return True
+
+    def _writes_to(self, operation: Operation, root: Value) -> bool:
+        is_write = self._requests.read(operation, Write) is not None
+        return is_write and without_reshapes(operation.operands[0]) == root
+
+    def _why_copied(self, root: Value) -> str:
+        if made_by(base_of(root), *_OUTSIDE) or base_of(root) in self._owned:
+            return "the result is not all that the original tensor ends up holding"
+        if len(self._old.consumers(root)) > 1:
+            return "its old contents are used afterwards"
+        return "it is computed here, straight into the new tensor where that is elementwise"

@@ -1,0 +1,1 @@
+"""Kernels, and parts of kernels, that the CPU and the GPUs share."""

@@ -1,0 +1,49 @@
+"""The kernel that checks indices before anything is written."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ...analysis.expression import Checked, here, varies_along
+from ...analysis.poly import Poly, ceil_div, clamp, polys
+from ...emit.emitter import Check
+from ...ir.control import Scalars
+from ...ir.scalar import Scalar
+from ..fusion import Fuser, checked
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from ..space import Space
+from .loops import cpu_tasks, share, strided
+
+_MAX_GROUPS = 4096
+_MAX_TOGETHER = 4  # More would risk Metal's limit on bindings.
+
+
+def verify(host: Host, checks: Sequence[Check]) -> None:
+    for first in range(0, len(checks), _MAX_TOGETHER):
+        _verify_together(host, checks[first : first + _MAX_TOGETHER])
+
+
+def _verify_together(host: Host, checks: Sequence[Check]) -> None:
+    fuser, jobs = Fuser(host.views), []
+    for check in checks:
+        shape = polys(check.tensor.shape)
+        node = checked(fuser.express(check.tensor, here(shape)), check)
+        # An index that was broadcast is looked at once.
+        space = Space(shape, [node], varies_along(node))
+        visits = clamp(check.active * check.tensor.count(), 0, 1)
+        jobs.append((node, space, host.size(space.count) * visits))
+    total = sum(count for _, _, count in jobs)
+    groups = clamp(ceil_div(total, GROUP_SIZE), 1, _MAX_GROUPS)
+    if not host.machine.is_gpu:
+        groups = cpu_tasks(host, total)
+    shares = [ceil_div(count, groups) for _, _, count in jobs]
+    extents: list[Poly] = [extent for _, space, _ in jobs for extent in space.extents(host)]
+    with host.kernel("check", groups, *extents) as kernel:
+        for (node, space, count), each in zip(jobs, shares):
+            strided(kernel, *share(kernel, count, each), partial(_look, kernel, space, node))
+
+
+def _look(kernel: Kernel, space: Space, node: Checked, place: Scalar, _: Scalars) -> None:
+    reader = space.reader(kernel, place)
+    reader(node)
+    reader.report()

@@ -1,0 +1,165 @@
+"""Masks: pack and count in parallel, scan the counts, then move what is set."""
+
+from functools import reduce
+
+from ...analysis.expression import Expression, here
+from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
+from ...ir.control import Scalars, choose, loop, when
+from ...ir.dtypes import I64, U16, U32, unsigned
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ...tune.requests import MAX_SHARES, WORD_BITS, Compact, Count
+from ..fusion import Fuser
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from ..space import Space
+from .loops import UNROLL, GroupScan, cpu_tasks, even_share, share, strided
+
+
+def _shares(host: Host, words: Size) -> tuple[Size, Size]:
+    """How many groups there are, and how many words of the mask each takes."""
+    groups = (
+        ceil_div(words, GROUP_SIZE) if host.machine.is_gpu else cpu_tasks(host, words * WORD_BITS)
+    )
+    groups = clamp(groups, 1, MAX_SHARES)
+    return groups, even_share(words, groups)
+
+
+def count(host: Host, request: Count) -> list[Tensor]:
+    total, packed, offsets = request.results()
+    shape, (words,) = polys(request.mask.shape), request.words
+    mask = Fuser(host.views).express(request.mask, here(shape))
+    space, (groups, each) = Space(shape, [mask]), _shares(host, words)
+    lanes = space.lanes(host, most=WORD_BITS)
+    is_flat = len(space.runs) == 1 and not host.machine.is_gpu and lanes > 1
+    if not host.machine.is_gpu and not is_flat and not space.width.is_multiple_of(lanes):
+        lanes = 1
+    counts = host.scratch(groups, I64)
+    with host.kernel("count", groups, *space.extents(host)) as kernel:
+
+        def pack(word: Scalar, found: Scalars) -> Scalars:
+            bits = _word_of_mask(kernel, space, mask, word * WORD_BITS, lanes)
+            kernel.write(packed)[word] = bits
+            return [found[0] + bits.apply("math.ctpop").to(kernel.word)]
+
+        (found,) = strided(kernel, *share(kernel, words, each), pack, [kernel.number(0)])
+        if host.machine.is_gpu:
+            found = GroupScan(kernel)(found)[1]
+        with when(kernel.lane.eq(0)):
+            kernel.write(counts)[kernel.group] = found
+    scan = _scan(host, kernel.result(counts), space.count, total, offsets)
+    return [scan.result(total), kernel.result(packed), scan.result(offsets)]
+
+
+def _word_of_mask(
+    kernel: Kernel, space: Space, mask: Expression, first: Scalar, lanes: int
+) -> Scalar:
+    count, zero = kernel.size(space.count), kernel.number(0).to(U32)
+
+    def read(lanes: int) -> Scalar:
+        def step(offset: Scalar, bits: Scalars) -> Scalars:
+            place = first + offset
+            flags = space.reader(kernel, place.min(count - lanes), lanes)(mask)
+            return [bits[0] | (place < count).select(_as_bits(flags, lanes) << offset.to(U32), 0)]
+
+        return loop(kernel.number(0), WORD_BITS, lanes, step, [zero])[0]
+
+    if space.count.is_multiple_of(lanes):
+        return read(lanes)
+    # Only the CPU comes here: it takes the last, partial word one element at a time.
+    is_whole = first + WORD_BITS <= count
+    (whole,) = choose(is_whole, lambda: [read(lanes)], [zero])
+    return choose(~is_whole, lambda: [read(1)], [whole])[0]
+
+
+def _as_bits(flags: Scalars, lanes: int) -> Scalar:
+    first, builder = flags[0], flags[0].builder
+    if first.lanes > 1:
+        word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
+        place = builder.integers([0])
+        bits = builder.value(
+            "vector.extract", [word], builder.type(f"i{lanes}"), static_position=place
+        )
+        return Scalar(builder, bits, unsigned(lanes)).to(U32)
+    return reduce(Scalar.__or__, (flags[n % len(flags)].to(U32) << n for n in range(lanes)))
+
+
+def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tensor) -> Kernel:
+    """At most MAX_SHARES counts, however large the mask."""
+    each = MAX_SHARES // GROUP_SIZE if host.machine.is_gpu else MAX_SHARES
+    with host.kernel("scan", 1, ONE, extent) as kernel:
+        start = kernel.lane * each
+        stop, source = (
+            (start + each).min(kernel.size(counts.shape[0])),
+            kernel.read(counts.value, I64),
+        )
+        before = whole = kernel.number(0)
+        if host.machine.is_gpu:
+            (own,) = loop(start, stop, 1, lambda n, s: [s[0] + source[n].to(kernel.word)], [before])
+            before, whole = GroupScan(kernel)(own)
+
+        def step(number: Scalar, so_far: Scalars) -> Scalars:
+            kernel.write(offsets)[number] = so_far[0]
+            return [so_far[0] + source[number].to(kernel.word)]
+
+        (after,) = loop(start, stop, 1, step, [before])
+        with when(kernel.lane.eq(0)):
+            kernel.write(total)[0] = whole if host.machine.is_gpu else after
+    return kernel
+
+
+def compact(host: Host, request: Compact, target: Tensor) -> Tensor:
+    shape, (packed, offsets) = polys(request.values.shape), request.progress
+    values = Fuser(host.views).express(request.values, here(shape))
+    space, (words,) = Space(shape, [values]), packed.shape
+    groups, each = _shares(host, words)
+    extents = [*space.extents(host), volume(polys(target.shape))]
+    with host.kernel("compact", groups, *extents) as kernel:
+        room, mask = kernel.size(target.shape[0]), kernel.read(packed.value, U16)
+        start, stop = share(kernel, words, each)
+
+        def value_at(place: Scalar) -> Scalar:
+            return space.reader(kernel, place)(values)[0]
+
+        def on_cpu(word: Scalar, filled: Scalars) -> Scalars:
+            def move_one(slot: Scalar, left: Scalars) -> Scalars:
+                kernel.write(target)[slot] = value_at(word * WORD_BITS + left[0].apply("math.cttz"))
+                return [left[0] & left[0] - 1]
+
+            bits = mask[word].to(kernel.word)
+            end = filled[0] + bits.apply("math.ctpop")
+            loop(filled[0], end.min(room), 1, move_one, [bits])
+            return [end]
+
+        def on_gpu(first: Scalar, filled: Scalars) -> Scalars:
+            """List the set places of a tile, then move them with adjacent threads adjacent."""
+            word = first + kernel.lane
+            bits = (word < stop).select(mask[word.min(stop - 1)].to(U32), 0)
+            slot, found = scan(bits.apply("math.ctpop").to(kernel.word))
+            for bit in range(WORD_BITS):
+                is_set = (bits >> bit & 1).ne(0)
+                with when(is_set):
+                    listed[slot] = kernel.lane * WORD_BITS + bit
+                slot += is_set.to(kernel.word)
+            kernel.barrier()
+            fitting = found.min(room - filled[0].min(room))
+
+            def move_some(item: Scalar, _: Scalars) -> None:
+                items = [item + step * GROUP_SIZE for step in range(UNROLL)]
+                places = [
+                    listed[n.min(fitting - 1)].to(kernel.word) + first * WORD_BITS for n in items
+                ]
+                for n, value in zip(items, [value_at(place) for place in places]):
+                    with when(n < fitting):
+                        kernel.write(target)[filled[0] + n] = value
+
+            loop(kernel.lane, fitting, GROUP_SIZE * UNROLL, move_some)
+            return [filled[0] + found]
+
+        filled = kernel.read(offsets.value, I64)[kernel.group].to(kernel.word)
+        if host.machine.is_gpu:
+            scan, listed = GroupScan(kernel), kernel.shared(GROUP_SIZE * WORD_BITS)
+            loop(start, stop, GROUP_SIZE, on_gpu, [filled])
+        else:
+            loop(start, stop, 1, on_cpu, [filled])
+    return kernel.result(target)

@@ -1,0 +1,92 @@
+"""Ways of dividing positions among threads."""
+
+from collections.abc import Callable
+
+from ...analysis.poly import Poly, ceil_div, clamp
+from ...ir.control import Scalars, loop, when
+from ...ir.scalar import Scalar, Size
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from ..space import Reader, Space
+
+UNROLL = 4  # Loads that a GPU thread has in flight.
+_CPU_GRAIN = 1 << 15  # Elements that make it worth waking another core.
+_TASKS_PER_CORE = 4
+_RUN = 16  # Threads whose values one thread sums, in a scan.
+
+
+def cpu_tasks(host: Host, count: Size) -> Size:
+    return clamp(count // _CPU_GRAIN, 1, host.machine.cores * _TASKS_PER_CORE)
+
+
+def even_share(count: Size, groups: Size) -> Size:
+    """Items for each group of a GPU, so that all its threads have as many."""
+    return ceil_div(ceil_div(count, groups), GROUP_SIZE) * GROUP_SIZE
+
+
+def share(
+    kernel: Kernel, count: Size | Poly, each: Size, number: Scalar | None = None
+) -> tuple[Scalar, Scalar]:
+    """This group's range, or the `number`-th, when each takes `each` of `count` items."""
+    start = ((number or kernel.group) * kernel.size(each)).min(kernel.size(count))
+    return start, (start + kernel.size(each)).min(kernel.size(count))
+
+
+def strided(
+    kernel: Kernel,
+    start: Scalar,
+    stop: Size,
+    body: Callable[[Scalar, Scalars], Scalars | None],
+    carried: Scalars = (),
+) -> list[Scalar]:
+    """The threads of a group take the items of a range in turn."""
+    step = GROUP_SIZE if kernel.machine.is_gpu else 1
+    return loop(start + kernel.lane, stop, step, body, carried)
+
+
+def along_row(
+    row: Reader, start: Scalar, stop: Scalar, lanes: int, visit: Callable[[Reader], None]
+) -> None:
+    """On the CPU: visit part of a row in vectors, and what is left over one by one."""
+    space: Space = row.space
+    if lanes > 1:
+        end = start + ((stop - start) & -lanes)
+        loop(start, end, lanes, lambda column, _: visit(row.moved({space.inner: column}, lanes)))
+        start = end
+    if lanes == 1 or not space.width.is_multiple_of(lanes):
+        loop(start, stop, 1, lambda column, _: visit(row.moved({space.inner: column}, 1)))
+
+
+def sum_range(
+    kernel: Kernel, count: Size, term: Callable[[Scalar], Scalar], zero: Scalar
+) -> Scalar:
+    return loop(kernel.number(0), count, 1, lambda n, total: [total[0] + term(n)], [zero])[0]
+
+
+class GroupScan:
+    """Prefix sums across a group, in threadgroup memory: SIMD widths differ between GPUs."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._values = kernel.shared(GROUP_SIZE, kernel.word)
+        self._runs = kernel.shared(GROUP_SIZE // _RUN, kernel.word)
+
+    def __call__(self, value: Scalar) -> tuple[Scalar, Scalar]:
+        """The sum over the earlier threads, and the sum over all."""
+        kernel, zero = self._kernel, self._kernel.number(0)
+        run, place = kernel.divide(kernel.lane, _RUN)
+        self._values[kernel.lane] = value
+        kernel.barrier()
+        within = sum_range(
+            kernel, _RUN, lambda n: (n < place).select(self._values[run * _RUN + n], 0), zero
+        )
+        with when(place.eq(_RUN - 1)):
+            self._runs[run] = within + value
+        kernel.barrier()
+
+        def add_run(n: Scalar, sums: Scalars) -> Scalars:
+            total = self._runs[n]
+            return sums[0] + (n < run).select(total, 0), sums[1] + total
+
+        before, total = loop(zero, GROUP_SIZE // _RUN, 1, add_run, [within, zero])
+        return before, total

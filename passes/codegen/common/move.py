@@ -1,0 +1,160 @@
+"""The kernel that stores an expression: every copy, gather, fill and plain scatter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from ...analysis.expression import Address, Apply, Expression, Load, nodes, varies_along
+from ...analysis.poly import Poly, Sizes, ceil_div, polys, volume
+from ...ir.control import Scalars, loop, when
+from ...ir.scalar import Scalar
+from ...ir.tensor import Tensor
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from ..memory import ALIGNMENT, Pack
+from ..space import Reader, Space
+from .loops import UNROLL, along_row, cpu_tasks, share
+
+_CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
+_CACHE_LINE = 64
+_PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU's usual cache.
+_SMALL = 1 << 16  # Up to here a GPU has a thread to spare for each vector.
+
+
+@dataclass(frozen=True)
+class Destination:
+    tensor: Tensor  # With no value if the kernel is to make it.
+    address: Address
+    is_aligned: bool = True
+
+    def as_load(self) -> Load:
+        return Load(self.tensor.dtype, self.address, self.tensor.value, self.is_aligned)
+
+
+def move(
+    host: Host,
+    name: str,
+    shape: Sizes,
+    values: Expression,
+    destination: Destination,
+    condition: Expression | None = None,
+) -> Tensor:
+    """Store `values` at each position of `shape` where the condition holds."""
+    old = destination.as_load()
+    space = Space(shape, [values, old, *filter(None, [condition])])
+    lanes = space.lanes(host, old)
+    if host.machine.is_gpu and old.tensor not in space.vector_tensors(lanes):
+        lanes = 1
+    if condition and lanes > 1 and space.inner in varies_along(condition):
+        values, condition = Apply(values.dtype, Scalar.blend, (condition, values, old)), None
+
+    def prepare(reader: Reader, past_cache: bool) -> Callable[[Scalar | bool], None]:
+        """Make the loads now, and give what makes the store."""
+        pack: Pack = reader(values)
+        wanted: Scalar | bool = reader(condition)[0] if condition else True
+        address = reader.address(old.address)
+
+        def commit(allowed: Scalar | bool) -> None:
+            reader.report()
+            with when(wanted & allowed):
+                buffer = reader.kernel.write(destination.tensor, lanes)
+                buffer.store(address, pack, reader.lanes, past_cache=past_cache)
+
+        return commit
+
+    extents = [*space.extents(host), volume(polys(destination.tensor.shape))]
+    in_place = old.tensor is not None
+    if host.machine.is_gpu:
+        # One vector to a thread fills the bus; scattered stores do best close together in time.
+        is_enough = lanes * values.dtype.bytes >= 16 or old.address.step(space.inner) != 1
+        kernel = _on_gpu(
+            host, name, space, lanes, extents, prepare, in_place, 1 if is_enough else UNROLL
+        )
+    else:
+        may_stream = in_place and _overwrites_whole_lines(space, lanes, old, values)
+        least = _PAST_CACHE // old.dtype.bytes if may_stream else None
+        kernel = _on_cpu(host, name, space, lanes, extents, prepare, in_place, least)
+    return kernel.result(destination.tensor)
+
+
+def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Expression) -> bool:
+    """Then a CPU can store past its cache, and need not first fetch what it overwrites."""
+    line = _CACHE_LINE // old.dtype.bytes
+    return (
+        lanes * old.dtype.bytes >= ALIGNMENT
+        and space.width.is_multiple_of(line)
+        and space.is_vector(old, line)
+        and not any(isinstance(n, Load) and n.tensor == old.tensor for n in nodes(values))
+    )
+
+
+Prepare = Callable[[Reader, bool], Callable[[Scalar | bool], None]]
+
+
+def _on_gpu(
+    host: Host,
+    name: str,
+    space: Space,
+    lanes: int,
+    extents: list[Poly],
+    prepare: Prepare,
+    in_place: bool,
+    unroll: int,
+) -> Kernel:
+    vectors = host.size(space.count) // lanes
+    unroll = 1 if isinstance(vectors, int) and vectors <= _SMALL else unroll
+    with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *extents) as kernel:
+        count = kernel.size(space.count) // lanes
+        first = kernel.group * (GROUP_SIZE * unroll) + kernel.lane
+        with when(first < count):
+            is_running: Scalar | bool = kernel.is_running() if in_place else True
+            places = [first + step * GROUP_SIZE for step in range(unroll)]
+            inside: list[Scalar | bool] = [True, *(place < count for place in places[1:])]
+            # A place past the end repeats the thread's first, so that loads need no branch.
+            places[1:] = [(place < count).select(place, first) for place in places[1:]]
+            commits = [prepare(space.reader(kernel, at * lanes, lanes), False) for at in places]
+            for commit, is_inside in zip(commits, inside):
+                commit(is_running & is_inside)
+    return kernel
+
+
+def _on_cpu(
+    host: Host,
+    name: str,
+    space: Space,
+    lanes: int,
+    extents: list[Poly],
+    prepare: Prepare,
+    in_place: bool,
+    streams_from: int | None,
+) -> Kernel:
+    blocks = ceil_div(host.size(space.width), _CPU_BLOCK)
+    units = host.size(volume(size for _, size in space.runs[:-1])) * blocks
+    tasks = cpu_tasks(host, host.size(space.count))
+    each = ceil_div(units, tasks)
+    with host.kernel(name, tasks, *extents) as kernel:
+
+        def visit_block(past_cache: bool, unit: Scalar, _: Scalars) -> None:
+            number, block = kernel.divide(unit, kernel.size(blocks))
+            row = Reader(kernel, space, space.coordinates(kernel, number, rows=True))
+            row.hoist({space.inner})
+            row.report()
+            start = block * _CPU_BLOCK if blocks != 1 else kernel.number(0)
+            stop = (start + _CPU_BLOCK).min(kernel.size(space.width))
+            along_row(row, start, stop, lanes, lambda reader: prepare(reader, past_cache)(True))
+
+        is_running = kernel.is_running() if in_place else True
+        is_large = streams_from is not None and kernel.size(space.count) >= streams_from
+
+        def visit_blocks(applies: Scalar | bool, *, past_cache: bool) -> None:
+            with when(is_running & applies):
+                loop(*share(kernel, units, each), 1, partial(visit_block, past_cache))
+                if past_cache:
+                    kernel.fence()
+
+        if isinstance(is_large, bool):
+            visit_blocks(True, past_cache=is_large)
+        else:
+            visit_blocks(~is_large, past_cache=False)
+            visit_blocks(is_large, past_cache=True)
+    return kernel

@@ -1,0 +1,105 @@
+"""A scatter as the kernels see it, and the type that they accumulate in."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ...analysis.expression import Address, Expression, Valid, here, row_major, varies_along
+from ...analysis.poly import Poly, Sizes, polys, volume
+from ...emit.combine import Combine
+from ...emit.emitter import Emitter
+from ...ir.dtypes import F32, I32, U32, DType
+from ...ir.scalar import Scalar, constant
+from ...options import Bounds
+from ...plan import Along
+from ...tune.requests import Scatter
+from ..fusion import Fuser
+from ..kernel import Host, Kernel
+from .move import Destination
+
+
+def accumulator_of(dtype: DType) -> DType:
+    if dtype.bits >= 32:
+        return dtype
+    return F32 if dtype.is_float else I32 if dtype.is_signed else U32
+
+
+@dataclass(frozen=True)
+class Updates:
+    request: Scatter
+    shape: Sizes
+    values: Expression
+    at: list[Address]  # The coordinates that each update goes to, in the written view.
+    valid: Expression | None  # False for an update that is to be left out.
+    is_aligned: bool
+
+    @classmethod
+    def of(cls, host: Host, request: Scatter, is_aligned: bool, *, checking: bool) -> "Updates":
+        """`checking`: whether reading the indices also checks them."""
+        access, fuser = request.access, Fuser(host.views)
+        if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
+            indices = tuple(
+                replace(index, rule=replace(index.rule, bounds=Bounds.UNCHECKED))
+                if index.rule.bounds is Bounds.ERROR
+                else index
+                for index in access.indices
+            )
+            access = replace(access, indices=indices)
+        shape = polys(access.plan.shape)
+        at, coordinates = fuser.locate(
+            access, request.shape, here(shape), request.checks * checking
+        )
+        unsure = [
+            coordinate
+            for coordinate, index, (dim, _) in zip(coordinates, access.indices, access.plan.lookups)
+            if index.rule.needs_check or Emitter.may_miss(index, request.shape[dim])
+        ]
+        values = fuser.express(request.values, here(shape))
+        return cls(request, shape, values, at, Valid.of(unsure) if unsure else None, is_aligned)
+
+    @property
+    def combine(self) -> Combine:
+        return self.request.combine
+
+    @property
+    def dtype(self) -> DType:
+        return self.request.target.dtype
+
+    @property
+    def accumulator(self) -> DType:
+        return self.dtype if self.combine is Combine.REPLACE else accumulator_of(self.dtype)
+
+    @cached_property
+    def destination(self) -> Destination:
+        return Destination(self.request.target, self.request.address(self.at), self.is_aligned)
+
+    @cached_property
+    def slice_dims(self) -> set[int]:
+        """The dimensions along which updates go to different elements by the same indices."""
+        followed = {axis.dim for axis in self.request.access.plan.axes if isinstance(axis, Along)}
+        return followed - varies_along(*(c for address in self.at for c, _ in address.lookups))
+
+    @property
+    def batch_dims(self) -> set[int]:
+        return set(range(len(self.shape))) - self.slice_dims
+
+    def count_over(self, dims: set[int]) -> Poly:
+        return volume(self.shape[dim] for dim in dims)
+
+    def key(self) -> tuple[Address, Poly]:
+        """A number for each slice of the target, and how many there are."""
+        axes, sizes = self.request.access.plan.axes, polys(self.request.shape)
+        dims = [
+            d for d, a in enumerate(axes) if not (isinstance(a, Along) and a.dim in self.slice_dims)
+        ]
+        shape = [sizes[dim] for dim in dims]
+        return row_major([self.at[dim] for dim in dims], shape), volume(shape)
+
+    def identity(self, kernel: Kernel) -> Scalar:
+        # Only -0.0 leaves every float as it is.
+        is_float_sum = self.combine is Combine.ADD and self.dtype.is_float
+        number = -0.0 if is_float_sum else self.combine.identity(self.dtype)
+        return constant(kernel.builder, number, self.accumulator)
+
+    def finish(self, old: Scalar, total: Scalar) -> Scalar:
+        """What an element of the target becomes, given its accumulated updates."""
+        return self.combine.apply(old.to(self.accumulator), total).to(self.dtype)

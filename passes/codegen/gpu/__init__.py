@@ -1,0 +1,1 @@
+"""Kernels for GPUs, written once for Metal, Vulkan and CUDA."""

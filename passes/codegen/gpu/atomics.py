@@ -1,0 +1,134 @@
+"""Accumulating single elements on a GPU, straight into the target."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+from ...analysis.expression import Address, Position
+from ...analysis.poly import ceil_div, clamp, polys, volume
+from ...emit.combine import Combine
+from ...ir.control import Scalars, choose, loop, when
+from ...ir.dtypes import F32, INDEX, U32
+from ...ir.scalar import Scalar
+from ...ir.tensor import Tensor
+from ..common.loops import UNROLL, even_share, share
+from ..common.updates import Updates
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE, Machine
+from ..memory import Buffer
+from ..space import Space
+
+Add = Callable[[Scalar, Scalar], object]  # Joins a total to what an address holds.
+Span = tuple[Scalar, Scalar]
+
+_CROWD = 1 << 14  # Fewer updates are soon done, even one after the other.
+_GOLDEN = 0x9E3779B1
+_MAX_GROUPS = 2048
+
+
+def has_native_atomic(machine: Machine, updates: Updates) -> bool:
+    if updates.dtype == F32:
+        return updates.combine is Combine.ADD and machine.has_float_atomics
+    is_word = updates.dtype.is_integer and updates.dtype.bits == 32
+    return is_word and updates.combine in (Combine.ADD, Combine.MAXIMUM, Combine.MINIMUM)
+
+
+def atomic(host: Host, updates: Updates, is_narrow: bool) -> Tensor:
+    target, address = updates.destination.tensor, updates.destination.address
+    space = update_space(updates, address)
+    count = host.size(space.count)
+    groups = clamp(ceil_div(count, GROUP_SIZE * UNROLL), 1, _MAX_GROUPS)
+    each = even_share(count, groups)
+    may_crowd = is_narrow and (space.count.static or _CROWD) >= _CROWD
+    with host.kernel("atomic", groups, *space.extents(host), volume(polys(target.shape))) as kernel:
+        buffer = kernel.write(target, as_floats=updates.dtype.is_float)
+        add, span = partial(buffer.atomic, updates.combine), share(kernel, space.count, each)
+        cache = _cached(kernel, updates, space, address, span, add)
+        with cache if may_crowd else nullcontext(add) as add_to, when(kernel.is_running()):
+            each_run(kernel, updates, space, address, span, add_to)
+    return kernel.result(target)
+
+
+@contextmanager
+def _cached(
+    kernel: Kernel, updates: Updates, space: Space, address: Address, span: Span, add: Add
+) -> Iterator[Add]:
+    """A group keeps totals for a sample of its destinations. A hot one will be among them."""
+    lane, (start, stop), identity = kernel.lane, span, updates.identity(kernel)
+    keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
+    totals = kernel.shared(GROUP_SIZE, updates.accumulator)
+
+    def slot_of(where: Scalar) -> Scalar:
+        return where.to(U32) * _GOLDEN >> 33 - GROUP_SIZE.bit_length()
+
+    def sample() -> Scalars:
+        return [space.reader(kernel, start + lane).address(address)]
+
+    def add_nearby(where: Scalar, total: Scalar) -> None:
+        keeper = keepers[slot_of(where)]
+        is_kept = places[keeper].eq(where)
+        with when(is_kept):
+            add_shared(kernel, updates, totals, keeper, total)
+        with when(~is_kept):
+            add(where, total)
+
+    (own,) = choose(start + lane < stop, sample, [kernel.number(0)])
+    keepers[lane], places[lane], totals[lane] = 0, own, identity
+    kernel.barrier()
+    keepers.atomic(Combine.REPLACE, slot_of(own), lane.to(U32))
+    kernel.barrier()
+    yield add_nearby
+    kernel.barrier()
+    with when(totals[lane].bits().ne(identity.bits())):
+        add(own, totals[lane])
+
+
+def add_shared(
+    kernel: Kernel, updates: Updates, slots: Buffer, slot: Scalar, total: Scalar
+) -> None:
+    if total.dtype.is_float or updates.combine is Combine.MULTIPLY:
+        slots.combine_atomically(updates.combine, slot, total, updates.identity(kernel).bits())
+    else:
+        slots.atomic(updates.combine, slot, total)
+
+
+def update_space(updates: Updates, address: Address) -> Space:
+    roots = [updates.values, Position(INDEX, address), *filter(None, [updates.valid])]
+    return Space(updates.shape, roots)
+
+
+def each_run(
+    kernel: Kernel,
+    updates: Updates,
+    space: Space,
+    address: Address,
+    span: Span,
+    add: Add,
+) -> None:
+    """A thread joins its successive updates to one element first, so that skew costs little."""
+    identity, (start, stop) = updates.identity(kernel), span
+
+    def flush(where: Scalar, total: Scalar, is_due: Scalar | bool) -> None:
+        with when(total.bits().ne(identity.bits()) & is_due):
+            add(where, total)
+
+    def tile(first: Scalar, pending: Scalars) -> Scalars:
+        loaded = []
+        for step in range(UNROLL):
+            place = first + step * GROUP_SIZE
+            reader, counts = space.reader(kernel, place.min(stop - 1)), place < stop
+            if updates.valid:
+                counts &= reader(updates.valid)[0]
+            value = counts.blend(reader(updates.values)[0].to(updates.accumulator), identity)
+            loaded.append((reader, reader.address(address), value))
+        where, total = pending
+        for reader, following, value in loaded:
+            reader.report()
+            flush(where, total, following.ne(where))
+            total = updates.combine.apply(following.eq(where).blend(total, identity), value)
+            where = following
+        return where, total
+
+    pending = [kernel.number(0), identity]
+    where, total = loop(start + kernel.lane, stop, GROUP_SIZE * UNROLL, tile, pending)
+    flush(where, total, True)

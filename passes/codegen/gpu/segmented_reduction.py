@@ -1,0 +1,315 @@
+"""Accumulating by ownership on a GPU: no atomics, any dtype, and the same bits on every run.
+
+The updates are sorted by the slice that they go to, and cut into blocks of 32. A run of equal keys
+is added to the target by the block that it begins in. What a block has of an earlier run is left as
+one sum for the next level, which does the same with blocks of 1,024 sums. So skew stays parallel.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ...analysis.expression import Address, Apply, Expression, Position
+from ...analysis.poly import ONE, Poly, ceil_div
+from ...emit.combine import Combine
+from ...errors import Declined
+from ...ir.control import Scalars, loop, require, when
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ..common.loops import UNROLL
+from ..common.updates import Updates
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE, NARROW_LIMIT
+from ..memory import Pack
+from ..space import Reader, Space
+from .radix_sort import sort
+
+_BLOCK, _UPPER_BLOCK = 32, 1024
+_TOP_LEVEL = 2  # It has one block, however long.
+# Few threads work on an upper level, so each takes short vectors and has many loads in flight.
+_UPPER_LANES, _UPPER_UNROLL = 2, 32
+# With this many vectors in a slice and in all, a thread for each block fills the GPU.
+_WALKED_WIDTH, _WALKED_VECTORS = 8, 1 << 21
+_MAX_KEYS = 2**32 - 1
+
+
+def by_ownership(host: Host, checking: Updates, updates: Updates) -> Tensor:
+    """`checking` is the same scatter, with the checks that the first kernel is to make."""
+    count, key_count = updates.count_over(updates.batch_dims), updates.key()[1]
+    _require_below(host, count, NARROW_LIMIT, "indices")
+    _require_below(host, key_count, _MAX_KEYS, "slices in the target")
+    bits = (key_count.static or _MAX_KEYS).bit_length()
+    shape = tuple(
+        size if dim in updates.batch_dims else ONE for dim, size in enumerate(updates.shape)
+    )
+    keys, order = sort(host, shape, _key(checking), bits)
+    runs, upper = (_Runs(host, updates, keys, order, lanes) for lanes in (8, _UPPER_LANES))
+    if updates.combine is Combine.REPLACE:
+        return runs.write_last()
+    target, below, total = updates.destination.tensor, None, host.size(count)
+    stride = 1
+    for number in range(_TOP_LEVEL + 1):
+        block = _UPPER_BLOCK if number else _BLOCK
+        is_top = number == _TOP_LEVEL or (isinstance(total, int) and total <= stride * block)
+        level = runs.level(target, below, stride, None if is_top else block)
+        with host.only_if(number == 0 or total > stride):
+            level = upper.by_leaders(level) if below else runs.first_level(level)
+        target, below, stride = level.target, level.sums, stride * block
+        if is_top:
+            break
+    return target
+
+
+def _require_below(host: Host, count: Poly, limit: int, what: str) -> None:
+    message, size = (
+        f"{host.story.op}: on a GPU there must be fewer than {limit} {what}",
+        host.size(count),
+    )
+    if isinstance(size, Scalar):
+        require(size < limit, message)
+    elif size >= limit:
+        raise Declined(f"{host.story.line}: {message}, not {size}")
+
+
+def _key(updates: Updates) -> Expression:
+    """The slice that each update goes to; one past the last for an update that is left out."""
+    address, key_count = updates.key()
+    key = Position(U32, address)
+    if updates.valid:
+        return Apply(U32, Scalar.select, (updates.valid, key, Position(U32, Address(key_count))))
+    return key
+
+
+@dataclass(frozen=True)
+class _Thread:
+    """A thread of a kernel over (item or block, vector of the slice)."""
+
+    kernel: Kernel
+    number: Scalar
+    column: Scalar
+
+
+@dataclass(frozen=True)
+class _Level:
+    """Its items are the sorted updates, or the sums that the level below left."""
+
+    target: Tensor
+    below: Tensor | None
+    stride: int  # The sorted updates that an item stands for.
+    items: Size
+    block: int | None  # None at the top.
+    sums: Tensor | None  # One for each block.
+
+    def after(self, kernel: Kernel) -> "_Level":
+        sums = self.sums and kernel.result(self.sums)
+        return replace(self, target=kernel.result(self.target), sums=sums)
+
+
+class _Runs:
+    def __init__(
+        self, host: Host, updates: Updates, keys: Tensor, order: Tensor, most_lanes: int
+    ) -> None:
+        self._host, self._updates, self._keys, self._order = host, updates, keys, order
+        self._old = updates.destination.as_load()
+        roots = [updates.values, self._old]
+        self._batch = Space(updates.shape, roots, updates.batch_dims)
+        self._slice = Space(updates.shape, roots, updates.slice_dims)
+        self._lanes = self._slice.lanes(host, self._old, most=most_lanes)
+        if self._old.tensor not in self._slice.vector_tensors(self._lanes):
+            self._lanes = 1
+        # Sums are kept in vectors of 16 bytes at most.
+        self._sum_lanes = min(self._lanes, 16 // updates.accumulator.bytes)
+
+    def write_last(self) -> Tensor:
+        target, (count,) = self._updates.destination.tensor, self._keys.shape
+
+        def body(thread: _Thread) -> None:
+            kernel, place = thread.kernel, thread.number
+            is_last = self._ends_run(kernel, place, kernel.number(count))
+            with when(is_last & self._is_kept(kernel, self._key_at(kernel, place))):
+                reader = self._reader(thread, place)
+                values, address = reader(self._updates.values), reader.address(self._old.address)
+                kernel.write(target, self._lanes).store(address, values, self._lanes)
+
+        return self._kernel("last_wins", count, body).result(target)
+
+    def level(self, target: Tensor, below: Tensor | None, stride: int, block: int | None) -> _Level:
+        host, items, sums = self._host, ceil_div(self._keys.shape[0], stride), None
+        if block:
+            length = ceil_div(items, block) * host.size(self._slice.count)
+            sums = host.scratch(length, self._updates.accumulator)
+        return _Level(target, below, stride, items, block, sums)
+
+    def first_level(self, level: _Level) -> _Level:
+        host = self._host
+        vectors = host.size(self._slice.count) // self._lanes
+        is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
+        is_walked = is_wide is not False and is_wide & (level.items * vectors >= _WALKED_VECTORS)
+        if isinstance(is_walked, bool):
+            return self._by_walking(level) if is_walked else self.by_leaders(level)
+        with host.only_if(is_walked):
+            level = self._by_walking(level)
+        with host.only_if(~is_walked):
+            return self.by_leaders(level)
+
+    def by_leaders(self, level: _Level) -> _Level:
+        """A thread for each item. The first of a run in its block adds up the rest of it there."""
+        updates, stride = self._updates, level.stride
+
+        def body(thread: _Thread) -> None:
+            kernel, item = thread.kernel, thread.number
+            block = first = kernel.number(0)
+            end = kernel.number(level.items)
+            if level.block:
+                block = item // level.block
+                first = block * level.block
+                end = (first + level.block).min(end)
+            key = self._key_at(kernel, item * stride)
+            continues = key.eq(self._key_before(kernel, item * stride))
+            leads = item.eq(first) | ~continues
+            if level.below:  # Only a block that continues a run has left a sum.
+                follows = key.eq(self._key_before(kernel, (item.max(1) - 1) * stride))
+                leads = continues & (item.eq(first) | ~follows)
+            with when(leads & self._is_kept(kernel, key)):
+                reader = self._reader(thread, item * stride)
+                address = reader.address(self._old.address)
+                is_inherited = item.eq(first) & continues
+                buffer = kernel.write(level.target, self._lanes)
+                old = buffer.load_if(~is_inherited, address)
+                total = self._total(thread, level, self._end_of_run(thread, level, key, end))
+                if level.sums:
+                    with when(is_inherited):
+                        self._leave_sum(thread, level.sums, block, total)
+                with when(~is_inherited):
+                    buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
+
+        name = "carry_runs" if level.below else "sum_runs"
+        return level.after(self._kernel(name, level.items, body))
+
+    def _end_of_run(self, thread: _Thread, level: _Level, key: Scalar, end: Scalar) -> Scalar:
+        longest = level.block or (level.items if isinstance(level.items, int) else 1 << 16)
+        steps = (longest - 1).bit_length()
+
+        def halve(step: Scalar, last: Scalars) -> Scalars:
+            further = (last[0] + (end.like(1) << steps - 1 - step)).min(end - 1)
+            belongs = self._key_at(thread.kernel, further * level.stride).eq(key)
+            return [belongs.select(further, last[0])]
+
+        return loop(end.like(0), steps, 1, halve, [thread.number])[0] + 1
+
+    def _total(self, thread: _Thread, level: _Level, end: Scalar) -> Pack:
+        """Of the thread's item and those after it."""
+        unroll = _UPPER_UNROLL if level.below else UNROLL
+
+        def load(item: Scalar) -> Pack:
+            if level.below:
+                return self._sum(thread, level.below, item)
+            return self._reader(thread, item)(self._updates.values)
+
+        def step(start: Scalar, carried: Scalars) -> Scalars:
+            total = Pack(carried)
+            for n, value in enumerate([load((start + n).min(end - 1)) for n in range(unroll)]):
+                total = self._joined(total, value, start + n < end)
+            return total
+
+        return Pack(loop(thread.number, end, unroll, step, self._nothing(thread.kernel)))
+
+    def _by_walking(self, level: _Level) -> _Level:
+        """A thread for each block. All have the same work, and several loads in flight."""
+        updates, sums = self._updates, level.sums
+        assert sums
+
+        def body(thread: _Thread) -> None:
+            kernel, first = thread.kernel, thread.number * _BLOCK
+            end = (first + _BLOCK).min(kernel.size(level.items))
+            before, nothing = self._key_before(kernel, first), self._nothing(kernel)
+            buffer = kernel.write(level.target, self._lanes)
+
+            def prepare(number: Scalar) -> Callable[[Pack], Pack]:
+                """Make the loads now, and give what carries the total past this item."""
+                item = number.min(end - 1)
+                key, reader = self._key_at(kernel, item), self._reader(thread, item)
+                ends_run = (number < end) & self._ends_run(kernel, item, end)
+                writes = ends_run & key.ne(before) & self._is_kept(kernel, key)
+                value, address = reader(updates.values), reader.address(self._old.address)
+                old = buffer.load_if(writes, address)
+
+                def commit(total: Pack) -> Pack:
+                    total = self._joined(total, value, number < end)
+                    with when(writes):
+                        buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
+                    with when(ends_run & key.eq(before)):
+                        self._leave_sum(thread, sums, thread.number, total)
+                    return Pack.map(ends_run.select, nothing, total)
+
+                return commit
+
+            def step(start: Scalar, carried: Scalars) -> Scalars:
+                total = Pack(carried)
+                for commit in [prepare(start + n) for n in range(UNROLL)]:
+                    total = commit(total)
+                return total
+
+            loop(first, end, UNROLL, step, nothing)
+
+        return level.after(self._kernel("walk_runs", ceil_div(level.items, _BLOCK), body))
+
+    def _nothing(self, kernel: Kernel) -> Pack:
+        return Pack([self._updates.identity(kernel)] * self._lanes)
+
+    def _joined(self, total: Pack, value: Pack, counts: Scalar) -> Pack:
+        combine, dtype = self._updates.combine, self._updates.accumulator
+        return Pack.map(
+            lambda old, new: counts.select(combine.apply(old, new.to(dtype)), old), total, value
+        )
+
+    def _kernel(self, name: str, count: Size, body: Callable[[_Thread], None]) -> Kernel:
+        host, width = self._host, self._slice.count
+        threads = count * (host.size(width) // self._lanes)
+        extents = [self._batch.count * width, *self._slice.extents(host)]
+        with host.kernel(name, ceil_div(threads, GROUP_SIZE), *extents) as kernel:
+            thread = kernel.group * GROUP_SIZE + kernel.lane
+            with when((thread < kernel.size(threads)) & kernel.is_running()):
+                number, vector = kernel.divide(thread, kernel.size(width) // self._lanes)
+                body(_Thread(kernel, number, vector * self._lanes))
+        return kernel
+
+    def _key_at(self, kernel: Kernel, place: Scalar) -> Scalar:
+        return kernel.read(self._keys.value, U32)[place]
+
+    def _key_before(self, kernel: Kernel, place: Scalar) -> Scalar:
+        return (place > 0).select(self._key_at(kernel, place.max(1) - 1), _MAX_KEYS)
+
+    def _ends_run(self, kernel: Kernel, item: Scalar, end: Scalar) -> Scalar:
+        following = (item + 1).min(end - 1)
+        differs = self._key_at(kernel, following).ne(self._key_at(kernel, item))
+        return following.eq(item) | differs
+
+    def _is_kept(self, kernel: Kernel, key: Scalar) -> Scalar | bool:
+        return (
+            key.to(kernel.word) < kernel.size(self._updates.key()[1])
+            if self._updates.valid
+            else True
+        )
+
+    def _reader(self, thread: _Thread, place: Scalar) -> Reader:
+        kernel = thread.kernel
+        origin = kernel.read(self._order.value, U32)[place].to(kernel.word)
+        at = self._batch.coordinates(kernel, origin) | self._slice.coordinates(
+            kernel, thread.column
+        )
+        return Reader(kernel, self._slice, at, self._lanes)
+
+    def _sum(self, thread: _Thread, sums: Tensor, place: Scalar) -> Pack:
+        buffer = thread.kernel.read(sums.value, sums.dtype, self._sum_lanes)
+        parts = [buffer.load(at, self._sum_lanes) for at in self._sum_addresses(thread, place)]
+        return Pack(scalar for part in parts for scalar in part)
+
+    def _leave_sum(self, thread: _Thread, sums: Tensor, block: Scalar, total: Pack) -> None:
+        buffer, lanes = thread.kernel.write(sums, self._sum_lanes), self._sum_lanes
+        for part, address in enumerate(self._sum_addresses(thread, block)):
+            buffer.store(address, Pack(total[part * lanes : (part + 1) * lanes]), lanes)
+
+    def _sum_addresses(self, thread: _Thread, place: Scalar) -> list[Scalar]:
+        first = place * thread.kernel.size(self._slice.count) + thread.column
+        return [first + lane for lane in range(0, self._lanes, self._sum_lanes)]

@@ -1,0 +1,38 @@
+"""64-bit division is very slow on Apple GPUs, so none is left in a SPIR-V kernel of ours."""
+
+from ...ir.bindings import Operation, made_by, nested
+from ...ir.builder import Builder
+from ...ir.control import Scalars, choose, loop
+from ...ir.dtypes import U32, U64
+from ...ir.scalar import Scalar, constant
+
+
+def avoid_wide_division(builder: Builder, function: Operation) -> None:
+    divisions = [op for op in nested(function) if op.name == "arith.divui"]
+    for division in divisions:
+        if str(division.result.type) == "i64":
+            with builder.before(division):
+                number, divisor = (Scalar(builder, value, U64) for value in division.operands)
+                division.result.replace_all_uses_with(_divide(number, divisor).value)
+            division.erase()
+
+
+def _divide(number: Scalar, divisor: Scalar) -> Scalar:
+    known = made_by(divisor.value, "arith.constant")
+    by = known.attributes["value"].value if known else 0
+    if by > 0 and by.bit_count() == 1:
+        return number >> by.bit_length() - 1
+    narrow = (number.to(U32) // divisor.to(U32).max(1)).to(U64)
+    is_wide = ((number | divisor) >> 32).ne(0)
+    return choose(is_wide, lambda: [_long_division(number, divisor)], [narrow])[0]
+
+
+def _long_division(number: Scalar, divisor: Scalar) -> Scalar:
+    def step(_: Scalar, state: Scalars) -> Scalars:
+        """The number's bits leave at the top of `bits` as the quotient's enter at the bottom."""
+        bits, rest = state
+        rest = rest << 1 | bits >> 63
+        fits = rest >= divisor
+        return bits << 1 | fits.to(U64), fits.select(rest - divisor, rest)
+
+    return loop(constant(number.builder, 0, U32), 64, 1, step, [number, number.like(0)])[0]

@@ -1,0 +1,347 @@
+"""Builds one kernel, as a `stream.executable`, and the dispatch that runs it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ..analysis.poly import Poly, ceil_div
+from ..analysis.views import Views
+from ..emit.combine import Combine
+from ..errors import Fault
+from ..ir.bindings import Operation, Value, attributes, body, made_by
+from ..ir.control import when
+from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType, unsigned
+from ..ir.scalar import Scalar, Size, as_scalar, constant
+from ..ir.tensor import Tensor, dynamic_sizes
+from ..tune.requests import Story
+from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD
+from .gpu.wide_division import avoid_wide_division
+from .machine import GROUP_SIZE, MAX_GRID, NARROW_LIMIT, Family, Machine
+from .memory import Buffer, word_of
+
+KERNEL_PREFIX = "tmi_"
+BORROWED = "tmi.borrowed"
+_SEQ_CST = 7  # In LLVM's AtomicOrdering.
+
+
+@dataclass
+class Catalog:
+    """What the kernels of all functions in a module share."""
+
+    module: Operation
+    machine: Machine
+    names: dict[str, str] = field(default_factory=dict)  # By the kernel's text.
+    faults: dict[tuple[Fault, int | None], int] = field(default_factory=dict)
+    serials: Iterator[int] = field(default_factory=itertools.count)
+
+
+@dataclass
+class Host:
+    """The function that dispatches the kernels, while one request is being served."""
+
+    views: Views
+    catalog: Catalog
+    halt: Tensor
+    report: Tensor
+    overwritten: set[Value]
+    story: Story
+    work: list[int | None] = field(default_factory=list)
+    condition: Scalar | bool = True  # For the kernels that are being built to run.
+
+    @property
+    def machine(self) -> Machine:
+        return self.catalog.machine
+
+    def size(self, size: Poly) -> Size:
+        return size.on_host(self.views.builder)
+
+    def scratch(self, count: Size, dtype: DType) -> Tensor:
+        """A tensor that the first kernel to `write` it will make."""
+        return Tensor(self.views.builder, None, dtype, (count,))
+
+    @contextmanager
+    def only_if(self, condition: Scalar | bool) -> Iterator[None]:
+        """Otherwise the kernels get an empty grid, and are never launched."""
+        assert condition is not False, "kernels that can never run are not to be built"
+        outer, self.condition = self.condition, self.condition & condition
+        try:
+            yield
+        finally:
+            self.condition = outer
+
+    @contextmanager
+    def kernel(self, name: str, groups: Size, *extents: Poly) -> Iterator[Kernel]:
+        """`extents` are the counts that positions and addresses run up to, apart from tensors'."""
+        kernel = Kernel(self, extents)
+        with kernel.building():
+            yield kernel
+        kernel.dispatch(name, groups)
+        self.work += [extent.static for extent in extents[:1]]
+
+
+class Kernel:
+    def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
+        self.host, self.machine, self.builder = host, host.machine, host.views.builder
+        self.word = U32 if self.machine.is_gpu and all(map(self._is_narrow, extents)) else U64
+        self._operands: list[tuple[Value, Value]] = []  # On the host, and as our argument.
+        self._made: dict[Tensor, Value] = {}
+        self._tied: dict[Value, bool] = {}  # Whether the tensor is only borrowed.
+        self._buffers: dict[object, Buffer] = {}
+        self._scalars: dict[tuple[Value, DType], Scalar] = {}
+        self._results: dict[object, Value] = {}
+
+    def _is_narrow(self, extent: Poly) -> bool:
+        if extent.static is None:
+            return self.machine.dynamic_sizes_are_narrow
+        return extent.static < NARROW_LIMIT
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        builder = self.builder
+        with builder.ir.InsertionPoint.at_block_begin(body(self.host.catalog.module)):
+            self._executable = builder.op("stream.executable", regions=1)
+        with builder.region(self._executable):
+            self._export = builder.op("stream.executable.export", regions=1)
+            with builder.region(builder.op("builtin.module", regions=1)):
+                self._function = builder.op("func.func", regions=1)
+            builder.op("stream.executable.end")
+        with builder.region(self._function) as self._block:
+            self._begin()
+            yield
+            if self.machine.family is Family.SPIRV and self.host.halt.value in self._tied:
+                # Constant indices can fold all else away, and Metal needs a buffer in each kernel.
+                with when((self.group | self.lane).eq(0)):
+                    self._status(self.host.halt)[STATUS_WORDS - 1] = 0
+            builder.op("func.return")
+
+    def _begin(self) -> None:
+        builder, index = self.builder, self.builder.type("index")
+
+        def grid(what: str, axis: int) -> Scalar:
+            dimension = builder.integer(axis, "index")
+            value = builder.value(
+                f"stream.dispatch.workgroup.{what}", [], index, dimension=dimension
+            )
+            return Scalar(builder, value, INDEX).to(self.word)
+
+        self._anchor = grid("id", 0)
+        self.group = self._anchor
+        if self.machine.family is Family.SPIRV:
+            self.group += grid("id", 1) * grid("count", 0)
+        self.lane = self.number(0)
+        if self.machine.is_gpu:
+            thread = builder.value(
+                "gpu.thread_id", [], index, dimension=builder.attribute("#gpu.dim<x>")
+            )
+            self.lane = Scalar(builder, thread, INDEX).to(self.word)
+
+    @contextmanager
+    def _at_entry(self) -> Iterator[None]:
+        with self.builder.ir.InsertionPoint(self._anchor.value.owner):
+            yield
+
+    def number(self, number: Size | Poly) -> Scalar:
+        """A Python number, or a size of the host's, as a scalar here."""
+        return as_scalar(self.builder, self.size(number), self.word)
+
+    def size(self, size: Size | Poly) -> Size:
+        """A size of the host's, here."""
+        return Poly.of(size).evaluate(lambda atom: self.scalar(atom, self.word))
+
+    def wide_size(self, size: Poly) -> Scalar:
+        """The same, signed and at 64 bits, to hold indices against."""
+        return as_scalar(self.builder, size.evaluate(lambda atom: self.scalar(atom, I64)), I64)
+
+    def scalar(self, value: Value, dtype: DType) -> Scalar:
+        """A scalar of the host's, here."""
+        if (value, dtype) not in self._scalars:
+            own = BY_BUILTIN[str(value.type)]
+            with self._at_entry():
+                if known := made_by(value, "arith.constant"):
+                    inside = self.builder.op(known.name, [], [value.type], attributes(known)).result
+                    scalar = Scalar(self.builder, inside, own).to(dtype)
+                elif own == INDEX:
+                    passed = I64 if self.word == U64 else I32
+                    scalar = Scalar(self.builder, self._argument(value, passed), passed).to(dtype)
+                else:
+                    scalar = Scalar(self.builder, self._argument(value, own), dtype)
+            self._scalars[value, dtype] = scalar
+        return self._scalars[value, dtype]
+
+    def _argument(self, value: Value, dtype: DType | None) -> Value:
+        kind = self.builder.scalar_type(dtype) if dtype else self.builder.type("!stream.binding")
+        for earlier, argument in self._operands:
+            if dtype and earlier == value and argument.type == kind:
+                return argument
+        self._operands.append((value, self._block.add_argument(kind, self._function.location)))
+        return self._operands[-1][1]
+
+    def read(self, tensor: Value, dtype: DType, lanes: int = 1) -> Buffer:
+        if tensor in self.host.overwritten:
+            # Passing it on, though unchanged, orders this kernel before the write.
+            self._tied.setdefault(tensor, True)
+        return self._bind(tensor, dtype, lanes, lambda: self._argument(tensor, None))
+
+    def write(self, tensor: Tensor, lanes: int = 1, *, as_floats: bool = False) -> Buffer:
+        """Change a tensor in place, or make it if it has no value yet."""
+
+        def argument() -> Value:
+            if tensor.value is not None:
+                return self._argument(tensor.value, None)
+            kind = self.builder.type("!stream.binding")
+            return self._made.setdefault(
+                tensor, self._block.add_argument(kind, self._function.location)
+            )
+
+        if tensor.value is not None:
+            self._tied[tensor.value] = False
+        key = tensor if tensor.value is None else tensor.value
+        return self._bind(key, tensor.dtype, lanes, argument, as_floats)
+
+    def _bind(
+        self,
+        key: object,
+        dtype: DType,
+        lanes: int,
+        argument: Callable[[], Value],
+        floats: bool = False,
+    ) -> Buffer:
+        builder, lanes = self.builder, lanes if self.machine.is_gpu else 1
+        if key not in self._buffers:
+            element = (
+                builder.scalar_type(F32) if floats else builder.scalar_type(*word_of(dtype, lanes))
+            )
+            layout = builder.attribute("strided<[1], offset: ?>")
+            memref = builder.ir.MemRefType.get([builder.dynamic], element, layout)
+            with self._at_entry():
+                # Nothing reads the length, so it need only be large enough.
+                start, length = (
+                    constant(builder, n, INDEX).value
+                    for n in (0, 2 ** (self.word.bits // 2 + 15) - 1)
+                )
+                if self.machine.family is Family.SPIRV:
+                    # IREE may add to the offset, but lowers this layout only if it is not just 0.
+                    start = builder.value("util.optimization_barrier", [start], start.type)
+                value = builder.value("stream.binding.subspan", [argument(), start, length], memref)
+            self._buffers[key] = Buffer(builder, self.machine, value, dtype, lanes)
+        buffer = self._buffers[key]
+        assert buffer.lanes == lanes, "a buffer is accessed at one width"
+        return Buffer(builder, self.machine, buffer.memref, dtype, lanes)
+
+    def shared(self, count: int, dtype: DType = U32) -> Buffer:
+        """Memory that the threads of a group share."""
+        builder, space = self.builder, self.builder.attribute("#gpu.address_space<workgroup>")
+        memref = builder.ir.MemRefType.get(
+            [count], builder.scalar_type(unsigned(dtype.bits)), None, space
+        )
+        with self._at_entry():
+            value = builder.segmented("memref.alloc", [[], []], [memref]).result
+        return Buffer(builder, self.machine, value, dtype, is_shared=True)
+
+    def barrier(self) -> None:
+        self.builder.op("gpu.barrier")
+
+    def fence(self) -> None:
+        """On the CPU: other cores see this one's earlier stores, also those past the cache."""
+        self.builder.op("llvm.fence", [], [], {"ordering": self.builder.integer(_SEQ_CST)})
+
+    def _status(self, tensor: Tensor) -> Buffer:
+        self._tied.setdefault(tensor.value, True)
+        return self.read(tensor.value, U32)
+
+    def is_running(self) -> Scalar:
+        """False once any check has failed."""
+        return self._status(self.host.halt)[0].eq(0)
+
+    def fail(self, fault: Fault, limit: Poly, value: Scalar) -> None:
+        """Halt the program. The first thread to do so writes the report."""
+        faults = self.host.catalog.faults
+        number = faults.setdefault((fault, limit.static), len(faults) + 1)
+        halt, report = self._status(self.host.halt), self._status(self.host.report)
+        with when(halt.atomic(Combine.MAXIMUM, 0, constant(self.builder, 1, U32)).eq(0)):
+            report[FAULT_WORD] = number
+            for word, wide in ((VALUE_WORD, value.to(I64)), (LIMIT_WORD, self.wide_size(limit))):
+                report[word], report[word + 1] = wide.to(U32), (wide >> 32).to(U32)
+
+    def divide(self, number: Scalar, divisor: Size) -> tuple[Scalar, Scalar]:
+        quotient = number // divisor
+        return quotient, number - quotient * divisor
+
+    def dispatch(self, name: str, groups: Size) -> None:
+        builder, views = self.builder, self.host.views
+        if not self._tied:
+            # IREE merges equal dispatches, even if their results are then written in place.
+            self._argument(constant(builder, next(self.host.catalog.serials), I32).value, I32)
+        if self.machine.family is Family.SPIRV:
+            avoid_wide_division(builder, self._function)
+        for early in self._made.values():  # New tensors come after all operands.
+            early.replace_all_uses_with(
+                self._block.add_argument(early.type, self._function.location)
+            )
+            self._block.erase_argument(early.arg_number)
+        operands = [
+            as_scalar(builder, Scalar(builder, value, INDEX), BY_BUILTIN[str(argument.type)]).value
+            if str(value.type) == "index"
+            else value
+            for value, argument in self._operands
+        ]
+        symbol = self._publish(name)
+        tensors = {v: views.tensor(v) for v in operands if hasattr(v.type, "shape")}
+        results = [*(tensors[value] for value in self._tied), *self._made]
+        tied = [operands.index(value) for value in self._tied] + [-1] * len(self._made)
+        operation = builder.segmented(
+            "flow.dispatch",
+            [
+                [as_scalar(builder, size, INDEX).value for size in self._grid(groups)],
+                operands,
+                [size for tensor in tensors.values() for size in dynamic_sizes(tensor.shape)],
+                [size for tensor in results for size in dynamic_sizes(tensor.shape)],
+            ],
+            [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results],
+            {
+                "entry_points": builder.array([builder.ir.SymbolRefAttr.get([symbol, symbol])]),
+                "tied_operands": builder.array([builder.integer(place, "index") for place in tied]),
+            },
+        )
+        self._results = dict(zip([*self._tied, *self._made], operation.results))
+        # Ours, until `pass_on_borrowed` has used it: which tied results are only borrowed.
+        operation.attributes[BORROWED] = builder.integers(list(map(int, self._tied.values())))
+        self.host.story.kernels.append(name)
+
+    def result(self, tensor: Tensor) -> Tensor:
+        """A tensor that this kernel wrote, as it is after the dispatch."""
+        return tensor.holding(self._results[tensor if tensor.value is None else tensor.value])
+
+    def _grid(self, groups: Size) -> list[Size]:
+        # Rows of a grid are equally long, so every kernel copes with spare groups.
+        groups = max(groups, 1) if isinstance(groups, int) else groups.max(1)
+        rows = ceil_div(groups, MAX_GRID) if self.machine.family is Family.SPIRV else 1
+        length, condition = ceil_div(groups, rows), self.host.condition
+        if isinstance(condition, Scalar):
+            length = condition.select(as_scalar(self.builder, length, INDEX), 0)
+        return [length, rows]
+
+    def _publish(self, name: str) -> str:
+        """Name the kernel, or drop it for an equal one that exists."""
+        builder, names = self.builder, self.host.catalog.names
+        size = f"[{GROUP_SIZE}, 1, 1]" if self.machine.is_gpu else "[1, 1, 1]"
+        signature = builder.ir.FunctionType.get([a.type for a in self._block.arguments], [])
+        self._function.attributes["function_type"] = builder.ir.TypeAttr.get(signature)
+        pipeline = f"pipeline = #iree_codegen.no_pipeline workgroup_size = {size}"
+        translation = builder.attribute(f"#iree_codegen.translation_info<{pipeline}>")
+        self._function.attributes["translation_info"] = translation
+        text = self._function.get_asm(print_generic_op_form=True, use_local_scope=True)
+        if text in names:
+            self._executable.erase()
+            return names[text]
+        symbol = names[text] = f"{KERNEL_PREFIX}{self.host.story.op.strip('_')}_{name}_{len(names)}"
+        for operation in (self._executable, self._export, self._function):
+            operation.attributes["sym_name"] = builder.string(symbol)
+        self._executable.attributes["sym_visibility"] = builder.string("private")
+        self._export.attributes["function_ref"] = builder.ir.FlatSymbolRefAttr.get(symbol)
+        with builder.region(self._export, [builder.type("index")] * 2) as block:
+            builder.op("stream.return", [*block.arguments, constant(builder, 1, INDEX).value])
+        return symbol

@@ -1,0 +1,223 @@
+"""The positions that a kernel visits, and the evaluation of expressions at them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from ..analysis.expression import (
+    Address,
+    After,
+    Apply,
+    Checked,
+    Coordinate,
+    Expression,
+    Guarded,
+    Load,
+    Number,
+    Position,
+    Valid,
+    addresses,
+    nodes,
+    varies_along,
+)
+from ..analysis.poly import ONE, Poly, Sizes, volume
+from ..ir.control import choose, when
+from ..ir.dtypes import C64, I64, U64
+from ..ir.scalar import Scalar, Size, as_scalar, constant
+from .kernel import Host, Kernel
+from .memory import Pack
+
+_GPU_VECTOR_BYTES, _CPU_VECTOR_BYTES = 16, 32
+
+
+class Space:
+    """Some dimensions of a shape. Neighbours that every address treats as one are merged."""
+
+    def __init__(
+        self, shape: Sizes, roots: Sequence[Expression], dims: Collection[int] | None = None
+    ) -> None:
+        self.roots = roots
+        every = addresses(*roots)
+        # Each merged run goes by its innermost dimension; the others stay at zero.
+        self.runs: list[tuple[int, Poly]] = []
+        for dim, size in enumerate(shape):
+            if size != 1 and (dims is None or dim in dims):
+                outer = self.runs[-1][0] if self.runs else None
+                if outer is not None and all(a.step(outer) == a.step(dim) * size for a in every):
+                    size = self.runs.pop()[1] * size
+                self.runs.append((dim, size))
+        self.inner, self.width = self.runs[-1] if self.runs else (-1, ONE)
+        self.count = volume(size for _, size in self.runs)
+
+    def extents(self, host: Host) -> list[Poly]:
+        """How far positions and addresses run."""
+        tensors = {
+            n.tensor for n in nodes(*self.roots) if isinstance(n, Load) and n.tensor is not None
+        }
+        return [self.count, *(volume(host.views.shape(tensor)) for tensor in tensors)]
+
+    def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
+        """How many adjacent positions one thread can take at once."""
+        every = list(nodes(*self.roots))
+        scalar = [n for n in every if isinstance(n, Coordinate | Checked)]
+        if self.inner < 0 or self.inner in varies_along(*scalar):
+            return 1
+        widest = max((n.dtype.bytes for n in every if self._is_streamed(n, destination)), default=4)
+        if not host.machine.is_gpu:
+            is_contiguous = destination is None or destination.address.step(self.inner) == 1
+            simple = all(n.vectorizes for n in every if isinstance(n, Apply))
+            if not is_contiguous or not simple or any(n.dtype == C64 for n in every):
+                return 1
+            lanes = min(_CPU_VECTOR_BYTES // min(widest, 4), most)
+            while lanes > (self.width.static or lanes):
+                lanes //= 2
+            return lanes
+        lanes = min(_GPU_VECTOR_BYTES // widest, most)
+        while lanes > 1 and not (
+            self.width.is_multiple_of(lanes)
+            and (destination is None or self.is_vector(destination, lanes))
+        ):
+            lanes //= 2
+        return lanes
+
+    def _is_streamed(self, node: Expression, destination: Load | None) -> bool:
+        return isinstance(node, Load) and (
+            node is destination or node.address.step(self.inner) == 1
+        )
+
+    def is_vector(self, load: Load, lanes: int) -> bool:
+        return load.is_aligned and load.address.is_run(self.inner, lanes)
+
+    def vector_tensors(self, lanes: int) -> set[object]:
+        """On a GPU a buffer has one element type, so all its accesses must be vectors, or none."""
+        loads = [node for node in nodes(*self.roots) if isinstance(node, Load)]
+        return {n.tensor for n in loads} - {n.tensor for n in loads if not self.is_vector(n, lanes)}
+
+    def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
+        """The coordinates of the `flat`-th position, or of the start of the `flat`-th row."""
+        runs, found = self.runs[:-1] if rows else self.runs, {}
+        for dim, size in reversed(runs[1:]):
+            flat, found[dim] = kernel.divide(flat, kernel.size(size))
+        return {**found, runs[0][0]: flat} if runs else {}
+
+    def reader(self, kernel: Kernel, flat: Scalar, lanes: int = 1) -> Reader:
+        return Reader(kernel, self, self.coordinates(kernel, flat), lanes)
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: Checked
+    has_failed: Scalar
+    value: Scalar
+
+
+class Reader:
+    """Evaluates expressions at one position, and at the `lanes - 1` that follow it."""
+
+    def __init__(
+        self, kernel: Kernel, space: Space, at: Mapping[int, Size], lanes: int = 1
+    ) -> None:
+        self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
+        self._builder = kernel.builder
+        self._known: dict[Expression, Pack] = {}
+        self._validity: dict[Coordinate, Scalar] = {}
+        self._failures: list[Failure] = []
+
+    def moved(self, at: Mapping[int, Size], lanes: int) -> Reader:
+        """A reader further along dimensions that nothing evaluated so far depends on."""
+        reader = Reader(self.kernel, self.space, {**self.at, **at}, lanes)
+        reader._known, reader._validity = dict(self._known), dict(self._validity)
+        return reader
+
+    def hoist(self, dims: set[int]) -> None:
+        """Evaluate the indices that stay the same along these dimensions."""
+        for node in nodes(*self.space.roots):
+            if isinstance(node, Coordinate) and not dims & varies_along(node):
+                self(node)
+
+    def report(self) -> None:
+        """Report failed checks. Left until now, so that no branch stands between the loads."""
+        for failure in self._failures:
+            with when(failure.has_failed):
+                self.kernel.fail(failure.check.fault, failure.check.limit, failure.value)
+        self._failures.clear()
+
+    def is_vector(self, load: Load) -> bool:
+        if self.lanes == 1 or not self.kernel.machine.is_gpu:
+            return load.address.step(self.space.inner) == 1
+        return load.tensor in self.space.vector_tensors(self.lanes)
+
+    def address(self, address: Address) -> Scalar:
+        size = self.kernel.size
+        total = size(address.offset)
+        for dim, step in address.steps:
+            total = self.at.get(dim, 0) * size(step) + total
+        for coordinate, step in address.lookups:
+            total = self(coordinate)[0] * size(step) + total
+        return as_scalar(self._builder, total, self.kernel.word)
+
+    def __call__(self, node: Expression) -> Pack:
+        if node not in self._known:
+            self._known[node] = self._evaluate(node)
+        return self._known[node]
+
+    def _evaluate(self, node: Expression) -> Pack:
+        match node:
+            case Number(dtype, int() | float() as number):
+                return Pack([constant(self._builder, number, dtype)])
+            case Number(dtype, value):
+                return Pack([self.kernel.scalar(value, dtype)])
+            case Load():
+                return self._load(node)
+            case Position(dtype, address):
+                return self._each_lane(address, lambda place: place.to(dtype))
+            case Apply(_, function, inputs):
+                return Pack.map(function, *map(self, inputs))
+            case Coordinate(_, index, size, rule):
+                limit = self.kernel.wide_size(size)
+                at, self._validity[node] = rule.coordinate(self(index)[0], limit, self.kernel.word)
+                return Pack([at])
+            case Valid(_, coordinates):
+                for coordinate in coordinates:
+                    self(coordinate)
+                return Pack([reduce(Scalar.__and__, [self._validity[c] for c in coordinates])])
+            case After(_, checks, inner):
+                for check in checks:
+                    self(check)
+                return self(inner)
+            case Guarded():
+                return self._guarded(node)
+            case Checked(_, inner, low, high):
+                value = self(inner)[0].to(I64)
+                start, stop = self.kernel.wide_size(low), self.kernel.wide_size(high)
+                is_outside = (value - start).seen_as(U64) >= (stop - start).seen_as(U64)
+                self._failures.append(Failure(node, is_outside, value))
+                return self(inner)
+        raise AssertionError(f"unknown expression {node}")
+
+    def _load(self, load: Load) -> Pack:
+        if self.lanes > 1 and self.is_vector(load):
+            buffer = self.kernel.read(load.tensor, load.dtype, self.lanes)
+            return buffer.load(self.address(load.address), self.lanes)
+        return self._each_lane(load.address, self.kernel.read(load.tensor, load.dtype).__getitem__)
+
+    def _each_lane(self, address: Address, element: Callable[[Scalar], Scalar]) -> Pack:
+        first, step = self.address(address), address.step(self.space.inner)
+        if self.lanes == 1 or step == 0:
+            return Pack([element(first)])
+        scalars = [element(first + self.kernel.size(step * lane)) for lane in range(self.lanes)]
+        return Pack(scalars if self.kernel.machine.is_gpu else [Pack.vector(scalars)])
+
+    def _guarded(self, node: Guarded) -> Pack:
+        zero = constant(self._builder, 0, node.dtype)
+        lanes = self.lanes if self.space.inner in varies_along(node.inner) else 1
+        zeros = [zero] * lanes if self.kernel.machine.is_gpu else [zero.spread(lanes)]
+        valid = self(node.valid)[0]
+
+        def inner() -> list[Scalar]:
+            pack = self.moved({}, self.lanes)(node.inner)
+            return [pack[lane % len(pack)] for lane in range(len(zeros))]
+
+        return Pack(choose(valid, inner, zeros))

@@ -1,1 +1,0 @@
-"""Our kernels, one file for each way of doing the work."""

@@ -1,0 +1,51 @@
+"""What IREE cannot do for our kernels when it lowers them to SPIR-V."""
+
+from ..codegen.kernel import KERNEL_PREFIX
+from ..ir.bindings import Operation, Value, attributes, made_by, nested
+from ..ir.builder import Builder
+
+
+def finish_kernels(module: Operation) -> None:
+    """Call at IREE's `executable-targets` phase."""
+    builder = Builder(module)
+    operations = [
+        operation
+        for function in nested(module, opaque="spirv.func")
+        if function.name == "spirv.func"
+        and function.attributes["sym_name"].value.startswith(KERNEL_PREFIX)
+        for operation in nested(function)
+        if operation.name.startswith(("spirv.Atomic", "spirv.EXT.Atomic", "spirv.SDiv"))
+    ]
+    with module.context:
+        for operation in operations:
+            with builder.before(operation):
+                is_division = operation.name == "spirv.SDiv"
+                better = (_as_shift if is_division else _relaxed)(builder, operation)
+            if better is not None:
+                operation.result.replace_all_uses_with(better)
+                operation.erase()
+
+
+def _relaxed(builder: Builder, atomic: Operation) -> Value:
+    """Barriers order our memory. A fence is slow, and Mesa 22 takes one for a barrier."""
+    name = "spirv.AtomicExchange" if atomic.name == "spirv.AtomicAnd" else atomic.name
+    semantics = builder.attribute("#spirv.memory_semantics<None>")
+    settings = attributes(atomic) | {"semantics": semantics}
+    return builder.value(name, list(atomic.operands), atomic.result.type, **settings)
+
+
+def _as_shift(builder: Builder, division: Operation) -> Value | None:
+    """IREE divides a buffer's 64-bit offset by the size of its elements."""
+    number, kind = division.operands[0], division.result.type
+    known = made_by(division.operands[1], "spirv.Constant") if str(kind) == "i64" else None
+    divisor = known.attributes["value"].value if known else 0
+    if divisor <= 0 or divisor.bit_count() != 1:
+        return None
+
+    def apply(name: str, value: Value, constant: int) -> Value:
+        operand = builder.value("spirv.Constant", [], kind, value=builder.integer(constant))
+        return builder.value(f"spirv.{name}", [value, operand], kind)
+
+    toward_zero = apply("BitwiseAnd", apply("ShiftRightArithmetic", number, 63), divisor - 1)
+    biased = builder.value("spirv.IAdd", [number, toward_zero], kind)
+    return apply("ShiftRightArithmetic", biased, divisor.bit_length() - 1)

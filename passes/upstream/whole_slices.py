@@ -1,0 +1,74 @@
+"""A `:` along a dynamic dimension comes as a slice from `min(0, size)`. This removes it."""
+
+from collections.abc import Callable
+
+from ..analysis.poly import ONE, ZERO, Poly, polys
+from ..analysis.views import Slice, Views
+from ..ir.bindings import Operation, Value, made_by, nested, producer
+from ..ir.dtypes import INDEX
+from ..ir.scalar import as_scalar
+
+_HOLDER = "tmi.sizes"
+_CLAMPS = ("arith.minsi", "arith.maxsi")
+
+
+def drop_clamps_at_zero(module: Operation) -> bool:
+    """Tells whether there were any."""
+    found = False
+    for clamp in [op for op in nested(module) if op.name in _CLAMPS]:
+        size, bound = clamp.operands
+        if _is_zero(bound) and _is_size(size):
+            clamp.result.replace_all_uses_with(bound if clamp.name == "arith.minsi" else size)
+            clamp.erase()
+            found = True
+    return found
+
+
+def drop_whole_slices(views: Views, module: Operation, resolve_sizes: Callable[[], None]) -> None:
+    """Sizes can be compared only once they are resolved, so an op of ours holds them meanwhile."""
+    builder = views.builder
+    inserts = [op for op in nested(module) if _may_be_whole(op)]
+    for insert in inserts:
+        with builder.after(insert):
+            sizes = [as_scalar(builder, n, INDEX) for n in views.tensor(insert.operands[1]).shape]
+            builder.op(_HOLDER, [insert.result, *(size.value for size in sizes)])
+    if inserts:
+        resolve_sizes()
+        for holder in [op for op in nested(module) if op.name == _HOLDER]:
+            result, *shape = holder.operands
+            holder.erase()
+            insert = producer(result)
+            if insert and _may_be_whole(insert) and Slice.of(insert).sizes == polys(shape):
+                result.replace_all_uses_with(insert.operands[0])
+                insert.erase()
+
+
+def _may_be_whole(insert: Operation) -> bool:
+    if insert.name != "tensor.insert_slice" or insert.operands[0].type != insert.result.type:
+        return False
+    cut = Slice.of(insert)
+    return {*cut.offsets} == {ZERO} and {*cut.steps} == {ONE}
+
+
+def _is_zero(value: Value) -> bool:
+    return bool(made_by(value, "arith.constant")) and Poly.of(value) == 0
+
+
+def _is_size(value: Value) -> bool:
+    """Whether it is known not to be negative."""
+    operation = producer(value)
+    if operation is None or str(value.type) not in ("index", "i64"):
+        return False
+    if operation.name in ("arith.index_cast", "arith.minsi"):
+        return all(map(_is_size, operation.operands))
+    if operation.name == "arith.maxsi":
+        return any(map(_is_size, operation.operands))
+    if operation.name == "arith.constant":
+        return bool(operation.attributes["value"].value >= 0)
+    if operation.name == "arith.muli":  # Sizes cannot overflow; other numbers can.
+        return all(map(_is_dimension, operation.operands))
+    return _is_dimension(value)
+
+
+def _is_dimension(value: Value) -> bool:
+    return made_by(value, "hal.buffer_view.dim", "tensor.dim") is not None

@@ -1,0 +1,1 @@
+"""The functions of `torch_mlir_indexing`: compile, explain, lower, tune and verify."""

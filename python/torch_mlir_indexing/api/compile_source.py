@@ -1,0 +1,81 @@
+"""`compile`: from any source to a `Program`."""
+
+import io
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from ..compiler import client
+from ..compiler.job import Job
+from ..errors import CompileError
+from ..frontend.translating import Translation, is_builder, translate
+from ..mlir_input import InputError, read_mlir
+from ..passes.ir.bindings import Operation
+from ..runtime.program import Program
+
+
+def compile(
+    source: Any,
+    args: Sequence[Any] = (),
+    target: str | None = None,
+    dynamic_shapes: Any = None,
+    bounds: str = "error",
+    deterministic: bool = False,
+    *,
+    kwargs: dict[str, Any] | None = None,
+    tune: bool = True,
+    flags: Sequence[str] = (),
+    parameters: str | os.PathLike[str] | None = None,
+) -> Program:
+    """Compile `source` for `target`; see docs/python.md.
+
+    `source` is a function or an `nn.Module`, traced on `args` and `kwargs`; or an
+    `ExportedProgram`, turbine's `FxProgramsBuilder` or `aot.export` output, an MLIR module,
+    or the path of an MLIR file.
+    """
+    job = Job.asking(target, bounds, deterministic, tune, flags)
+    translation = read_source(job, source, args, kwargs, dynamic_shapes)
+    outcome = client.build(job)
+    if translation is None:
+        return Program(outcome.module, outcome.manifest(job, {}, []), [], parameters)
+    manifest = outcome.manifest(job, translation.functions, translation.state.entries)
+    return Program(outcome.module, manifest, translation.state.snapshot(), parameters)
+
+
+def read_source(
+    job: Job, source: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, dynamic_shapes: Any
+) -> Translation | None:
+    """Put the source's IR in `job`. Only a Python source has a translation."""
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple of example arguments, not {type(args).__name__}")
+    is_exported = isinstance(source, ExportedProgram) or is_builder(source)
+    if dynamic_shapes is not None and (is_exported or not callable(source)):
+        raise ValueError("the source is exported already: give `dynamic_shapes` to the export")
+    if is_exported or callable(source):
+        translation = translate(source, args, kwargs or {}, dynamic_shapes)
+        job.ir, job.from_python = translation.ir, True
+        job.sizes_are_narrow = translation.sizes_are_narrow
+        return translation
+    if isinstance(source, str | os.PathLike):
+        job.name = os.fspath(source)
+        try:
+            job.ir = read_mlir(job.name)
+        except InputError as error:
+            raise CompileError(str(error)) from None
+    else:
+        stream = io.BytesIO()
+        _module_of(source).write_bytecode(stream)
+        job.ir = stream.getvalue()
+    return None
+
+
+def _module_of(source: Any) -> Operation:
+    module = getattr(source, "mlir_module", source)  # Turbine's export has it there.
+    if not hasattr(module, "operation"):
+        raise TypeError(
+            "source must be a function, an nn.Module, an exported program, an MLIR module or "
+            f"the path of one, not {type(source).__name__}"
+        )
+    return module.operation

@@ -1,0 +1,52 @@
+"""`explain`: what becomes of each indexing op."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..compiler import client
+from ..compiler.job import Job
+from ..passes.tune.requests import Story
+
+
+@dataclass(frozen=True)
+class Explanation:
+    target: str
+    ops: list[Story]
+    blockers: list[str]  # Everything that stops the build; empty if it succeeds.
+
+    @classmethod
+    def of(cls, job: Job) -> "Explanation":
+        outcome = client.attempt(job)
+        return cls(job.target, [Story(**story) for story in outcome.stories], outcome.blockers)
+
+    def __str__(self) -> str:
+        lines = []
+        for story in self.ops:
+            lines.append(f"{story.line or '(no line)'}: {story.op}({story.shapes})")
+            if story.kernels or not self.blockers:
+                kernels = "; ".join(story.kernels) or "none of its own"
+                lines += [f"    kernel: {kernels}", f"    storage: {story.storage}"]
+        if self.blockers:
+            lines.append(f"The build for {self.target} is blocked by:")
+            lines += [f"    {blocker}" for blocker in self.blockers]
+        return "\n".join(lines) or "There are no indexing ops."
+
+
+def explain(
+    source: Any,
+    args: Sequence[Any] = (),
+    target: str | None = None,
+    dynamic_shapes: Any = None,
+    bounds: str = "error",
+    deterministic: bool = False,
+    *,
+    kwargs: dict[str, Any] | None = None,
+    flags: Sequence[str] = (),
+) -> Explanation:
+    """Compile as `compile` does, and say what happened. Print the result."""
+    from .compile_source import read_source  # It imports torch, which the command does without.
+
+    job = Job.asking(target, bounds, deterministic, True, flags)
+    read_source(job, source, args, kwargs, dynamic_shapes)
+    return Explanation.of(job)

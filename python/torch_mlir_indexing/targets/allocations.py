@@ -1,0 +1,75 @@
+"""Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
+
+from ..manifest import POOL_MODULE, POOLED_BY_IREE
+from ..passes.ir.bindings import Operation, Value, body, made_by, nested, operations, users
+from ..passes.ir.builder import Builder
+
+# The imports are optional, so that IREE's own tools still run the program.
+_DECLARATIONS = f"""
+util.func private @{POOL_MODULE}.allocate(!hal.allocator, i64, i32, i32, i64) -> !hal.buffer
+    attributes {{vm.fallback = @__allocate_afresh}}
+util.func private @__allocate_afresh(
+    %allocator: !hal.allocator, %affinity: i64, %memory: i32, %usage: i32, %bytes: i64
+) -> !hal.buffer {{
+  %size = arith.index_cast %bytes : i64 to index
+  %buffer = hal.allocator.allocate<%allocator : !hal.allocator>
+      affinity(%affinity) type(%memory) usage(%usage) : !hal.buffer{{%size}}
+  util.return %buffer : !hal.buffer
+}}
+util.func private @{POOL_MODULE}.fence(!hal.device) -> !hal.fence
+    attributes {{vm.fallback = @__fence_afresh}}
+util.func private @__fence_afresh(%device: !hal.device) -> !hal.fence {{
+  %fence = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
+  util.return %fence : !hal.fence
+}}
+"""
+
+
+def pool_large_results(module: Operation) -> None:
+    """At the `hal` phase: take results that may be larger from the device's caching allocator."""
+    builder = Builder(module)
+    with module.context:
+        for alloca in [op for op in nested(module) if op.name == "hal.device.queue.alloca"]:
+            device, affinity, wait, signal, _, memory, usage, size = alloca.operands
+            is_scratch = any(op.name == "hal.device.queue.dealloca" for op in users(alloca.result))
+            if is_scratch or not _may_be_large(size):
+                continue
+            with builder.before(alloca):
+                allocator = builder.value(
+                    "hal.device.allocator", [device], builder.type("!hal.allocator")
+                )
+                operands = [allocator, affinity, memory, usage, size]
+                buffer = builder.value("hal.allocator.allocate", operands, alloca.result.type)
+                flags = {"flags": builder.integer(0)}
+                builder.op("hal.device.queue.barrier", [device, affinity, wait, signal], [], flags)
+            alloca.result.replace_all_uses_with(buffer)
+            alloca.erase()
+
+
+def ask_our_pool(module: Operation) -> None:
+    """At the `hal` phase: take all fences and buffers from `runtime.pool`."""
+    builder = Builder(module)
+    functions = [op for op in operations(body(module)) if op.name == "util.func"]
+    with module.context:
+        for operation in [op for function in functions for op in nested(function)]:
+            operands = list(operation.operands)
+            with builder.before(operation):
+                if operation.name == "hal.fence.create":
+                    name = "fence"
+                elif operation.name == "hal.allocator.allocate":
+                    name, wide = "allocate", builder.type("i64")
+                    operands[-1] = builder.value("arith.index_castui", operands[-1:], wide)
+                else:
+                    continue
+                callee = builder.ir.FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
+                result = builder.value("util.call", operands, operation.result.type, callee=callee)
+            operation.result.replace_all_uses_with(result)
+            operation.erase()
+        template = builder.ir.Module.parse(_DECLARATIONS)
+        for function in operations(template.body):
+            function.clone(builder.ir.InsertionPoint(body(module)))
+
+
+def _may_be_large(size: Value) -> bool:
+    known = made_by(size, "arith.constant")
+    return not known or known.attributes["value"].value > POOLED_BY_IREE

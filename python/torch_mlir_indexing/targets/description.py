@@ -1,0 +1,77 @@
+"""What a target is: its flags, its tuning numbers, its passes and its device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ..passes.codegen.machine import Machine
+from ..passes.ir.bindings import Operation
+
+if TYPE_CHECKING:
+    from ..runtime.device import Device
+
+
+@dataclass
+class Findings:
+    """What a target's late passes learn about a module, for the runtime."""
+
+    kernels: dict[str, str] = field(default_factory=dict)  # The text of each Metal shader.
+    launches: dict[str, Any] = field(default_factory=dict)  # See launch/recorder.py.
+    is_in_order: bool = False  # The device keeps calls in order with no fence.
+
+
+@dataclass(frozen=True)
+class LatePass:
+    """A pass of our driver's, run between two of IREE's phases. `iree-compile` does without."""
+
+    phase: str  # As in IREE's `--compile-to`.
+    name: str
+    run: Callable[[Operation, Findings], object]
+
+    @classmethod
+    def rewrite(cls, phase: str, name: str, function: Callable[[Operation], None]) -> "LatePass":
+        return cls(phase, name, lambda module, _: function(module))
+
+
+class Description(ABC):
+    """Compiling and running import their own halves late: each works without the other."""
+
+    flags: tuple[str, ...]  # For IREE's compiler.
+    late_passes: tuple[LatePass, ...] = ()
+    has_float64 = True
+
+    @abstractmethod
+    def machine(self) -> Machine:
+        """What the kernels need to know."""
+
+    def device_attribute(self, flags: Sequence[str], reduces_i64: bool) -> str | None:
+        """IREE's `#hal.device.target`, where its flags cannot describe the device."""
+        return None
+
+    def processor(self, flags: Sequence[str]) -> list[str]:
+        """The features that the host's processor must have to run the module."""
+        return []
+
+    @abstractmethod
+    def open_device(self, work: int | None) -> "Device":
+        """The process's device for a program whose largest kernel visits `work` elements."""
+
+    def probe(self) -> None:
+        """Raise `DeviceError` if this machine has no such device."""
+        self.open_device(0)
+
+
+def spirv_device(name: str, binary: str, arch: str, features: str, compute: str, size: int) -> str:
+    """The attribute for a device that IREE reaches through SPIR-V. `size` is its largest group."""
+    return (
+        f'#hal.device.target<"{name}", [#hal.executable.target<"{name}-spirv", "{binary}", '
+        f'{{iree_codegen.target_info = #iree_gpu.target<arch = "{arch}", features = "{features}", '
+        f"wgp = <{compute}, subgroup_size_choices = [32], "
+        f"max_workgroup_sizes = [{size}, {size}, 64], max_thread_count_per_workgroup = {size}, "
+        "max_workgroup_memory_bytes = 32768, max_workgroup_counts = [65535, 65535, 65535]"
+        ">>}>]> : !hal.device"
+    )
+
+
+RECORD_EACH_CALL = ("--iree-hal-indirect-command-buffers=false", "--iree-hal-memoization=false")

@@ -1,0 +1,93 @@
+"""Keeping clear of faults and costs in Vulkan drivers."""
+
+from ..passes.ir.bindings import Operation, attributes, bindings, body, made_by, nested, operations
+from ..passes.ir.builder import Builder
+
+_ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
+_QUEUE = "hal.device.queue."
+_DISPATCH = 2  # A bit of IREE's command categories.
+_WAIT = """
+util.func private @wait(%fence: !hal.fence) {
+  %forever = arith.constant -1 : i32
+  %status = hal.fence.await until([%fence]) timeout_millis(%forever) flags("None") : i32
+  util.status.check_ok %status, "the device failed"
+  util.return
+}
+"""
+
+
+def declare_buffers_writable(module: Operation) -> None:
+    """At IREE's `executable-targets` phase.
+
+    With a read-only buffer beside it, NVIDIA's driver can miss a shader's writes to its own output
+    when the shader reads them back, as IREE's sums and sorts do.
+    """
+    for operation in nested(module, opaque="spirv.func"):
+        if operation.name == "spirv.GlobalVariable" and "non_writable" in operation.attributes:
+            del operation.attributes["non_writable"]
+
+
+def allocate_at_once(module: Operation) -> None:
+    """At IREE's `stream` phase: allocate on the host, and let counts of references free.
+
+    Each allocation and release on the queue is a submission, with a semaphore made for it.
+    """
+    builder = Builder(module)
+    with module.context:
+        for operation in [op for op in nested(module) if op.name in (_ALLOCA, _DEALLOCA)]:
+            *memory, ready = operation.results
+            with builder.before(operation):
+                if operation.name == _ALLOCA:
+                    settings = {"uninitialized": builder.attribute("unit")} | {
+                        name: value
+                        for name, value in attributes(operation).items()
+                        if name == "affinity"
+                    }
+                    size, kind = operation.operands[0], memory[0].type
+                    buffer = builder.value("stream.resource.alloc", [size], kind, **settings)
+                    memory[0].replace_all_uses_with(buffer)
+                earlier = operation.operands[len(operation.operands) - 1]
+                if earlier.type != ready.type:
+                    earlier = builder.value("stream.timepoint.immediate", [], ready.type)
+            ready.replace_all_uses_with(earlier)
+            operation.erase()
+
+
+def keeps_to_one_queue(module: Operation) -> bool:
+    """At IREE's `hal` phase: whether all work is on the compute queue, and ends with a barrier.
+
+    A barrier also holds back later submissions. A fence between two takes a trip to the host.
+    """
+    functions = [op for op in operations(body(module)) if op.name == "util.func"]
+    for block in (b for f in functions for op in (f, *nested(f)) for r in op.regions for b in r):
+        steps = operations(block)
+        for before, step in zip([None, *steps], steps):
+            if step.name == "hal.command_buffer.finalize":
+                if before is None or before.name != "hal.command_buffer.execution_barrier":
+                    return False
+            elif step.name.startswith(_QUEUE) or step.name == "hal.fence.signal":
+                commands = made_by(list(step.operands)[-1], "hal.command_buffer.create")
+                if not commands or not commands.attributes["command_categories"].value & _DISPATCH:
+                    return False
+    return True
+
+
+def wait_where_needed(module: Operation) -> None:
+    """At IREE's `hal` phase.
+
+    IREE's driver parks a submission that follows a transfer in stages, and later wakes its queue by
+    raising a timeline semaphore. Two threads that do so at once can raise it out of order, and Mesa
+    then declares the device lost. And a loop that ran ahead would hold every round's memory.
+    """
+    template = bindings(module).Operation.parse(_WAIT, context=module.context)
+    steps = operations(body(template))[:-1]
+    for submission in [op for op in nested(module) if op.name.startswith(_QUEUE)]:
+        fences = [value for value in submission.operands if str(value.type) == "!hal.fence"]
+        function = submission.parent
+        is_straight = function.name == "util.func" and len(function.regions[0].blocks) == 1
+        is_direct = submission.name.removeprefix(_QUEUE) in ("execute", "barrier", "copy", "fill")
+        if fences and not (is_straight and is_direct):  # The wait fence, then the signal fence.
+            place = bindings(module).InsertionPoint.after(submission)
+            forever, wait, check = (step.clone(place).operation for step in steps)
+            wait.operands[0], wait.operands[1] = forever.result, fences[-1]
+            check.operands[0] = wait.result
