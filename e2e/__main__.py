@@ -11,6 +11,7 @@ from . import jobs
 from .batch import BATCH_SIZE, batches
 from .cases import select
 from .isolation import Crash, isolated
+from .routes import ROUTES
 from .targets import TARGETS, WITHOUT_F64
 
 
@@ -27,7 +28,9 @@ def main() -> int:
         if name in ("build", "run"):
             command.add_argument("folder", type=Path)
         if name in ("build", "check"):
-            command.add_argument("--portable", action="store_true", help="compile with tune=False")
+            ways = "; ".join(f"{route}: {way}" for route, way in ROUTES.items())
+            command.add_argument("--route", choices=ROUTES, default="direct", help=ways)
+            command.add_argument("--portable", dest="route", action="store_const", const="portable")
             command.add_argument("--batch", type=int, default=BATCH_SIZE, help="cases a program")
         command.add_argument("--target", nargs="+", action="extend", choices=TARGETS)
         command.add_argument(
@@ -56,9 +59,9 @@ def main() -> int:
     return _tally(isolated(jobs.run, _built(options), **limits))
 
 
-def _programs(options: argparse.Namespace) -> list[tuple[str, bool, list[str]]]:
+def _programs(options: argparse.Namespace) -> list[tuple[str, str, list[str]]]:
     return [
-        (target, not options.portable, [one.name for one in batch])
+        (target, options.route, [one.name for one in batch])
         for target in options.target or ["cpu"]
         for batch in batches(select(options.k), options.batch)
         if not (batch[0].uses_f64 and target in WITHOUT_F64)
@@ -69,7 +72,7 @@ def _built(options: argparse.Namespace) -> list[tuple[Any, ...]]:
     wanted = {one.name for one in select(options.k)}
     entries = [json.loads(path.read_text()) for path in sorted(options.folder.glob("*.json"))]
     return [
-        (entry["target"], entry["tune"], entry["names"], options.folder / entry["file"])
+        (entry["target"], entry["route"], entry["names"], options.folder / entry["file"])
         for entry in entries
         if entry["target"] in (options.target or TARGETS) and wanted.intersection(entry["names"])
     ]
@@ -86,8 +89,8 @@ def _recorded(outcomes: Iterable[Any], folder: Path) -> Iterable[Any]:
 
 def _tally(outcomes: Iterable[Any]) -> int:
     total = failed = 0
-    for (target, tune, names, *_), outcome in outcomes:
-        label = target if tune else f"{target}, portable"
+    for (target, route, names, *_), outcome in outcomes:
+        label = target if route == "direct" else f"{target}, {route}"
         total += len(names)
         if isinstance(outcome, Crash):
             failed += len(names)

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import torch_mlir_indexing as tmi
-
 from .case import Case
+from .routes import compile_builder, compile_by
 
 BATCH_SIZE = 16
 
@@ -40,18 +39,23 @@ def batches(cases: Iterable[Case], size: int = BATCH_SIZE) -> list[list[Case]]:
     return [kind[at : at + size] for kind in kinds.values() for at in range(0, len(kind), size)]
 
 
-def compile_batch(cases: Sequence[Case], target: str, tune: bool = True) -> Any:
+def compile_batch(
+    cases: Sequence[Case], target: str, tune: bool = True, route: str = "direct"
+) -> Any:
     first, examples = cases[0], [one.arguments(0) for one in cases]
-    options = {"bounds": first.bounds, "deterministic": first.deterministic, "tune": tune}
+    options = {"bounds": first.bounds, "deterministic": first.deterministic}
+    route = route if tune else "portable"
+    if route == "builder":
+        return compile_builder(_builder(cases, examples), target, **options)
     if first.by_builder:
-        return tmi.compile(_builder(cases, examples), target=target, **options)
+        return compile_by(route, _builder(cases, examples), (), target, None, **options)
     shapes = [one.dynamic_shapes(len(given)) for one, given in zip(cases, examples)]
     source = Together(one.instance() for one in cases)
-    return tmi.compile(source, (examples,), target=target, dynamic_shapes=(shapes,), **options)
+    return compile_by(route, source, (examples,), target, (shapes,), **options)
 
 
 def call_batch(program: Any, cases: Sequence[Case], arguments: list[Any]) -> list[Any]:
-    if cases[0].by_builder:
+    if cases[0].name in program.functions:
         return [_listed(program[one.name](*given)) for one, given in zip(cases, arguments)]
     return list(program(arguments))
 
@@ -80,7 +84,9 @@ def _builder(cases: Sequence[Case], examples: list[tuple[Tensor, ...]]) -> Any:
 
     builder = FxProgramsBuilder(torch.nn.Module())
     for one, example in zip(cases, examples):
-        builder.export_program(_as_method(one.function), args=example, name=one.name)
+        shapes = (one.dynamic_shapes(len(example)),) if one.dynamic else None
+        method = _as_method(one.function)
+        builder.export_program(method, args=example, name=one.name, dynamic_shapes=shapes)
     return builder
 
 

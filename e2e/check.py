@@ -15,11 +15,14 @@ from .targets import on_device, shuffled
 Problems = dict[str, str]
 
 
-def check_cases(cases: Sequence[Case], target: str, tune: bool = True) -> Problems:
+def check_cases(
+    cases: Sequence[Case], target: str, tune: bool = True, route: str = "direct"
+) -> Problems:
     """Compile and run."""
 
     def attempt(part: Sequence[Case]) -> Problems:
-        return Run(compile_batch(part, target, tune), part, target, tune).problems()
+        program = compile_batch(part, target, tune, route)
+        return Run(program, part, target, tune and route != "portable").problems()
 
     problems: Problems = {}
     for batch in batches(cases, len(cases) or 1):

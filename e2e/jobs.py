@@ -11,17 +11,17 @@ from .cases import BY_NAME
 from .check import Problems, Run, check_cases, describe
 
 
-def check(target: str, tune: bool, names: list[str]) -> Problems:
-    return check_cases([BY_NAME[name] for name in names], target, tune)
+def check(target: str, route: str, names: list[str]) -> Problems:
+    return check_cases([BY_NAME[name] for name in names], target, route=route)
 
 
-def build(target: str, tune: bool, names: list[str], folder: Path) -> tuple[list[dict], Problems]:
+def build(target: str, route: str, names: list[str], folder: Path) -> tuple[list[dict], Problems]:
     """The manifest's entries, and the cases that do not compile."""
 
     def save(part: Sequence[Case]) -> dict:
-        file = f"{target}{'' if tune else '-portable'}-{part[0].name}.vmfb"
-        compile_batch(part, target, tune).save(folder / file)
-        return {"target": target, "tune": tune, "names": [one.name for one in part], "file": file}
+        file = f"{target}-{route}-{part[0].name}.vmfb"
+        compile_batch(part, target, route=route).save(folder / file)
+        return {"target": target, "route": route, "names": [one.name for one in part], "file": file}
 
     entries, problems = [], {}
     for part, outcome in halving(save, [BY_NAME[name] for name in names]):
@@ -32,5 +32,7 @@ def build(target: str, tune: bool, names: list[str], folder: Path) -> tuple[list
     return entries, problems
 
 
-def run(target: str, tune: bool, names: list[str], file: Path) -> Problems:
-    return Run(tmi.load(file), [BY_NAME[name] for name in names], target, tune).problems()
+def run(target: str, route: str, names: list[str], file: Path) -> Problems:
+    return Run(
+        tmi.load(file), [BY_NAME[name] for name in names], target, route != "portable"
+    ).problems()

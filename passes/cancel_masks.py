@@ -1,7 +1,7 @@
 """`out[mask] = f(x[mask])` is a select between `f(x)` and `out`: nothing needs counting."""
 
-from .ir import torch_values as torch
-from .ir.bindings import Operation, Value, attributes, is_unused, made_by, producer
+from .ir import torch_values
+from .ir.bindings import Operation, Value, attributes, is_unused, made_by, nested, producer
 from .ir.builder import Builder
 from .ir.torch_values import TorchType
 
@@ -19,10 +19,16 @@ _CONVERSIONS = {"to", "_to_copy", "convert_element_type"}
 _MAX_DEPTH = 16
 
 
-def cancel_masks(builder: Builder, write: Operation) -> None:
+def cancel_masks(root: Operation) -> None:
+    """The pass `torch-cancel-masks`."""
+    builder = Builder(root)
+    with root.context:
+        for write in [op for op in nested(root) if op.name in _WRITES]:
+            _cancel(builder, write)
+
+
+def _cancel(builder: Builder, write: Operation) -> None:
     """Rewrite `write` if it is such an op; leave anything else as it is."""
-    if write.name not in _WRITES:
-        return
     target, indices, values, accumulate = list(write.operands)[:4]
     whole, selected = TorchType.parse(target.type), TorchType.parse(values.type)
     if not whole or not selected or whole.is_mutable or whole.element != selected.element:
@@ -86,8 +92,8 @@ def _rank_after_mask(indices: Value, whole: TorchType) -> int | None:
     """How many dimensions follow the mask, if the indices are one mask that fits the tensor."""
     if not made_by(indices, "torch.prim.ListConstruct"):
         return None
-    listed = torch.items(indices)
-    present = [(first, item) for first, item in enumerate(listed) if not torch.is_none(item)]
+    listed = torch_values.items(indices)
+    present = [(first, item) for first, item in enumerate(listed) if not torch_values.is_none(item)]
     mask = TorchType.parse(present[0][1].type) if len(present) == 1 else None
     if not mask or mask.element != "i1" or not mask.shape:
         return None

@@ -1,12 +1,42 @@
 """How a pattern declines, and how a program reports a failed check."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from .ir.bindings import Location, source_line
 
 OUT_OF_BOUNDS = "is out of bounds"
 
 
 class Declined(Exception):
     """The op cannot be lowered. The message says why, with the shapes."""
+
+    def __init__(self, message: str, location: Location = None) -> None:
+        super().__init__(message)
+        self.location = location  # Where the pass that reports it cannot tell.
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An op that was left as it was."""
+
+    location: Location
+    message: str
+
+    def __str__(self) -> str:
+        line = source_line(self.location)
+        return f"{line}: {self.message}" if line else self.message
+
+
+@contextmanager
+def declining_at(location: Location) -> Iterator[None]:
+    """Give this location to a refusal that has none."""
+    try:
+        yield
+    except Declined as reason:
+        reason.location = reason.location or location
+        raise
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The options of `torch-lower-indexing`."""
+"""The options of our passes. Each pass reads those that `named_passes.py` lists for it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -19,6 +19,15 @@ class Bounds(StrEnum):
 class Options:
     bounds: Bounds = Bounds.ERROR
     deterministic: bool = False
+    guards: bool = True  # Whether the portable form steps round the faults of IREE's folder.
+    target: str | None = None
+    index_bits: int | None = None
+    fresh_results: bool = False
+    for_driver: bool = False  # Our own driver compiles the output, and not plain `iree-compile`.
+
+    def __post_init__(self) -> None:
+        if self.index_bits not in (None, 32, 64):
+            raise ValueError(f"the index bits must be 32 or 64, not {self.index_bits!r}")
 
     @classmethod
     def parse(cls, bounds: str = "error", deterministic: bool = False) -> "Options":

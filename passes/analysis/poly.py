@@ -27,6 +27,8 @@ class Poly:
         value = size.value if isinstance(size, Scalar) else size
         if constant := made_by(value, "arith.constant"):
             return Poly.of(int(constant.attributes["value"].value))
+        if plus := made_by(value, "arith.addi"):
+            return Poly.of(plus.operands[0]) + Poly.of(plus.operands[1])
         if times := made_by(value, "arith.muli"):
             return Poly.of(times.operands[0]) * Poly.of(times.operands[1])
         return Poly({(value,): 1})

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from ..ir.bindings import Operation, Value, body, made_by, operations, producer
+from ..dialect import ops
+from ..ir.bindings import Block, Operation, Value, body, made_by, operations, producer, users
+from ..ir.builder import Builder
 from ..ir.dtypes import BY_BUILTIN, INDEX
 from ..ir.scalar import Scalar, Size, as_scalar, constant
 from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
-from ..tune.requests import Request, Requests
 from .expression import Address, row_major
 from .poly import Poly, Sizes, polys, volume
 
@@ -96,6 +97,25 @@ def _read_map(affine_map: Value) -> list[int | Address] | None:
 def _is_arithmetic(operation: Operation) -> bool:
     values = [*operation.operands, *operation.results]
     return operation.name.startswith(_ARITHMETIC) and all(str(v.type) in BY_BUILTIN for v in values)
+
+
+def readers(value: Value) -> list[Operation]:
+    """The ops that need the elements of `value`."""
+
+    def reads(operation: Operation) -> bool:
+        if generic := Elementwise.of(operation):
+            return any(operation.operands[place] == value for place in generic.inputs)
+        return bool(operation.name != "tensor.dim")
+
+    return [operation for operation in dict.fromkeys(users(value)) if reads(operation)]
+
+
+def address_in(write: ops.Write, at: Sequence[Address]) -> Address:
+    """Where in its target these coordinates of what a write changes are."""
+    if write.view is None or write.view.strides is None:
+        return row_major(at, polys(write.shape))
+    steps = zip(at, polys(write.view.strides), strict=True)
+    return sum((along * step for along, step in steps), Address(Poly.of(write.view.offset)))
 
 
 def viewed(value: Value) -> Value | None:
@@ -186,9 +206,12 @@ class Place:
 
 
 class Views:
-    def __init__(self, requests: Requests) -> None:
-        self.requests = requests
-        self.builder = requests.builder
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+
+    def overwritten(self, block: Block) -> set[Value]:
+        """Once buffers are placed: the tensors whose buffer a write of this block changes."""
+        return {op.operands[0] for op in operations(block) if ops.is_a(op, ops.Write)}
 
     def size(self, value: Value, dim: int) -> int | Scalar:
         """A size of `value`, by a route that does not keep a fused tensor alive."""
@@ -196,9 +219,9 @@ class Views:
         if static != self.builder.dynamic:
             return int(static)
         operation = producer(value)
-        if request := self.requests.read(operation, Request):
+        if op := ops.read(self.builder, operation, ops.Op):
             number: int = value.result_number
-            return request.results()[number].shape[dim]
+            return op.results()[number].shape[dim]
         if made_by(value, "linalg.generic", "linalg.fill", "linalg.transpose"):
             outputs = list(operation.operands)[-len(operation.results) :]
             return self.size(outputs[value.result_number], dim)
@@ -219,10 +242,10 @@ class Views:
         return polys(self.size(value, dim) for dim in range(value.type.rank))
 
     def substitute(
-        self, value: Value, request: Request, shape: Sequence[Size] | None = None
+        self, value: Value, op: ops.Op, shape: Sequence[Size] | None = None
     ) -> Operation:
-        """Place a request, and let its result, seen as `shape`, stand for `value`."""
-        (result,) = self.requests.place(request)
+        """Place an op, and let its result, seen as `shape`, stand for `value`."""
+        (result,) = ops.place(self.builder, op)
         stand_in = result.value
         if shape is not None or stand_in.type != value.type:
             seen = self.tensor_like(value, result.shape if shape is None else shape)
@@ -250,9 +273,8 @@ class Views:
         operation = producer(value)
         if operation.name in RESHAPES:
             return operation.clone().result
-        like = self.tensor(
-            operation.operands[1] if operation.name == "tensor.insert_slice" else value
-        )
+        is_insert = operation.name == "tensor.insert_slice"
+        like = self.tensor(operation.operands[1] if is_insert else value)
         return Tensor.empty(self.builder, like.shape, like.dtype).value
 
     def step_back(self, place: Place) -> Place | None:

@@ -2,18 +2,19 @@
 
 from functools import cmp_to_key
 
-from ..analysis.views import Elementwise, Views, is_view_of, viewed, without_reshapes
-from ..codegen.fusion import can_fuse, readers
+from ..analysis.views import Elementwise, Views, is_view_of, readers, viewed, without_reshapes
+from ..codegen.fusion import can_fuse
+from ..dialect import ops
+from ..dialect.remarks import Remarks
 from ..ir.bindings import Block, Operation, Value, made_by, producer
-from ..tune.requests import Assign, Compute, Request, Story, Write
 
 _MAX_STEPS = 3  # Elementwise ops that are sure to be fused into the write.
 
 
 class OldContents:
-    def __init__(self, views: Views, block: Block, glue: Story) -> None:
-        self._views, self._requests, self._builder = views, views.requests, views.builder
-        self._block, self._glue = block, glue
+    def __init__(self, views: Views, block: Block, remarks: Remarks) -> None:
+        self._views, self._builder = views, views.builder
+        self._block, self._remarks = block, remarks
 
     def consumers(self, root: Value) -> list[tuple[Operation, Value]]:
         """Each op that reads `root`, with the view that it reads, in program order."""
@@ -44,18 +45,18 @@ class OldContents:
         for reader, view in self.consumers(root):
             is_earlier = self._precedes(reader, write)
             generic = Elementwise.of(reader) if reader.block == self._block else None
-            if is_earlier and self._requests.read(reader, Request):
-                self._requests.pin(reader)
+            if is_earlier and ops.is_a(reader, ops.Op) and reader.block == self._block:
+                ops.pin(self._builder, reader)
             elif is_earlier and generic and can_fuse(generic):
                 if not self._only_feeds_in_step(generic, view, write):
-                    self.copy_after(reader.result, self._glue, pinned=True)
+                    self.copy_after(reader.result, ops.Origin(), pinned=True)
             else:
                 self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
 
     def _only_feeds_in_step(self, generic: Elementwise, view: Value, write: Operation) -> bool:
         """As in `x[x < 0] = 0`: each element is read by the thread that then overwrites it."""
-        assign = self._requests.read(write, Assign)
-        if assign is None or assign.window or without_reshapes(view) != write.operands[0]:
+        assign = ops.read(self._builder, write, ops.Assign)
+        if assign is None or assign.is_strided or without_reshapes(view) != write.operands[0]:
             return False
         for _ in range(_MAX_STEPS):
             value = generic.operation.result
@@ -70,10 +71,12 @@ class OldContents:
             generic = later
         return False
 
-    def copy_after(self, value: Value, story: Story, *, pinned: bool) -> None:
+    def copy_after(self, value: Value, origin: ops.Origin, *, pinned: bool) -> None:
         uses = [(use.owner, use.operand_number) for use in value.uses]
         with self._builder.after(producer(value)):
-            (copy,) = self._requests.place(Compute(story, pinned, self._views.tensor(value)))
+            (copy,) = ops.place(
+                self._builder, ops.Compute(origin, self._views.tensor(value), pinned=pinned)
+            )
         for user, place in uses:
             user.operands[place] = copy.value
 
@@ -88,8 +91,11 @@ class OldContents:
         ]
         if places:
             with self._builder.before(before):
-                (copy,) = self._requests.place(Compute(self._glue, True, self._views.tensor(view)))
+                (copy,) = ops.place(
+                    self._builder, ops.Compute(ops.Origin(), self._views.tensor(view), pinned=True)
+                )
             for place in places:
                 reader.operands[place] = copy.value
-            if request := self._requests.read(write, Write):
-                request.story.storage += ", after a copy of old contents that are still needed"
+            if op := ops.read(self._builder, write, ops.Write):
+                remark = self._remarks.of(op.origin)
+                remark.storage += ", after a copy of old contents that are still needed"

@@ -4,16 +4,14 @@ An argument that the program overwrites is *owned*: the writes that lead to its 
 happen in the caller's buffer. Any other write gets a buffer that nothing else can see.
 """
 
-from dataclasses import replace
-
-from ..analysis.views import Elementwise, Views, base_of, without_reshapes
+from ..analysis.views import Elementwise, Views, base_of, readers, without_reshapes
 from ..codegen.entry import import_tensor
-from ..codegen.fusion import readers
+from ..dialect import ops
+from ..dialect.remarks import Remarks
 from ..ir import linalg
 from ..ir.bindings import Block, Operation, Value, made_by, operations, producer, users
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import Scalar
-from ..tune.requests import Assign, Compact, Compute, Gather, Request, Result, Story, Write
 from .old_contents import OldContents
 from .windows import assign_slice, widen
 
@@ -28,17 +26,12 @@ def _has_elements(tensor: Value) -> bool:
     return 0 not in tensor.type.shape and str(tensor.type.element_type) in BY_BUILTIN
 
 
-class Storage:
-    def __init__(self, views: Views, block: Block, glue: Story) -> None:
-        self._views = views
-        self._requests = views.requests
-        self._builder = views.builder
-        self._block = block
-        self._glue = glue  # The story of copies that no indexing op asked for.
-        self._old = OldContents(views, block, glue)
+class Placement:
+    def __init__(self, views: Views, block: Block, remarks: Remarks) -> None:
+        self._views, self._builder = views, views.builder
+        self._block, self._remarks = block, remarks
+        self._old = OldContents(views, block, remarks)
         self._owned: set[Value] = set()  # Later contents of owned arguments.
-        # Tensors whose buffer a later write changes.
-        self.overwritten: set[Value] = set()
 
     def decide(self) -> dict[Value, Value]:
         """Returns the final contents of each owned argument, by its buffer view."""
@@ -49,10 +42,9 @@ class Storage:
             self._own(alias, imported)
         self._separate_results()
         self._extend_gathers()
-        writes = [self._settle(op) for op in self._placed(Write)]
+        writes = [self._settle(op) for op in self._placed(ops.Write)]
         for operation in filter(None, writes):
             self._old.protect(operation)
-        self.overwritten = {op.operands[0] for op in self._placed(Write)}
         written = {}
         for alias in aliases:
             if 0 not in alias.result.type.shape:
@@ -61,8 +53,8 @@ class Storage:
             alias.erase()
         return written
 
-    def _placed(self, kind: type[Request]) -> list[Operation]:
-        return [op for op in operations(self._block) if self._requests.read(op, kind)]
+    def _placed(self, kind: type[ops.Op]) -> list[Operation]:
+        return [op for op in operations(self._block) if ops.is_a(op, kind)]
 
     def _import_for(self, alias: Operation) -> Value:
         source = alias.operands[0]
@@ -83,13 +75,13 @@ class Storage:
                 continue
             # IREE's own would copy the target, or else race with a source that overlaps it.
             if operation.name == "tensor.insert_slice" and _has_elements(operation.operands[0]):
-                operation = assign_slice(self._views, operation, self._glue)
-            if write := self._requests.read(operation, Write):
+                assign_slice(self._views, operation, erased)
+            elif (write := ops.read(self._builder, operation, ops.Write)) and write.view is None:
                 widen(self._views, operation, write, erased)
 
     def _own(self, alias: Operation, imported: Value) -> None:
         chain, contents = [], without_reshapes(alias.operands[0])
-        while self._requests.behind(contents, Write):
+        while ops.is_a(producer(contents), ops.Write):
             chain.append(contents)
             contents = without_reshapes(producer(contents).operands[0])
         if contents == imported and not self._owned.intersection(chain):
@@ -100,8 +92,8 @@ class Storage:
             last = made[0] if made[-1].is_before_in_block(made[0]) else made[-1]
             with self._builder.after(last):
                 target, values = self._views.tensor(imported), self._views.tensor(alias.operands[0])
-                (written,) = self._requests.place(
-                    Assign(self._glue, target, values.shape, None, values)
+                (written,) = ops.place(
+                    self._builder, ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
                 )
             alias.operands[0] = written.value
             self._owned.add(written.value)
@@ -109,7 +101,7 @@ class Storage:
     def _separate_results(self) -> None:
         """A result keeps its copy only if IREE could otherwise hand out a buffer twice."""
         seen: set[Value] = set()
-        for operation in self._placed(Result):
+        for operation in self._placed(ops.Result):
             value = operation.operands[0]
             origins = self._origins(value)
             is_shared = any(made_by(v, *_OUTSIDE) or v in self._owned for v in origins)
@@ -135,71 +127,75 @@ class Storage:
 
     def _extend_gathers(self) -> None:
         """Elementwise work on a gather's result joins its kernel."""
-        for operation in self._placed(Gather):
-            gather, value = self._requests.read(operation, Gather), operation.result
+        for operation in self._placed(ops.Gather):
+            gather, value = ops.read(self._builder, operation, ops.Gather), operation.result
             while len(following := readers(value)) == 1:
                 generic = Elementwise.of(following[0])
                 if generic is None or not generic.reads_in_step(value):
                     break
                 value = following[0].result
             if gather and value != operation.result:
-                self._old.copy_after(value, gather.story, pinned=False)
+                self._old.copy_after(value, gather.origin, pinned=False)
 
     def _settle(self, operation: Operation) -> Operation | None:
         """Make the write's operand the very tensor whose buffer it may change."""
-        write = self._requests.read(operation, Write)
+        write = ops.read(self._builder, operation, ops.Write)
         assert write is not None
+        remark = self._remarks.of(write.origin)
         root, is_owned = without_reshapes(write.target.value), operation.result in self._owned
         with self._builder.before(operation):
             if is_owned:
-                write.story.storage = "in place"
-            elif isinstance(write, Assign) and write.window is None and write.mask:
+                remark.storage = "in place"
+            elif isinstance(write, ops.Assign) and not write.is_strided and write.mask:
                 dtype = write.target.dtype
                 blended = linalg.elementwise(
                     Scalar.blend, dtype, write.mask, write.values, write.target
                 )
-                self._views.substitute(operation.result, Compute(write.story, False, blended))
+                self._views.substitute(operation.result, ops.Compute(write.origin, blended))
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
                 if not made_by(root, "linalg.fill"):
-                    write.story.storage = f"copies its target: {self._why_copied(root)}"
-                root = self._requests.place(Compute(write.story, True, write.target))[0].value
-            elif not isinstance(write, Compact):
-                write.story.storage = "in place, in a tensor of the program's own"
-            target = replace(self._views.tensor(root), dtype=write.target.dtype)
+                    remark.storage = f"copies its target: {self._why_copied(root)}"
+                copy = ops.Compute(write.origin, write.target, pinned=True)
+                root = ops.place(self._builder, copy)[0].value
+            elif not isinstance(write, ops.Compact):
+                remark.storage = "in place, in a tensor of the program's own"
+            aimed = write.aimed_at(self._views.tensor(root))
             shape = None if root == write.target.value else write.target.shape
-            settled = self._views.substitute(operation.result, replace(write, target=target), shape)
+            settled = self._views.substitute(operation.result, aimed, shape)
         self._owned.discard(operation.result)
         operation.erase()
         if is_owned:
             self._owned.add(settled.result)
         return settled
 
-    def _is_private(self, root: Value, write: Write) -> bool:
+    def _is_private(self, root: Value, write: ops.Write) -> bool:
         """Whether the write may take over the buffer of `root`."""
         if made_by(root, "tensor.empty"):
-            return isinstance(write, Compact)
+            return isinstance(write, ops.Compact)
         operation = producer(root)
+        if operation is None or operation.block != self._block:
+            return False
         if made_by(root, "util.global.load"):
             return (
                 "is_immutable" not in operation.attributes and len(self._old.consumers(root)) == 1
             )
-        if not self._requests.read(operation, Request) or root in self._owned:
+        if not ops.is_a(operation, ops.Op) or root in self._owned:
             return False
         consumers = self._old.consumers(root)
         if {op for op, _ in consumers if self._writes_to(op, root)} != {consumers[-1][0]}:
             return False
-        self._requests.pin(operation)
+        ops.pin(self._builder, operation)
         return True
 
     def _writes_to(self, operation: Operation, root: Value) -> bool:
-        is_write = self._requests.read(operation, Write) is not None
+        is_write = ops.is_a(operation, ops.Write)
         return is_write and without_reshapes(operation.operands[0]) == root
 
     def _why_copied(self, root: Value) -> str:
         if made_by(base_of(root), *_OUTSIDE) or base_of(root) in self._owned:
-            return "the result is not all that the original tensor ends up holding"
+            return "the original must keep other contents (write to it in place to save the copy)"
         if len(self._old.consumers(root)) > 1:
             return "its old contents are used afterwards"
         return "it is computed here, straight into the new tensor where that is elementwise"

@@ -4,38 +4,54 @@ from dataclasses import replace
 
 from ..analysis.expression import here
 from ..analysis.poly import polys
-from ..analysis.views import RESHAPES, Place, Slice, Views, permutation, without_reshapes
-from ..codegen.fusion import readers
+from ..analysis.views import (
+    RESHAPES,
+    Place,
+    Slice,
+    Views,
+    permutation,
+    readers,
+    without_reshapes,
+)
+from ..dialect import ops
 from ..ir.bindings import Operation, Value, made_by, producer
-from ..tune.requests import Assign, Story, Window, Write
 
 
-def assign_slice(views: Views, insert: Operation, story: Story) -> Operation:
+def assign_slice(views: Views, insert: Operation, erased: set[int]) -> None:
     """Replace a `tensor.insert_slice` with a write of our own."""
     with views.builder.before(insert):
         values, target = (views.tensor(value) for value in list(insert.operands)[:2])
         at = Slice.of(insert).coordinates(here(polys(values.shape)))
-        write = Assign(story, target, values.shape, Window(polys(target.shape), at), values)
-        placed = views.substitute(insert.result, write)
-    insert.erase()
-    return placed
+        write = ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
+        place = Place(target.value, polys(target.shape), at)
+        _replace(views, write, *_outermost(views, place, insert), erased)
 
 
-def widen(views: Views, operation: Operation, write: Write, erased: set[int]) -> None:
+def widen(views: Views, operation: Operation, write: ops.Write, erased: set[int]) -> None:
     """Aim the write at the largest tensor that its result is only put back into."""
     with views.builder.before(operation):
         whole = polys(write.shape)
-        window = write.window or Window(whole, here(whole))
-        place = Place(write.target.value, window.shape, window.at)
-        result, undone = operation.result, [operation]
-        while wider := _put_back(views, place, result):
-            place, steps = wider
-            result, undone = steps[-1].result, undone + steps
-        if len(undone) == 1:
-            return
-        target = replace(views.tensor(place.value), dtype=write.target.dtype)
-        widened = replace(write, target=target, window=Window(place.shape, place.at))
-        views.substitute(result, widened)
+        place, undone = _outermost(views, Place(write.target.value, whole, here(whole)), operation)
+        if len(undone) > 1:
+            _replace(views, write, place, undone, erased)
+
+
+def _outermost(views: Views, place: Place, operation: Operation) -> tuple[Place, list[Operation]]:
+    """Where the written elements end up, and the ops that take them there."""
+    undone = [operation]
+    while wider := _put_back(views, place, undone[-1].result):
+        place, undone = wider[0], undone + wider[1]
+    return place, undone
+
+
+def _replace(
+    views: Views, write: ops.Write, place: Place, undone: list[Operation], erased: set[int]
+) -> None:
+    address, builder = place.address, views.builder
+    strides = tuple(address.step(dim).on_host(builder) for dim in range(len(write.shape)))
+    view = ops.View(write.shape, address.offset.on_host(builder), strides)
+    target = replace(views.tensor(place.value), dtype=write.target.dtype)
+    views.substitute(undone[-1].result, replace(write, target=target, view=view))
     erased.update(hash(step.result) for step in undone[1:])
     for step in reversed(undone):
         views.erase(step)

@@ -1,76 +1,100 @@
-"""Serves the requests of one function, last first, so that a kernel can absorb its producers."""
+"""Turns a block's `tmi` ops into kernels, last first, so that a kernel absorbs its producers."""
 
 from dataclasses import replace
 
 from ..analysis.expression import here, row_major
+from ..analysis.functions import blocks_with_ops
 from ..analysis.poly import polys
-from ..analysis.views import is_view_of
+from ..analysis.views import address_in, is_view_of, readers
+from ..dialect import ops
+from ..errors import declining_at
 from ..ir.bindings import Block, Operation, Value, is_unused, made_by, operations
 from ..ir.tensor import Tensor
-from ..tune.requests import Assign, Compact, Compute, Count, Gather, Request, Scatter, Verify
 from .common import compaction
 from .common.check import verify
 from .common.move import Destination, move
-from .fusion import Fuser, readers
-from .kernel import BORROWED, Host
+from .entry import Status
+from .fusion import Fuser
+from .kernel import BORROWED, Catalog, Host
 from .selection import scatter
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
+_WAITS = "tmi.waits"  # On a branch or a loop whose kernels use the status, while we work.
 
 
-def serve_requests(host: Host, block: Block, deterministic: bool) -> None:
-    views = host.views
+def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
+    """Gives the status as the block's last kernel leaves it."""
+    views, builder = catalog.views, catalog.views.builder
+    overwritten = views.overwritten(block)
     for operation in reversed(operations(block)):
-        request = views.requests.read(operation, Request)
-        if request is None:
+        op = ops.read(builder, operation, ops.Op)
+        if op is None:
             is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
             if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
                 operation.erase()
+            elif any([_dispatch_inner(catalog, b, status) for b in blocks_with_ops(operation)]):
+                operation.attributes[_WAITS] = builder.ir.UnitAttr.get()
             continue
-        host.story, known = request.story, len(request.story.kernels)
-        with views.builder.before(operation):
-            results = _serve(host, operation, request, deterministic)
-            for old, new in zip(operation.results, results):
+        host = Host(catalog, status, overwritten, op.origin)
+        with builder.before(operation), declining_at(operation.location):
+            for old, new in zip(operation.results, _serve(host, operation, op)):
                 old.replace_all_uses_with(new.value)
-        kernels = request.story.kernels
-        kernels[:] = kernels[known:] + kernels[:known]
+        catalog.remarks.of(op.origin).kernels[:0] = host.kernels
         views.erase(operation)
-    _pass_on_borrowed(host, block)
+    return _pass_on_borrowed(catalog, block, status)
 
 
-def _serve(host: Host, operation: Operation, request: Request, deterministic: bool) -> list[Tensor]:
+def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
+    """A block inside a branch or a loop. Tells whether its kernels use the status.
+
+    IREE may clone a tensor that a region passes on, and a failure would be lost in the clone. So
+    the block imports the status anew, and the host waits before it and at its end.
+    """
+    builder = catalog.views.builder
+    with builder.before(operations(block)[0]):
+        first = outer.imported_again()
+    last = dispatch_block(catalog, block, first)
+    if last.halt.value == first.halt.value:
+        first.erase()
+        return False
+    with builder.before(operations(block)[-1]):
+        last.awaited()
+    return True
+
+
+def _serve(host: Host, operation: Operation, op: ops.Op) -> list[Tensor]:
     fuser = Fuser(host.views)
     is_read = any(readers(result) for result in operation.results)
     is_aligned = not any(map(_may_be_emplaced, operation.results))
-    match request:
-        case Verify():
-            verify(host, [request.check])
-        case Gather() if not is_read:
-            verify(host, [check for check in request.checks if check])
-            request.story.kernels.append("gather, fused into its user")
-        case Gather() | Compute() if is_read:
-            new = replace(request.results()[0], value=None)
+    match op:
+        case ops.Verify():
+            verify(host, [op.check])
+        case ops.Gather() if not is_read:
+            verify(host, [check for check in op.checks() if check])
+            host.kernels.append("gather, fused into its user")
+        case ops.Gather() | ops.Compute() if is_read:
+            new = replace(op.results()[0], value=None)
             shape = polys(new.shape)
-            if isinstance(request, Gather):
-                name, values = "gather", fuser.gather(request, here(shape), checking=True)
+            if isinstance(op, ops.Gather):
+                name, values = "gather", fuser.gather(op, here(shape), checking=True)
             else:
-                name, values = "map", fuser.express(request.values, here(shape))
+                name, values = "map", fuser.express(op.values, here(shape))
             whole = Destination(new, row_major(here(shape), shape), is_aligned)
             return [move(host, name, shape, values, whole)]
-        case Assign():
-            shape = polys(request.shape)
-            mask = fuser.express(request.mask, here(shape)) if request.mask else None
-            values = fuser.express(request.values, here(shape))
-            view = Destination(request.target, request.address(here(shape)), is_aligned)
+        case ops.Assign():
+            shape = polys(op.shape)
+            mask = fuser.express(op.mask, here(shape)) if op.mask else None
+            values = fuser.express(op.values, here(shape))
+            view = Destination(op.target, address_in(op, here(shape)), is_aligned)
             return [move(host, "select" if mask else "assign", shape, values, view, mask)]
-        case Scatter():
-            return [scatter(host, request, is_aligned, deterministic)]
-        case Count():
-            return compaction.count(host, request)
-        case Compact():
-            is_new = made_by(request.target.value, "tensor.empty")
-            target = replace(request.target, value=None) if is_new else request.target
-            return [compaction.compact(host, request, target)]
+        case ops.Scatter():
+            return [scatter(host, op, is_aligned)]
+        case ops.Count():
+            return compaction.count(host, op)
+        case ops.Compact():
+            is_new = made_by(op.target.value, "tensor.empty")
+            target = replace(op.target, value=None) if is_new else op.target
+            return [compaction.compact(host, op, target)]
     return []
 
 
@@ -86,7 +110,7 @@ def _may_be_emplaced(value: Value) -> bool:
     return False
 
 
-def _pass_on_borrowed(host: Host, block: Block) -> None:
+def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:
     """Each user of a borrowed tensor takes it from the last, so that IREE never clones it."""
     latest: dict[Value, Value] = {}
     for operation in operations(block):
@@ -99,6 +123,12 @@ def _pass_on_borrowed(host: Host, block: Block) -> None:
                 if is_borrowed:
                     latest[tensor] = result
             del operation.attributes[BORROWED]
-    host.halt, host.report = (
-        t.holding(latest.get(t.value, t.value)) for t in (host.halt, host.report)
-    )
+        elif _WAITS in operation.attributes:
+            with catalog.views.builder.before(operation):
+                after = status.following(latest).awaited()
+            latest[status.halt.value], latest[status.report.value] = (
+                after.halt.value,
+                after.report.value,
+            )
+            del operation.attributes[_WAITS]
+    return status.following(latest)

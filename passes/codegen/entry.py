@@ -5,16 +5,18 @@ buffer `halt`, which stops all later writes in place, and fills the host-visible
 `f(arguments...)` makes both buffers, waits, and fails with the check's message.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from ..ir.bindings import Operation, Value, body, operations, users
+from ..analysis.functions import STOCK_SUFFIX
+from ..ir.bindings import Operation, Value, body, operations, producer, users
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import I32, I64, INDEX
 from ..ir.scalar import Scalar, constant
 from ..ir.tensor import Tensor, dynamic_sizes
 
-STOCK_SUFFIX, QUEUED_SUFFIX = "$async", "$queued"
+QUEUED_SUFFIX = "$queued"
 STATUS_WORDS = 16
 # Words of the report: the fault's number from 1, then two 64-bit numbers for its message.
 FAULT_WORD, VALUE_WORD, LIMIT_WORD = 0, 2, 4
@@ -33,7 +35,46 @@ def import_tensor(builder: Builder, view: Value, like: Tensor, wait: Value) -> V
     return builder.segmented("hal.tensor.import", segments, [result], encoding).result
 
 
-def add_status(builder: Builder, function: Operation) -> tuple[Tensor, Tensor]:
+@dataclass(frozen=True)
+class Status:
+    """The two buffers, as tensors at some point of a function."""
+
+    halt: Tensor
+    report: Tensor
+    arguments: tuple[Value, Value, Value]  # The buffers' views, and the function's wait fence.
+
+    @classmethod
+    def imported(cls, builder: Builder, halt: Value, report: Value, wait: Value) -> "Status":
+        like = Tensor(builder, None, I32, (STATUS_WORDS,))
+        tensors = [like.holding(import_tensor(builder, v, like, wait)) for v in (halt, report)]
+        return cls(tensors[0], tensors[1], (halt, report, wait))
+
+    def imported_again(self) -> "Status":
+        return Status.imported(self.halt.builder, *self.arguments)
+
+    def erase(self) -> None:
+        """Of a status that was imported, and never used."""
+        for tensor in (self.halt, self.report):
+            producer(tensor.value).erase()
+
+    def following(self, latest: Mapping[Value, Value]) -> "Status":
+        halt, report = (t.holding(latest.get(t.value, t.value)) for t in (self.halt, self.report))
+        return replace(self, halt=halt, report=report)
+
+    def awaited(self) -> "Status":
+        """Have the host wait for the kernels that used the status so far."""
+        builder, tensors = self.halt.builder, [self.halt.value, self.report.value]
+        first = constant(builder, 0, INDEX).value
+        device = builder.value("hal.devices.get", [first], builder.type("!hal.device"))
+        flags = builder.integer(0)
+        fence = builder.value("hal.fence.create", [device], builder.type("!hal.fence"), flags=flags)
+        barrier = builder.op("hal.tensor.barrier", [*tensors, fence], [v.type for v in tensors])
+        forever = constant(builder, -1, I32).value
+        builder.value("hal.fence.await", [forever, fence], forever.type, flags=flags)
+        return self.following(dict(zip(tensors, barrier.results)))
+
+
+def add_status(builder: Builder, function: Operation) -> Status:
     """Give the function its `halt` and `report` arguments."""
     block = body(function)
     *arguments, wait, signal = block.arguments
@@ -57,11 +98,7 @@ def add_status(builder: Builder, function: Operation) -> tuple[Tensor, Tensor]:
     # This has IREE's tools pass the two fences.
     function.attributes["iree.reflection"] = builder.attribute('{iree.abi.model = "coarse-fences"}')
     with builder.before(operations(block)[0]):
-        like = Tensor(builder, None, I32, (STATUS_WORDS,))
-        return (
-            like.holding(import_tensor(builder, halt, like, new_wait)),
-            like.holding(import_tensor(builder, report, like, new_wait)),
-        )
+        return Status.imported(builder, halt, report, new_wait)
 
 
 def join_at_exit(builder: Builder, function: Operation, tensors: Sequence[Value]) -> list[Value]:

@@ -17,30 +17,19 @@ from ..analysis.expression import (
     Valid,
 )
 from ..analysis.poly import Poly, Sizes, clamp, polys
-from ..analysis.views import Elementwise, Place, Views, viewed, without_reshapes
-from ..emit.emitter import Access, Check, Emitter
-from ..ir.bindings import Operation, Value, body, made_by, operations, producer, users
+from ..analysis.views import Elementwise, Place, Views, readers, viewed, without_reshapes
+from ..dialect.access import Access, Check
+from ..dialect.ops import Compute, Gather, Lazy, behind
+from ..ir.bindings import Value, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, INDEX, DType
 from ..ir.scalar import Size
 from ..ir.tensor import Tensor, dtype_of
 from ..plan import Along, Axis, Direct, Fit, Lookup
-from ..tune.requests import Compute, Gather, Lazy
 from .bodies import Body
 
 # With the target, the status and scratch, a kernel stays within Metal's 16 bindings.
 _MAX_FUSED_INPUTS = 6
 _MAX_FUSED_OPS = 48
-
-
-def readers(value: Value) -> list[Operation]:
-    """The ops that need the elements of `value`."""
-
-    def reads(operation: Operation) -> bool:
-        if generic := Elementwise.of(operation):
-            return any(operation.operands[place] == value for place in generic.inputs)
-        return bool(operation.name != "tensor.dim")
-
-    return [operation for operation in dict.fromkeys(users(value)) if reads(operation)]
 
 
 def can_fuse(generic: Elementwise) -> bool:
@@ -104,15 +93,17 @@ class Fuser:
             located[dim] = Address.at(coordinates[-1])
         return located, coordinates
 
-    def gather(self, request: Gather, at: Sequence[Address], *, checking: bool) -> Expression:
-        source, access = request.source, request.access
-        located, coordinates = self.locate(access, source.shape, at, request.checks * checking)
+    def gather(self, op: Gather, at: Sequence[Address], *, checking: bool) -> Expression:
+        source, access = op.source, op.access
+        located, coordinates = self.locate(
+            access, source.shape, at, op.checks() if checking else ()
+        )
         element = self.express(source, located)
         # A dynamic dimension may be empty, and then there is no safe element to read instead.
         unsafe = [
             coordinate
             for coordinate, index, (dim, _) in zip(coordinates, access.indices, access.plan.lookups)
-            if Emitter.may_miss(index, source.shape[dim])
+            if index.rule.may_miss(source.shape[dim])
             or (index.rule.needs_check and coordinate.size.static is None)
         ]
         if unsafe:
@@ -130,10 +121,10 @@ class Fuser:
         generic = Elementwise.of(producer(value))
         if generic and (generic.is_view or (is_exclusive and self._takes(generic))):
             return self._elementwise(generic, place, is_exclusive)
-        lazy = self._views.requests.behind(value, Lazy) if is_exclusive else None
+        lazy = behind(self._views.builder, value, Lazy) if is_exclusive else None
         if isinstance(lazy, Compute) and not lazy.pinned:
             return self._express(Place(lazy.values.value, place.shape, place.at), True)
-        if isinstance(lazy, Gather) and not lazy.pinned and self._spend(len(lazy.checks)):
+        if isinstance(lazy, Gather) and not lazy.pinned and self._spend(len(lazy.access.indices)):
             return self.gather(lazy, place.at, checking=False)
         tensor = without_reshapes(value)
         return Load(dtype, place.address, tensor, _is_aligned(tensor))

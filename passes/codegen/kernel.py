@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 
 from ..analysis.poly import Poly, ceil_div
 from ..analysis.views import Views
+from ..dialect.ops import Origin
+from ..dialect.remarks import Remarks
 from ..emit.combine import Combine
-from ..errors import Fault
+from ..errors import Declined, Fault
 from ..ir.bindings import Operation, Value, attributes, body, made_by
-from ..ir.control import when
+from ..ir.control import require, when
 from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar, constant
 from ..ir.tensor import Tensor, dynamic_sizes
-from ..tune.requests import Story
-from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD
+from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD, Status
 from .gpu.wide_division import avoid_wide_division
-from .machine import GROUP_SIZE, MAX_GRID, NARROW_LIMIT, Family, Machine
+from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
 
 KERNEL_PREFIX = "tmi_"
@@ -33,6 +34,9 @@ class Catalog:
 
     module: Operation
     machine: Machine
+    views: Views
+    remarks: Remarks
+    work: list[int | None] = field(default_factory=list)  # The positions of each kernel.
     names: dict[str, str] = field(default_factory=dict)  # By the kernel's text.
     faults: dict[tuple[Fault, int | None], int] = field(default_factory=dict)
     serials: Iterator[int] = field(default_factory=itertools.count)
@@ -40,20 +44,22 @@ class Catalog:
 
 @dataclass
 class Host:
-    """The function that dispatches the kernels, while one request is being served."""
+    """The function that dispatches the kernels, while those of one op are being built."""
 
-    views: Views
     catalog: Catalog
-    halt: Tensor
-    report: Tensor
+    status: Status
     overwritten: set[Value]
-    story: Story
-    work: list[int | None] = field(default_factory=list)
+    origin: Origin
+    kernels: list[str] = field(default_factory=list)
     condition: Scalar | bool = True  # For the kernels that are being built to run.
 
     @property
     def machine(self) -> Machine:
         return self.catalog.machine
+
+    @property
+    def views(self) -> Views:
+        return self.catalog.views
 
     def size(self, size: Poly) -> Size:
         return size.on_host(self.views.builder)
@@ -64,7 +70,7 @@ class Host:
 
     @contextmanager
     def only_if(self, condition: Scalar | bool) -> Iterator[None]:
-        """Otherwise the kernels get an empty grid, and are never launched."""
+        """Otherwise the kernels do nothing. Under our driver they are not even launched."""
         assert condition is not False, "kernels that can never run are not to be built"
         outer, self.condition = self.condition, self.condition & condition
         try:
@@ -75,17 +81,33 @@ class Host:
     @contextmanager
     def kernel(self, name: str, groups: Size, *extents: Poly) -> Iterator[Kernel]:
         """`extents` are the counts that positions and addresses run up to, apart from tensors'."""
+        if self.machine.is_gpu and self.machine.index_bits == 32:
+            self._require_32_bits(extents)
+        is_guarded = isinstance(self.condition, Scalar) and not self.machine.has_our_driver
+        flag = as_scalar(self.views.builder, self.condition, I32) if is_guarded else None
         kernel = Kernel(self, extents)
-        with kernel.building():
+        with kernel.building(), when(kernel.scalar(flag.value, I32).ne(0) if flag else True):
             yield kernel
         kernel.dispatch(name, groups)
-        self.work += [extent.static for extent in extents[:1]]
+        self.catalog.work += [extent.static for extent in extents[:1]]
+
+    def _require_32_bits(self, extents: Sequence[Poly]) -> None:
+        message = (
+            f"{self.origin.op}: {MAX_32_BIT_ELEMENTS} elements or more need index-bits=64,"
+            " and for SPIR-V also --iree-spirv-index-bits=64"
+        )
+        for extent in dict.fromkeys(extents):
+            if extent.static is None and not self.machine.has_our_driver:
+                size = as_scalar(self.views.builder, self.size(extent), INDEX)
+                require(size <= MAX_32_BIT_ELEMENTS - 1, message)
+            elif (extent.static or 0) >= MAX_32_BIT_ELEMENTS and not self.machine.has_our_driver:
+                raise Declined(message)
 
 
 class Kernel:
     def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
         self.host, self.machine, self.builder = host, host.machine, host.views.builder
-        self.word = U32 if self.machine.is_gpu and all(map(self._is_narrow, extents)) else U64
+        self.word = U32 if self.machine.is_gpu and all(map(self._fits_32_bits, extents)) else U64
         self._operands: list[tuple[Value, Value]] = []  # On the host, and as our argument.
         self._made: dict[Tensor, Value] = {}
         self._tied: dict[Value, bool] = {}  # Whether the tensor is only borrowed.
@@ -93,10 +115,10 @@ class Kernel:
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
         self._results: dict[object, Value] = {}
 
-    def _is_narrow(self, extent: Poly) -> bool:
+    def _fits_32_bits(self, extent: Poly) -> bool:
         if extent.static is None:
-            return self.machine.dynamic_sizes_are_narrow
-        return extent.static < NARROW_LIMIT
+            return self.machine.index_bits == 32
+        return extent.static < MAX_32_BIT_ELEMENTS
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -111,10 +133,10 @@ class Kernel:
         with builder.region(self._function) as self._block:
             self._begin()
             yield
-            if self.machine.family is Family.SPIRV and self.host.halt.value in self._tied:
+            if self.machine.family is Family.SPIRV and self.host.status.halt.value in self._tied:
                 # Constant indices can fold all else away, and Metal needs a buffer in each kernel.
                 with when((self.group | self.lane).eq(0)):
-                    self._status(self.host.halt)[STATUS_WORDS - 1] = 0
+                    self._status(self.host.status.halt)[STATUS_WORDS - 1] = 0
             builder.op("func.return")
 
     def _begin(self) -> None:
@@ -254,13 +276,13 @@ class Kernel:
 
     def is_running(self) -> Scalar:
         """False once any check has failed."""
-        return self._status(self.host.halt)[0].eq(0)
+        return self._status(self.host.status.halt)[0].eq(0)
 
     def fail(self, fault: Fault, limit: Poly, value: Scalar) -> None:
         """Halt the program. The first thread to do so writes the report."""
         faults = self.host.catalog.faults
         number = faults.setdefault((fault, limit.static), len(faults) + 1)
-        halt, report = self._status(self.host.halt), self._status(self.host.report)
+        halt, report = self._status(self.host.status.halt), self._status(self.host.status.report)
         with when(halt.atomic(Combine.MAXIMUM, 0, constant(self.builder, 1, U32)).eq(0)):
             report[FAULT_WORD] = number
             for word, wide in ((VALUE_WORD, value.to(I64)), (LIMIT_WORD, self.wide_size(limit))):
@@ -309,7 +331,7 @@ class Kernel:
         self._results = dict(zip([*self._tied, *self._made], operation.results))
         # Ours, until `pass_on_borrowed` has used it: which tied results are only borrowed.
         operation.attributes[BORROWED] = builder.integers(list(map(int, self._tied.values())))
-        self.host.story.kernels.append(name)
+        self.host.kernels.append(name)
 
     def result(self, tensor: Tensor) -> Tensor:
         """A tensor that this kernel wrote, as it is after the dispatch."""
@@ -321,7 +343,8 @@ class Kernel:
         rows = ceil_div(groups, MAX_GRID) if self.machine.family is Family.SPIRV else 1
         length, condition = ceil_div(groups, rows), self.host.condition
         if isinstance(condition, Scalar):
-            length = condition.select(as_scalar(self.builder, length, INDEX), 0)
+            idle = 0 if self.machine.has_our_driver else 1  # IREE's GPU drivers take no empty grid.
+            length = condition.select(as_scalar(self.builder, length, INDEX), idle)
         return [length, rows]
 
     def _publish(self, name: str) -> str:
@@ -337,7 +360,9 @@ class Kernel:
         if text in names:
             self._executable.erase()
             return names[text]
-        symbol = names[text] = f"{KERNEL_PREFIX}{self.host.story.op.strip('_')}_{name}_{len(names)}"
+        symbol = names[text] = (
+            f"{KERNEL_PREFIX}{self.host.origin.op.strip('_')}_{name}_{len(names)}"
+        )
         for operation in (self._executable, self._export, self._function):
             operation.attributes["sym_name"] = builder.string(symbol)
         self._executable.attributes["sym_visibility"] = builder.string("private")

@@ -1,12 +1,12 @@
-"""What the kernels need to know about a target."""
+"""What the kernels need to know about a target. Each target in `targets/` gives its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 GROUP_SIZE = 256  # Threads in a GPU kernel's group.
 MAX_GRID = 65535  # Groups along one axis of the grid, as Vulkan guarantees it.
 # Below this many elements, 32 bits hold every address and every thread's overshoot.
-NARROW_LIMIT = 2**31 - 2**24
+MAX_32_BIT_ELEMENTS = 2**31 - 2**24
 
 
 class Family(Enum):
@@ -16,11 +16,35 @@ class Family(Enum):
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Numbers that change a kernel's speed, and never its answer. The defaults suit an H100."""
+
+    # From this many elements in a slice, sorting the indices costs less than an atomic for each.
+    wide_slice: int = 32
+    # Up to this many updates, one kernel of atomics beats several kernels that sort.
+    few_updates: int = 1 << 22
+    # Below this many updates, contention is cheap, so `atomic` skips its threadgroup cache.
+    contended_updates: int = 1 << 14
+    # Up to this many vectors, the GPU has a thread to spare for each.
+    spare_threads: int = 1 << 16
+    # From this many vectors of updates, a thread for each block of a sorted run fills the GPU.
+    walked_vectors: int = 1 << 21
+    # The most groups of the kernels that loop over their share of the input.
+    atomic_groups: int = 2048
+    check_groups: int = 4096
+    sort_groups: int = 256
+    table_groups: int = 528
+
+
+@dataclass(frozen=True)
 class Machine:
     family: Family
     has_float_atomics: bool = False
     cores: int = 1
-    dynamic_sizes_are_narrow: bool = False  # No call can reach NARROW_LIMIT elements.
+    tuning: Tuning = field(default_factory=Tuning)
+    index_bits: int = 64  # With 32, no dynamic size may reach MAX_32_BIT_ELEMENTS.
+    # Our driver skips a launch whose grid is empty, and has proved that sizes fit `index_bits`.
+    has_our_driver: bool = False
 
     @property
     def is_gpu(self) -> bool:

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from ..emit.combine import Combine
 from ..ir.bindings import Type, Value
 from ..ir.builder import Builder
-from ..ir.control import choose, repeat_until
+from ..ir.control import choose
 from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar
 from .machine import Family, Machine
 
 ALIGNMENT = 16  # Bytes; of the start of each buffer whose loads say `is_aligned`.
 # Values of arith's AtomicRMWKind.
-_ADDF, _ADDI, _ANDI, _MAXS, _MAXU, _MINS, _MINU = 0, 1, 2, 6, 7, 10, 11
+_ATOMIC_KINDS = {
+    **{("add", "f"): 0, ("add", "s"): 1, ("add", "u"): 1, ("and", "b"): 2},
+    **{("max", "s"): 6, ("max", "u"): 7, ("min", "s"): 10, ("min", "u"): 11},
+}
 
 
 class Pack(list[Scalar]):
@@ -131,17 +134,19 @@ class Buffer:
         return Pack.vector(words) if count > 1 else words[0]
 
     def atomic(self, combine: Combine, address: Size, update: Scalar) -> Scalar:
-        """A native atomic on 32 bits; gives the old value. REPLACE exchanges."""
+        """A native atomic sum, maximum or minimum on 32 bits. Gives the old value."""
+        number = "f" if update.dtype.is_float else "s" if update.dtype.is_signed else "u"
+        return self._atomic(combine[:3], number, address, update)
+
+    def take(self, address: Size) -> Scalar:
+        """Atomically: the 32 bits that are there, leaving zero."""
+        return self._atomic("and", "b", address, as_scalar(self.builder, 0, U32))
+
+    def _atomic(self, operation: str, number: str, address: Size, update: Scalar) -> Scalar:
+        """`operation` and `number` are spelled as in PTX."""
         if self.machine.family is Family.CUDA:
-            return self._ptx_atomic(combine, address, update)
-        signed = update.dtype.is_signed
-        kind = {
-            # Nothing lowers an exchange to SPIR-V; `finish_kernels` makes one out of this.
-            Combine.REPLACE: _ANDI,
-            Combine.ADD: _ADDF if update.dtype.is_float else _ADDI,
-            Combine.MAXIMUM: _MAXS if signed else _MAXU,
-            Combine.MINIMUM: _MINS if signed else _MINU,
-        }[combine]
+            return self._ptx_atomic(f"{operation}.{number}32", address, update)
+        kind = _ATOMIC_KINDS[operation, number]
         operands = [update.value, self.memref, self._index(address)]
         result: Type = update.value.type
         old = self.builder.value(
@@ -149,21 +154,7 @@ class Buffer:
         )
         return Scalar(self.builder, old, update.dtype)
 
-    def combine_atomically(
-        self, combine: Combine, address: Size, update: Scalar, idle: Scalar
-    ) -> None:
-        """Any commutative combination, by exchanges alone. `idle` holds the identity's bits."""
-
-        def step(held: Scalar) -> tuple[Scalar, Scalar]:
-            # Take what is there, and put the sum back. Whatever that displaces is ours to add.
-            taken = self.atomic(Combine.REPLACE, address, idle)
-            total = combine.apply(taken.bits_as(update.dtype), held.bits_as(update.dtype))
-            displaced = self.atomic(Combine.REPLACE, address, total.bits())
-            return displaced.eq(idle), displaced
-
-        repeat_until(update.bits(), step)
-
-    def _ptx_atomic(self, combine: Combine, address: Size, update: Scalar) -> Scalar:
+    def _ptx_atomic(self, operation: str, address: Size, update: Scalar) -> Scalar:
         """MLIR's own atomics become fenced, system-wide swap loops on CUDA."""
         builder, index = self.builder, self.builder.type("index")
         start = builder.value("memref.extract_aligned_pointer_as_index", [self.memref], index)
@@ -178,8 +169,6 @@ class Buffer:
             )
             offset = Scalar(builder, layout.results[1], INDEX).to(I64) + offset
         pointer = Scalar(builder, start, INDEX).to(I64) + offset * U32.bytes
-        number = "f32" if update.dtype.is_float else "s32" if update.dtype.is_signed else "u32"
-        operation = {Combine.REPLACE: "exch.b32"}.get(combine, f"{combine[:3]}.{number}")
         register = "f" if update.dtype.is_float else "r"
         space = "shared" if self.is_shared else "global"
         old = builder.value(

@@ -1,101 +1,139 @@
-"""Chooses the kernels of a scatter, from the plan, the shapes and the dtype."""
+"""The table that chooses the kernels of a scatter, from the plan, the shapes and the dtype."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ..analysis.poly import polys, volume
+from ..dialect.ops import Scatter
 from ..emit.combine import Combine
 from ..ir.control import require
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, as_scalar, product
 from ..ir.tensor import Tensor
-from ..tune.requests import Scatter
 from .common.check import verify
 from .common.move import move
 from .common.updates import Updates
 from .cpu.in_order import CPU_TABLE_SIZE, in_order, private_tables
 from .gpu.atomics import atomic, has_native_atomic
-from .gpu.segmented_reduction import by_ownership
+from .gpu.segmented_reduction import segmented_reduction
 from .gpu.tables import TABLE_SIZE, table
 from .kernel import Host
-from .machine import NARROW_LIMIT
+from .machine import MAX_32_BIT_ELEMENTS
 
-_WIDE_SLICE = 32  # From here on, sorting the indices costs less than an atomic for each element.
-_FEW_ELEMENTS = 1 << 22  # Up to here one kernel beats several, whatever it does.
-
-
-def scatter(host: Host, request: Scatter, is_aligned: bool, deterministic: bool) -> Tensor:
-    _require_within_bounds(host, request)
-    checking = Updates.of(host, request, is_aligned, checking=True)
-    combine, is_gpu = request.combine, host.machine.is_gpu
-    if combine is Combine.REPLACE and checking.count_over(checking.batch_dims) == 1:
-        # Every thread sees the one index, so each can check it before it writes.
-        return _plain(host, checking)
-    is_exact = request.target.dtype.is_integer or combine in (Combine.MAXIMUM, Combine.MINIMUM)
-    any_order = not deterministic or (is_exact and combine is not Combine.REPLACE)
-    may_use_table = combine is not Combine.REPLACE and (any_order or not is_gpu)
-    suits_table = may_use_table and _suits_table(host, checking)
-    if suits_table is False:
-        return _without_table(host, checking, any_order)
-    with host.only_if(suits_table):
-        target = (table if is_gpu else private_tables)(host, checking)
-    if isinstance(suits_table, bool):
-        return target
-    with host.only_if(~suits_table):
-        checking = Updates.of(host, replace(request, target=target), is_aligned, checking=True)
-        return _without_table(host, checking, any_order)
+Kernels = Callable[[Host, Updates], Tensor]
 
 
-def _without_table(host: Host, checking: Updates, any_order: bool) -> Tensor:
-    request, is_gpu = checking.request, host.machine.is_gpu
-    updates = Updates.of(host, request, checking.is_aligned, checking=False)
-    is_plain = request.combine is Combine.REPLACE and any_order
-    if is_gpu and not is_plain and not (any_order and _suits_atomics(host, updates)):
-        return by_ownership(host, checking, updates)
-    verify(host, [check for check in request.checks if check])
-    if is_plain:
-        return _plain(host, updates)
-    return atomic(host, updates, _is_narrow(updates)) if is_gpu else in_order(host, updates)
+@dataclass(frozen=True)
+class Choice:
+    """The first that suits is taken. Where only a call will tell, the program holds both."""
 
-
-def _require_within_bounds(host: Host, request: Scatter) -> None:
-    """Indices that broadcast against each other can name more elements than any tensor has."""
-    count, machine = product(request.access.plan.shape), host.machine
-    if machine.is_gpu and machine.dynamic_sizes_are_narrow and isinstance(count, Scalar):
-        message = f"{host.story.op}: a program whose tensors all fit 32-bit addresses cannot"
-        require(count < NARROW_LIMIT, f"{message} make {NARROW_LIMIT} updates or more")
+    suits: Callable[[Host, Updates], Scalar | bool]
+    kernels: Kernels
 
 
 def _plain(host: Host, updates: Updates) -> Tensor:
     return move(host, "scatter", updates.shape, updates.values, updates.destination, updates.valid)
 
 
-def _suits_table(host: Host, updates: Updates) -> Scalar | bool:
-    """With a target of dynamic size, each call decides."""
-    size, count = volume(polys(updates.request.shape)), volume(updates.shape)
-    is_narrow = _is_narrow(updates)
-    if host.machine.is_gpu:
-        is_possible = updates.accumulator.bits == 32 and (is_narrow or size.static is not None)
-        largest, crowd, fewest = TABLE_SIZE, 4, 0
-    else:
-        # Eager rounds a 16-bit sum at every step, which only the same order gives.
-        is_possible = is_narrow and not (updates.dtype.is_float and updates.dtype.bits == 16)
-        largest, crowd, fewest = CPU_TABLE_SIZE, 8 * host.machine.cores, CPU_TABLE_SIZE
-    if not is_possible or (count.static is not None and count.static < fewest):
+def _after_check(kernels: Kernels) -> Kernels:
+    """For kernels that write the target at once, and so cannot check the indices as they go."""
+
+    def check_and_write(host: Host, checking: Updates) -> Tensor:
+        verify(host, [check for check in checking.op.checks() if check])
+        return kernels(host, checking.unchecked(host))
+
+    return check_and_write
+
+
+def _has_one_index(host: Host, updates: Updates) -> bool:
+    """Every thread sees the one index, so each can check it before it writes."""
+    return updates.combine is Combine.REPLACE and updates.count_over(updates.batch_dims) == 1
+
+
+def _is_plain(host: Host, updates: Updates) -> bool:
+    return updates.combine is Combine.REPLACE and updates.takes_any_order
+
+
+def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
+    is_static = volume(polys(updates.op.shape)).static is not None
+    if updates.combine is Combine.REPLACE or not updates.takes_any_order:
+        return False
+    if updates.accumulator.bits != 32 or not (updates.has_short_slices(host) or is_static):
+        return False
+    return _is_contended(host, updates, TABLE_SIZE, 4, 0)
+
+
+def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
+    # Eager rounds a 16-bit sum at every step, which only the same order gives.
+    is_half = updates.dtype.is_float and updates.dtype.bits == 16
+    if updates.combine is Combine.REPLACE or is_half or not updates.has_short_slices(host):
+        return False
+    return _is_contended(host, updates, CPU_TABLE_SIZE, 8 * host.machine.cores, CPU_TABLE_SIZE)
+
+
+def _is_contended(
+    host: Host, updates: Updates, largest: int, per_element: int, fewest: int
+) -> Scalar | bool:
+    """Whether the target is small, and gets so many updates in all and for each element."""
+    size, count = volume(polys(updates.op.shape)), volume(updates.shape)
+    if count.static is not None and count.static < fewest:
         return False
     if size.static is not None:
-        return size.static <= largest and (
-            count.static is None or count.static >= crowd * size.static
-        )
+        is_busy = count.static is None or count.static >= per_element * size.static
+        return size.static <= largest and is_busy
     slots, items = (as_scalar(host.views.builder, host.size(n), INDEX) for n in (size, count))
-    return (slots > 0) & (slots <= largest) & (items >= (slots * crowd).max(fewest))
-
-
-def _is_narrow(updates: Updates) -> bool:
-    width = updates.count_over(updates.slice_dims).static
-    return width is not None and width < _WIDE_SLICE
+    return (slots > 0) & (slots <= largest) & (items >= (slots * per_element).max(fewest))
 
 
 def _suits_atomics(host: Host, updates: Updates) -> bool:
     count = volume(updates.shape).static
-    is_small = count is not None and count <= _FEW_ELEMENTS
-    return has_native_atomic(host.machine, updates) and (_is_narrow(updates) or is_small)
+    is_small = count is not None and count <= host.machine.tuning.few_updates
+    is_possible = updates.takes_any_order and has_native_atomic(host.machine, updates)
+    return is_possible and (updates.has_short_slices(host) or is_small)
+
+
+def _always(host: Host, updates: Updates) -> bool:
+    return True
+
+
+ON_GPU = (
+    Choice(_has_one_index, _plain),
+    Choice(_is_plain, _after_check(_plain)),
+    Choice(_suits_gpu_table, table),
+    Choice(_suits_atomics, _after_check(atomic)),
+    Choice(_always, segmented_reduction),
+)
+ON_CPU = (
+    Choice(_has_one_index, _plain),
+    Choice(_is_plain, _after_check(_plain)),
+    Choice(_suits_cpu_table, private_tables),
+    Choice(_always, _after_check(in_order)),
+)
+
+
+def scatter(host: Host, op: Scatter, is_aligned: bool) -> Tensor:
+    _require_within_bounds(host, op)
+    return _choose(host, op, is_aligned, ON_GPU if host.machine.is_gpu else ON_CPU)
+
+
+def _choose(host: Host, op: Scatter, is_aligned: bool, choices: Sequence[Choice]) -> Tensor:
+    updates = Updates.of(host, op, is_aligned, checking=True)
+    for number, choice in enumerate(choices, 1):
+        suits = choice.suits(host, updates)
+        if suits is True:
+            return choice.kernels(host, updates)
+        if isinstance(suits, Scalar):
+            with host.only_if(suits):
+                target = choice.kernels(host, updates)
+            with host.only_if(~suits):
+                return _choose(host, replace(op, target=target), is_aligned, choices[number:])
+    raise AssertionError("the last choice suits everything")
+
+
+def _require_within_bounds(host: Host, op: Scatter) -> None:
+    """Indices that broadcast against each other can name more elements than any tensor has."""
+    count, machine = product(op.access.plan.shape), host.machine
+    if machine.is_gpu and machine.index_bits == 32 and isinstance(count, Scalar):
+        message = f"{op.origin.op}: a program whose tensors all fit 32-bit addresses cannot"
+        limit = MAX_32_BIT_ELEMENTS
+        require(count < limit, f"{message} make {limit} updates or more")

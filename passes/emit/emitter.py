@@ -1,63 +1,44 @@
-"""The few operations that every pattern is made of, whatever form they take in the end."""
+"""The few operations that every pattern is made of. They leave `tmi` ops."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import Declined, Fault
+from ..analysis.poly import ceil_div
+from ..dialect import ops
+from ..dialect.access import Access, Check
+from ..errors import Declined
 from ..ir import linalg
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import I32, I64, INDEX, DType
-from ..ir.scalar import Operand, Scalar, Size, as_scalar, product
+from ..ir.scalar import Operand, Scalar, Size, as_scalar
 from ..ir.tensor import Tensor
-from ..options import Bounds, Options
+from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show
 from .combine import Combine
 from .index import Index, Rule
 
-
-@dataclass(frozen=True)
-class Access:
-    """A plan with its index tensors."""
-
-    plan: Plan[Scalar]
-    indices: tuple[Index, ...] = ()
-
-    def verified(self) -> "Access":
-        """For the later steps of an op that writes more than once."""
-        return Access(self.plan, tuple(index.verified() for index in self.indices))
+__all__ = ["Access", "Check", "CountedMask", "Emitter"]
 
 
 @dataclass(frozen=True)
-class Check:
-    """Every element of `tensor` must be in `range(low, high)`, or the call fails."""
-
-    tensor: Tensor
-    low: Size
-    high: Size
-    fault: Fault
-    limit: Size  # The number that the message quotes.
-    active: Size = 1  # Nothing is checked if this turns out to be 0.
-
-
-@dataclass(frozen=True)
-class Tally:
-    """A mask that has been counted."""
-
+class CountedMask:
     mask: Tensor
     total: Tensor  # 0-d: how many elements are set.
-    progress: tuple[Tensor, ...] = ()  # In a form that only the emitter's `_compact` reads.
+    progress: tuple[Tensor, ...] = ()  # The other results of `tmi.count`.
 
 
-class Emitter(ABC):
-    """Emits one op. Subclasses never see a tensor that is known to be empty."""
+class Emitter:
+    """Emits one op of the user's. No `tmi` op gets a tensor that is known to be empty."""
 
-    def __init__(self, builder: Builder, options: Options, op: str) -> None:
+    def __init__(self, builder: Builder, options: Options, origin: ops.Origin) -> None:
         self.builder = builder
         self.options = options
-        self.op = op
+        self.origin, self.op = origin, origin.op
         self.plan: Planner[Scalar] = Planner(self)
+
+    def place(self, op: ops.Op) -> list[Tensor]:
+        return ops.place(self.builder, op)
 
     def stretch(self, left: Scalar, right: Scalar) -> Scalar:
         return left.eq(1).select(right, left)
@@ -101,14 +82,24 @@ class Emitter(ABC):
         if 0 in access.plan.shape or source.is_empty:
             self.check_indices(access, source)
             return self.full(access.plan.shape, 0, source.dtype)
-        return self._gather(access, source)
+        return self.place(ops.Gather(self.origin, source, access))[0]
 
-    def scatter(self, access: Access, target: Tensor, values: Tensor, combine: Combine) -> Tensor:
-        """`values` has the plan's shape."""
+    def scatter(
+        self,
+        access: Access,
+        target: Tensor,
+        values: Tensor,
+        combine: Combine,
+        ordered: bool = False,
+    ) -> Tensor:
+        """`values` has the plan's shape. `ordered` makes this one op deterministic."""
         if values.is_empty or target.is_empty:
             self.check_indices(access, target)
             return target
-        return self._scatter(access, target, values, combine.on(target.dtype))
+        combine, ordered = combine.on(target.dtype), ordered or self.options.deterministic
+        return self.place(ops.Scatter(self.origin, target, None, values, access, combine, ordered))[
+            0
+        ]
 
     def fill(self, access: Access, target: Tensor, number: Operand) -> Tensor:
         values = self.full(access.plan.shape, number, target.dtype)
@@ -116,82 +107,45 @@ class Emitter(ABC):
 
     def select(self, mask: Tensor, values: Tensor, target: Tensor) -> Tensor:
         """`target` with `values` where the mask is set. All three have one shape."""
-        return target if target.is_empty else self._select(mask, values, target)
+        if target.is_empty:
+            return target
+        return self.place(ops.Assign(self.origin, target, None, values, mask))[0]
 
     def compute(self, tensor: Tensor) -> Tensor:
         """Mark elementwise work that IREE's own kernels would get wrong or make slow."""
-        return tensor
+        return tensor if tensor.is_empty else self.place(ops.Compute(self.origin, tensor))[0]
 
     def reduce(self, tensor: Tensor, combine: Combine) -> Tensor:
         """All elements combined, as a 0-d tensor."""
-        start = self.full([], combine.identity(tensor.dtype), tensor.dtype)
-        return start if tensor.is_empty else self._reduce(tensor, combine, start)
+        if tensor.is_empty:
+            return self.full([], combine.identity(tensor.dtype), tensor.dtype)
+        return self.place(ops.Reduce(self.origin, tensor, combine))[0]
 
-    def tally(self, mask: Tensor) -> Tally:
+    def count(self, mask: Tensor) -> CountedMask:
         if mask.is_empty:
-            return Tally(mask, self.full([], 0, I64))
-        return self._tally(mask)
+            return CountedMask(mask, self.full([], 0, I64))
+        words = ceil_div(mask.count(), ops.WORD_BITS)
+        total, *progress = self.place(ops.Count(self.origin, mask, words))
+        return CountedMask(mask, total, tuple(progress))
 
-    def compact(self, tally: Tally, values: Tensor) -> Tensor:
+    tally = count  # Its earlier name.
+
+    def compact(self, counted: CountedMask, values: Tensor) -> Tensor:
         """The values where the mask is set. The host waits to learn how many there are."""
-        size = 0 if tally.mask.is_empty else tally.total.element().to(INDEX)
-        return self.compact_into(tally, values, Tensor.empty(self.builder, [size], values.dtype))
+        size = 0 if counted.mask.is_empty else counted.total.element().to(INDEX)
+        return self.compact_into(counted, values, Tensor.empty(self.builder, [size], values.dtype))
 
-    def compact_into(self, tally: Tally, values: Tensor, target: Tensor) -> Tensor:
+    def compact_into(self, counted: CountedMask, values: Tensor, target: Tensor) -> Tensor:
         """The vector `target`, starting with as many of those values as it has room for."""
-        if tally.mask.is_empty or target.is_empty:
+        if counted.mask.is_empty or target.is_empty:
             return target
-        return self._compact(tally, values, target)
+        return self.place(ops.Compact(self.origin, target, None, values, *counted.progress))[0]
 
     def check(self, check: Check) -> None:
         if not check.tensor.is_empty:
-            self._check(check)
+            self.place(ops.Verify(self.origin, check))
 
     def check_indices(self, access: Access, tensor: Tensor, *, always: bool = False) -> None:
-        for check in self.index_checks(access, tensor, always=always):
+        for check in access.checks(self.op, tensor.shape, always=always):
             if check is not None and check.active != 0:
                 self.check(check)
-
-    def index_checks(
-        self, access: Access, tensor: Tensor, *, always: bool = False
-    ) -> tuple[Check | None, ...]:
-        """Eager looks at an index only if it moves an element, unless the op says `always`."""
-        moved = 1 if always else product(access.plan.shape)
-
-        def check(dim: int, index: Index) -> Check:
-            size, fault = tensor.shape[dim], Fault.bad_index(self.op, dim)
-            return Check(
-                index.tensor, 0 - size if index.rule.wraps else 0, size, fault, size, moved
-            )
-
-        pairs = zip(access.plan.lookups, access.indices, strict=True)
-        return tuple(check(dim, i) if i.rule.needs_check else None for (dim, _), i in pairs)
-
-    @staticmethod
-    def may_miss(index: Index, size: Size) -> bool:
-        """Whether a call can go on with an index that has no element to point at."""
-        bounds = index.rule.bounds
-        return bounds is Bounds.DROP or (bounds is Bounds.CLIP and isinstance(size, Scalar))
-
-    @abstractmethod
-    def _select(self, mask: Tensor, values: Tensor, target: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _reduce(self, tensor: Tensor, combine: Combine, start: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _gather(self, access: Access, source: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _scatter(
-        self, access: Access, target: Tensor, values: Tensor, combine: Combine
-    ) -> Tensor: ...
-
-    @abstractmethod
-    def _tally(self, mask: Tensor) -> Tally: ...
-
-    @abstractmethod
-    def _compact(self, tally: Tally, values: Tensor, target: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _check(self, check: Check) -> None: ...

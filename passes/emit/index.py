@@ -22,6 +22,11 @@ class Rule:
     def needs_check(self) -> bool:
         return self.bounds is Bounds.ERROR and not self.verified
 
+    def may_miss(self, size: Size) -> bool:
+        """Whether a call can go on with an index that has no element to point at."""
+        is_dynamic = isinstance(size, Scalar)
+        return self.bounds is Bounds.DROP or (self.bounds is Bounds.CLIP and is_dynamic)
+
     def coordinate(self, index: Scalar, size: Scalar, dtype: DType) -> tuple[Scalar, Scalar]:
         """The coordinate, never past `size` unless unchecked, and whether the index was valid."""
         index, size = index.to(I64), size.to(I64)

@@ -97,7 +97,7 @@ def advanced_access(emit: Emitter, tensor: Tensor, indices: Indices) -> Access:
     for index in indices:
         if index is not None and is_mask(index):
             mask = fit_mask(emit, index, tensor, len(expanded))
-            places = emit.compact(emit.tally(mask), flat_positions(mask))
+            places = emit.compact(emit.count(mask), flat_positions(mask))
             expanded += coordinates(emit, places, mask.shape)
         else:
             expanded.append(emit.index(index, wraps=True) if index else None)

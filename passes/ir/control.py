@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from .bindings import Type, Value
+from .bindings import Operation, Type, Value
 from .builder import Builder
 from .dtypes import C64, U64
 from .scalar import Scalar, Size
@@ -68,8 +68,12 @@ def repeat_until(first: Scalar, step: Callable[[Scalar], tuple[Scalar, Scalar]])
 
 def require(condition: Scalar, message: str) -> None:
     """Fail the call, on the host, unless the condition holds."""
+    assertion(condition, message)
+
+
+def assertion(condition: Scalar, message: str) -> Operation:
     builder = condition.builder
-    builder.op("cf.assert", [condition.value], attributes={"msg": builder.string(message)})
+    return builder.op("cf.assert", [condition.value], attributes={"msg": builder.string(message)})
 
 
 # SPIR-V cannot carry a complex number out of a region, so it travels as its bits.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..plan import Along, Direct, Fit
-from .bindings import Attribute
+from .bindings import Attribute, Value
 from .builder import Builder
 from .dtypes import INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar
@@ -58,7 +58,7 @@ def generate(
         given = iter(scalars)
         return element(*(next(given) if is_affine(axes) else read(t, axes) for t, axes in inputs))
 
-    return _generic(shape, mapped, (result, identity(len(shape))), "parallel", compute)
+    return generic(shape, mapped, (result, identity(len(shape))), compute)
 
 
 def elementwise(element: Callable[..., Scalar], dtype: DType, *tensors: Tensor) -> Tensor:
@@ -87,16 +87,17 @@ def fold(step: Callable[[Scalar, Scalar], Scalar], tensor: Tensor, start: Tensor
     """The 0-d result of `step(element, total)` over all elements, from the 0-d `start`."""
     if tensor.is_empty:
         return start
-    return _generic(tensor.shape, [(tensor, identity(tensor.rank))], (start, ()), "reduction", step)
+    return generic(tensor.shape, [(tensor, identity(tensor.rank))], (start, ()), step)
 
 
-def _generic(
+def generic(
     shape: Sequence[Size],
     inputs: Sequence[Input],
     output: Input,
-    iterator: str,
     body: Callable[..., Scalar],
+    sizes: Sequence[Value] = (),
 ) -> Tensor:
+    """Loops that the output does not follow reduce. The body gets inputs, `sizes`, then output."""
     result = output[0]
     builder = result.builder
     # The verifier wants an operand to be as static as the loops that it follows.
@@ -104,19 +105,22 @@ def _generic(
         tensor.with_shape([shape[a.dim] if isinstance(a, Along) else 1 for a in axes])
         for tensor, axes in inputs
     ]
-    iterator_type = builder.attribute(f"#linalg.iterator_type<{iterator}>")
-    maps = [_indexing_map(builder, len(shape), axes) for _, axes in [*inputs, output]]
+    iterators = ["parallel" if Along(d) in output[1] else "reduction" for d in range(len(shape))]
+    followed = [*(axes for _, axes in inputs), *[()] * len(sizes), output[1]]
+    maps = [_indexing_map(builder, len(shape), axes) for axes in followed]
     operation = builder.segmented(
         "linalg.generic",
-        [[operand.value for operand in operands], [result.value]],
+        [[*(operand.value for operand in operands), *sizes], [result.value]],
         [result.value.type],
         {
             "indexing_maps": builder.array(maps),
-            "iterator_types": builder.array([iterator_type] * len(shape)),
+            "iterator_types": builder.array(
+                [builder.attribute(f"#linalg.iterator_type<{kind}>") for kind in iterators]
+            ),
         },
         regions=1,
     )
-    dtypes = [tensor.dtype for tensor in [*operands, result]]
+    dtypes = [*(tensor.dtype for tensor in operands), *[INDEX] * len(sizes), result.dtype]
     with builder.region(operation, [builder.scalar_type(dtype) for dtype in dtypes]) as block:
         scalars = [Scalar(builder, value, dtype) for value, dtype in zip(block.arguments, dtypes)]
         builder.op("linalg.yield", [body(*scalars).value])

@@ -131,6 +131,18 @@ class Tensor:
         )
         return Tensor(self.builder, operation.result, self.dtype, tuple(shape))
 
+    def column(self, number: int) -> Tensor:
+        """The part that has this coordinate in the last dimension."""
+        shape = self.shape[:-1]
+        offsets = self.builder.integers([*[0] * len(shape), number])
+        operation = self.builder.segmented(
+            "tensor.extract_slice",
+            [[self.value], [], dynamic_sizes(shape), []],
+            [self.builder.tensor_type(shape, self.dtype)],
+            self._corner_attributes([*shape, 1]) | {"static_offsets": offsets},
+        )
+        return Tensor(self.builder, operation.result, self.dtype, shape)
+
     def with_corner(self, part: Tensor) -> Tensor:
         operation = self.builder.segmented(
             "tensor.insert_slice",

@@ -86,7 +86,9 @@ def histc(emit: Emitter, tensor: Tensor, bins: int, low: int | float, high: int 
 
 @pattern("one_hot")
 def one_hot(emit: Emitter, index: Tensor, classes: Size, dtype: DType) -> Tensor:
-    rule = emit.index(index, wraps=False).rule
+    # Only ONNX's OneHot gives int32. It takes any numbers, and one out of range sets no class.
+    index = linalg.converted(index, I64) if dtype == I32 else index
+    rule = emit.index(index, wraps=False).rule if dtype != I32 else Rule(False, Bounds.DROP)
     if classes == -1:
         classes = _bins_for(emit, index)
     if rule.needs_check:

@@ -98,12 +98,12 @@ def _scatter_counted(
     combine: Combine,
 ) -> Tensor:
     """The values say how many elements must be set, so the host need not wait for the count."""
-    tally = emit.tally(mask)
+    counted = emit.count(mask)
     template = "the mask has {value} set elements, but there are {limit} values"
     emit.check(
-        Check(tally.total, count, count + 1, Fault(emit.op, template, "another number of"), count)
+        Check(counted.total, count, count + 1, Fault(emit.op, template, "another number of"), count)
     )
     everywhere = flat_positions(mask)
-    places = emit.compact_into(tally, everywhere, emit.full([count], 0, everywhere.dtype))
+    places = emit.compact_into(counted, everywhere, emit.full([count], 0, everywhere.dtype))
     access = access_for(emit, target, [*[None] * first, *coordinates(emit, places, mask.shape)])
     return emit.scatter(access, target, emit.broadcast(values, access.plan.shape), combine)

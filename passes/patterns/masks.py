@@ -25,22 +25,22 @@ def masked_fill(emit: Emitter, target: Tensor, mask: Tensor, value: Tensor | Ope
 @pattern("masked_select")
 def masked_select(emit: Emitter, source: Tensor, mask: Tensor) -> Tensor:
     source, mask = broadcast_together(emit, source, as_mask(mask))
-    return emit.compact(emit.tally(mask), source)
+    return emit.compact(emit.count(mask), source)
 
 
 @pattern("masked_scatter")
 def masked_scatter(emit: Emitter, target: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     target, mask = broadcast_together(emit, target, as_mask(mask))
     flat, source = target.flatten(), of_dtype(source, target).flatten()
-    tally, supply, room = emit.tally(mask), source.count(), flat.count()
+    counted, supply, room = emit.count(mask), source.count(), flat.count()
     template = "the mask has {value} set elements, but the source has only {limit}"
-    emit.check(Check(tally.total, 0, supply + 1, Fault(emit.op, template, "more"), supply))
+    emit.check(Check(counted.total, 0, supply + 1, Fault(emit.op, template, "more"), supply))
     if isinstance(supply, int) and isinstance(room, int):
         used: Size = min(supply, room)
     else:
         used = as_scalar(emit.builder, supply, INDEX).min(room)
     everywhere = flat_positions(mask)
-    places = emit.compact_into(tally, everywhere, emit.full([used], -1, everywhere.dtype))
+    places = emit.compact_into(counted, everywhere, emit.full([used], -1, everywhere.dtype))
     index = Index(places, Rule(wraps=False, bounds=Bounds.DROP))
     access = Access(emit.plan.advanced(flat.shape, [places.shape]), (index,))
     values = emit.follow(source, [Along(0, Fit.EQUAL if used == supply else Fit.PREFIX)], [used])
@@ -50,7 +50,7 @@ def masked_scatter(emit: Emitter, target: Tensor, mask: Tensor, source: Tensor) 
 @pattern("nonzero")
 def nonzero(emit: Emitter, tensor: Tensor) -> Tensor:
     mask = linalg.converted(tensor, BOOL)
-    return _coordinate_rows(emit, emit.compact(emit.tally(mask), flat_positions(mask)), mask, 0)
+    return _coordinate_rows(emit, emit.compact(emit.count(mask), flat_positions(mask)), mask, 0)
 
 
 @pattern("nonzero_static")
@@ -60,7 +60,7 @@ def nonzero_static(emit: Emitter, tensor: Tensor, size: Size, fill_value: int) -
     mask = linalg.converted(tensor, BOOL)
     everywhere = flat_positions(mask)
     places = emit.compact_into(
-        emit.tally(mask), everywhere, emit.full([size], -1, everywhere.dtype)
+        emit.count(mask), everywhere, emit.full([size], -1, everywhere.dtype)
     )
     return _coordinate_rows(emit, places, mask, fill_value)
 

@@ -17,7 +17,7 @@ from .registry import pattern
 def index(emit: Emitter, source: Tensor, indices: Indices) -> Tensor:
     masked = sole_mask(emit, indices, source)
     if masked and masked[0].rank == source.rank:
-        return emit.compact(emit.tally(masked[0]), source)
+        return emit.compact(emit.count(masked[0]), source)
     return emit.gather(advanced_access(emit, source, indices), source)
 
 

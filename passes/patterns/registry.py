@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..emit.emitter import Emitter
 from ..emit.masks import Indices
 from ..errors import Declined
-from ..ir import torch_values as torch
+from ..ir import torch_values
 from ..ir.bindings import Operation, Value
 from ..ir.builder import Builder
 from ..ir.dtypes import INDEX, DType
@@ -30,7 +30,7 @@ class Pattern:
         arguments = []
         for parameter in self.parameters:
             if parameter.annotation is DType:
-                arguments.append(torch.TorchType.of(operation.results[0]).dtype)
+                arguments.append(torch_values.TorchType.of(operation.results[0]).dtype)
             elif operands:
                 arguments.append(_read(emitter.builder, parameter, operands.pop(0)))
             elif parameter.default is parameter.empty:
@@ -59,21 +59,22 @@ def pattern(*names: str, optional: bool = False) -> Callable[[Function], Functio
 
 def _read(builder: Builder, parameter: inspect.Parameter, value: Value) -> Any:
     kind = parameter.annotation
-    if kind in (Tensor | None, int | None, str | None) and torch.is_none(value):
+    if kind in (Tensor | None, int | None, str | None) and torch_values.is_none(value):
         return None
-    is_tensor = "tensor" in str(torch.plain(value).type)
+    is_tensor = "tensor" in str(torch_values.plain(value).type)
     if kind in (Tensor, Tensor | None) or (kind == Tensor | Operand and is_tensor):
-        return torch.to_builtin(builder, value)
+        return torch_values.to_builtin(builder, value)
     if kind == Indices:
         return [
-            None if torch.is_none(v) else torch.to_builtin(builder, v) for v in torch.items(value)
+            None if torch_values.is_none(v) else torch_values.to_builtin(builder, v)
+            for v in torch_values.items(value)
         ]
     if kind in (Operand, Tensor | Operand):
-        return torch.number(builder, value)
+        return torch_values.number(builder, value)
     if kind == Size:
-        size = torch.number(builder, value)
+        size = torch_values.number(builder, value)
         return size.to(INDEX) if isinstance(size, Scalar) else size
-    known = torch.constant_of(value)
+    known = torch_values.constant_of(value)
     if not isinstance(known, kind):
         raise Declined(f"`{parameter.name}` must be a constant")
     return known

@@ -1,33 +1,33 @@
 """Copies that keep plain IREE from writing over what something else still reads.
 
-IREE writes a tensor in place at its last use, and does not wait for readers on the other side of
-an assertion. It also removes any plain copy, and merges equal ones.
+IREE 3.14 writes a tensor in place at its last use, and does not wait for readers on the other side
+of an assertion. It also removes any plain copy, and merges equal ones.
 """
 
-from ..ir import linalg
-from ..ir import torch_values as torch
-from ..ir.bindings import Block, Operation, Value, made_by, operations, users
+from ..ir import linalg, torch_values
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, users
 from ..ir.builder import Builder
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..mutation import OVERWRITE, READ
-from .origins import CROSSINGS
+from ..portable.landmarks import Landmark, marked
+from .origins import CROSSINGS, is_part, origin
 
 _SCATTER = "tm_tensor.scatter"
 _TARGET = 2  # Among a scatter's operands.
 
 
 def private_copy(target: Tensor) -> Tensor:
-    mask = salt(target.builder)
+    mask = distinct_number(target.builder)
 
     def taken_apart_and_joined(element: Scalar) -> Scalar:
         bits = element.bits()
         return ((bits & mask) + (bits & ~mask)).bits_as(element.dtype)
 
-    return linalg.elementwise(taken_apart_and_joined, target.dtype, target)
+    return marked(linalg.elementwise(taken_apart_and_joined, target.dtype, target), Landmark.GUARD)
 
 
-def salt(builder: Builder) -> int:
+def distinct_number(builder: Builder) -> int:
     """A positive number that fits any dtype, and tells one copy from the next."""
     return next(builder.serials) % 126 + 1
 
@@ -36,8 +36,23 @@ def is_overwritten(read: Operation) -> bool:
     return any(op.name == OVERWRITE for op in users(read.operands[0]))
 
 
+def is_old_contents(value: Value) -> bool:
+    """Whether these are the contents of an argument that the function overwrites."""
+    read = made_by(origin(value), READ)
+    return read is not None and is_overwritten(read)
+
+
+def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
+    """A write of nothing gives a slice back as it was. IREE would copy it onto itself, and fail."""
+    to_builtin, from_builtin = CROSSINGS
+    for crossing in [op for op in nested(root) if op.name == from_builtin]:
+        value = crossing.operands[0]
+        if made_by(value, to_builtin) and is_part(value) and 0 not in value.type.shape:
+            with builder.before(crossing):
+                crossing.operands[0] = private_copy(Tensor.of(builder, value)).value
+
+
 def copy_what_is_shared(builder: Builder, block: Block) -> None:
-    """Call when the block is lowered, since only then are all readers known."""
     for operation in operations(block):
         if operation.name == READ and is_overwritten(operation):
             _copy_old_contents(builder, operation)
@@ -52,7 +67,9 @@ def _copy_old_contents(builder: Builder, read: Operation) -> None:
     if _forks_before_a_write(old):
         uses = [(use.owner, use.operand_number) for use in old.uses]
         with builder.after(read):
-            copy = torch.from_builtin(private_copy(torch.to_builtin(builder, old)), old.type)
+            copy = torch_values.from_builtin(
+                private_copy(torch_values.to_builtin(builder, old)), old.type
+            )
         for user, number in uses:
             user.operands[number] = copy
 

@@ -1,4 +1,4 @@
-"""What IREE cannot do for our kernels when it lowers them to SPIR-V."""
+"""IREE 3.14 puts a fence on each SPIR-V atomic, and divides offsets in 64 bits. Both are slow."""
 
 from ..codegen.kernel import KERNEL_PREFIX
 from ..ir.bindings import Operation, Value, attributes, made_by, nested
@@ -28,10 +28,9 @@ def finish_kernels(module: Operation) -> None:
 
 def _relaxed(builder: Builder, atomic: Operation) -> Value:
     """Barriers order our memory. A fence is slow, and Mesa 22 takes one for a barrier."""
-    name = "spirv.AtomicExchange" if atomic.name == "spirv.AtomicAnd" else atomic.name
     semantics = builder.attribute("#spirv.memory_semantics<None>")
     settings = attributes(atomic) | {"semantics": semantics}
-    return builder.value(name, list(atomic.operands), atomic.result.type, **settings)
+    return builder.value(atomic.name, list(atomic.operands), atomic.result.type, **settings)
 
 
 def _as_shift(builder: Builder, division: Operation) -> Value | None:

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .api.compile_source import compile
     from .api.explain_source import Explanation, explain
     from .api.lower_module import lower
+    from .api.tune_module import tune
     from .api.verify_source import verify
     from .errors import CompileError, DeviceError, LoadError, Mismatch
     from .runtime.device_tensor import DeviceTensor
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "lower",
     "to_device",
+    "tune",
     "verify",
 ]
 
@@ -45,6 +47,7 @@ _HOMES = {
     "load": "runtime.program",
     "lower": "api.lower_module",
     "to_device": "runtime.devices",
+    "tune": "api.tune_module",
     "verify": "api.verify_source",
 }
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...analysis.expression import Checked, here, varies_along
 from ...analysis.poly import Poly, ceil_div, clamp, polys
-from ...emit.emitter import Check
+from ...dialect.access import Check
 from ...ir.control import Scalars
 from ...ir.scalar import Scalar
 from ..fusion import Fuser, checked
@@ -14,7 +14,6 @@ from ..machine import GROUP_SIZE
 from ..space import Space
 from .loops import cpu_tasks, share, strided
 
-_MAX_GROUPS = 4096
 _MAX_TOGETHER = 4  # More would risk Metal's limit on bindings.
 
 
@@ -33,7 +32,7 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
         visits = clamp(check.active * check.tensor.count(), 0, 1)
         jobs.append((node, space, host.size(space.count) * visits))
     total = sum(count for _, _, count in jobs)
-    groups = clamp(ceil_div(total, GROUP_SIZE), 1, _MAX_GROUPS)
+    groups = clamp(ceil_div(total, GROUP_SIZE), 1, host.machine.tuning.check_groups)
     if not host.machine.is_gpu:
         groups = cpu_tasks(host, total)
     shares = [ceil_div(count, groups) for _, _, count in jobs]

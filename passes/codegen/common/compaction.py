@@ -4,11 +4,11 @@ from functools import reduce
 
 from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
+from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
 from ...ir.control import Scalars, choose, loop, when
 from ...ir.dtypes import I64, U16, U32, unsigned
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
-from ...tune.requests import MAX_SHARES, WORD_BITS, Compact, Count
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
@@ -25,10 +25,10 @@ def _shares(host: Host, words: Size) -> tuple[Size, Size]:
     return groups, even_share(words, groups)
 
 
-def count(host: Host, request: Count) -> list[Tensor]:
-    total, packed, offsets = request.results()
-    shape, (words,) = polys(request.mask.shape), request.words
-    mask = Fuser(host.views).express(request.mask, here(shape))
+def count(host: Host, op: Count) -> list[Tensor]:
+    total, packed, offsets = op.results()
+    shape, words = polys(op.mask.shape), op.words
+    mask = Fuser(host.views).express(op.mask, here(shape))
     space, (groups, each) = Space(shape, [mask]), _shares(host, words)
     lanes = space.lanes(host, most=WORD_BITS)
     is_flat = len(space.runs) == 1 and not host.machine.is_gpu and lanes > 1
@@ -108,9 +108,9 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
     return kernel
 
 
-def compact(host: Host, request: Compact, target: Tensor) -> Tensor:
-    shape, (packed, offsets) = polys(request.values.shape), request.progress
-    values = Fuser(host.views).express(request.values, here(shape))
+def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
+    shape, packed, offsets = polys(op.values.shape), op.packed, op.offsets
+    values = Fuser(host.views).express(op.values, here(shape))
     space, (words,) = Space(shape, [values]), packed.shape
     groups, each = _shares(host, words)
     extents = [*space.extents(host), volume(polys(target.shape))]

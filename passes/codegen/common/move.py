@@ -18,7 +18,6 @@ from .loops import UNROLL, along_row, cpu_tasks, share
 _CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
 _CACHE_LINE = 64
 _PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU's usual cache.
-_SMALL = 1 << 16  # Up to here a GPU has a thread to spare for each vector.
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,8 @@ def _on_gpu(
     unroll: int,
 ) -> Kernel:
     vectors = host.size(space.count) // lanes
-    unroll = 1 if isinstance(vectors, int) and vectors <= _SMALL else unroll
+    if isinstance(vectors, int) and vectors <= host.machine.tuning.spare_threads:
+        unroll = 1
     with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *extents) as kernel:
         count = kernel.size(space.count) // lanes
         first = kernel.group * (GROUP_SIZE * unroll) + kernel.lane

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from ...analysis.expression import Address, Expression, Valid, here, row_major, varies_along
 from ...analysis.poly import Poly, Sizes, polys, volume
+from ...analysis.views import address_in
+from ...dialect.ops import Scatter
 from ...emit.combine import Combine
-from ...emit.emitter import Emitter
 from ...ir.dtypes import F32, I32, U32, DType
 from ...ir.scalar import Scalar, constant
 from ...options import Bounds
 from ...plan import Along
-from ...tune.requests import Scatter
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from .move import Destination
@@ -25,7 +25,7 @@ def accumulator_of(dtype: DType) -> DType:
 
 @dataclass(frozen=True)
 class Updates:
-    request: Scatter
+    op: Scatter
     shape: Sizes
     values: Expression
     at: list[Address]  # The coordinates that each update goes to, in the written view.
@@ -33,9 +33,9 @@ class Updates:
     is_aligned: bool
 
     @classmethod
-    def of(cls, host: Host, request: Scatter, is_aligned: bool, *, checking: bool) -> "Updates":
+    def of(cls, host: Host, op: Scatter, is_aligned: bool, *, checking: bool) -> "Updates":
         """`checking`: whether reading the indices also checks them."""
-        access, fuser = request.access, Fuser(host.views)
+        access, fuser = op.access, Fuser(host.views)
         if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
             indices = tuple(
                 replace(index, rule=replace(index.rule, bounds=Bounds.UNCHECKED))
@@ -46,23 +46,36 @@ class Updates:
             access = replace(access, indices=indices)
         shape = polys(access.plan.shape)
         at, coordinates = fuser.locate(
-            access, request.shape, here(shape), request.checks * checking
+            access, op.shape, here(shape), op.checks() if checking else ()
         )
         unsure = [
             coordinate
             for coordinate, index, (dim, _) in zip(coordinates, access.indices, access.plan.lookups)
-            if index.rule.needs_check or Emitter.may_miss(index, request.shape[dim])
+            if index.rule.needs_check or index.rule.may_miss(op.shape[dim])
         ]
-        values = fuser.express(request.values, here(shape))
-        return cls(request, shape, values, at, Valid.of(unsure) if unsure else None, is_aligned)
+        values = fuser.express(op.values, here(shape))
+        return cls(op, shape, values, at, Valid.of(unsure) if unsure else None, is_aligned)
+
+    def unchecked(self, host: Host) -> "Updates":
+        """The same, for a kernel that runs once the indices have been checked."""
+        return Updates.of(host, self.op, self.is_aligned, checking=False)
+
+    @property
+    def takes_any_order(self) -> bool:
+        is_exact = self.dtype.is_integer or self.combine in (Combine.MAXIMUM, Combine.MINIMUM)
+        return not self.op.deterministic or (is_exact and self.combine is not Combine.REPLACE)
+
+    def has_short_slices(self, host: Host) -> bool:
+        width = self.count_over(self.slice_dims).static
+        return width is not None and width < host.machine.tuning.wide_slice
 
     @property
     def combine(self) -> Combine:
-        return self.request.combine
+        return self.op.combine
 
     @property
     def dtype(self) -> DType:
-        return self.request.target.dtype
+        return self.op.target.dtype
 
     @property
     def accumulator(self) -> DType:
@@ -70,12 +83,12 @@ class Updates:
 
     @cached_property
     def destination(self) -> Destination:
-        return Destination(self.request.target, self.request.address(self.at), self.is_aligned)
+        return Destination(self.op.target, address_in(self.op, self.at), self.is_aligned)
 
     @cached_property
     def slice_dims(self) -> set[int]:
         """The dimensions along which updates go to different elements by the same indices."""
-        followed = {axis.dim for axis in self.request.access.plan.axes if isinstance(axis, Along)}
+        followed = {axis.dim for axis in self.op.access.plan.axes if isinstance(axis, Along)}
         return followed - varies_along(*(c for address in self.at for c, _ in address.lookups))
 
     @property
@@ -87,7 +100,7 @@ class Updates:
 
     def key(self) -> tuple[Address, Poly]:
         """A number for each slice of the target, and how many there are."""
-        axes, sizes = self.request.access.plan.axes, polys(self.request.shape)
+        axes, sizes = self.op.access.plan.axes, polys(self.op.shape)
         dims = [
             d for d, a in enumerate(axes) if not (isinstance(a, Along) and a.dim in self.slice_dims)
         ]

@@ -7,8 +7,8 @@ from ...ir.dtypes import INDEX
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..common.loops import along_row, cpu_tasks, share
+from ..common.merge import merge_tables
 from ..common.updates import Updates
-from ..gpu.tables import merge_tables
 from ..kernel import Host
 from ..memory import Pack
 from ..space import Reader, Space
@@ -62,7 +62,7 @@ def in_order(host: Host, updates: Updates) -> Tensor:
 
 def private_tables(host: Host, updates: Updates) -> Tensor:
     """Few destinations: each core takes some of the updates, into a table of its own."""
-    shape = polys(updates.request.shape)
+    shape = polys(updates.op.shape)
     place = Position(INDEX, row_major(updates.at, shape))
     size = clamp(host.size(volume(shape)), 0, CPU_TABLE_SIZE)
     space = Space(updates.shape, [updates.values, place, *filter(None, [updates.valid])])

@@ -15,15 +15,13 @@ from ..common.loops import UNROLL, even_share, share
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
-from ..memory import Buffer
 from ..space import Space
+from .shared_totals import SharedTotals
 
 Add = Callable[[Scalar, Scalar], object]  # Joins a total to what an address holds.
 Span = tuple[Scalar, Scalar]
 
-_CROWD = 1 << 14  # Fewer updates are soon done, even one after the other.
 _GOLDEN = 0x9E3779B1
-_MAX_GROUPS = 2048
 
 
 def has_native_atomic(machine: Machine, updates: Updates) -> bool:
@@ -33,18 +31,19 @@ def has_native_atomic(machine: Machine, updates: Updates) -> bool:
     return is_word and updates.combine in (Combine.ADD, Combine.MAXIMUM, Combine.MINIMUM)
 
 
-def atomic(host: Host, updates: Updates, is_narrow: bool) -> Tensor:
+def atomic(host: Host, updates: Updates) -> Tensor:
     target, address = updates.destination.tensor, updates.destination.address
     space = update_space(updates, address)
     count = host.size(space.count)
-    groups = clamp(ceil_div(count, GROUP_SIZE * UNROLL), 1, _MAX_GROUPS)
+    groups = clamp(ceil_div(count, GROUP_SIZE * UNROLL), 1, host.machine.tuning.atomic_groups)
     each = even_share(count, groups)
-    may_crowd = is_narrow and (space.count.static or _CROWD) >= _CROWD
+    many = host.machine.tuning.contended_updates
+    may_contend = updates.has_short_slices(host) and (space.count.static or many) >= many
     with host.kernel("atomic", groups, *space.extents(host), volume(polys(target.shape))) as kernel:
         buffer = kernel.write(target, as_floats=updates.dtype.is_float)
         add, span = partial(buffer.atomic, updates.combine), share(kernel, space.count, each)
         cache = _cached(kernel, updates, space, address, span, add)
-        with cache if may_crowd else nullcontext(add) as add_to, when(kernel.is_running()):
+        with cache if may_contend else nullcontext(add) as add_to, when(kernel.is_running()):
             each_run(kernel, updates, space, address, span, add_to)
     return kernel.result(target)
 
@@ -56,7 +55,7 @@ def _cached(
     """A group keeps totals for a sample of its destinations. A hot one will be among them."""
     lane, (start, stop), identity = kernel.lane, span, updates.identity(kernel)
     keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
-    totals = kernel.shared(GROUP_SIZE, updates.accumulator)
+    totals = SharedTotals(kernel, updates, GROUP_SIZE)
 
     def slot_of(where: Scalar) -> Scalar:
         return where.to(U32) * _GOLDEN >> 33 - GROUP_SIZE.bit_length()
@@ -68,28 +67,20 @@ def _cached(
         keeper = keepers[slot_of(where)]
         is_kept = places[keeper].eq(where)
         with when(is_kept):
-            add_shared(kernel, updates, totals, keeper, total)
+            totals.add(keeper, total)
         with when(~is_kept):
             add(where, total)
 
     (own,) = choose(start + lane < stop, sample, [kernel.number(0)])
-    keepers[lane], places[lane], totals[lane] = 0, own, identity
+    keepers[lane], places[lane] = 0, own
+    totals.clear(lane)
     kernel.barrier()
-    keepers.atomic(Combine.REPLACE, slot_of(own), lane.to(U32))
+    keepers.atomic(Combine.MAXIMUM, slot_of(own), lane.to(U32))
     kernel.barrier()
     yield add_nearby
     kernel.barrier()
     with when(totals[lane].bits().ne(identity.bits())):
         add(own, totals[lane])
-
-
-def add_shared(
-    kernel: Kernel, updates: Updates, slots: Buffer, slot: Scalar, total: Scalar
-) -> None:
-    if total.dtype.is_float or updates.combine is Combine.MULTIPLY:
-        slots.combine_atomically(updates.combine, slot, total, updates.identity(kernel).bits())
-    else:
-        slots.atomic(updates.combine, slot, total)
 
 
 def update_space(updates: Updates, address: Address) -> Space:

@@ -20,7 +20,7 @@ _FEW = 512  # So few keys that each can be held against all the others.
 _DIGIT_BITS = 8  # As many digits as a group has threads.
 _WORDS = GROUP_SIZE // 32
 _LOADS = 16  # In flight at once. Vulkan's compilers do not see to that themselves.
-_LEAST_SHARE, _MAX_GROUPS = 512, 256
+_LEAST_SHARE = 512
 
 
 def sort(host: Host, shape: Sizes, key: Expression, bits: int) -> tuple[Tensor, Tensor]:
@@ -30,7 +30,7 @@ def sort(host: Host, shape: Sizes, key: Expression, bits: int) -> tuple[Tensor, 
     if isinstance(count, int) and count <= _FEW:
         whole = Destination(keys, row_major(here(shape), shape))
         return _by_rank(host, move(host, "keys", shape, key, whole), count)
-    groups = clamp(ceil_div(count, _LEAST_SHARE), 1, _MAX_GROUPS)
+    groups = clamp(ceil_div(count, _LEAST_SHARE), 1, host.machine.tuning.sort_groups)
     each = even_share(count, groups)
     for shift in range(0, max(bits, 1), _DIGIT_BITS):
         source = None if shift else (Space(shape, [key]), key)

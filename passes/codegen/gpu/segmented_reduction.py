@@ -19,7 +19,7 @@ from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE, NARROW_LIMIT
+from ..machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS
 from ..memory import Pack
 from ..space import Reader, Space
 from .radix_sort import sort
@@ -28,15 +28,15 @@ _BLOCK, _UPPER_BLOCK = 32, 1024
 _TOP_LEVEL = 2  # It has one block, however long.
 # Few threads work on an upper level, so each takes short vectors and has many loads in flight.
 _UPPER_LANES, _UPPER_UNROLL = 2, 32
-# With this many vectors in a slice and in all, a thread for each block fills the GPU.
-_WALKED_WIDTH, _WALKED_VECTORS = 8, 1 << 21
+_WALKED_WIDTH = 8  # The fewest vectors in a slice for which a thread walks a whole block.
 _MAX_KEYS = 2**32 - 1
 
 
-def by_ownership(host: Host, checking: Updates, updates: Updates) -> Tensor:
-    """`checking` is the same scatter, with the checks that the first kernel is to make."""
+def segmented_reduction(host: Host, checking: Updates) -> Tensor:
+    """The first kernel, which writes only scratch memory, checks the indices."""
+    updates = checking.unchecked(host)
     count, key_count = updates.count_over(updates.batch_dims), updates.key()[1]
-    _require_below(host, count, NARROW_LIMIT, "indices")
+    _require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
     _require_below(host, key_count, _MAX_KEYS, "slices in the target")
     bits = (key_count.static or _MAX_KEYS).bit_length()
     shape = tuple(
@@ -62,13 +62,13 @@ def by_ownership(host: Host, checking: Updates, updates: Updates) -> Tensor:
 
 def _require_below(host: Host, count: Poly, limit: int, what: str) -> None:
     message, size = (
-        f"{host.story.op}: on a GPU there must be fewer than {limit} {what}",
+        f"{host.origin.op}: on a GPU there must be fewer than {limit} {what}",
         host.size(count),
     )
     if isinstance(size, Scalar):
         require(size < limit, message)
     elif size >= limit:
-        raise Declined(f"{host.story.line}: {message}, not {size}")
+        raise Declined(f"{message}, not {size}")
 
 
 def _key(updates: Updates) -> Expression:
@@ -144,7 +144,8 @@ class _Runs:
         host = self._host
         vectors = host.size(self._slice.count) // self._lanes
         is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
-        is_walked = is_wide is not False and is_wide & (level.items * vectors >= _WALKED_VECTORS)
+        fills_gpu = level.items * vectors >= host.machine.tuning.walked_vectors
+        is_walked = is_wide is not False and is_wide & fills_gpu
         if isinstance(is_walked, bool):
             return self._by_walking(level) if is_walked else self.by_leaders(level)
         with host.only_if(is_walked):

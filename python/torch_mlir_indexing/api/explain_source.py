@@ -6,27 +6,27 @@ from typing import Any
 
 from ..compiler import client
 from ..compiler.job import Job
-from ..passes.tune.requests import Story
+from ..passes.dialect.remarks import Remark
 
 
 @dataclass(frozen=True)
 class Explanation:
     target: str
-    ops: list[Story]
+    ops: list[Remark]
     blockers: list[str]  # Everything that stops the build; empty if it succeeds.
 
     @classmethod
     def of(cls, job: Job) -> "Explanation":
         outcome = client.attempt(job)
-        return cls(job.target, [Story(**story) for story in outcome.stories], outcome.blockers)
+        return cls(job.target, [Remark(**remark) for remark in outcome.stories], outcome.blockers)
 
     def __str__(self) -> str:
         lines = []
-        for story in self.ops:
-            lines.append(f"{story.line or '(no line)'}: {story.op}({story.shapes})")
-            if story.kernels or not self.blockers:
-                kernels = "; ".join(story.kernels) or "none of its own"
-                lines += [f"    kernel: {kernels}", f"    storage: {story.storage}"]
+        for remark in self.ops:
+            lines.append(f"{remark.line or '(no line)'}: {remark.op}({remark.shapes})")
+            if remark.kernels or not self.blockers:
+                kernels = "; ".join(remark.kernels) or "none of its own"
+                lines += [f"    kernel: {kernels}", f"    storage: {remark.storage}"]
         if self.blockers:
             lines.append(f"The build for {self.target} is blocked by:")
             lines += [f"    {blocker}" for blocker in self.blockers]

@@ -1,20 +1,23 @@
 """`lower`: the pass alone, for those who run the rest of the pipeline themselves."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..errors import CompileError
-from ..passes.lowering import run_pass
-from ..passes.options import Options
+from ..named_passes import PASSES
+from ..passes.options import PASS_NAME, Options
 
 
-def lower(module: Any, bounds: str = "error", deterministic: bool = False) -> None:
+def lower(
+    module: Any, bounds: str = "error", deterministic: bool = False, *, guards: bool = True
+) -> None:
     """Run `torch-lower-indexing` in place, on a module of torch-mlir's or IREE's bindings.
 
     Raises `CompileError` with every op that it had to leave as it was.
     """
-    options = Options.parse(bounds, deterministic)
+    options = replace(Options.parse(bounds, deterministic), guards=guards)
     operation = getattr(getattr(module, "mlir_module", module), "operation", None)
     if operation is None:
         raise TypeError(f"lower takes an MLIR module, not {type(module).__name__}")
-    if refusals := run_pass(operation, options):
+    if refusals := PASSES[PASS_NAME].run(operation, options):
         raise CompileError("\n".join(map(str, refusals)))

@@ -15,11 +15,17 @@ from ..compiler.job import Job
 from ..errors import CompileError
 from ..files import replacing
 from ..mlir_input import InputError, display_name, read_mlir
-from ..passes.options import Bounds
+from ..named_passes import PASSES, TUNER_NAME
+from ..passes.options import PASS_NAME, Bounds
 from ..targets import Target
+from ..targets.description import IREE_PHASES
+from ..targets.registry import DESCRIPTIONS
 from ..versions import installed
 
 NAME = "torch-mlir-indexing"
+
+_LATE_PASSES = {late.name: None for each in DESCRIPTIONS.values() for late in each.late_passes}
+_STAGES = (*PASSES[TUNER_NAME].steps, PASS_NAME, *IREE_PHASES, *_LATE_PASSES)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +67,13 @@ def make_parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("compile", parents=[building], help="make a .vmfb")
     command.add_argument("-o", "--output", help="the file to write; - for standard output")
-    command.add_argument("--emit", choices=["vmfb", "msl"], default="vmfb", help="msl: the shaders")
+    command.add_argument(
+        "--emit",
+        choices=["vmfb", "msl", *_STAGES],
+        default="vmfb",
+        metavar="WHAT",
+        help=f"vmfb; msl, the shaders; or the IR after one of: {', '.join(_STAGES)}",
+    )
     command.add_argument("--no-tune", action="store_true", help="use IREE's own kernels")
     command.set_defaults(run=_compile)
 
@@ -77,11 +89,15 @@ def make_parser() -> argparse.ArgumentParser:
 def _compile(arguments: argparse.Namespace) -> int:
     is_msl = arguments.emit == "msl"
     job = _job(arguments, "metal" if is_msl else arguments.target, not arguments.no_tune)
+    job.emit = arguments.emit if arguments.emit in _STAGES else ""
+    job.tune = job.tune and job.emit != PASS_NAME
     with _opened(arguments.output) as file:  # First, so that a wrong path costs no compile.
         outcome = client.build(job)
         if is_msl:
             for name, text in outcome.kernels.items():
                 file.write(f"// {name}\n{text}\n".encode())
+        elif job.emit:
+            file.write(outcome.module)
         else:
             saved.write(file, outcome.module, outcome.manifest(job, {}, []), [])
         file.flush()

@@ -21,6 +21,7 @@ class Job:
     flags: list[str] = field(default_factory=list)
     from_python: bool = False  # Our front end made the IR, and knows its signatures.
     sizes_are_narrow: bool = False  # No dynamic size can take a tensor past 32-bit addresses.
+    emit: str = ""  # A stage: its IR, as text, is then the outcome's module.
 
     @classmethod
     def asking(

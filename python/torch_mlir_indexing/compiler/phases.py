@@ -1,6 +1,7 @@
 """IREE's compiler, run in this process a few phases at a time."""
 
 import ctypes
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ class Phases:
         # Parsing verifies the input. To verify after every pass takes a quarter of the time.
         set_verify = ctypes_dl._dylib.ireeCompilerInvocationSetVerifyIR
         set_verify.restype, set_verify.argtypes = None, [ctypes.c_void_p, ctypes.c_bool]
-        set_verify(self._invocation._inv_p, False)
+        set_verify(self._invocation._inv_p, os.environ.get("TMI_VERIFY_IR") == "1")
 
     def parse(self, path: str) -> None:
         self._require(self._invocation.parse_source(Source.open_file(self._session, path)))
@@ -40,6 +41,10 @@ class Phases:
             setter(self._invocation._inv_p, name.encode())
         self._require(self._invocation.execute())
         self._reached = phase
+
+    def verify(self) -> None:
+        """After a rewrite of ours."""
+        self.module.verify()
 
     def finish(self) -> bytes:
         self.run_to("end")

@@ -1,4 +1,4 @@
-"""Parsing the input, and bringing it to the form that the later steps take."""
+"""Parsing the input, as text or bytecode of either wheel."""
 
 import io
 from pathlib import Path
@@ -8,7 +8,8 @@ from typing import Any
 from iree.compiler import ir
 
 from ..files import BYTECODE_MAGIC
-from ..passes.ir.bindings import Operation, body, is_unused, nested, operations, run_pipeline
+from ..passes.dialect.ops import OPS
+from ..passes.ir.bindings import Operation, nested, run_pipeline
 from .diagnostics import Blocked, located, printable, reasons_of
 
 
@@ -25,28 +26,9 @@ def read_module(data: bytes, name: str) -> Operation:
             raise Blocked(r if is_located else f"{name}: {r}" for r in reasons) from None
         module = _parse(generic, printable(name), context)
     for operation in nested(module):
-        if not context.is_registered_operation(operation.name):
+        if not context.is_registered_operation(operation.name) and operation.name not in OPS:
             raise Blocked([located(operation.location, f"`{operation.name}` is not a known op")])
-    with context, ir.Location.unknown():
-        _drop_symbolic_shapes(module)
-        if any(op.name == "func.call" for op in nested(module)):
-            run_pipeline(module, "builtin.module(inline{default-pipeline=},symbol-dce)")
-        for function in public_functions(module):
-            _drop_none_results(function)
     return module
-
-
-def public_functions(module: Operation) -> list[Operation]:
-    return [
-        op
-        for op in operations(body(module))
-        if op.name in ("func.func", "util.func")
-        and len(op.regions[0].blocks)
-        and (
-            "sym_visibility" not in op.attributes
-            or op.attributes["sym_visibility"].value == "public"
-        )
-    ]
 
 
 def _parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operation:
@@ -90,26 +72,3 @@ def bytecode_of(module: Operation) -> bytes:
     stream = io.BytesIO()
     module.write_bytecode(stream)
     return stream.getvalue()
-
-
-def _drop_symbolic_shapes(module: Operation) -> None:
-    """IREE reads them as a promise that no size is zero."""
-    for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
-        for operation in [op for op in nested(module) if op.name == name]:
-            if is_unused(operation):
-                operation.erase()
-
-
-def _drop_none_results(function: Operation) -> None:
-    kind = function.attributes["function_type"].value
-    kept = [n for n, result in enumerate(kind.results) if str(result) != "!torch.none"]
-    if len(kept) == len(kind.results):
-        return
-    for old in [op for op in nested(function) if op.name == "func.return"]:
-        operands = [old.operands[n] for n in kept]
-        ir.Operation.create(old.name, [], operands, loc=old.location, ip=ir.InsertionPoint(old))
-        old.erase()
-    new = ir.FunctionType.get(kind.inputs, [kind.results[n] for n in kept])
-    function.attributes["function_type"] = ir.TypeAttr.get(new)
-    if "res_attrs" in function.attributes:
-        del function.attributes["res_attrs"]

@@ -1,4 +1,4 @@
-"""The steps from the torch dialect to an IREE module."""
+"""The stages from the torch dialect to an IREE module: our passes, then IREE's phases."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -8,28 +8,38 @@ from pathlib import Path
 from iree.compiler import ir
 
 from ..metal.errors import EmulatorError
-from ..passes.codegen.machine import Machine
-from ..passes.errors import Declined
+from ..named_passes import PASSES, TUNER_NAME, run_steps
+from ..passes.bufferize.to_iree_input import to_plain_iree_input
+from ..passes.codegen.make_kernels import Summary
+from ..passes.dialect.remarks import read_remarks
+from ..passes.errors import Declined, Refusal
 from ..passes.ir.bindings import Operation
-from ..passes.lowering import run_pass
-from ..passes.options import Options
-from ..passes.tune.tuner import Tuner
-from ..passes.upstream.torch_input import convert_to_iree_input
+from ..passes.options import PASS_NAME, Options
+from ..passes.prepare import public_functions
 from ..targets import Target
-from ..targets.description import Description, Findings
+from ..targets.description import IREE_PHASES, Description, Findings
 from ..targets.registry import DESCRIPTIONS
 from .blockers import other_blockers
 from .diagnostics import Blocked, located, reasons_of
 from .job import Job, Outcome
 from .phases import Phases
-from .reading import bytecode_of, public_functions, read_module
-from .survey import parameter_scopes, reduces_i64, signature_of, survey
+from .reading import bytecode_of, read_module
+from .survey import Survey, parameter_scopes, signature_of, survey
+from .tuning import describe_device, may_demote_f64
+
+_PREPARE, *_TUNER_STEPS = PASSES[TUNER_NAME].steps
+
+
+class _Emitted(Exception):
+    """The job asked for the IR after a stage, and that stage is done."""
 
 
 def run(job: Job, announce: Callable[[str], None]) -> Outcome:
     outcome = Outcome()
     try:
         _run(job, outcome, announce)
+    except _Emitted as emitted:
+        outcome.module = emitted.args[0].encode()
     except Blocked as blocked:
         outcome.blockers = blocked.reasons
     except ir.MLIRError as error:
@@ -40,10 +50,10 @@ def run(job: Job, announce: Callable[[str], None]) -> Outcome:
 
 
 def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
-    target = Target(job.target)
-    description = DESCRIPTIONS[target]
+    target = DESCRIPTIONS[Target(job.target)]
     announce("reading the input")
-    module = read_module(job.ir, job.name)
+    module = _prepared(job)
+    _emit_if_asked(job, _PREPARE, module)
     if not public_functions(module):
         raise Blocked([f"{job.name}: there is no public function to compile"])
     if not job.from_python:
@@ -51,78 +61,93 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
         outcome.signatures = {signature.symbol: asdict(signature) for signature in signatures}
     outcome.parameter_scopes = parameter_scopes(module)
     facts = survey(module)
-    is_narrow = not facts.has_huge_tensors and (job.sizes_are_narrow or not facts.has_dynamic_sizes)
-    machine = replace(description.machine(), dynamic_sizes_are_narrow=is_narrow)
+    fits = not facts.has_huge_tensors and (job.sizes_are_narrow or not facts.has_dynamic_sizes)
+    options = replace(
+        Options.parse(job.bounds, job.deterministic),
+        target=job.target,
+        index_bits=32 if fits else 64,
+        fresh_results=job.from_python,
+        for_driver=True,
+    )
 
     announce("lowering the indexing")
-    refused = []
-    if target.is_metal and facts.first_f64 is not None:
-        refused = [located(facts.first_f64, "Metal has no float64 (f64): use float32")]
-    # Without float64 tensors, what is left in float64 is Python's scalars.
-    demote_f64 = facts.first_f64 is None and (target.is_metal or not facts.passes_floats)
-    _lower(module, job, machine, outcome, refused, demote_f64)
-
+    _lower(module, job, options, facts, outcome)
     announce("reading the flags")
-    phases = Phases(_flags(description, is_narrow, demote_f64, job.flags))
+    phases = Phases(_flags(target, options, job.flags))
     announce("generating kernels")
-    _hand_over(module, description.device_attribute(job.flags, reduces_i64(module)), phases)
-    findings = Findings()
-    for late in description.late_passes:
-        phases.run_to(late.phase)
-        late.run(phases.module, findings)
-    vars(outcome).update(vars(findings))
-    outcome.module = phases.finish()
-    outcome.processor = description.processor(job.flags)
-
-
-def _lower(
-    module: Operation,
-    job: Job,
-    machine: Machine,
-    outcome: Outcome,
-    refused: list[str],
-    demote_f64: bool,
-) -> None:
-    options = Options.parse(job.bounds, job.deterministic)
-    tuner = Tuner(module, options, machine, fresh_results=job.from_python) if job.tune else None
-    try:
-        if refusals := [*refused, *map(str, tuner.lower() if tuner else run_pass(module, options))]:
-            raise Blocked([*refusals, *other_blockers(read_module(job.ir, job.name))])
-        if tuner:
-            tuner.finish(demote_f64)
-        else:
-            convert_to_iree_input(module)
-    except (ir.MLIRError, Declined) as error:
-        reasons = reasons_of(error) if isinstance(error, ir.MLIRError) else [str(error)]
-        raise Blocked(other_blockers(read_module(job.ir, job.name)) or reasons) from None
-    finally:
-        outcome.stories = [asdict(story) for story in tuner.stories] if tuner else []
-    if tuner:
-        known = [count for count in tuner.work.values() if count is not None]
-        outcome.work = max(known) if known and len(known) == len(tuner.work) else None
-        outcome.queued, outcome.faults = list(tuner.work), tuner.faults
-
-
-def _hand_over(module: Operation, device: str | None, phases: Phases) -> None:
-    if device:
-        module.attributes["hal.device.targets"] = ir.Attribute.parse(f"[{device}]", module.context)
+    describe_device(module, target, job.flags)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input.mlirbc")
         path.write_bytes(bytecode_of(module))
         phases.parse(str(path))
+    vars(outcome).update(vars(_run_phases(job, target, phases)))
+    outcome.module = phases.finish()
+    outcome.processor = target.processor(job.flags)
 
 
-def _flags(
-    target: Description, is_narrow: bool, demote_f64: bool, extra: Sequence[str]
-) -> list[str]:
+def _prepared(job: Job) -> Operation:
+    module = read_module(job.ir, job.name)
+    if refusals := PASSES[_PREPARE].run(module, Options()):
+        raise Blocked(map(str, refusals))
+    return module
+
+
+def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome: Outcome) -> None:
+    refusals: list[Refusal] = []
+    try:
+        demote_f64 = may_demote_f64(facts, DESCRIPTIONS[Target(job.target)])
+    except Declined as reason:  # The patterns still run, so that all blockers are listed.
+        demote_f64, refusals = False, [Refusal(reason.location, str(reason))]
+    steps = tuple(_TUNER_STEPS) if job.tune else (PASS_NAME,)
+    try:
+        refusals += run_steps(steps, module, options, lambda s: _emit_if_asked(job, s, module))
+        if refusals:
+            raise Blocked([*map(str, refusals), *other_blockers(_prepared(job))])
+        if not job.tune:
+            to_plain_iree_input(module, demote_f64=demote_f64)
+            _emit_if_asked(job, "tmi-to-iree-input", module)
+    except ir.MLIRError as error:
+        raise Blocked(other_blockers(_prepared(job)) or reasons_of(error)) from None
+    finally:
+        outcome.stories = [asdict(remark) for remark in read_remarks(module)]
+    if job.tune:
+        summary = Summary.of(module)
+        outcome.work = summary.most_work
+        outcome.queued, outcome.faults = list(summary.work), summary.faults
+
+
+def _run_phases(job: Job, target: Description, phases: Phases) -> Findings:
+    findings = Findings()
+    for phase in IREE_PHASES:
+        late_passes = [late for late in target.late_passes if late.phase == phase]
+        if late_passes or job.emit == phase:
+            phases.run_to(phase)
+            _emit_if_asked(job, phase, phases.module)
+        for late in late_passes:
+            late.run(phases.module, findings)
+            _emit_if_asked(job, late.name, phases.module)
+        if late_passes:
+            phases.verify()
+    if job.emit:
+        message = f"this compile for {job.target} has no stage {job.emit}"
+        raise Blocked([located(phases.module.location, message)])
+    return findings
+
+
+def _emit_if_asked(job: Job, stage: str, module: Operation) -> None:
+    if job.emit == stage:
+        raise _Emitted(str(module))
+
+
+def _flags(target: Description, options: Options, extra: Sequence[str]) -> list[str]:
     """`extra` overrides our flags of the same name."""
     ours = [
         *target.flags,
         "--iree-input-type=none",
         "--iree-opt-strip-assertions=false",
         "--iree-opt-const-eval=false",  # It is a second compile; an initializer does as well.
-        f"--iree-input-demote-f64-to-f32={str(demote_f64).lower()}",
-        f"--iree-spirv-index-bits={32 if is_narrow else 64}",
+        "--iree-input-demote-f64-to-f32=false",  # What may be narrowed has been.
+        f"--iree-spirv-index-bits={options.index_bits}",
     ]
     overridden = {flag.partition("=")[0] for flag in extra}
     return [*(flag for flag in ours if flag.partition("=")[0] not in overridden), *extra]

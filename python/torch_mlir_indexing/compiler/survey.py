@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from ..manifest import Input, Output, Signature
-from ..passes.codegen.machine import NARROW_LIMIT
+from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.torch_values import TorchType
@@ -36,7 +36,7 @@ def survey(module: Operation) -> Survey:
             if value.type not in seen and (tensor := _tensor_type(value.type)):
                 sizes = [size for size in tensor.shape if size is not None]
                 found.has_dynamic_sizes |= None in tensor.shape
-                found.has_huge_tensors |= math.prod(sizes) >= NARROW_LIMIT
+                found.has_huge_tensors |= math.prod(sizes) >= MAX_32_BIT_ELEMENTS
                 if "f64" in tensor.element and found.first_f64 is None:
                     found.first_f64 = operation.location
             seen.add(value.type)

@@ -10,7 +10,7 @@ from torch.fx import Graph
 from torch.utils import _pytree as pytree
 
 from ..manifest import Expression
-from ..passes.codegen.machine import NARROW_LIMIT
+from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
 
 _OPERATORS = {
     **{"Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "Min": "min", "Max": "max"},
@@ -48,7 +48,7 @@ def conditions_of(graph: Graph) -> list[Expression]:
 def is_narrow(graph: Graph) -> bool:
     """Whether 32-bit addresses reach all of every tensor, at any size that a call may have."""
     tensors = [value for value in _values(graph) if isinstance(value, torch.Tensor)]
-    return all(math.prod(map(_upper_bound, x.shape)) < NARROW_LIMIT for x in tensors)
+    return all(math.prod(map(_upper_bound, x.shape)) < MAX_32_BIT_ELEMENTS for x in tensors)
 
 
 def _translate(expression: Any) -> Expression:
@@ -64,7 +64,7 @@ def _upper_bound(size: Any) -> int:
     if not isinstance(size, torch.SymInt):
         return int(size)
     bound = size.node.shape_env.bound_sympy(size.node.expr).upper
-    return int(bound) if bound.is_Integer else NARROW_LIMIT
+    return int(bound) if bound.is_Integer else MAX_32_BIT_ELEMENTS
 
 
 def _values(graph: Graph) -> Iterator[Any]:

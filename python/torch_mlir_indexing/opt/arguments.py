@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch_mlir_indexing.named_passes import PASSES
 from torch_mlir_indexing.opt import OptError, native
-from torch_mlir_indexing.passes.options import PASS_NAME
 
 MAX_RESPONSE_FILE_DEPTH = 16
 SELECT_DUMPS = ("mlir-print-ir-before", "mlir-print-ir-after")
@@ -45,10 +45,10 @@ class Flags(tuple[Flag, ...]):
 
     def without_our_pass(self) -> "Flags":
         kept = []
-        for flag in self.without(PASS_NAME):
+        for flag in self.without(*PASSES):
             if flag.name not in SELECT_DUMPS or flag.value is None:
                 kept.append(flag)
-            elif names := [name for name in flag.value.split(",") if name != PASS_NAME]:
+            elif names := [name for name in flag.value.split(",") if name not in PASSES]:
                 kept.append(Flag(flag.name, ",".join(names)))
         return Flags(kept)
 

@@ -1,6 +1,8 @@
 """Taking one module through the steps. Bytecode carries it, with its locations, between them."""
 
 import re
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from torch_mlir_indexing.files import BYTECODE_MAGIC
@@ -29,6 +31,10 @@ def run_chain(
     steps: list[Step], flags: Flags, source: Source, scratch: Path, report: Report
 ) -> bytes | None:
     """What the last step printed, or None if a step failed."""
+    if b'"tmi.' in source.data or any(isinstance(s, Lower) and s.name != PASS_NAME for s in steps):
+        flags = flags.plus(Flag("allow-unregistered-dialect"))  # No tool knows our ops.
+    if steps[1:] and steps[1].in_iree and _iree_reads(steps[0], flags, source):
+        steps = [replace(steps[0], in_iree=True), *steps[1:]]
     prelude = scratch / "prelude.mlir"
     prelude.write_text(_PRELUDE)
     rereading = Flags(
@@ -42,7 +48,7 @@ def run_chain(
     )
     current = source.path
     for number, step in enumerate(steps):
-        own = _with_own_dump_folder(rereading if number else flags, number)
+        own = _with_own_dump_folder(rereading if number and not step.in_iree else flags, number)
         if via_text or number < len(steps) - 1:
             own = own.without(*_BYTECODE_FLAGS).plus(Flag("emit-bytecode"))
         result = scratch / f"step-{number % 2}"
@@ -50,8 +56,19 @@ def run_chain(
             return None
         current = str(result)
     if via_text:
-        return _rename_in_bytecode(Path(current), rereading, source, report)
+        last = flags if steps[-1].in_iree else rereading
+        return _rename_in_bytecode(Path(current), last, source, report, steps[-1].in_iree)
     return source.with_users_name(Path(current).read_bytes(), flags)
+
+
+def _iree_reads(first: Step, flags: Flags, source: Source) -> bool:
+    """The input may hold IREE's own ops, or else torch-mlir's spelling of `tm_tensor`'s."""
+    if not isinstance(first, Native) or first.has_passes:
+        return False
+    if b"tm_tensor" not in source.data:
+        return True
+    words = [*Flags(f for f in flags if f.name in _READING_FLAGS).words(), "--", source.path]
+    return native.run(words, lambda line: None, stdout=subprocess.DEVNULL, in_iree=True)
 
 
 def _run_step(step: Step, flags: Flags, source: str, result: Path, report: Report) -> bool:
@@ -62,7 +79,7 @@ def _run_step(step: Step, flags: Flags, source: str, result: Path, report: Repor
     if not step.has_passes:
         flags = flags.without(*_PASS_REPORTS)
     words = flags.without_our_pass().plus(*step.flags).words()
-    return native.run([*words, f"-o={result}", "--", source], report)
+    return native.run([*words, f"-o={result}", "--", source], report, in_iree=step.in_iree)
 
 
 def _explaining(report: Report, current: str, source: Source) -> Report:
@@ -89,12 +106,15 @@ def _with_own_dump_folder(flags: Flags, number: int) -> Flags:
     return flags.without(name).plus(Flag(name, f"{folder}/step_{number}"))
 
 
-def _rename_in_bytecode(file: Path, flags: Flags, source: Source, report: Report) -> bytes | None:
+def _rename_in_bytecode(
+    file: Path, flags: Flags, source: Source, report: Report, in_iree: bool
+) -> bytes | None:
+    tool = Native(in_iree=in_iree)
     text = file.with_name("renamed.mlir")
     reading = Flags(flag for flag in flags if flag.name in _READING_FLAGS)
     lossless = reading.plus(Flag("mlir-print-debuginfo"), Flag("mlir-print-op-generic"))
-    if not _run_step(Native(), lossless, str(file), text, report):
+    if not _run_step(tool, lossless, str(file), text, report):
         return None
     text.write_bytes(source.with_users_name(text.read_bytes(), lossless))
     writing = reading.plus(*(flag for flag in flags if flag.name in _BYTECODE_FLAGS))
-    return file.read_bytes() if _run_step(Native(), writing, str(text), file, report) else None
+    return file.read_bytes() if _run_step(tool, writing, str(text), file, report) else None

@@ -3,11 +3,11 @@
 import re
 import subprocess
 
+from torch_mlir_indexing.named_passes import PASSES
 from torch_mlir_indexing.opt import native, streams
 from torch_mlir_indexing.opt.arguments import Flag, Flags
 from torch_mlir_indexing.opt.pass_options import parse_options, spell_pass
 from torch_mlir_indexing.opt.pipeline import Nest, Pass, parse_pipeline
-from torch_mlir_indexing.passes.options import PASS_NAME
 
 _BUILT = "Pass Manager with "  # How --dump-pass-pipeline begins.
 _CHECKED_WITH_THE_PIPELINE = ("mlir-print-ir-module-scope", "mlir-disable-threading")
@@ -18,21 +18,21 @@ def pipeline_is_sound(passes: Flags, flags: Flags) -> bool:
     """Report a wrong pass or option, or else the pipeline if --dump-pass-pipeline asks."""
     ours: list[str] = []  # What each stand-in stands for.
 
-    def stand_in(options: str) -> Pass:
+    def stand_in(name: str, options: str) -> Pass:
         # Like ours, canonicalize runs on any op.
         marked = Pass("canonicalize", f"disable-patterns={_MARK}-{len(ours)}-")
-        ours.append(spell_pass(parse_options(options)))
+        ours.append(spell_pass(parse_options(options, name), name))
         return marked
 
     def swap(element: Pass | Nest) -> Pass | Nest:
         if isinstance(element, Nest):
             return Nest(element.anchor, tuple(map(swap, element.elements)))
-        return stand_in(element.options) if element.name == PASS_NAME else element
+        return stand_in(element.name, element.options) if element.name in PASSES else element
 
     def swap_flag(flag: Flag) -> Flag:
-        if flag.name != PASS_NAME:
+        if flag.name not in PASSES:
             return flag
-        marked = stand_in(flag.value or "")
+        marked = stand_in(flag.name, flag.value or "")
         return Flag(marked.name, marked.options)
 
     if (text := passes.value("pass-pipeline")) is not None:

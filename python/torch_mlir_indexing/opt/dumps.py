@@ -1,4 +1,4 @@
-"""--mlir-print-ir-before, --mlir-print-ir-after and their kin, for our pass."""
+"""--mlir-print-ir-before, --mlir-print-ir-after and their kin, for a pass of ours."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,41 +9,47 @@ from torch_mlir_indexing.opt.arguments import Flags
 from torch_mlir_indexing.opt.diagnostics import DUMP_BANNER
 from torch_mlir_indexing.opt.pass_options import spell_pass
 from torch_mlir_indexing.opt.streams import Report
-from torch_mlir_indexing.passes.options import PASS_NAME, Options
+from torch_mlir_indexing.passes.options import Options
 
 
 @dataclass
 class Dumps:
     flags: Flags
+    name: str
     options: Options
     top: Any  # The top-level operation.
     report: Report
     _before: str = ""
     _count: int = 0
 
+    @property
+    def _title(self) -> str:
+        """As MLIR shows the class of a pass: `LowerIndexing`."""
+        return self.name.partition("-")[2].title().replace("-", "")
+
     def before(self, operation: Any) -> None:
         if self.flags.is_on("mlir-print-ir-after-change"):
             self._before = operation.get_asm(print_generic_op_form=True)
         if self._selected("before"):
-            self._dump("Before LowerIndexing", operation)
+            self._dump(f"Before {self._title}", operation)
 
     def after(self, operation: Any, *, failed: bool) -> None:
         on_failure = self.flags.is_on("mlir-print-ir-after-failure")
         if failed and (on_failure or self._selected("after")):
-            self._dump("After LowerIndexing Failed", operation)
+            self._dump(f"After {self._title} Failed", operation)
         elif not failed and not on_failure and self._selected("after"):
             unchanged = self._before and self._before == operation.get_asm(
                 print_generic_op_form=True
             )
             if not unchanged:
-                self._dump("After LowerIndexing", operation)
+                self._dump(f"After {self._title}", operation)
 
     def _selected(self, when: str) -> bool:
         names = ",".join(self.flags.values(f"mlir-print-ir-{when}")).split(",")
-        return PASS_NAME in names or self.flags.is_on(f"mlir-print-ir-{when}-all")
+        return self.name in names or self.flags.is_on(f"mlir-print-ir-{when}-all")
 
     def _dump(self, title: str, operation: Any) -> None:
-        title = f"{title}: {spell_pass(self.options)}"
+        title = f"{title}: {spell_pass(self.options, self.name)}"
         attributes = operation.attributes
         symbol = attributes["sym_name"].value if "sym_name" in attributes else None
         if self.flags.is_on("mlir-print-ir-module-scope"):
@@ -53,7 +59,7 @@ class Dumps:
         if folder := self.flags.value("mlir-print-ir-tree-dir"):
             stem = quote(symbol or "no-symbol-name", safe="")[:100]
             Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, f"{self._count}_{stem}_{PASS_NAME}.mlir").write_text(text)
+            Path(folder, f"{self._count}_{stem}_{self.name}.mlir").write_text(text)
             self._count += 1
         else:
             self.report(text)

@@ -14,16 +14,10 @@ from torch_mlir_indexing.mlir_input import InputError, read_mlir
 from torch_mlir_indexing.opt import OptError, native, streams
 from torch_mlir_indexing.opt.arguments import Arguments, parse_arguments
 from torch_mlir_indexing.opt.driver import Result, run_natively, run_steps
+from torch_mlir_indexing.opt.pass_options import help_text
 from torch_mlir_indexing.opt.schedule import schedule
-from torch_mlir_indexing.passes.options import PASS_NAME, Bounds
 
 _HELP_FLAGS = ("h", "help", "help-hidden", "help-list", "help-list-hidden", "list-passes")
-_HELP = f"""
-Passes added by torch-mlir-indexing:
-  --{PASS_NAME}   - Lower PyTorch's indexing ops to tm_tensor and linalg
-    --bounds=<value>       - What an index out of range does: {", ".join(Bounds)} (default: error)
-    --deterministic        - Of repeated indices, the last one's value is written
-"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,7 +49,7 @@ def _run(arguments: Arguments) -> bool:
     if any(map(flags.is_on, (*_HELP_FLAGS, "version", "show-dialects"))):
         answered = native.run(flags.without_our_pass().words(), streams.report)
         if answered and any(map(flags.is_on, _HELP_FLAGS)):
-            streams.write_stdout(_HELP.encode())
+            streams.write_stdout(help_text().encode())
         return answered
     # Have the real tool judge the command line now, before we wait for standard input.
     words = [*flags.without_our_pass().words(), "--show-dialects", "--", *arguments.inputs]

@@ -1,4 +1,4 @@
-"""The real torch-mlir-opt, from inside the torch-mlir wheel."""
+"""The real torch-mlir-opt, from inside the torch-mlir wheel; and iree-opt, from IREE's."""
 
 import os
 import re
@@ -14,6 +14,8 @@ from typing import BinaryIO
 from torch_mlir_indexing.opt import OptError
 from torch_mlir_indexing.opt.streams import Report
 
+_TORCH_MLIR = ("torch_mlir", "torch-mlir", "_mlir_libs/torch-mlir-opt")
+_IREE = ("iree", "iree-base-compiler", "compiler/_mlir_libs/iree-opt")
 _STACK_DUMP = (b"PLEASE submit a bug report", b"Stack dump")
 # The help shows these just as it shows the options that require a value.
 _VALUE_IS_OPTIONAL = {"verify-diagnostics", "mlir-print-ir-before", "mlir-print-ir-after"}
@@ -26,13 +28,14 @@ class Vocabulary:
 
 
 @cache
-def binary() -> Path:
+def binary(in_iree: bool = False) -> Path:
     """Not looked for on PATH, where the name may well mean this driver."""
-    spec = find_spec("torch_mlir")
+    package, wheel, tool = _IREE if in_iree else _TORCH_MLIR
+    spec = find_spec(package)
     for folder in (spec and spec.submodule_search_locations) or ():
-        if (path := Path(folder, "_mlir_libs", "torch-mlir-opt")).is_file():
+        if (path := Path(folder, tool)).is_file():
             return path
-    raise OptError("cannot find torch-mlir-opt: install the torch-mlir wheel")
+    raise OptError(f"cannot find {Path(tool).name}: install the {wheel} wheel")
 
 
 @cache
@@ -54,12 +57,13 @@ def run(
     *,
     stdin: Path | None = None,
     stdout: BinaryIO | int | None = None,
+    in_iree: bool = False,
 ) -> bool:
     """Run the tool, and say whether it succeeded."""
     with (
         open(stdin or os.devnull, "rb") as source,
         subprocess.Popen(
-            [binary(), *words],
+            [binary(in_iree), *words],
             stdin=source,
             stdout=stdout,
             stderr=subprocess.PIPE,
@@ -78,5 +82,6 @@ def run(
     if status == -signal.SIGPIPE:
         raise BrokenPipeError
     if status < 0:
-        raise OptError(f"torch-mlir-opt crashed on this input ({signal.strsignal(-status)})")
+        why = signal.strsignal(-status)
+        raise OptError(f"{binary(in_iree).name} crashed on this input ({why})")
     return status == 0

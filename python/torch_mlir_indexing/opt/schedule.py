@@ -1,9 +1,10 @@
 """Cutting the passes on the command line into steps: the real tool's, and ours."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
+from torch_mlir_indexing.named_passes import PASSES
 from torch_mlir_indexing.opt import OptError, native
 from torch_mlir_indexing.opt.arguments import Flag, Flags
 from torch_mlir_indexing.opt.pass_options import parse_options
@@ -17,24 +18,27 @@ class Native:
 
     flags: tuple[Flag, ...] = ()
     has_passes: bool = True
+    in_iree: bool = False  # The tool is IREE's, as only that knows the ops that the tuner makes.
 
 
 @dataclass(frozen=True)
 class Lower:
-    """One run of our pass."""
+    """One run of a pass of ours."""
 
     anchors: tuple[str, ...]  # The op names that lead down from the top-level op.
     options: Options
+    name: str = PASS_NAME
+    in_iree: bool = False
 
 
 Step = Native | Lower
 
 
 def schedule(flags: Flags) -> list[Step]:
-    """The steps, first and last the real tool's; none if our pass is not asked for."""
+    """The steps, first and last the real tool's; none if no pass of ours is asked for."""
     text = flags.value("pass-pipeline")
     passes = pass_flags(flags).without("pass-pipeline")
-    if PASS_NAME not in (text or "") and passes.value(PASS_NAME) is None:
+    if not any(name in (text or "") or passes.value(name) is not None for name in PASSES):
         return []
     if text is None:
         steps, reader = list(_cut_flags(passes)), Native(has_passes=False)
@@ -45,27 +49,46 @@ def schedule(flags: Flags) -> list[Step]:
         steps = [_as_step(piece) for piece in _cut(pipeline, ())]
         # The empty pipeline has the real tool check the anchor against the top-level op.
         reader = Native((Flag("pass-pipeline", f"{pipeline.anchor}()"),), has_passes=False)
-    if not any(isinstance(step, Lower) for step in steps):
+    ours = [step for step in steps if isinstance(step, Lower)]
+    if not ours:
         return []
     for name in ("run-reproducer", "mlir-generate-reproducer"):
         if flags.value(name) is not None:
-            raise OptError(f"--{name} cannot be used with {PASS_NAME}")
+            raise OptError(f"--{name} cannot be used with {ours[0].name}")
     if isinstance(steps[0], Lower):
         steps.insert(0, reader)
     if isinstance(steps[-1], Lower):
         steps.append(Native(has_passes=False))
-    return steps
+    return _moved_to_iree(steps)
+
+
+def _moved_to_iree(steps: list[Step]) -> list[Step]:
+    """From the first pass that needs IREE on, with the passes of ours just before it."""
+    first = next((n for n, step in enumerate(steps) if _needs_iree(step)), len(steps))
+    while first < len(steps) and isinstance(steps[first - 1], Lower):
+        first -= 1
+    return [*steps[:first], *(replace(step, in_iree=True) for step in steps[first:])]
+
+
+def _needs_iree(step: Step) -> bool:
+    return isinstance(step, Lower) and PASSES[step.name].needs_iree
+
+
+def _ours(name: str, anchors: tuple[str, ...], text: str) -> Lower:
+    if PASSES[name].needs_iree and anchors:
+        raise OptError(f"{name} runs on the top-level module, not on each '{anchors[-1]}'")
+    return Lower(anchors, parse_options(text, name), name)
 
 
 def pass_flags(flags: Flags) -> Flags:
-    names = native.vocabulary().passes | {PASS_NAME, "pass-pipeline"}
+    names = native.vocabulary().passes | {*PASSES, "pass-pipeline"}
     return Flags(flag for flag in flags if flag.name in names)
 
 
 def _cut_flags(passes: Flags) -> Iterator[Step]:
-    for ours, group in groupby(passes, lambda flag: flag.name == PASS_NAME):
+    for ours, group in groupby(passes, lambda flag: flag.name in PASSES):
         if ours:
-            yield from (Lower((), parse_options(flag.value or "")) for flag in group)
+            yield from (_ours(flag.name, (), flag.value or "") for flag in group)
         else:
             yield Native(tuple(group))
 
@@ -76,8 +99,8 @@ def _cut(nest: Nest, anchors: tuple[str, ...]) -> Iterator[Nest | Lower]:
     for element in nest.elements:
         if isinstance(element, Nest):
             pieces.extend(_cut(element, (*anchors, element.anchor)))
-        elif element.name == PASS_NAME:
-            pieces.append(Lower(anchors, parse_options(element.options)))
+        elif element.name in PASSES:
+            pieces.append(_ours(element.name, anchors, element.options))
         else:
             pieces.append(element)
     waiting: list[Pass | Nest] = []

@@ -11,6 +11,9 @@ from ..passes.ir.bindings import Operation
 if TYPE_CHECKING:
     from ..runtime.device import Device
 
+# Those of IREE's phases that `--emit` can stop after, in order.
+IREE_PHASES = ("input", "flow", "stream", "executable-sources", "executable-targets", "hal", "vm")
+
 
 @dataclass
 class Findings:

@@ -1,0 +1,38 @@
+"""The functions and blocks that get kernels of ours."""
+
+from collections.abc import Iterator
+
+from ..dialect import ops
+from ..ir.bindings import Block, Operation, body, nested, operations
+
+STOCK_SUFFIX = "$async"
+
+
+def entry_points(module: Operation) -> dict[str, tuple[Operation, Operation]]:
+    """By name, in IREE's input: the wrapper that waits, and the function that does the work."""
+    functions = {
+        op.attributes["sym_name"].value: op
+        for op in operations(body(module))
+        if op.name == "util.func"
+    }
+    return {
+        name: (wrapper, functions[name + STOCK_SUFFIX])
+        for name, wrapper in functions.items()
+        if name + STOCK_SUFFIX in functions
+        and len(functions[name + STOCK_SUFFIX].regions[0].blocks) == 1
+    }
+
+
+def blocks_with_ops(operation: Operation) -> list[Block]:
+    """The blocks of a branch or a loop that hold `tmi` ops, at any depth."""
+    if not operation.name.startswith("scf.") or not any(
+        ops.is_a(inner, ops.Op) for inner in nested(operation)
+    ):
+        return []
+    return [block for region in operation.regions for block in region]
+
+
+def inner_blocks(operation: Operation) -> Iterator[Block]:
+    """Those of all branches and loops inside `operation`, innermost first."""
+    for inner in reversed(list(nested(operation))):
+        yield from blocks_with_ops(inner)

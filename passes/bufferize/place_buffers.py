@@ -1,0 +1,49 @@
+"""The pass `tmi-place-buffers`."""
+
+from ..analysis.functions import entry_points, inner_blocks
+from ..analysis.views import Views
+from ..codegen.entry import join_at_exit
+from ..dialect.remarks import remarking
+from ..ir.bindings import Operation, Value, body, operations
+from ..ir.builder import Builder
+from ..ir.control import require
+from ..ir.dtypes import BOOL
+from ..ir.scalar import Scalar
+from ..ir.tensor import dynamic_sizes
+from .placement import Placement
+
+
+def place_buffers(module: Operation) -> None:
+    views = Views(Builder(module))
+    with module.context, module.location, remarking(module) as remarks:
+        for _, function in entry_points(module).values():
+            for block in inner_blocks(function):
+                Placement(views, block, remarks).decide()
+            written = Placement(views, body(function), remarks).decide()
+            _keep_arguments_alive(views, function, written)
+
+
+def _keep_arguments_alive(views: Views, function: Operation, written: dict[Value, Value]) -> None:
+    """IREE will not write in an argument that is alive to the end."""
+    block = body(function)
+    imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
+    overwritten = views.overwritten(block)
+    untouched = [value for value in imports if value not in overwritten]
+    final = join_at_exit(views.builder, function, [*written.values(), *untouched])
+    for argument, contents in zip(written, final):
+        _insist_in_place(views, function, argument, contents)
+
+
+def _insist_in_place(views: Views, function: Operation, argument: Value, contents: Value) -> None:
+    """Were IREE to clone an owned argument, the write would be lost. This check folds away."""
+    builder = views.builder
+    with builder.before(operations(body(function))[-1]):
+        encoding = builder.ir.TypeAttr.get(contents.type)
+        operands = [contents, *dynamic_sizes(views.tensor(contents).shape)]
+        view = builder.value("hal.tensor.export", operands, argument.type, source_encoding=encoding)
+        buffers = [
+            builder.value("hal.buffer_view.buffer", [value], builder.type("!hal.buffer"))
+            for value in (argument, view)
+        ]
+        is_same = Scalar(builder, builder.value("util.cmp.eq", buffers, builder.type("i1")), BOOL)
+        require(is_same, "internal error: a write in place went to a copy of the argument")

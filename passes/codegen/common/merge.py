@@ -1,0 +1,53 @@
+"""The kernel that adds private tables to the target."""
+
+from ...analysis.expression import Position, here
+from ...analysis.poly import Poly, ceil_div, polys, volume
+from ...analysis.views import address_in
+from ...ir.control import Scalars, loop, when
+from ...ir.dtypes import INDEX
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ..kernel import Host
+from ..machine import GROUP_SIZE
+from ..space import Space
+from .updates import Updates
+
+_COLUMNS = 8  # Destinations that one group of a GPU sums the tables for.
+
+
+def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, length: Size) -> Tensor:
+    target, combine, shape = updates.op.target, updates.combine, polys(updates.op.shape)
+    place = Position(INDEX, address_in(updates.op, here(shape)))
+    space, parts = Space(shape, [place]), GROUP_SIZE // _COLUMNS if host.machine.is_gpu else 1
+    groups = ceil_div(length, _COLUMNS) if host.machine.is_gpu else 1
+    with host.kernel("merge", groups, Poly.of(length), volume(polys(target.shape))) as kernel:
+        size = kernel.size(length)
+        identity, source = updates.identity(kernel), kernel.read(tables.value, tables.dtype)
+
+        def summed(key: Scalar, first: Scalar) -> Scalar:
+            def step(number: Scalar, total: Scalars) -> Scalars:
+                return [combine.apply(total[0], source[number * size + key])]
+
+            return loop(first, kernel.size(count), parts, step, [identity])[0]
+
+        def store(key: Scalar, total: Scalar) -> None:
+            with when(kernel.is_running() & total.bits().ne(identity.bits())):
+                address = space.reader(kernel, key).address(place.address)
+                buffer = kernel.write(target)
+                buffer[address] = updates.finish(buffer[address], total)
+
+        zero = kernel.number(0)
+        if not host.machine.is_gpu:
+            loop(zero, size, 1, lambda key, _: store(key, summed(key, zero)))
+        else:
+            part, column = kernel.divide(kernel.lane, _COLUMNS)
+            key, sums = kernel.group * _COLUMNS + column, kernel.shared(GROUP_SIZE, tables.dtype)
+            sums[kernel.lane] = summed(key.min(size - 1), part)
+            kernel.barrier()
+            with when(part.eq(0) & (key < size)):
+
+                def add_part(lane: Scalar, total: Scalars) -> Scalars:
+                    return [combine.apply(total[0], sums[lane])]
+
+                store(key, loop(column, GROUP_SIZE, _COLUMNS, add_part, [identity])[0])
+    return kernel.result(target)

@@ -1,0 +1,214 @@
+"""The ops, as records. `place` writes one into the IR, and `read` gets it back.
+
+They print in MLIR's generic form; docs/dialect.md has an example of each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeVar
+
+from ..emit.combine import Combine
+from ..errors import Declined
+from ..ir.bindings import Operation, Value, producer
+from ..ir.builder import Builder
+from ..ir.dtypes import I64, U16
+from ..ir.scalar import Size
+from ..ir.tensor import Tensor
+from .access import Access, Check
+from .encoding import Decoder, Encoder
+
+PREFIX = "tmi."
+WORD_BITS = 16  # Elements of a mask to a word, when packed.
+MAX_SHARES = 1024  # Groups that a mask is divided among.
+
+OPS: dict[str, type[Op]] = {}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The op of the user's program that one of ours is a part of."""
+
+    op: str = "copy"  # For messages and the names of kernels.
+    remark: int | None = None  # Its place among the module's remarks.
+
+
+@dataclass(frozen=True)
+class Op:
+    name: ClassVar[str]
+    origin: Origin
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        if name:
+            cls.name = PREFIX + name
+            OPS[cls.name] = cls
+
+    def results(self) -> tuple[Tensor, ...]:
+        """Tensors that have the results' types and sizes."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Verify(Op, name="check"):
+    """Fails the call unless every element of a tensor is in a range."""
+
+    check: Check
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lazy(Op):
+    """Computed inside whichever kernel uses it, unless pinned to a kernel of its own."""
+
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class Compute(Lazy, name="compute"):
+    """Its operand, with the elementwise work that makes it done by a kernel of ours."""
+
+    values: Tensor
+
+    def results(self) -> tuple[Tensor, ...]:
+        return (self.values,)
+
+
+@dataclass(frozen=True)
+class Result(Compute, name="result"):
+    """A function's result, which must share its buffer with nothing."""
+
+
+@dataclass(frozen=True)
+class Gather(Lazy, name="gather"):
+    """The elements of `source` that the access points at."""
+
+    source: Tensor
+    access: Access
+
+    def results(self) -> tuple[Tensor, ...]:
+        return (replace(self.source, value=None, shape=self.access.plan.shape),)
+
+    def checks(self) -> tuple[Check | None, ...]:
+        return self.access.checks(self.origin.op, self.source.shape)
+
+
+@dataclass(frozen=True)
+class Reduce(Op, name="reduce"):
+    """All elements combined, as a 0-d tensor."""
+
+    values: Tensor
+    combine: Combine
+
+    def results(self) -> tuple[Tensor, ...]:
+        return (replace(self.values, value=None, shape=()),)
+
+
+@dataclass(frozen=True)
+class View:
+    """A strided part of a tensor. With no strides it is the whole, in order, under this shape."""
+
+    shape: tuple[Size, ...]
+    offset: Size = 0
+    strides: tuple[Size, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Write(Op):
+    """Gives `target`, its first operand, with changes. They go to `view`, if there is one."""
+
+    target: Tensor
+    view: View | None
+    values: Tensor
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        """Of what is written."""
+        return (self.view or self.target).shape
+
+    @property
+    def is_strided(self) -> bool:
+        return self.view is not None and self.view.strides is not None
+
+    def aimed_at(self, target: Tensor) -> Self:
+        """The same write, to a tensor that has the target's elements under another shape."""
+        is_same = self.view is None and target.value == self.target.value
+        view = None if is_same else self.view or View(self.shape)
+        return replace(self, target=replace(target, dtype=self.target.dtype), view=view)
+
+    def results(self) -> tuple[Tensor, ...]:
+        return (self.target,)
+
+
+@dataclass(frozen=True)
+class Assign(Write, name="assign"):
+    """Writes `values` everywhere, or where the mask is set."""
+
+    mask: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Scatter(Write, name="scatter"):
+    """Combines `values`, which have the plan's shape, with what the access points at."""
+
+    access: Access
+    combine: Combine
+    deterministic: bool = False
+
+    def checks(self) -> tuple[Check | None, ...]:
+        return self.access.checks(self.origin.op, self.shape)
+
+
+@dataclass(frozen=True)
+class Count(Op, name="count"):
+    """How many elements of a mask are set. The other two results are for `tmi.compact` alone."""
+
+    mask: Tensor
+    words: Size  # The length of the mask when packed.
+
+    def results(self) -> tuple[Tensor, ...]:
+        """The total, the packed mask, and how many are set before each group's share of it."""
+        shapes = ((), I64), ((self.words,), U16), ((MAX_SHARES,), I64)
+        return tuple(Tensor(self.mask.builder, None, dtype, shape) for shape, dtype in shapes)
+
+
+@dataclass(frozen=True)
+class Compact(Write, name="compact"):
+    """Fills the vector `target`, from its start, with the values where a counted mask is set."""
+
+    packed: Tensor
+    offsets: Tensor
+
+
+Kind = TypeVar("Kind", bound=Op)
+
+
+def place(builder: Builder, op: Op) -> list[Tensor]:
+    encoded, results = Encoder(builder, op), op.results()
+    types = [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results]
+    operation = builder.op(op.name, encoded.operands, types, encoded.attributes)
+    return [tensor.holding(value) for tensor, value in zip(results, operation.results)]
+
+
+def is_a(operation: Operation | None, kind: type[Op]) -> bool:
+    return operation is not None and issubclass(OPS.get(operation.name, object), kind)
+
+
+def read(builder: Builder, operation: Operation | None, kind: type[Kind]) -> Kind | None:
+    """The record of `operation`, if it is an op of this kind."""
+    if operation is None or not is_a(operation, kind):
+        return None
+    try:
+        op = Decoder(builder, operation.operands).read(OPS[operation.name], operation.attributes)
+    except Declined as reason:
+        raise Declined(f"{operation.name}: {reason}", operation.location) from None
+    assert isinstance(op, kind)
+    return op
+
+
+def behind(builder: Builder, value: Value, kind: type[Kind]) -> Kind | None:
+    """The record of the op that gives `value`."""
+    return read(builder, producer(value), kind)
+
+
+def pin(builder: Builder, operation: Operation) -> None:
+    if is_a(operation, Lazy):
+        operation.attributes["pinned"] = builder.ir.BoolAttr.get(True)

@@ -1,0 +1,75 @@
+"""What became of each indexing op, for `explain`. The module's `tmi.remarks` holds it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ..ir.bindings import Operation
+from ..ir.builder import Builder
+from .ops import Origin
+
+ATTRIBUTE = "tmi.remarks"
+
+
+@dataclass(eq=False)
+class Remark:
+    """What became of one op of the user's program."""
+
+    op: str
+    line: str
+    shapes: str
+    kernels: list[str] = field(default_factory=list)
+    storage: str = "makes a new tensor"
+
+
+class Remarks(list[Remark]):
+    def add(self, remark: Remark) -> Origin:
+        self.append(remark)
+        return Origin(remark.op, len(self) - 1)
+
+    def of(self, origin: Origin) -> Remark:
+        """What is noted of an op that has no remark is dropped."""
+        is_listed = origin.remark is not None and origin.remark < len(self)
+        return self[origin.remark or 0] if is_listed else Remark(origin.op, "", "")
+
+
+def read_remarks(root: Operation) -> Remarks:
+    attributes = _module_of(root).attributes
+    return Remarks(
+        Remark(
+            *(entry[name].value for name in ("op", "line", "shapes")),
+            [kernel.value for kernel in entry["kernels"]],
+            entry["storage"].value,
+        )
+        for entry in (attributes[ATTRIBUTE] if ATTRIBUTE in attributes else ())  # noqa: SIM401
+    )
+
+
+@contextmanager
+def remarking(root: Operation) -> Iterator[Remarks]:
+    """The remarks of the module that holds `root`. Changes are written back."""
+    remarks, builder = read_remarks(root), Builder(root)
+
+    def entry(remark: Remark) -> object:
+        texts = {name: text for name, text in vars(remark).items() if name != "kernels"}
+        fields = {name: builder.string(text) for name, text in texts.items()}
+        kernels = builder.array([*map(builder.string, remark.kernels)])
+        return builder.ir.DictAttr.get({**fields, "kernels": kernels})
+
+    try:
+        yield remarks
+    finally:
+        if remarks:
+            with root.context:
+                _module_of(root).attributes[ATTRIBUTE] = builder.array([*map(entry, remarks)])
+
+
+def drop_remarks(root: Operation) -> None:
+    if ATTRIBUTE in _module_of(root).attributes:
+        del _module_of(root).attributes[ATTRIBUTE]
+
+
+def _module_of(operation: Operation) -> Operation:
+    while operation.name != "builtin.module" and operation.parent is not None:
+        operation = operation.parent
+    return operation

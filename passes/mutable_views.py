@@ -1,0 +1,217 @@
+"""The pass `torch-functionalize-views`: writes through views of a `!torch.tensor`.
+
+In a block that has such a write, each mutable tensor gets one read and one overwrite. In between,
+a view is taken anew from the current contents wherever it is used, and a write puts it back.
+"""
+
+from dataclasses import dataclass, replace
+
+from .errors import Declined, Refusal, declining_at
+from .ir import torch_values
+from .ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations
+from .ir.builder import Builder
+from .ir.torch_values import TorchType, torch_name
+from .mutation import OVERWRITE, READ, overwrite
+
+_SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")
+_PUT_BACK = {
+    "torch.aten.select.int": "torch.aten.select_scatter",
+    "torch.aten.slice.Tensor": "torch.aten.slice_scatter",
+}
+_OWN_INVERSE = ("torch.aten.transpose.int", "torch.aten.t")
+_RESHAPES = tuple(
+    f"torch.aten.{name}"
+    for name in ("view", "unsqueeze", "squeeze", "squeeze.dim", "unflatten.int")
+)
+_VIEWS = (*_PUT_BACK, *_OWN_INVERSE, *_RESHAPES, "torch.aten.permute")
+# Views that cannot be put back, or that may be copies.
+_OTHER_VIEWS = tuple(
+    f"torch.aten.{name}"
+    for name in (
+        *("expand", "expand_as", "diagonal", "unfold", "as_strided", "narrow", "view_as"),
+        *("reshape", "flatten.using_ints", "contiguous", "movedim.int"),
+    )
+)
+_LIST, _NEW = "torch.prim.ListConstruct", "torch.copy.to_tensor"
+
+
+@dataclass(frozen=True)
+class _Alias:
+    base: Value
+    views: tuple[Operation, ...] = ()
+
+
+def functionalize_views(root: Operation) -> list[Refusal]:
+    builder, refusals = Builder(root), []
+    blocks: list[Block] = []
+    for operation in nested(root):
+        if _writes_through_a_view(operation) and operation.block not in blocks:
+            blocks.append(operation.block)
+    with root.context:
+        for block in blocks:
+            try:
+                _check(block)
+                _Functionalizer(builder).run(block)
+            except Declined as reason:
+                refusals.append(Refusal(reason.location, str(reason)))
+    return refusals
+
+
+def _is_mutable(value: Value) -> bool:
+    return str(torch_values.plain(value).type).startswith("!torch.tensor")
+
+
+def _written(operation: Operation) -> Value | None:
+    if operation.name == OVERWRITE:
+        return operation.operands[1]
+    parts = torch_name(operation).split(".")
+    is_in_place = parts[1:2] == ["aten"] and parts[2].endswith("_") and not parts[2].endswith("__")
+    is_in_place = is_in_place and len(operation.operands) > 0
+    return operation.operands[0] if is_in_place and _is_mutable(operation.operands[0]) else None
+
+
+def _writes_through_a_view(operation: Operation) -> bool:
+    target = _written(operation)
+    while target is not None and (same := made_by(target, *_SAME)):
+        target = same.operands[0]
+    return target is not None and made_by(target, *_VIEWS, *_OTHER_VIEWS) is not None
+
+
+def _check(block: Block) -> None:
+    """Refuse before anything is changed."""
+    for operation in operations(block):
+        inside = [value for inner in nested(operation) for value in inner.operands]
+        uses_mutable = any(map(_is_mutable, operation.operands))
+        with declining_at(operation.location):
+            if uses_mutable and operation.name in _VIEWS:
+                TorchType.of(torch_values.plain(operation.operands[0]))
+                TorchType.of(operation.result)
+            elif any(map(_is_mutable, inside)) or (
+                uses_mutable and (operation.name in _OTHER_VIEWS or operation.name[:5] == "func.")
+            ):
+                raise Declined(
+                    f"{operation.name} cannot take a mutable tensor beside a write through a view:"
+                    " give it a value tensor (torch.copy.to_vtensor)"
+                )
+
+
+class _Functionalizer:
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._aliases: dict[Value, _Alias] = {}
+        self._contents: dict[Value, Value] = {}  # Of each base, as they are now.
+        self._changed: dict[Value, None] = {}
+
+    def run(self, block: Block) -> None:
+        *steps, last = operations(block)
+        spent = []
+        for operation in steps:
+            with self._builder.before(operation):
+                if self._rewrite(operation):
+                    spent.append(operation)
+        with self._builder.before(last):
+            for base in self._changed:
+                if not made_by(base, _NEW):
+                    overwrite(self._builder, base, self._contents[base])
+        for operation in reversed(spent):
+            operation.erase()
+
+    def _rewrite(self, operation: Operation) -> bool:
+        """Tells whether the op is no longer needed."""
+        name, operands = operation.name, list(operation.operands)
+        if name == _NEW:
+            self._contents[operation.result] = operands[0]
+            return True
+        if not any(self._holds_mutable(value) for value in operands):
+            return False
+        if name in (*_SAME, *_VIEWS):
+            alias = self._alias(operands[0])
+            views = alias.views if name in _SAME else (*alias.views, operation)
+            self._aliases[operation.result] = _Alias(alias.base, views)
+        elif name == READ:
+            operation.result.replace_all_uses_with(
+                self._cast(self._read(operands[0]), operation.result.type)
+            )
+        elif name == OVERWRITE:
+            self._write(operands[1], operands[0])
+        elif _written(operation) is not None:
+            self._write(operands[0], self._out_of_place(operation))
+            self._aliases[operation.result] = self._alias(operands[0])
+        elif name != _LIST:
+            for number, value in enumerate(operands):
+                operation.operands[number] = self._by_value(value)
+            return False
+        return True
+
+    def _holds_mutable(self, value: Value) -> bool:
+        listed = made_by(value, _LIST)
+        return any(map(_is_mutable, listed.operands)) if listed else _is_mutable(value)
+
+    def _alias(self, value: Value) -> _Alias:
+        return self._aliases.get(value, _Alias(value))
+
+    def _by_value(self, value: Value) -> Value:
+        if not self._holds_mutable(value):
+            return value
+        if listed := made_by(value, _LIST):
+            kind = self._builder.type(str(value.type).replace("<tensor>", "<vtensor>"))
+            return self._builder.value(_LIST, [*map(self._by_value, listed.operands)], kind)
+        return self._read(value)
+
+    def _stages(self, alias: _Alias) -> list[Value]:
+        """The base's contents, and then each view's."""
+        if alias.base not in self._contents:
+            kind = self._builder.type(str(alias.base.type).replace(".tensor", ".vtensor", 1))
+            self._contents[alias.base] = self._builder.value(READ, [alias.base], kind)
+        stages = [self._contents[alias.base]]
+        for view in alias.views:
+            kind = replace(TorchType.of(view.result), is_mutable=False).build(self._builder)
+            stages.append(self._builder.value(view.name, [stages[-1], *view.operands[1:]], kind))
+        return stages
+
+    def _read(self, value: Value) -> Value:
+        return self._stages(self._alias(value))[-1]
+
+    def _write(self, target: Value, contents: Value) -> None:
+        alias = self._alias(target)
+        *outer, own = self._stages(alias)
+        contents = self._cast(contents, own.type)
+        for view, whole in zip(reversed(alias.views), reversed(outer)):
+            contents = self._put_back(view, contents, whole)
+        self._contents[alias.base], self._changed[alias.base] = contents, None
+
+    def _put_back(self, view: Operation, part: Value, whole: Value) -> Value:
+        builder, rest = self._builder, list(view.operands)[1:]
+        if view.name in _PUT_BACK:
+            return builder.value(_PUT_BACK[view.name], [whole, part, *rest], whole.type)
+        if view.name in _OWN_INVERSE:
+            return builder.value(view.name, [part, *rest], whole.type)
+        rank, number = len(TorchType.of(whole).shape), builder.type("!torch.int")
+
+        def literal(n: int) -> Value:
+            return builder.value("torch.constant.int", [], number, value=builder.integer(n))
+
+        if view.name in _RESHAPES:
+            name = "torch.aten.view"
+            items = [
+                builder.value("torch.aten.size.int", [whole, literal(dim)], number)
+                for dim in range(rank)
+            ]
+        else:
+            order = [
+                int(torch_values.constant_of(d) or 0) % rank for d in torch_values.items(rest[0])
+            ]
+            name, items = view.name, [literal(order.index(dim)) for dim in range(rank)]
+        listed = builder.value(_LIST, items, builder.type("!torch.list<int>"))
+        return builder.value(name, [part, listed], whole.type)
+
+    def _out_of_place(self, operation: Operation) -> Value:
+        builder, parts = self._builder, torch_name(operation).split(".")
+        name = ".".join([*parts[:2], parts[2][:-1], *parts[3:]])
+        operands, settings = [*map(self._by_value, operation.operands)], attributes(operation)
+        if not builder.context.is_registered_operation(name):
+            name, settings = "torch.operator", {"name": builder.string(name)}
+        return builder.op(name, operands, [operands[0].type], settings).result
+
+    def _cast(self, value: Value, kind: object) -> Value:
+        return value if value.type == kind else self._builder.value(_SAME[0], [value], kind)

@@ -1,0 +1,89 @@
+"""Reads a `tm_tensor.scatter` or an `iree_linalg_ext.scatter`, whoever made it."""
+
+from ..dialect.access import Access
+from ..emit.combine import Combine
+from ..emit.index import Index, Rule
+from ..ir import linalg
+from ..ir.bindings import Operation, body, operations
+from ..ir.builder import Builder
+from ..ir.dtypes import BOOL, I64, DType, unsigned
+from ..ir.scalar import Scalar, Size
+from ..ir.tensor import Tensor, dtype_of
+from ..options import Bounds
+from ..plan import Along, Axis, Direct, Fit, Lookup, Plan, Zero
+from .landmarks import Combiner, Landmark, record_at
+
+SCATTERS = ("tm_tensor.scatter", "iree_linalg_ext.scatter")
+
+_COMBINERS = {
+    **dict.fromkeys(["arith.addf", "arith.addi", "complex.add"], Combine.ADD),
+    **dict.fromkeys(["arith.mulf", "arith.muli", "complex.mul"], Combine.MULTIPLY),
+    **dict.fromkeys(["arith.maximumf", "arith.maxsi", "arith.maxui"], Combine.MAXIMUM),
+    **dict.fromkeys(["arith.minimumf", "arith.minsi", "arith.minui"], Combine.MINIMUM),
+}
+_ON_BOOLS = {"arith.ori": Combine.MAXIMUM, "arith.andi": Combine.MINIMUM}
+
+
+def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] | None:
+    """What the region does, and the dtype that it does it in. None if no kernel of ours can."""
+    dtype, (new, old) = dtype_of(scatter.result), body(scatter).arguments
+    *steps, last = operations(body(scatter))
+    if Landmark.COMBINE in scatter.attributes:
+        return record_at(builder, scatter, Landmark.COMBINE, Combiner).combine, dtype
+    if last.operands[0] == new:
+        return Combine.REPLACE, dtype
+    if len(steps) != 1 or {*steps[0].operands} != {new, old} or last.operands[0] != steps[0].result:
+        return None
+    combine = (_ON_BOOLS if dtype == BOOL else _COMBINERS).get(steps[0].name)
+    if combine is None:
+        return None
+    return combine, unsigned(dtype.bits) if steps[0].name.endswith("ui") else dtype
+
+
+def access_by_columns(
+    builder: Builder, scatter: Operation, bounds: Bounds
+) -> tuple[Access, Tensor]:
+    """The access in which each column of the index table is an index, and its values."""
+    updates, table, *masks, original = (Tensor.of(builder, value) for value in scatter.operands)
+    indexed = list(scatter.attributes["dimension_map"])
+    if scatter.name == "tm_tensor.scatter":
+        # Its slices have the trailing dimensions, indexed ones too, and may be parts of them.
+        batch_rank, sliced = 1, list(range(original.rank - updates.rank + 1, original.rank))
+    else:
+        sliced = [dim for dim in range(original.rank) if dim not in indexed]
+        batch_rank = updates.rank - len(sliced)
+    batch = linalg.identity(batch_rank)
+    axes: list[Axis] = [Zero()] * original.rank
+    for own, dim in enumerate(sliced, batch_rank):
+        size = updates.shape[own]
+        axes[dim] = Along(own, Fit.EQUAL if size == original.shape[dim] else Fit.PREFIX)
+    indices = {}
+    for number, dim in enumerate(indexed):
+        column = table.column(number) if table.rank > batch_rank else table
+        lookup: tuple[Direct, ...] = batch
+        within = axes[dim]
+        if isinstance(within, Along) and updates.shape[within.dim] != 1:
+            column, lookup = _with_offsets(column, updates.shape[within.dim]), (*batch, within)
+        axes[dim] = Lookup(tuple(Along(a.dim) for a in lookup if isinstance(a, Along)))
+        indices[dim] = Index(column, Rule(wraps=False, bounds=bounds))
+    if masks:
+        indices[indexed[0]] = _masked(indices[indexed[0]], masks[0])
+    plan = Plan(updates.shape, tuple(axes))
+    return Access(plan, tuple(indices[dim] for dim in sorted(indices))), updates
+
+
+def _with_offsets(starts: Tensor, length: Size) -> Tensor:
+    """The coordinates of slices that begin at `starts`."""
+    builder, inputs = starts.builder, [(starts, linalg.identity(starts.rank))]
+
+    def element(start: Scalar) -> Scalar:
+        return start.to(I64) + linalg.position(builder, starts.rank).to(I64)
+
+    return linalg.generate(builder, [*starts.shape, length], I64, inputs, element)
+
+
+def _masked(index: Index, mask: Tensor) -> Index:
+    """An update that the mask leaves out gets an index that is dropped."""
+    column = index.tensor
+    kept = linalg.elementwise(lambda i, m: m.to(BOOL).select(i, -1), column.dtype, column, mask)
+    return Index(kept, Rule(wraps=False, bounds=Bounds.DROP))

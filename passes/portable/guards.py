@@ -1,0 +1,93 @@
+"""Where the portable form steps round IREE's folder. The plain class leaves the guards out."""
+
+from collections.abc import Sequence
+
+from ..ir import linalg
+from ..ir.bindings import Block, made_by
+from ..ir.builder import Builder
+from ..ir.dtypes import DType
+from ..ir.scalar import Scalar
+from ..ir.tensor import Tensor
+from ..plan import Lookup, Plan
+from ..upstream.inlined_producers import hard_to_inline
+from ..upstream.origins import FRESH, is_argument, is_computed_constant, is_part, is_stored, origin
+from ..upstream.private_copies import (
+    copy_what_is_shared,
+    distinct_number,
+    is_old_contents,
+    private_copy,
+)
+from ..upstream.strided_gathers import keep_strided_reads_scalar
+from .landmarks import Landmark, marked
+
+
+class Guards:
+    def table(self, plan: Plan[Scalar], source: Tensor, *, in_branch: bool) -> Tensor:
+        """What a gather reads."""
+        return source
+
+    def looks_like_widening(self, inputs: Sequence[Tensor], result: DType) -> bool:
+        """Whether a gather is to read its indices in its body, and not as inputs."""
+        return False
+
+    def inputs(
+        self, indices: Tensor, updates: Tensor, values: Tensor, is_ordered: bool
+    ) -> tuple[Tensor, Tensor]:
+        """What a scatter reads. `updates` is `values`, reshaped."""
+        return indices, updates
+
+    def target(self, target: Tensor) -> Tensor:
+        """What a scatter writes."""
+        return target
+
+    def wants_padding(self, target: Tensor) -> bool:
+        return False
+
+    def padded(self, plan: Plan[Scalar], target: Tensor, spare: int = 0) -> Tensor:
+        """`target`, with one more position, which holds `spare`, along each indexed dimension."""
+        shape = [size + isinstance(axis, Lookup) for size, axis in zip(target.shape, plan.axes)]
+        room = linalg.full(target.builder, shape, spare, target.dtype)
+        # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
+        is_blank = made_by(target.value, "tensor.empty")
+        return marked(room if is_blank else room.with_corner(target), Landmark.PADDED)
+
+    def finish(self, builder: Builder, block: Block) -> None:
+        """Called when the block is lowered, since only then are all readers known."""
+
+
+class IreeGuards(Guards):
+    def table(self, plan: Plan[Scalar], source: Tensor, *, in_branch: bool) -> Tensor:
+        # As in `x.copy_(x[i])`: IREE would gather straight into the buffer that it reads.
+        table = self.padded(plan, source) if is_old_contents(source.value) else source
+        # IREE fuses nothing into a read inside a branch.
+        return hard_to_inline(table) if in_branch and not is_stored(source.value) else table
+
+    def looks_like_widening(self, inputs: Sequence[Tensor], result: DType) -> bool:
+        """IREE takes such an op for a cast, and makes it on its reader's stack."""
+        return any(tensor.dtype.bits < result.bits for tensor in inputs)
+
+    def inputs(
+        self, indices: Tensor, updates: Tensor, values: Tensor, is_ordered: bool
+    ) -> tuple[Tensor, Tensor]:
+        if is_ordered:
+            guarded = hard_to_inline(indices)
+            return guarded, updates if is_argument(values.value) else hard_to_inline(updates)
+        if values.count() == 1 and is_part(values.value):
+            return indices, private_copy(updates)  # IREE crashes as it reshapes such a slice.
+        return indices, updates
+
+    def target(self, target: Tensor) -> Tensor:
+        is_own = is_old_contents(target.value) or made_by(origin(target.value), *FRESH)
+        return target if is_own else private_copy(target)
+
+    def wants_padding(self, target: Tensor) -> bool:
+        return is_computed_constant(target.value)
+
+    def padded(self, plan: Plan[Scalar], target: Tensor, spare: int = 0) -> Tensor:
+        if made_by(origin(target.value), "tm_tensor.scatter"):
+            target = private_copy(target)  # Or IREE runs that scatter on the stack.
+        return super().padded(plan, target, distinct_number(target.builder))
+
+    def finish(self, builder: Builder, block: Block) -> None:
+        copy_what_is_shared(builder, block)
+        keep_strided_reads_scalar(builder, block)

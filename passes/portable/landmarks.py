@@ -1,0 +1,92 @@
+"""Attributes that say which part of an op a piece of the portable form is.
+
+They are hints for raising. The IR means the same without them, and a scatter is still raised then,
+but its index table is stored and its checks stay IREE's.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ..dialect.encoding import Decoder, Encoder, Record
+from ..emit.combine import Combine
+from ..emit.index import Rule
+from ..errors import Fault
+from ..ir.bindings import Operation, Value, producer
+from ..ir.builder import Builder
+from ..ir.scalar import Size
+from ..ir.tensor import Tensor
+from ..plan import Axis
+
+
+class Landmark(StrEnum):
+    TABLE = "tmi.table"  # A scatter's index table, with `Lookups`.
+    GATHER = "tmi.gather"  # With `Lookups`.
+    COMBINE = "tmi.combine"  # A scatter's region or a reduction, with `Combiner`.
+    REDUCE = "tmi.reduce"  # The last step of a reduction, with `Combiner`.
+    OUTSIDE = "tmi.outside"  # The flags of the elements that fail a check, with `Range`.
+    CHECK = "tmi.check"  # The assertion that no flag is set.
+    SELECT = "tmi.select"  # With `Named`, as are the next three.
+    COMPUTE = "tmi.compute"
+    COUNT = "tmi.count"  # The last step of counting a mask.
+    SLOTS = "tmi.slots"  # The place of each set element of a mask.
+    PARTIAL = "tmi.partial"  # An earlier step of a reduction or a count.
+    PADDED = "tmi.padded"  # A tensor with a spare position past each indexed dimension.
+    UNPADDED = "tmi.unpadded"  # The slice that takes those positions off again.
+    GUARD = "tmi.guard"  # A copy that is there only for IREE's sake.
+
+
+@dataclass(frozen=True)
+class Named:
+    op: str
+
+
+@dataclass(frozen=True)
+class Lookups(Named):
+    """An access, but for what the op's own types and inputs give: its shape and its indices."""
+
+    axes: tuple[Axis, ...]
+    indices: tuple[Rule, ...] = ()
+    deterministic: bool = False
+
+
+@dataclass(frozen=True)
+class Combiner(Named):
+    combine: Combine
+    is_unsigned: bool = False
+
+
+@dataclass(frozen=True)
+class Range:
+    """A check, but for its tensor. Dynamic bounds are the op's scalar inputs."""
+
+    low: Size
+    high: Size
+    fault: Fault
+    limit: Size
+    active: Size = 1
+    is_unsigned: bool = False
+
+
+def mark(builder: Builder, operation: Operation, landmark: Landmark, record: object = None) -> None:
+    ir = builder.ir
+    operation.attributes[landmark] = (
+        ir.DictAttr.get(Encoder(builder, record).attributes) if record else ir.UnitAttr.get()
+    )
+
+
+def marked(tensor: Tensor, landmark: Landmark, record: object = None) -> Tensor:
+    mark(tensor.builder, producer(tensor.value), landmark, record)
+    return tensor
+
+
+def made_as(value: Value, landmark: Landmark) -> Operation:
+    """The op that defines `value`, if it has this landmark; otherwise None."""
+    operation = producer(value)
+    return operation if operation is not None and landmark in operation.attributes else None
+
+
+def record_at(
+    builder: Builder, operation: Operation, landmark: Landmark, kind: type[Record]
+) -> Record:
+    scalars = [value for value in operation.operands if str(value.type) == "index"]
+    return Decoder(builder, scalars).read(kind, operation.attributes[landmark])

@@ -1,0 +1,248 @@
+"""The pass `tmi-raise-portable`: from scatters, and the rest of the portable form, to `tmi` ops."""
+
+from dataclasses import replace
+
+from ..analysis.views import Slice, without_reshapes
+from ..dialect import ops
+from ..dialect.access import Access, Check
+from ..dialect.remarks import Remark, Remarks, remarking
+from ..emit.combine import Combine
+from ..emit.emitter import CountedMask, Emitter
+from ..errors import Fault
+from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, source_line, users
+from ..ir.builder import Builder
+from ..ir.cleanup import erase_unused, load_dialects
+from ..ir.dtypes import BY_BUILTIN, unsigned
+from ..ir.tensor import Tensor
+from ..options import Bounds, Options
+from ..plan import show
+from .from_scatter import SCATTERS, access_by_columns, combiner_of
+from .landmarks import Combiner, Landmark, Lookups, Named, Range, made_as, record_at
+from .pieces import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
+
+
+def raise_portable(root: Operation, options: Options) -> None:
+    """`options` are for the scatters of other front ends. Ours say their own."""
+    builder = Builder(root)
+    with root.context, remarking(root) as remarks:
+        load_dialects(builder)
+        for guard in [op for op in nested(root) if Landmark.GUARD in op.attributes]:
+            _remove_guard(builder, guard)
+        raising = _Raising(builder, options, remarks)
+        for operation in list(nested(root, opaque="linalg.generic")):
+            with builder.before(operation):
+                raising.visit(operation)
+        if raising.replaced:
+            for operation in raising.replaced:
+                if not operation.results:
+                    operation.erase()
+            erase_unused(root)
+
+
+def _remove_guard(builder: Builder, guard: Operation) -> None:
+    source = source_of(guard)
+    if source is not None and source.type.rank == guard.result.type.rank:
+        with builder.before(guard):
+            _replace(builder, guard.result, source)
+        guard.erase()
+
+
+def _replace(builder: Builder, old: Value, new: Value) -> None:
+    is_same = old.type == new.type
+    old.replace_all_uses_with(new if is_same else builder.value("tensor.cast", [new], old.type))
+
+
+class _Raising:
+    def __init__(self, builder: Builder, options: Options, remarks: Remarks) -> None:
+        self._builder, self._options, self._remarks = builder, options, remarks
+        self._latest: tuple[str, Location, ops.Origin] | None = None
+        self._checks: list[tuple[Operation, Check]] = []  # Raised since the last access.
+        self._counted: dict[Value, CountedMask] = {}
+        self.replaced: list[Operation] = []
+
+    def visit(self, operation: Operation) -> None:
+        marks = operation.attributes
+        if operation.name in SCATTERS and len(operation.results) == 1:
+            self._scatter(operation)
+        elif operation.name == "cf.assert" and Landmark.CHECK in marks:
+            self._check(operation)
+        elif operation.name == "linalg.generic":
+            for landmark, step in (
+                (Landmark.GATHER, self._gather),
+                (Landmark.SELECT, self._select),
+                (Landmark.REDUCE, self._reduce),
+                (Landmark.COUNT, self._count),
+                (Landmark.COMPUTE, self._compute),
+            ):
+                if landmark in marks and any(operation.result.uses):
+                    step(operation)
+
+    def _emitter(self, name: str, operation: Operation, *tensors: Tensor) -> Emitter:
+        """The pieces of one op stand together, and share its remark. The last gives the shapes."""
+        shapes = ", ".join(f"{t.dtype.in_torch_dialect}{show(t.shape)}" for t in tensors)
+        if self._latest is None or self._latest[:2] != (name, operation.location):
+            remark = Remark(name, source_line(operation.location), shapes)
+            self._latest = name, operation.location, self._remarks.add(remark)
+        self._remarks.of(self._latest[2]).shapes = shapes
+        return Emitter(self._builder, self._options, self._latest[2])
+
+    def _named(self, operation: Operation, landmark: Landmark, *tensors: Tensor) -> Emitter:
+        name = record_at(self._builder, operation, landmark, Named).op
+        return self._emitter(name, operation, *tensors)
+
+    def _give(self, operation: Operation, result: Tensor) -> None:
+        _replace(self._builder, operation.result, result.value)
+        self.replaced.append(operation)
+
+    def _check(self, assertion: Operation) -> None:
+        builder, condition = self._builder, made_by(assertion.operands[0], "arith.cmpi")
+        read = condition and made_by(condition.operands[0], "tensor.extract")
+        flags = before_partials(read.operands[0]) if read else None
+        generic = made_as(flags, Landmark.OUTSIDE) if flags is not None else None
+        if generic is None or (source := source_of(generic)) is None:
+            return
+        bounds, tensor = record_at(builder, generic, Landmark.OUTSIDE, Range), self._tensor(source)
+        if bounds.is_unsigned:
+            tensor = replace(tensor, dtype=unsigned(tensor.dtype.bits))
+        check = Check(tensor, bounds.low, bounds.high, bounds.fault, bounds.limit, bounds.active)
+        origin = self._emitter(bounds.fault.op, assertion, tensor).origin
+        with builder.recording() as made:
+            ops.place(builder, ops.Verify(origin, check))
+        self._checks.append((made[-1], check))
+        self.replaced.append(assertion)
+
+    def _absorb_checks(self, name: str, access: Access) -> None:
+        """An access checks its own indices, in its own kernel where it can."""
+        for (dim, _), index in zip(access.plan.lookups, access.indices):
+            wanted = Fault.bad_index(name, dim), without_reshapes(index.tensor.value)
+            for number, (operation, check) in reversed(list(enumerate(self._checks))):
+                is_same = (check.fault, without_reshapes(check.tensor.value)) == wanted
+                if is_same and index.rule.needs_check:
+                    del self._checks[number]
+                    operation.erase()
+                    break
+        self._checks.clear()
+
+    def _gather(self, generic: Operation) -> None:
+        builder, reads = self._builder, reads_of(generic)
+        lookups = record_at(builder, generic, Landmark.GATHER, Lookups)
+        if not reads or reads[-1].type.rank != len(lookups.axes):
+            return
+        shape = self._tensor(list(generic.operands)[-1]).shape
+        if access := access_of(builder, lookups, shape, inputs_of(generic), reads[:-1]):
+            source = unpadded(builder, reads[-1])
+            self._absorb_checks(lookups.op, access)
+            emit = self._emitter(lookups.op, generic, source, *(i.tensor for i in access.indices))
+            self._give(generic, emit.gather(access, source))
+
+    def _select(self, generic: Operation) -> None:
+        if len(inputs := inputs_of(generic)) == 3:
+            mask, values, target = map(self._tensor, inputs)
+            emit = self._named(generic, Landmark.SELECT, target, mask)
+            self._give(generic, emit.select(mask, values, target))
+
+    def _reduce(self, generic: Operation) -> None:
+        combiner = record_at(self._builder, generic, Landmark.REDUCE, Combiner)
+        if (source := before_partials(source_of(generic))) is not None:
+            values = self._tensor(source)
+            if combiner.is_unsigned:
+                values = replace(values, dtype=unsigned(values.dtype.bits))
+            emit = self._emitter(combiner.op, generic, values)
+            self._give(generic, emit.reduce(values, combiner.combine))
+
+    def _count(self, generic: Operation) -> None:
+        if (mask := before_partials(source_of(generic))) is not None:
+            emit = self._named(generic, Landmark.COUNT, self._tensor(mask))
+            self._counted[mask] = emit.count(self._tensor(mask))
+            self._give(generic, self._counted[mask].total)
+
+    def _compute(self, generic: Operation) -> None:
+        uses = [(use.owner, use.operand_number) for use in generic.result.uses]
+        name = record_at(self._builder, generic, Landmark.COMPUTE, Named).op
+        like = self._tensor(list(generic.operands)[-1])
+        with self._builder.after(generic):
+            emit = Emitter(self._builder, self._options, ops.Origin(name))
+            computed = emit.compute(like.holding(generic.result))
+        for user, place in uses:
+            user.operands[place] = computed.value
+        del generic.attributes[Landmark.COMPUTE]
+
+    def _scatter(self, scatter: Operation) -> None:
+        builder = self._builder
+        if str(scatter.result.type.element_type) not in BY_BUILTIN:
+            return
+        updates, table, *_, original = scatter.operands
+        combiner = combiner_of(builder, scatter)
+        if combiner is None:
+            emit = self._emitter("scatter", scatter, *map(self._tensor, (original, table, updates)))
+            self._remarks.of(emit.origin).kernels = [
+                "IREE's own: its region is not a known combiner"
+            ]
+            return
+        (combine, dtype), made = combiner, producer(without_reshapes(table))
+        last, target = self._unpadded_write(scatter)
+        target, marks = replace(target, dtype=dtype), made.attributes if made else ()
+        written = None
+        if Landmark.SLOTS in marks and last != scatter:
+            written = self._compact(scatter, made, target)
+        elif Landmark.TABLE in marks:
+            written = self._planned(scatter, made, target, combine)
+        if written is None:
+            last, whole = scatter, replace(self._tensor(original), dtype=dtype)
+            written = self._by_columns(scatter, whole, combine)
+        self._latest = None
+        self._give(last, written)
+
+    def _unpadded_write(self, scatter: Operation) -> tuple[Operation, Tensor]:
+        """The op whose result the write stands for, and its target, without spare positions."""
+        original, readers = list(scatter.operands)[-1], users(scatter.result)
+        padding = made_as(original, Landmark.PADDED)
+        if padding is None or len(readers) != 1 or Landmark.UNPADDED not in readers[0].attributes:
+            return scatter, self._tensor(original)
+        tensor = unpadded(self._builder, original)
+        if padding.name == "linalg.fill":
+            sizes = [size.on_host(self._builder) for size in Slice.of(readers[0]).sizes]
+            tensor = Tensor.empty(self._builder, sizes, tensor.dtype)
+        return readers[0], tensor
+
+    def _planned(
+        self, scatter: Operation, table: Operation, target: Tensor, combine: Combine
+    ) -> Tensor | None:
+        builder = self._builder
+        lookups = record_at(builder, table, Landmark.TABLE, Lookups)
+        if made_as(target.value, Landmark.PADDED) or target.rank != len(lookups.axes):
+            return None
+        batch = self._tensor(list(table.operands)[-1]).shape[:-1]
+        shape = (*batch, *target.shape[len(scatter.attributes["dimension_map"]) :])
+        access = access_of(builder, lookups, shape, inputs_of(table), reads_of(table))
+        if access is None:
+            return None
+        values = replace(reshaped(builder, scatter.operands[0], shape), dtype=target.dtype)
+        self._absorb_checks(lookups.op, access)
+        indices = [index.tensor for index in access.indices]
+        emit = self._emitter(lookups.op, scatter, target, *indices, values)
+        return emit.scatter(access, target, values, combine, lookups.deterministic)
+
+    def _compact(self, scatter: Operation, slots: Operation, target: Tensor) -> Tensor | None:
+        if len(inputs := inputs_of(slots)) != 2:
+            return None
+        mask, values = without_reshapes(inputs[0]), without_reshapes(scatter.operands[0])
+        emit = self._named(slots, Landmark.SLOTS, self._tensor(values), self._tensor(mask))
+        counted = self._counted.get(mask)
+        if counted is None or producer(counted.total.value).block != scatter.block:
+            counted = emit.count(self._tensor(mask))
+        return emit.compact_into(counted, self._tensor(values), target)
+
+    def _by_columns(self, scatter: Operation, target: Tensor, combine: Combine) -> Tensor:
+        table = producer(without_reshapes(scatter.operands[1]))
+        is_ours = table is not None and {Landmark.TABLE, Landmark.SLOTS} & {*table.attributes}
+        bounds = Bounds.UNCHECKED if is_ours else self._options.bounds
+        access, values = access_by_columns(self._builder, scatter, bounds)
+        emit = self._emitter("scatter", scatter, target, self._tensor(scatter.operands[1]), values)
+        # Where indices may repeat, the op takes its updates in order, so the last one wins.
+        is_ordered = not scatter.attributes["unique_indices"].value and combine is Combine.REPLACE
+        values = replace(values, dtype=target.dtype)
+        return emit.scatter(access, target, values, combine, is_ordered)
+
+    def _tensor(self, value: Value) -> Tensor:
+        return Tensor.of(self._builder, value)

@@ -1,0 +1,146 @@
+"""The pass `tmi-to-portable`: `tm_tensor` and linalg, which any torch-mlir back end takes."""
+
+from collections.abc import Iterable
+
+from ..dialect import ops
+from ..dialect.access import Check
+from ..dialect.encoding import Encoder
+from ..emit.combine import Combine
+from ..emit.index import counter_for
+from ..errors import Declined
+from ..ir import linalg
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
+from ..ir.builder import Builder
+from ..ir.cleanup import erase_unused_sizes, load_dialects
+from ..ir.control import assertion
+from ..ir.dtypes import I32, I64, Kind
+from ..ir.scalar import Scalar, as_scalar
+from ..ir.tensor import Tensor
+from ..plan import Along, Lookup, Plan
+from ..upstream.private_copies import copy_unchanged_parts
+from . import levels, to_scatter
+from .guards import Guards, IreeGuards
+from .landmarks import Combiner, Landmark, Named, Range, mark, marked
+
+
+def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
+    builder = Builder(root)
+    lowering = _Lowering(builder, IreeGuards() if guards else Guards())
+    with root.context:
+        load_dialects(builder)
+        if guards:
+            copy_unchanged_parts(builder, root)
+        blocks = [op.block for op in nested(root) if ops.is_a(op, ops.Op)]
+        for block in [b for n, b in enumerate(blocks) if not n or b != blocks[n - 1]]:
+            lowering.lower_block(block)
+        lowering.erase_counts()
+
+
+class _Lowering:
+    def __init__(self, builder: Builder, guards: Guards) -> None:
+        self._builder, self._guards = builder, guards
+        self._counts: list[Operation] = []  # They stay until their `tmi.compact`s are gone.
+
+    def lower_block(self, block: Block) -> None:
+        builder = self._builder
+        found = [op for op in operations(block) if ops.is_a(op, ops.Op) and op not in self._counts]
+        for operation in found:
+            op = ops.read(builder, operation, ops.Op)
+            with builder.before(operation):
+                for old, new in zip(operation.results, self._lower(operation, op)):
+                    old.replace_all_uses_with(new.value)
+            if isinstance(op, ops.Count):
+                self._counts.append(operation)
+            else:
+                erase_unused_sizes(operation)
+        if found:
+            self._guards.finish(builder, block)
+
+    def erase_counts(self) -> None:
+        for operation in self._counts:
+            erase_unused_sizes(operation)
+
+    def _lower(self, operation: Operation, op: ops.Op | None) -> list[Tensor]:
+        assert op is not None
+        named = Named(op.origin.op)
+        match op:
+            case ops.Verify(_, check):
+                self._check([check])
+                return []
+            case ops.Compute(_, values):
+                is_computed = made_by(values.value, "linalg.generic")
+                return [marked(values, Landmark.COMPUTE, named) if is_computed else values]
+            case ops.Gather():
+                self._check(op.checks())
+                return [to_scatter.gather(op, self._guards)]
+            case ops.Reduce(_, values, combine):
+                combiner = Combiner(named.op, combine, values.dtype.kind is Kind.UNSIGNED)
+                total = levels.reduce(values, combine, values.dtype)
+                return [marked(total, Landmark.REDUCE, combiner)]
+            case ops.Count(_, mask):
+                total = levels.reduce(mask, Combine.ADD, counter_for(mask.count()))
+                wide = linalg.elementwise(lambda n: n.to(I64), I64, marked(total, Landmark.PARTIAL))
+                return [marked(wide, Landmark.COUNT, named)]
+            case ops.Scatter(view=None):
+                self._check(op.checks())
+                return [to_scatter.scatter(op, self._guards)]
+            case ops.Assign(_, target, None, values, Tensor() as mask):
+                blended = linalg.elementwise(Scalar.blend, target.dtype, mask, values, target)
+                return [marked(blended, Landmark.SELECT, named)]
+            case ops.Compact(view=None):
+                return [self._compact(op, op.packed.value)]
+        raise Declined(
+            f"{op.name} has no portable form once buffers are placed", operation.location
+        )
+
+    def _compact(self, op: ops.Compact, packed: Value) -> Tensor:
+        count = ops.behind(self._builder, packed, ops.Count)
+        if count is None:
+            raise Declined("tmi.compact takes the results of a tmi.count")
+        mask, dtype = count.mask.flatten(), counter_for(count.mask.count())
+        (room,), target = op.target.shape, op.target
+
+        def slot(is_set: Scalar, running: Scalar) -> Scalar:
+            spare = as_scalar(self._builder, room, dtype)
+            return is_set.select((running - 1).min(spare), spare)
+
+        slots = linalg.elementwise(slot, dtype, mask, levels.prefix_sums(mask, dtype))
+        table = marked(slots, Landmark.SLOTS, Named(op.origin.op)).split([[*mask.shape, 1]])
+        table, values = self._guards.inputs(table, op.values.flatten(), op.values, False)
+        padded = self._guards.padded(Plan(mask.shape, (Lookup((Along(0),)),)), target)
+        written = to_scatter.tm_scatter(padded, table, values, Combine.REPLACE, False)
+        return marked(written.corner(target.shape), Landmark.UNPADDED)
+
+    def _check(self, checks: Iterable[Check | None]) -> None:
+        for check in checks:
+            if check is not None and check.active != 0:
+                failed = levels.reduce(self._outside(check), Combine.MAXIMUM, I32)
+                holds = marked(failed, Landmark.PARTIAL).element().eq(0)
+                limit = check.limit if isinstance(check.limit, int) else None
+                message = check.fault.fixed_message(limit)
+                mark(self._builder, assertion(holds, message), Landmark.CHECK)
+
+    def _outside(self, check: Check) -> Tensor:
+        """1 for each element that fails the check."""
+        builder, tensor = self._builder, check.tensor
+        is_unsigned = tensor.dtype.kind is Kind.UNSIGNED
+        bounds = Range(check.low, check.high, check.fault, check.limit, check.active, is_unsigned)
+
+        def element(number: Scalar, *scalars: Scalar) -> Scalar:
+            given = iter(scalars)
+            low, high, _, active = (
+                as_scalar(builder, next(given) if isinstance(size, Scalar) else size, I64)
+                for size in (check.low, check.high, check.limit, check.active)
+            )
+            outside = (number.to(I64) < low) | (number.to(I64) >= high)
+            return (outside & (isinstance(check.active, int) or active.ne(0))).to(I32)
+
+        everywhere, flags = linalg.identity(tensor.rank), Tensor.empty(builder, tensor.shape, I32)
+        flags = linalg.generic(
+            tensor.shape,
+            [(tensor, everywhere)],
+            (flags, everywhere),
+            lambda *scalars: element(*scalars[:-1]),
+            Encoder(builder, bounds).sizes,
+        )
+        return marked(flags, Landmark.OUTSIDE, bounds)

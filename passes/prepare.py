@@ -1,0 +1,88 @@
+"""The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
+
+from .ir.bindings import Operation, attributes, body, is_unused, nested, operations, run_pipeline
+from .ir.builder import Builder
+from .ir.torch_values import torch_name
+from .patterns import PATTERNS
+from .upstream.onnx_compress import repair_compress
+
+
+def prepare_input(module: Operation) -> None:
+    builder = Builder(module)
+    with module.context, module.location:
+        _drop_symbolic_shapes(module)
+        if any(op.name == "func.call" for op in nested(module)):
+            run_pipeline(module, "builtin.module(inline{default-pipeline=},symbol-dce)")
+        if any(torch_name(op).startswith("onnx.") for op in nested(module)):
+            _convert_onnx(module)
+        for function in public_functions(module):
+            if function.name == "func.func":
+                _drop_none_results(builder, function)
+            elif _takes_plain_tensors(function):
+                _as_func(builder, function)
+
+
+def public_functions(module: Operation) -> list[Operation]:
+    return [
+        op
+        for op in operations(body(module))
+        if op.name in ("func.func", "util.func")
+        and len(op.regions[0].blocks)
+        and (
+            "sym_visibility" not in op.attributes
+            or op.attributes["sym_visibility"].value == "public"
+        )
+    ]
+
+
+def _drop_symbolic_shapes(module: Operation) -> None:
+    """IREE reads them as a promise that no size is zero."""
+    for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
+        for operation in [op for op in nested(module) if op.name == name]:
+            if is_unused(operation):
+                operation.erase()
+
+
+def _convert_onnx(module: Operation) -> None:
+    """torch-mlir's own pipeline, which is told to leave the ops that we have patterns for whole."""
+    run_pipeline(module, "builtin.module(func.func(convert-torch-onnx-to-torch))")
+    repair_compress(module)
+    whole = [name.removeprefix("torch.") for name in PATTERNS]
+    whole += ["aten.flatten.using_ints", "aten.unflatten.int"]  # As IREE does.
+    whole += [f"aten.adaptive_{kind}" for kind in ("avg_pool1d", "avg_pool2d", "max_pool1d")]
+    pipeline = f"torch-onnx-to-torch-backend-pipeline{{backend-legal-ops={','.join(whole)}}}"
+    run_pipeline(module, f"builtin.module({pipeline})")
+
+
+def _drop_none_results(builder: Builder, function: Operation) -> None:
+    kind = function.attributes["function_type"].value
+    kept = [n for n, result in enumerate(kind.results) if str(result) != "!torch.none"]
+    if len(kept) == len(kind.results):
+        return
+    for old in [op for op in nested(function) if op.name == "func.return"]:
+        with builder.before(old):
+            builder.op(old.name, [old.operands[n] for n in kept])
+        old.erase()
+    new = builder.ir.FunctionType.get(kind.inputs, [kind.results[n] for n in kept])
+    function.attributes["function_type"] = builder.ir.TypeAttr.get(new)
+    if "res_attrs" in function.attributes:
+        del function.attributes["res_attrs"]
+
+
+def _takes_plain_tensors(function: Operation) -> bool:
+    kind = function.attributes["function_type"].value
+    is_plain = all(str(each).startswith("tensor<") for each in (*kind.inputs, *kind.results))
+    return is_plain and len(function.regions[0].blocks) == 1
+
+
+def _as_func(builder: Builder, function: Operation) -> None:
+    """Only a `func.func` gets the entry points that our kernels need."""
+    kept = {n: a for n, a in attributes(function).items() if n in ("sym_name", "function_type")}
+    with builder.before(function):
+        new = builder.op("func.func", attributes=kept, regions=1)
+    body(function).append_to(new.regions[0])
+    function.erase()
+    last = operations(body(new))[-1]
+    with builder.before(last):
+        builder.op("func.return", list(last.operands))
+    last.erase()

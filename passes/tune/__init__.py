@@ -1,1 +1,0 @@
-"""Buffers and kernels for one target. Tuning never changes an answer."""
