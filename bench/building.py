@@ -4,9 +4,8 @@ import functools
 from pathlib import Path
 
 import torch
+from e2e.routes import compile_by
 from torch import Tensor
-
-import torch_mlir_indexing as tmi
 
 from . import stock
 from .suites import BY_NAME
@@ -22,7 +21,7 @@ def arguments_of(name: str) -> tuple[Tensor, ...]:
 
 
 def build(folder: Path, name: str, target: str, form: str) -> None:
-    """`form` is `ours` or `stock`."""
+    """`form` is `ours`, `stock`, or one of the routes of `e2e.routes`."""
     workload, arguments = BY_NAME[name], arguments_of(name)
     file = file_of(folder, name, target, form)
     file.unlink(missing_ok=True)
@@ -30,11 +29,6 @@ def build(folder: Path, name: str, target: str, form: str) -> None:
         stock.build(workload, arguments, target, file)
         return
     shapes = tuple(dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in workload.dynamic)
-    program = tmi.compile(
-        workload.run,
-        arguments,
-        target=target,
-        dynamic_shapes=shapes or None,
-        deterministic=workload.deterministic,
-    )
-    program.save(file)
+    route = "direct" if form == "ours" else form
+    options = {"deterministic": workload.deterministic}
+    compile_by(route, workload.run, arguments, target, shapes or None, **options).save(file)

@@ -21,12 +21,14 @@ from .timing import both_ways, median
 
 # The torch device that shares a target's hardware. Vulkan has none: it is held against our CUDA.
 PEER_DEVICES = {"cpu": "cpu", "cuda": "cuda", "metal": "mps"}
+# The routes that begin with the pass, as in `e2e.routes`.
+PASS_ROUTES = ("scatter", "plain", "portable")
 
 Cell = dict[str, Any]  # Times, and under "wrong" how the result differs from eager's.
 
 
-def ours(folder: Path, name: str, target: str) -> Cell:
-    program = tmi.load(file_of(folder, name, target, "ours"))
+def ours(folder: Path, name: str, target: str, form: str = "ours") -> Cell:
+    program = tmi.load(file_of(folder, name, target, form))
     arguments = on_device(_copies(name, "cpu"), target)
     verdict = _verdict(name, target, program(*arguments), arguments)
     enqueue = functools.partial(program.enqueue, *arguments)
@@ -58,6 +60,7 @@ def inductor(folder: Path, name: str, target: str) -> Cell:
 
 CONTENDERS = {
     "ours": ours,
+    **{route: functools.partial(ours, form=route) for route in PASS_ROUTES},
     "kernels": kernels,
     "eager": eager,
     "inductor": inductor,

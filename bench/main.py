@@ -16,7 +16,8 @@ from . import building, chart, contenders, pass_speed, report, stock
 from .suites import SUITES
 
 _TIMEOUT = 180  # Seconds for one contender on one workload.
-_FORMS = {"ours": "ours", "kernels": "ours", "stock": "stock"}  # Who needs which program.
+# Who needs which program.
+_FORMS = {"kernels": "ours", **{form: form for form in ("ours", "stock", *contenders.PASS_ROUTES)}}
 
 
 def main() -> int:
@@ -70,6 +71,7 @@ def _own_target() -> str:
 def _contenders(suite: str, target: str, options: argparse.Namespace) -> list[str]:
     wanted = {
         "ours": True,
+        **dict.fromkeys(contenders.PASS_ROUTES, suite == "twelve" and target in stock.FLAGS),
         "kernels": target == "vulkan",
         "eager": target in contenders.PEER_DEVICES,
         "inductor": target in contenders.PEER_DEVICES,

@@ -42,6 +42,11 @@ def line(name: str, rows: dict[str, Row], rate: float | None, cuda: dict[str, Ro
     ]:
         mine, base = time_of(row, ours, "queued"), time_of(other, "ours", "queued")
         notes.append(_ratios(label, [mine / base if mine and base else None]))
+    for route in ("scatter", "plain"):
+        own = speedup(row, route, "queued")
+        notes.append(_ratios(f"{route} over ours", [own]))
+    portable, stock = (time_of(row, form, "single") for form in ("portable", "stock"))
+    notes.append(_ratios("portable over stock", [portable / stock if portable and stock else None]))
     troubles = [
         f"\n    {contender}: {trouble.splitlines()[0][:200]}"
         for contender, cell in row.items()

@@ -1,4 +1,4 @@
-"""Lower two writes to `tm_tensor.scatter`, compile them for Metal, and run them here."""
+"""Lower two writes to `tm_tensor.scatter`, then compile those modules for Metal and run them."""
 
 import warnings
 
@@ -7,6 +7,8 @@ from torch import Tensor
 from torch_mlir import fx
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing.metal.clang import find_clang
+from torch_mlir_indexing.metal.errors import EmulatorError
 
 
 class OneValue(torch.nn.Module):
@@ -34,20 +36,27 @@ def show(model: torch.nn.Module, args: tuple[Tensor, ...], target: str) -> None:
         if operation.operation.name == "tm_tensor.scatter":
             print(operation, end="\n\n")
 
-    kernels = tmi.compile(model, args, target="metal").kernels()
-    print(f"compiled for Metal: {', '.join(kernels)}")
-
+    print(f"compiled for Metal: {', '.join(tmi.compile(module, target='metal').kernels())}")
     ours, eager = [arg.clone() for arg in args], [arg.clone() for arg in args]
-    tmi.compile(model, args, target=target)(*ours)
-    model(*eager)
-    torch.testing.assert_close(ours, eager, rtol=0, atol=0)
+    result = tmi.compile(module, target=target)(*ours)
+    torch.testing.assert_close((result, ours), (model(*eager), eager), rtol=0, atol=0)
     print(f"ran on {target}: matches eager")
+
+
+def nearest_to_metal() -> str:
+    if "metal" in tmi.available_targets():
+        return "metal"
+    try:
+        find_clang()
+    except EmulatorError:
+        print("There is no Metal device here, and no clang to emulate one: running on the CPU.")
+        return "cpu"
+    return "metal-emulated"
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's, about its own code.
-    preferred = ("metal", "cuda", "vulkan", "cpu")
-    target = next(name for name in preferred if name in tmi.available_targets())
+    target = nearest_to_metal()
     rows, cols = torch.tensor([0, 1, 2]), torch.tensor([1, -1, 3])
     show(OneValue(), (torch.zeros(3, 4), rows, cols, torch.tensor([0.3])), target)
     cache, keys = torch.zeros(1, 8, 1024, 64).half(), torch.randn(1, 8, 2, 64).half()

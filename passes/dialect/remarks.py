@@ -37,7 +37,9 @@ def read_remarks(root: Operation) -> Remarks:
     attributes = _module_of(root).attributes
     return Remarks(
         Remark(
-            *(entry[name].value for name in ("op", "line", "shapes")),
+            entry["op"].value,
+            entry["line"].value,
+            entry["shapes"].value,
             [kernel.value for kernel in entry["kernels"]],
             entry["storage"].value,
         )

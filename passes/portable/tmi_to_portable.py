@@ -40,6 +40,7 @@ class _Lowering:
     def __init__(self, builder: Builder, guards: Guards) -> None:
         self._builder, self._guards = builder, guards
         self._counts: list[Operation] = []  # They stay until their `tmi.compact`s are gone.
+        self._running: dict[Value, Tensor] = {}  # Each mask's prefix sums, by its packed form.
 
     def lower_block(self, block: Block) -> None:
         builder = self._builder
@@ -78,7 +79,9 @@ class _Lowering:
                 total = levels.reduce(values, combine, values.dtype)
                 return [marked(total, Landmark.REDUCE, combiner)]
             case ops.Count(_, mask):
-                total = levels.reduce(mask, Combine.ADD, counter_for(mask.count()))
+                dtype = counter_for(mask.count())
+                self._running[operation.results[1]] = levels.prefix_sums(mask.flatten(), dtype)
+                total = levels.reduce(mask, Combine.ADD, dtype)
                 wide = linalg.elementwise(lambda n: n.to(I64), I64, marked(total, Landmark.PARTIAL))
                 return [marked(wide, Landmark.COUNT, named)]
             case ops.Scatter(view=None):
@@ -88,13 +91,13 @@ class _Lowering:
                 blended = linalg.elementwise(Scalar.blend, target.dtype, mask, values, target)
                 return [marked(blended, Landmark.SELECT, named)]
             case ops.Compact(view=None):
-                return [self._compact(op, op.packed.value)]
+                return [self._compact(op)]
         raise Declined(
             f"{op.name} has no portable form once buffers are placed", operation.location
         )
 
-    def _compact(self, op: ops.Compact, packed: Value) -> Tensor:
-        count = ops.behind(self._builder, packed, ops.Count)
+    def _compact(self, op: ops.Compact) -> Tensor:
+        count = ops.behind(self._builder, op.packed.value, ops.Count)
         if count is None:
             raise Declined("tmi.compact takes the results of a tmi.count")
         mask, dtype = count.mask.flatten(), counter_for(count.mask.count())
@@ -104,7 +107,7 @@ class _Lowering:
             spare = as_scalar(self._builder, room, dtype)
             return is_set.select((running - 1).min(spare), spare)
 
-        slots = linalg.elementwise(slot, dtype, mask, levels.prefix_sums(mask, dtype))
+        slots = linalg.elementwise(slot, dtype, mask, self._running[op.packed.value])
         table = marked(slots, Landmark.SLOTS, Named(op.origin.op)).split([[*mask.shape, 1]])
         table, values = self._guards.inputs(table, op.values.flatten(), op.values, False)
         padded = self._guards.padded(Plan(mask.shape, (Lookup((Along(0),)),)), target)
