@@ -1,0 +1,211 @@
+"""Each test asks the stock stack for the right thing, and fails.
+
+When one passes, the workaround that it names can go.
+"""
+
+import iree.runtime
+import numpy as np
+import pytest
+from e2e.routes import PLAIN_FLAGS, run_tool
+
+
+def workaround(where, raises=(AssertionError, RuntimeError)):
+    return pytest.mark.xfail(strict=True, raises=raises, reason=f"still needed: {where}")
+
+
+def compiled(text, target="cpu", *flags):
+    return run_tool("iree-compile", "-", *PLAIN_FLAGS[target], *flags, given=text.encode())
+
+
+def as_input(text):
+    return compiled(text, "cpu", "--compile-to=input").decode()
+
+
+def called(text, *arguments):
+    module = iree.runtime.load_vm_flatbuffer(compiled(text), driver="local-sync")
+    device = module._context.config.device
+    resident = [iree.runtime.asdevicearray(device, argument) for argument in arguments]
+    return module.main(*resident), resident
+
+
+SCATTER = """
+  %r = iree_linalg_ext.scatter dimension_map = [0] unique_indices(false)
+      ins(%v, %i : tensor<{0}xf32>, tensor<{0}x1xi32>) outs(%x : tensor<8xf32>) {{
+  ^bb0(%new: f32, %old: f32):
+    %sum = arith.addf %new, %old : f32
+    iree_linalg_ext.yield %sum : f32
+  }} -> tensor<8xf32>
+"""
+
+
+@workaround("passes/upstream/inlined_producers.py")
+def test_a_fill_is_not_made_on_the_stack_of_a_scatter():
+    compiled(f"""
+func.func @main(%x: tensor<8xf32>, %i: tensor<100000x1xi32>, %h: tensor<100000xf16>) -> tensor<8xf32> {{
+  %v = arith.extf %h : tensor<100000xf16> to tensor<100000xf32>
+  {SCATTER.format(100000)}
+  return %r : tensor<8xf32>
+}}""")
+
+
+@workaround("passes/upstream/private_copies.py")
+def test_an_out_of_place_scatter_leaves_its_argument():
+    text = f"""
+func.func @main(%x: tensor<8xf32>, %i: tensor<2x1xi32>, %v: tensor<2xf32>) -> tensor<8xf32> {{
+  {SCATTER.format(2)}
+  return %r : tensor<8xf32>
+}}"""
+    given = np.zeros(8, np.float32), np.array([[1], [2]], np.int32), np.ones(2, np.float32)
+    _, (x, _, _) = called(text, *given)
+    assert not x.to_host().any()
+
+
+@workaround("passes/upstream/strided_gathers.py")
+def test_a_gather_from_a_strided_slice_compiles():
+    compiled("""
+func.func @main(%x: tensor<64x128xf32>, %i: tensor<16xi64>) -> tensor<64x16xf32> {
+  %s = tensor.extract_slice %x[0, 0] [64, 64] [1, 2] : tensor<64x128xf32> to tensor<64x64xf32>
+  %e = tensor.empty() : tensor<64x16xf32>
+  %r = linalg.generic {indexing_maps = [affine_map<(a, b) -> (b)>, affine_map<(a, b) -> (a, b)>],
+      iterator_types = ["parallel", "parallel"]} ins(%i : tensor<16xi64>) outs(%e : tensor<64x16xf32>) {
+  ^bb0(%n: i64, %out: f32):
+    %row = linalg.index 0 : index
+    %column = arith.index_cast %n : i64 to index
+    %v = tensor.extract %s[%row, %column] : tensor<64x64xf32>
+    linalg.yield %v : f32
+  } -> tensor<64x16xf32>
+  return %r : tensor<64x16xf32>
+}""")
+
+
+WRITTEN = """
+!m = !torch.tensor<[4],{0}>
+!v = !torch.vtensor<[4],{0}>
+func.func @main(%x: !m, %y: !v) {{
+  {1}
+  torch.overwrite.tensor.contents %new overwrites %x : !v, !m
+  return
+}}"""
+
+
+@workaround("passes/upstream/torch_input.py")
+@pytest.mark.parametrize(
+    ("dtype", "statements"),
+    [
+        pytest.param(
+            "f32",
+            "%old = torch.copy.to_vtensor %x : !v\n%new = torch.aten.neg %old : !v -> !v",
+            id="starts_by_reading_a_written_argument",
+        ),
+        pytest.param(
+            "f32",
+            "%new = torch.tensor_static_info_cast %y : !v to !v",
+            id="overwrites_with_a_later_argument",
+        ),
+        pytest.param(
+            "si32",
+            "%old = torch.copy.to_vtensor %x : !v\n%new = torch.aten.mul.Tensor %old, %y : !v, !v -> !v",
+            id="writes_an_integer_argument",
+        ),
+    ],
+)
+def test_a_function_compiles_that(dtype, statements):
+    compiled(WRITTEN.format(dtype, statements))
+
+
+@workaround("passes/upstream/torch_input.py")
+def test_comparing_a_size_with_zero_asserts_nothing():
+    assert "cf.assert" not in as_input("""
+func.func @main(%x: !torch.vtensor<[?],f32>) -> !torch.bool {
+  %c0 = torch.constant.int 0
+  %n = torch.aten.size.int %x, %c0 : !torch.vtensor<[?],f32>, !torch.int -> !torch.int
+  %is = torch.aten.eq.int %n, %c0 : !torch.int, !torch.int -> !torch.bool
+  return %is : !torch.bool
+}""")
+
+
+@workaround("passes/upstream/whole_slices.py")
+def test_a_whole_slice_of_a_dynamic_dimension_folds():
+    assert "insert_slice" not in as_input("""
+!t = !torch.vtensor<[?,4],f32>
+func.func @main(%x: !t, %v: !t) -> !t {
+  %c0 = torch.constant.int 0
+  %c1 = torch.constant.int 1
+  %end = torch.constant.int 9223372036854775807
+  %r = torch.aten.slice_scatter %x, %v, %c0, %c0, %end, %c1 : !t, !t, !torch.int, !torch.int, !torch.int, !torch.int -> !t
+  return %r : !t
+}""")
+
+
+@workaround("passes/upstream/f64_demotion.py")
+def test_float64_is_kept_by_default():
+    assert "f32" not in as_input("""
+func.func @main(%x: tensor<4xf64>) -> tensor<4xf64> {
+  %r = arith.addf %x, %x : tensor<4xf64>
+  return %r : tensor<4xf64>
+}""")
+
+
+@workaround("passes/upstream/onnx_compress.py")
+def test_compress_converts_to_a_nonzero_that_pytorch_has():
+    text = """
+func.func @main(%x: !torch.vtensor<[3],f32>, %c: !torch.vtensor<[3],i1>) -> !torch.vtensor<[2],f32>
+    attributes {torch.onnx_meta.opset_version = 11 : si64} {
+  %r = torch.operator "onnx.Compress"(%x, %c) : (!torch.vtensor<[3],f32>, !torch.vtensor<[3],i1>) -> !torch.vtensor<[2],f32>
+  return %r : !torch.vtensor<[2],f32>
+}"""
+    assert b"si64>" in run_tool("iree-opt", "--convert-torch-onnx-to-torch", given=text.encode())
+
+
+KERNEL = """
+stream.executable private @k {{
+  stream.executable.export public @k workgroups() -> (index, index, index) {{
+    %c1 = arith.constant 1 : index
+    stream.return %c1, %c1, %c1 : index, index, index
+  }}
+  builtin.module {{
+    func.func @k(%b: !stream.binding) attributes {{translation_info = #iree_codegen.translation_info<
+        pipeline = #iree_codegen.no_pipeline workgroup_size = [32, 1, 1]>}} {{
+      %c0 = arith.constant 0 : index
+      %one = arith.constant 1 : i32
+      %m = stream.binding.subspan %b[%c0] : !stream.binding -> memref<4xi32>
+      %old = memref.atomic_rmw {0} %one, %m[%c0] : (i32, memref<4xi32>) -> i32
+      return
+    }}
+  }}
+}}
+func.func @main(%x: tensor<4xi32>) -> tensor<4xi32> {{
+  %r = flow.dispatch @k::@k(%x) : (tensor<4xi32>) -> %x
+  return %r : tensor<4xi32>
+}}"""
+
+
+@workaround("passes/upstream/spirv_kernels.py", raises=AssertionError)
+def test_a_spirv_atomic_has_no_fence():
+    text = compiled(KERNEL.format("addi"), "vulkan", "--compile-to=executable-targets")
+    assert b"AcquireRelease" not in text
+
+
+@workaround("passes/codegen/gpu/shared_totals.py")
+def test_an_atomic_exchange_reaches_spirv():
+    compiled(KERNEL.format("assign"), "vulkan")
+
+
+DOUBLED = """
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %r = arith.addf %x, %x : tensor<?xf32>
+  return %r : tensor<?xf32>
+}"""
+
+
+@workaround("passes/upstream/empty_dispatches.py", raises=AssertionError)
+def test_a_launch_over_no_elements_is_skipped():
+    """Only a GPU's driver fails on it, so this looks for the branch that would skip it."""
+    text = compiled(DOUBLED, "cuda", "--compile-to=hal").decode().partition("@main(")[2]
+    assert "scf.if" in text or "cond_br" in text
+
+
+@workaround("targets/vulkan_queue.py", raises=AssertionError)
+def test_no_vulkan_buffer_is_marked_read_only():
+    """The fault is in NVIDIA's driver 580. This only tells whether IREE still meets it."""
+    assert b"non_writable" not in compiled(DOUBLED, "vulkan", "--compile-to=executable-targets")
