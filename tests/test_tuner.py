@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from e2e.routes import PLAIN_FLAGS, iree_compile, run_tool
+from e2e.routes import iree_compile, run_tool
 from torch.testing import assert_close
 from torch_mlir import fx
 
@@ -95,9 +95,8 @@ def test_a_module_that_was_lowered_first_gets_the_same_kernels():
     args = torch.randn(5, 9000), torch.randperm(9000)[:5000], torch.randn(5, 5000)
     args += (torch.rand(5, 9000) < 0.5,)
     module = fx.export_and_import(
-        Everything(), *args, output_type="raw", experimental_support_mutation=True,
-        decomposition_table={},
-    )  # fmt: skip
+        Everything(), *args, output_type="raw", experimental_support_mutation=True
+    )
 
     def described():
         return [(op.op, op.kernels, op.storage) for op in tmi.explain(module, target="metal").ops]
@@ -136,7 +135,12 @@ class Stock(torch.nn.Module):
 
 
 def test_scatters_that_stock_torch_mlir_made(target):
-    args = torch.randn(4, 6, 3), torch.tensor([5, 0, 5]), torch.randn(3, 3), torch.randint(6, (4, 2, 3))
+    args = (
+        torch.randn(4, 6, 3),
+        torch.tensor([5, 0, 5]),
+        torch.randn(3, 3),
+        torch.randint(6, (4, 2, 3)),
+    )
     module = fx.export_and_import(Stock(), *args, output_type="linalg-on-tensors")
     assert str(module).count("tm_tensor.scatter") == 2
     assert_close(tmi.compile(module, target=target)(*args), Stock()(*args))
@@ -224,7 +228,8 @@ func.func @main(%x: !x, %row: !torch.vtensor<[4],f32>, %i: !i) -> !torch.vtensor
   %c4 = torch.constant.int 4
   %no = torch.constant.bool false
   %part = torch.aten.select.int %x, %c0, %c1 : !x, !torch.int, !torch.int -> !r
-  %a = torch.aten.copy_ %part, %row, %no : !r, !torch.vtensor<[4],f32>, !torch.bool -> !r
+  %source = torch.copy.to_tensor %row : !r
+  %a = torch.operator "torch.aten.copy_"(%part, %source, %no) : (!r, !r, !torch.bool) -> !r
   %t = torch.aten.t %x : !x -> !t
   %odd = torch.aten.slice.Tensor %t, %c0, %c1, %c4, %c2 : !t, !torch.int, !torch.int, !torch.int, !torch.int -> !s
   %b = torch.operator "torch.aten.index_fill_.int_Scalar"(%odd, %c1, %i, %c4) : (!s, !torch.int, !i, !torch.int) -> !s

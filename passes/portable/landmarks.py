@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..dialect.encoding import Decoder, Encoder, Record
+from ..dialect.ops import Origin
 from ..emit.combine import Combine
 from ..emit.index import Rule
 from ..errors import Fault
@@ -25,7 +26,7 @@ class Landmark(StrEnum):
     REDUCE = "tmi.reduce"  # The last step of a reduction, with `Combiner`.
     OUTSIDE = "tmi.outside"  # The flags of the elements that fail a check, with `Range`.
     CHECK = "tmi.check"  # The assertion that no flag is set.
-    SELECT = "tmi.select"  # With `Named`, as are the next three.
+    SELECT = "tmi.select"  # With `Origin`, as are the next three.
     COMPUTE = "tmi.compute"
     COUNT = "tmi.count"  # The last step of counting a mask.
     SLOTS = "tmi.slots"  # The place of each set element of a mask.
@@ -36,21 +37,18 @@ class Landmark(StrEnum):
 
 
 @dataclass(frozen=True)
-class Named:
-    op: str
-
-
-@dataclass(frozen=True)
-class Lookups(Named):
+class Lookups:
     """An access, but for what the op's own types and inputs give: its shape and its indices."""
 
+    origin: Origin
     axes: tuple[Axis, ...]
     indices: tuple[Rule, ...] = ()
     deterministic: bool = False
 
 
 @dataclass(frozen=True)
-class Combiner(Named):
+class Combiner:
+    origin: Origin
     combine: Combine
     is_unsigned: bool = False
 
@@ -59,6 +57,7 @@ class Combiner(Named):
 class Range:
     """A check, but for its tensor. Dynamic bounds are the op's scalar inputs."""
 
+    origin: Origin
     low: Size
     high: Size
     fault: Fault

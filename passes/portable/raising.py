@@ -17,7 +17,7 @@ from ..ir.tensor import Tensor
 from ..options import Bounds, Options
 from ..plan import show
 from .from_scatter import SCATTERS, access_by_columns, combiner_of
-from .landmarks import Combiner, Landmark, Lookups, Named, Range, made_as, record_at
+from .landmarks import Combiner, Landmark, Lookups, Range, made_as, record_at
 from .pieces import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
 
 
@@ -55,7 +55,7 @@ def _replace(builder: Builder, old: Value, new: Value) -> None:
 class _Raising:
     def __init__(self, builder: Builder, options: Options, remarks: Remarks) -> None:
         self._builder, self._options, self._remarks = builder, options, remarks
-        self._latest: tuple[str, Location, ops.Origin] | None = None
+        self._latest: tuple[ops.Origin, Location, ops.Origin] | None = None
         self._checks: list[tuple[Operation, Check]] = []  # Raised since the last access.
         self._counted: dict[Value, CountedMask] = {}
         self.replaced: list[Operation] = []
@@ -77,18 +77,25 @@ class _Raising:
                 if landmark in marks and any(operation.result.uses):
                     step(operation)
 
-    def _emitter(self, name: str, operation: Operation, *tensors: Tensor) -> Emitter:
-        """The pieces of one op stand together, and share its remark. The last gives the shapes."""
+    def _emitter(self, old: ops.Origin, operation: Operation, *tensors: Tensor) -> Emitter:
+        """The pieces of one op stand together, and share a remark. The last gives its shapes."""
+        if old.remark is None:
+            return Emitter(self._builder, self._options, old)
         shapes = ", ".join(f"{t.dtype.in_torch_dialect}{show(t.shape)}" for t in tensors)
-        if self._latest is None or self._latest[:2] != (name, operation.location):
-            remark = Remark(name, source_line(operation.location), shapes)
-            self._latest = name, operation.location, self._remarks.add(remark)
+        if self._latest is None or self._latest[:2] != (old, operation.location):
+            remark = Remark(old.op, source_line(operation.location), shapes)
+            self._latest = old, operation.location, self._remarks.add(remark)
         self._remarks.of(self._latest[2]).shapes = shapes
         return Emitter(self._builder, self._options, self._latest[2])
 
     def _named(self, operation: Operation, landmark: Landmark, *tensors: Tensor) -> Emitter:
-        name = record_at(self._builder, operation, landmark, Named).op
-        return self._emitter(name, operation, *tensors)
+        origin = record_at(self._builder, operation, landmark, ops.Origin)
+        return self._emitter(origin, operation, *tensors)
+
+    def _foreign(self, scatter: Operation) -> Emitter:
+        self._latest = None
+        updates, table, *_, original = map(self._tensor, scatter.operands)
+        return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
 
     def _give(self, operation: Operation, result: Tensor) -> None:
         _replace(self._builder, operation.result, result.value)
@@ -105,7 +112,7 @@ class _Raising:
         if bounds.is_unsigned:
             tensor = replace(tensor, dtype=unsigned(tensor.dtype.bits))
         check = Check(tensor, bounds.low, bounds.high, bounds.fault, bounds.limit, bounds.active)
-        origin = self._emitter(bounds.fault.op, assertion, tensor).origin
+        origin = self._emitter(bounds.origin, assertion, tensor).origin
         with builder.recording() as made:
             ops.place(builder, ops.Verify(origin, check))
         self._checks.append((made[-1], check))
@@ -131,8 +138,10 @@ class _Raising:
         shape = self._tensor(list(generic.operands)[-1]).shape
         if access := access_of(builder, lookups, shape, inputs_of(generic), reads[:-1]):
             source = unpadded(builder, reads[-1])
-            self._absorb_checks(lookups.op, access)
-            emit = self._emitter(lookups.op, generic, source, *(i.tensor for i in access.indices))
+            self._absorb_checks(lookups.origin.op, access)
+            emit = self._emitter(
+                lookups.origin, generic, source, *(i.tensor for i in access.indices)
+            )
             self._give(generic, emit.gather(access, source))
 
     def _select(self, generic: Operation) -> None:
@@ -147,7 +156,7 @@ class _Raising:
             values = self._tensor(source)
             if combiner.is_unsigned:
                 values = replace(values, dtype=unsigned(values.dtype.bits))
-            emit = self._emitter(combiner.op, generic, values)
+            emit = self._emitter(combiner.origin, generic, values)
             self._give(generic, emit.reduce(values, combiner.combine))
 
     def _count(self, generic: Operation) -> None:
@@ -158,10 +167,9 @@ class _Raising:
 
     def _compute(self, generic: Operation) -> None:
         uses = [(use.owner, use.operand_number) for use in generic.result.uses]
-        name = record_at(self._builder, generic, Landmark.COMPUTE, Named).op
         like = self._tensor(list(generic.operands)[-1])
         with self._builder.after(generic):
-            emit = Emitter(self._builder, self._options, ops.Origin(name))
+            emit = self._named(generic, Landmark.COMPUTE, like)
             computed = emit.compute(like.holding(generic.result))
         for user, place in uses:
             user.operands[place] = computed.value
@@ -171,13 +179,11 @@ class _Raising:
         builder = self._builder
         if str(scatter.result.type.element_type) not in BY_BUILTIN:
             return
-        updates, table, *_, original = scatter.operands
+        _, table, *_, original = scatter.operands
         combiner = combiner_of(builder, scatter)
         if combiner is None:
-            emit = self._emitter("scatter", scatter, *map(self._tensor, (original, table, updates)))
-            self._remarks.of(emit.origin).kernels = [
-                "IREE's own: its region is not a known combiner"
-            ]
+            remark = self._remarks.of(self._foreign(scatter).origin)
+            remark.kernels = ["IREE's own, as its region is not a sum, product or extreme"]
             return
         (combine, dtype), made = combiner, producer(without_reshapes(table))
         last, target = self._unpadded_write(scatter)
@@ -190,7 +196,6 @@ class _Raising:
         if written is None:
             last, whole = scatter, replace(self._tensor(original), dtype=dtype)
             written = self._by_columns(scatter, whole, combine)
-        self._latest = None
         self._give(last, written)
 
     def _unpadded_write(self, scatter: Operation) -> tuple[Operation, Tensor]:
@@ -218,9 +223,9 @@ class _Raising:
         if access is None:
             return None
         values = replace(reshaped(builder, scatter.operands[0], shape), dtype=target.dtype)
-        self._absorb_checks(lookups.op, access)
+        self._absorb_checks(lookups.origin.op, access)
         indices = [index.tensor for index in access.indices]
-        emit = self._emitter(lookups.op, scatter, target, *indices, values)
+        emit = self._emitter(lookups.origin, scatter, target, *indices, values)
         return emit.scatter(access, target, values, combine, lookups.deterministic)
 
     def _compact(self, scatter: Operation, slots: Operation, target: Tensor) -> Tensor | None:
@@ -238,7 +243,7 @@ class _Raising:
         is_ours = table is not None and {Landmark.TABLE, Landmark.SLOTS} & {*table.attributes}
         bounds = Bounds.UNCHECKED if is_ours else self._options.bounds
         access, values = access_by_columns(self._builder, scatter, bounds)
-        emit = self._emitter("scatter", scatter, target, self._tensor(scatter.operands[1]), values)
+        emit = self._foreign(scatter)
         # Where indices may repeat, the op takes its updates in order, so the last one wins.
         is_ordered = not scatter.attributes["unique_indices"].value and combine is Combine.REPLACE
         values = replace(values, dtype=target.dtype)

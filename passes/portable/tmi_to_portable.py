@@ -20,7 +20,7 @@ from ..plan import Along, Lookup, Plan
 from ..upstream.private_copies import copy_unchanged_parts
 from . import levels, to_scatter
 from .guards import Guards, IreeGuards
-from .landmarks import Combiner, Landmark, Named, Range, mark, marked
+from .landmarks import Combiner, Landmark, Range, mark, marked
 
 
 def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
@@ -63,19 +63,18 @@ class _Lowering:
 
     def _lower(self, operation: Operation, op: ops.Op | None) -> list[Tensor]:
         assert op is not None
-        named = Named(op.origin.op)
         match op:
             case ops.Verify(_, check):
-                self._check([check])
+                self._check(op.origin, [check])
                 return []
             case ops.Compute(_, values):
                 is_computed = made_by(values.value, "linalg.generic")
-                return [marked(values, Landmark.COMPUTE, named) if is_computed else values]
+                return [marked(values, Landmark.COMPUTE, op.origin) if is_computed else values]
             case ops.Gather():
-                self._check(op.checks())
+                self._check(op.origin, op.checks())
                 return [to_scatter.gather(op, self._guards)]
             case ops.Reduce(_, values, combine):
-                combiner = Combiner(named.op, combine, values.dtype.kind is Kind.UNSIGNED)
+                combiner = Combiner(op.origin, combine, values.dtype.kind is Kind.UNSIGNED)
                 total = levels.reduce(values, combine, values.dtype)
                 return [marked(total, Landmark.REDUCE, combiner)]
             case ops.Count(_, mask):
@@ -83,13 +82,13 @@ class _Lowering:
                 self._running[operation.results[1]] = levels.prefix_sums(mask.flatten(), dtype)
                 total = levels.reduce(mask, Combine.ADD, dtype)
                 wide = linalg.elementwise(lambda n: n.to(I64), I64, marked(total, Landmark.PARTIAL))
-                return [marked(wide, Landmark.COUNT, named)]
+                return [marked(wide, Landmark.COUNT, op.origin)]
             case ops.Scatter(view=None):
-                self._check(op.checks())
+                self._check(op.origin, op.checks())
                 return [to_scatter.scatter(op, self._guards)]
             case ops.Assign(_, target, None, values, Tensor() as mask):
                 blended = linalg.elementwise(Scalar.blend, target.dtype, mask, values, target)
-                return [marked(blended, Landmark.SELECT, named)]
+                return [marked(blended, Landmark.SELECT, op.origin)]
             case ops.Compact(view=None):
                 return [self._compact(op)]
         raise Declined(
@@ -108,26 +107,28 @@ class _Lowering:
             return is_set.select((running - 1).min(spare), spare)
 
         slots = linalg.elementwise(slot, dtype, mask, self._running[op.packed.value])
-        table = marked(slots, Landmark.SLOTS, Named(op.origin.op)).split([[*mask.shape, 1]])
+        table = marked(slots, Landmark.SLOTS, op.origin).split([[*mask.shape, 1]])
         table, values = self._guards.inputs(table, op.values.flatten(), op.values, False)
         padded = self._guards.padded(Plan(mask.shape, (Lookup((Along(0),)),)), target)
         written = to_scatter.tm_scatter(padded, table, values, Combine.REPLACE, False)
         return marked(written.corner(target.shape), Landmark.UNPADDED)
 
-    def _check(self, checks: Iterable[Check | None]) -> None:
+    def _check(self, origin: ops.Origin, checks: Iterable[Check | None]) -> None:
         for check in checks:
             if check is not None and check.active != 0:
-                failed = levels.reduce(self._outside(check), Combine.MAXIMUM, I32)
-                holds = marked(failed, Landmark.PARTIAL).element().eq(0)
+                failed = levels.reduce(self._outside(origin, check), Combine.MAXIMUM, I32)
+                holds = marked(failed, Landmark.PARTIAL).element() <= 0
                 limit = check.limit if isinstance(check.limit, int) else None
                 message = check.fault.fixed_message(limit)
                 mark(self._builder, assertion(holds, message), Landmark.CHECK)
 
-    def _outside(self, check: Check) -> Tensor:
+    def _outside(self, origin: ops.Origin, check: Check) -> Tensor:
         """1 for each element that fails the check."""
         builder, tensor = self._builder, check.tensor
         is_unsigned = tensor.dtype.kind is Kind.UNSIGNED
-        bounds = Range(check.low, check.high, check.fault, check.limit, check.active, is_unsigned)
+        bounds = Range(
+            origin, check.low, check.high, check.fault, check.limit, check.active, is_unsigned
+        )
 
         def element(number: Scalar, *scalars: Scalar) -> Scalar:
             given = iter(scalars)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import starmap
 
 from ..dialect.access import Access
-from ..dialect.ops import Gather, Scatter
+from ..dialect.ops import Gather, Origin, Scatter
 from ..emit.combine import Combine
 from ..ir import linalg
 from ..ir.bindings import producer
@@ -36,14 +36,14 @@ def gather(op: Gather, guards: Guards) -> Tensor:
         result = linalg.generate(builder, shape, source.dtype, [], reading_indices)
     else:
         result = linalg.generate(builder, shape, source.dtype, inputs, element)
-    return marked(result, Landmark.GATHER, _lookups(op.origin.op, access))
+    return marked(result, Landmark.GATHER, _lookups(op.origin, access))
 
 
 def scatter(op: Scatter, guards: Guards) -> Tensor:
     access, target, plan = op.access, op.target, op.access.plan
     depth, batch_rank = target.rank - plan.slice_rank, len(plan.shape) - plan.slice_rank
     table = _index_table(access, target, batch_rank, depth)
-    marked(table, Landmark.TABLE, _lookups(op.origin.op, access, op.deterministic))
+    marked(table, Landmark.TABLE, _lookups(op.origin, access, op.deterministic))
     indices, updates = (_with_one_batch_dim(tensor, batch_rank) for tensor in (table, op.values))
     # Racing plain writes leave one of the values, which is all that PyTorch promises.
     is_ordered = op.combine is not Combine.REPLACE or op.deterministic
@@ -53,7 +53,7 @@ def scatter(op: Scatter, guards: Guards) -> Tensor:
     original = guards.padded(plan, target) if is_padded else guards.target(target)
     written = tm_scatter(original, indices, updates, op.combine, is_ordered)
     if target.dtype.is_float and op.combine in (Combine.MAXIMUM, Combine.MINIMUM):
-        combiner = Combiner(op.origin.op, op.combine)  # Its region compares bits.
+        combiner = Combiner(op.origin, op.combine)  # Its region compares bits.
         mark(target.builder, producer(written.value), Landmark.COMBINE, combiner)
     return marked(written.corner(target.shape), Landmark.UNPADDED) if is_padded else written
 
@@ -83,8 +83,8 @@ def tm_scatter(
     return original.holding(operation.result)
 
 
-def _lookups(op: str, access: Access, deterministic: bool = False) -> Lookups:
-    return Lookups(op, access.plan.axes, tuple(i.rule for i in access.indices), deterministic)
+def _lookups(origin: Origin, access: Access, deterministic: bool = False) -> Lookups:
+    return Lookups(origin, access.plan.axes, tuple(i.rule for i in access.indices), deterministic)
 
 
 def _coordinates(

@@ -94,7 +94,7 @@ func.func @main(%x: !m, %y: !v) {{
     [
         pytest.param(
             "f32",
-            "%old = torch.copy.to_vtensor %x : !v\n%new = torch.aten.neg %old : !v -> !v",
+            "%old = torch.copy.to_vtensor %x : !v\n%new = torch.aten.mul.Tensor %old, %y : !v, !v -> !v",
             id="starts_by_reading_a_written_argument",
         ),
         pytest.param(
@@ -109,17 +109,20 @@ func.func @main(%x: !m, %y: !v) {{
         ),
     ],
 )
-def test_a_function_compiles_that(dtype, statements):
+def test_a_function_compiles_that(dtype, statements, monkeypatch):
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # One of these is a use after free.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
     compiled(WRITTEN.format(dtype, statements))
 
 
 @workaround("passes/upstream/torch_input.py")
 def test_comparing_a_size_with_zero_asserts_nothing():
-    assert "cf.assert" not in as_input("""
+    assert "Expected dim size" not in as_input("""
 func.func @main(%x: !torch.vtensor<[?],f32>) -> !torch.bool {
   %c0 = torch.constant.int 0
   %n = torch.aten.size.int %x, %c0 : !torch.vtensor<[?],f32>, !torch.int -> !torch.int
   %is = torch.aten.eq.int %n, %c0 : !torch.int, !torch.int -> !torch.bool
+  torch.runtime.assert %is, "it must be empty"
   return %is : !torch.bool
 }""")
 

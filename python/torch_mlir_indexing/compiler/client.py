@@ -31,7 +31,7 @@ def build(job: Job) -> Outcome:
 def attempt(job: Job) -> Outcome:
     warn_if_untested("iree-base-compiler")
     # A flag may name a file to read or to write, which the key would not cover.
-    is_cacheable = not any("dump" in flag or "/" in flag for flag in job.flags)
+    is_cacheable = not _prints(job) and not any("/" in flag for flag in job.flags)
     key = cache.key_of(job)
     if is_cacheable and (found := cache.get(key)):
         return found
@@ -63,8 +63,16 @@ def _run_worker(job: Job) -> Outcome:
                     with suppress(ProcessLookupError, PermissionError):
                         os.killpg(child.pid, signal.SIGKILL)
         if child.returncode == 0 and reply.exists():
+            if _prints(job):
+                print(log.read_text(errors="replace"), end="", file=sys.stderr)
             return Outcome.decode(reply.read_bytes())
         raise _crash(job, child.returncode, step, log.read_text(errors="replace"))
+
+
+def _prints(job: Job) -> bool:
+    """Whether a flag asks IREE for a dump or a report."""
+    words = ("dump", "print", "timing", "statistics", "debug")
+    return any(word in flag for flag in job.flags for word in words)
 
 
 def _search_path() -> str:

@@ -38,7 +38,6 @@ def _parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operatio
             Path(folder, "input").write_bytes(data)
             return bindings.Module.parseFile(str(Path(folder, "input")), context=context).operation
     text = data.decode(errors="replace")
-    # Unlike `Operation.parse`, this wraps bare functions in a module; but it cannot name the file.
     try:
         operation = bindings.Operation.parse(text, source_name=name, context=context).operation
         if operation.name == "builtin.module":
@@ -46,8 +45,12 @@ def _parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operatio
     except bindings.MLIRError as error:
         if not any("top-level operation" in d.message for d in error.error_diagnostics):
             raise
-    wrapped = f"module {{ {text}\n}}"
-    return bindings.Operation.parse(wrapped, source_name=name, context=context).operation
+    # This wraps bare functions in a module, but cannot name the file.
+    module = bindings.Module.parse(text, context=context).operation
+    for inner in (module, *nested(module)):
+        if (old := inner.location).__class__ is bindings.FileLineColLoc and old.filename == "-":
+            inner.location = bindings.Location.file(name, old.start_line, old.start_col, context)
+    return module
 
 
 def _through_torch_mlir(data: bytes, name: str) -> bytes | None:
