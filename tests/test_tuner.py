@@ -208,7 +208,7 @@ def test_ops_inside_a_branch_and_a_loop(target, tmp_path):
         assert_close((program(chosen, rounds, x, i, j, v), x), (read, expected))
     before = x.clone()
     for bad in [(True, 1, x, i, j + 45, v), (False, 2, x, i + 45, j, v)]:
-        with pytest.raises(IndexError, match="index 5[02] is out of bounds"):
+        with pytest.raises(IndexError, match=r"index 5[02] is out of bounds"):
             program(*bad)
     assert torch.equal(x, before)
     program(False, 0, x, i + 45, j + 45, v)  # What does not run is not checked.

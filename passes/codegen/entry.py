@@ -50,12 +50,15 @@ class Status:
         return cls(tensors[0], tensors[1], (halt, report, wait))
 
     def imported_again(self) -> "Status":
-        return Status.imported(self.halt.builder, *self.arguments)
+        """Through a barrier: IREE would merge equal imports, and then clone the tensor."""
+        builder, (*views, wait) = self.halt.builder, self.arguments
+        halt, report = (builder.value("util.optimization_barrier", [v], v.type) for v in views)
+        return Status.imported(builder, halt, report, wait)
 
     def erase(self) -> None:
         """Of a status that was imported, and never used."""
-        for tensor in (self.halt, self.report):
-            producer(tensor.value).erase()
+        for value in (self.halt.value, self.report.value, *self.arguments[:2]):
+            producer(value).erase()
 
     def following(self, latest: Mapping[Value, Value]) -> "Status":
         halt, report = (t.holding(latest.get(t.value, t.value)) for t in (self.halt, self.report))

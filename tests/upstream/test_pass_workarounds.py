@@ -94,7 +94,11 @@ func.func @main(%x: !m, %y: !v) {{
     [
         pytest.param(
             "f32",
-            "%old = torch.copy.to_vtensor %x : !v\n%new = torch.aten.mul.Tensor %old, %y : !v, !v -> !v",
+            """%old = torch.copy.to_vtensor %x : !v
+            %a = torch_c.to_builtin_tensor %old : !v -> tensor<4xf32>
+            %b = torch_c.to_builtin_tensor %y : !v -> tensor<4xf32>
+            %sum = arith.addf %a, %b : tensor<4xf32>
+            %new = torch_c.from_builtin_tensor %sum : tensor<4xf32> -> !v""",
             id="starts_by_reading_a_written_argument",
         ),
         pytest.param(
