@@ -53,17 +53,6 @@ def test_torch_compile_with_numbers_that_vary():
         assert_close(compiled(*args), function(*args))
 
 
-def test_torch_compile_names_a_wrong_option_and_a_failing_line():
-    def function(x):
-        return torch.special.zeta(x, x)
-
-    with pytest.raises(Exception, match="unknown option 'taget'"):
-        torch.compile(function, backend="torch_mlir_indexing", options={"taget": 1})(torch.ones(2))
-    line = function.__code__.co_firstlineno + 1
-    with pytest.raises(tmi.CompileError, match=f"test_routes.py:{line}: .*zeta"):
-        torch.compile(function, backend="torch_mlir_indexing")(torch.ones(2))
-
-
 def test_an_exported_program():
     exported = torch.export.export(Lookup(), arguments())
     before = str(exported.graph)

@@ -50,7 +50,7 @@ def read_source(
     """Put the source's IR in `job`. Only a Python source has a translation."""
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of example arguments, not {type(args).__name__}")
-    is_exported = isinstance(source, ExportedProgram) or is_builder(source)
+    is_exported = isinstance(source, ExportedProgram | dict) or is_builder(source)
     if dynamic_shapes is not None and (is_exported or not callable(source)):
         raise ValueError("the source is exported already: give `dynamic_shapes` to the export")
     if is_exported or callable(source):

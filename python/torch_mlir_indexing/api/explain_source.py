@@ -43,8 +43,19 @@ def explain(
     *,
     kwargs: dict[str, Any] | None = None,
     flags: Sequence[str] = (),
-) -> Explanation:
-    """Compile as `compile` does, and say what happened. Print the result."""
+    graph: str | None = None,
+    programs: str | None = None,
+) -> Any:
+    """Compile as `compile` does, and say what happened in an `Explanation`. Print the result.
+
+    With `graph`, compile as `torch.compile` does with these options, and say who runs each op.
+    """
+    if graph or programs:
+        from ..backend.explaining import explain_division
+
+        options = dict(target=target, bounds=bounds, deterministic=deterministic, flags=flags)
+        options |= {"graph": graph, "programs": programs}
+        return explain_division(source, args, kwargs or {}, options, dynamic_shapes)
     from .compile_source import read_source  # It imports torch, which the command does without.
 
     job = Job.asking(target, bounds, deterministic, True, flags)

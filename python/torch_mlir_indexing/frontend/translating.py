@@ -51,6 +51,8 @@ def _programs(
 ) -> dict[str, ExportedProgram]:
     if isinstance(source, ExportedProgram):
         return {"main": source}
+    if isinstance(source, dict):  # Exported programs, by name.
+        return source
     if is_builder(source):
         return {name: entry.target for name, entry in source.programs.items()}
     return {"main": export(source, args, kwargs, dynamic_shapes)}

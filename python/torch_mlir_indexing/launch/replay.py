@@ -24,6 +24,8 @@ _PARAMETER_BUFFER, _PARAMETER_SIZE = 1, 2  # cuLaunchKernel's CU_LAUNCH_PARAM_* 
 
 
 class StreamRunner:
+    shares_stream = True
+
     def __init__(self, device: torch.device, manifest: Manifest) -> None:
         self._device, self._manifest, self._driver = device, manifest, cuda.driver()
         self._context = cuda.primary_context(device.index)

@@ -36,8 +36,9 @@ class Function:
         self._needs_no_preparing = Shortcut(signature, device).applies if has_shortcut else None
         self._versioned = self._written if device.torch_device else []
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any], wait: bool) -> Any:
-        leaves = args
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any], wait: bool | None) -> Any:
+        """With no `wait`, it waits unless PyTorch's later work comes after ours anyway."""
+        leaves, wait = args, not self._runner.shares_stream if wait is None else wait
         if kwargs or len(args) != self._flat_count:
             leaves = arguments.bind(self._signature, args, kwargs)
         if not (self._needs_no_preparing and self._needs_no_preparing(leaves)):
@@ -61,16 +62,17 @@ class Function:
         if self._written:
             staged |= overlap.to_snapshot(inputs, leaves)
         prepared = list(leaves)
-        if staged:
+        if staged and not runner.shares_stream:
             runner.finish()  # A queued call may still be writing what is about to be copied.
-            for number in staged:
-                prepared[number] = device.put(leaves[number])
+        for number in staged:
+            prepared[number] = device.put(leaves[number])
         results = self._launch([v for v, spec in zip(prepared, inputs) if spec.kind != "constant"])
 
         stays = device.target.runs_on_host or any(device.holds(leaves[n]) for n in tensors)
         copied = [number for number in self._written if number in staged]
         reads_state = any(output.kind == "state" for output in self._signature.outputs)
-        if wait or copied or reads_state or not stays or not self._fresh_results:
+        copies = copied or reads_state or not stays or not self._fresh_results
+        if wait or (copies and not runner.shares_stream):
             runner.finish()
         # Before the check: as in eager, the writes ahead of a failing op have happened.
         for number in self._written:

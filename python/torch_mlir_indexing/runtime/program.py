@@ -72,6 +72,17 @@ class Program:
                 self._loaded.runner.finish()
                 self._loaded.runner.check()
 
+    def poll(self) -> None:
+        """Raise for a queued call that has failed by now. On `cuda` it does not wait."""
+        with self._lock:
+            if self._loaded:
+                self._loaded.runner.check()
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether it makes a check on the device."""
+        return bool(self._manifest.faults)
+
     def __getitem__(self, name: str) -> "NamedFunction":
         if name not in self._manifest.functions:
             raise KeyError(f"the program has no function {name!r}, only {self.functions}")
@@ -112,7 +123,9 @@ class Program:
             state = (bytes_of(tensor.contiguous()) for _, tensor in self._current_state())
             saved.write(file, self._module, self._manifest, state)
 
-    def _call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], wait: bool) -> Any:
+    def _call(
+        self, name: str, args: Sequence[Any], kwargs: dict[str, Any], wait: bool | None
+    ) -> Any:
         with self._lock:
             function = (self._loaded or self._load()).functions.get(name)
             if function is None:
@@ -169,6 +182,10 @@ class NamedFunction:
 
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.program._call(self.name, args, kwargs, False)
+
+    def chain(self, /, *args: Any) -> Any:
+        """A call whose results PyTorch may use at once: `enqueue`, if we run on its stream."""
+        return self.program._call(self.name, args, {}, None)
 
 
 def load(

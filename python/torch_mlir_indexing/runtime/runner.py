@@ -13,6 +13,8 @@ Launch: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 class Runner(Protocol):
     """Used by one thread at a time. Calls run in the order of their launch."""
 
+    shares_stream: bool  # They also keep their order with PyTorch's own work.
+
     def entry_point(self, signature: Signature, state: Sequence[Resident]) -> Launch:
         """`state` follows the arguments of every call."""
 

@@ -21,6 +21,7 @@ _NUMBERS = {"int": int, "float": float, "bool_": bool}
 
 
 class VmRunner:
+    shares_stream = False
     _halt: Any  # The device's own copy of "a check has failed".
     _last: Any  # The fence that the latest call signals.
 

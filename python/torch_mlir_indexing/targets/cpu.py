@@ -22,6 +22,7 @@ class Cpu(Description):
         "--iree-hal-local-target-device-backends=llvm-cpu",
         "--iree-llvmcpu-target-cpu=host",
     )
+    torch_device_type = "cpu"
     late_passes = (LatePass.rewrite("hal", "tmi-pool-large-results", pool_large_results),)
 
     def machine(self) -> Machine:

@@ -24,6 +24,7 @@ class Cuda(Description):
         *RECORD_EACH_CALL,
         "--iree-opt-const-expr-hoisting=false",
     )
+    torch_device_type = "cuda"
     late_passes = (
         LatePass("hal", "tmi-record-launches", _record_launches),
         LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),

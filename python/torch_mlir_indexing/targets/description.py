@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..passes.codegen.machine import Machine
 from ..passes.ir.bindings import Operation
+from ..passes.upstream.spirv_kernels import finish_kernels
+from ..passes.upstream.spirv_products import fuse_casts_into_products, pass_bfloat16_as_integers
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -43,6 +45,7 @@ class Description(ABC):
     flags: tuple[str, ...]  # For IREE's compiler.
     late_passes: tuple[LatePass, ...] = ()
     has_float64 = True
+    torch_device_type: str | None = None  # PyTorch's tensors there are used with no copy.
 
     @abstractmethod
     def machine(self) -> Machine:
@@ -77,4 +80,9 @@ def spirv_device(name: str, binary: str, arch: str, features: str, compute: str,
     )
 
 
+SPIRV_PASSES = (
+    LatePass.rewrite("executable-sources", "tmi-fuse-casts", fuse_casts_into_products),
+    LatePass.rewrite("executable-sources", "tmi-bfloat16-as-integers", pass_bfloat16_as_integers),
+    LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
+)
 RECORD_EACH_CALL = ("--iree-hal-indirect-command-buffers=false", "--iree-hal-memoization=false")

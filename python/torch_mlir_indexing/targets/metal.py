@@ -9,9 +9,8 @@ from ..errors import DeviceError
 from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
-from ..passes.upstream.spirv_kernels import finish_kernels
 from . import Target, processor_features
-from .description import Description, Findings, LatePass, spirv_device
+from .description import SPIRV_PASSES, Description, Findings, LatePass, spirv_device
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -45,11 +44,12 @@ class Metal(Description):
     # The driver compiles the text, so that no Xcode is needed.
     flags = ("--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false")
     late_passes: tuple[LatePass, ...] = (
-        LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
+        *SPIRV_PASSES,
         LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
         LatePass("hal", "tmi-check-shaders", _check_shaders),
     )
     has_float64 = False
+    torch_device_type = "mps"
 
     def machine(self) -> Machine:
         return Machine(Family.SPIRV, has_float_atomics=True)
@@ -65,6 +65,7 @@ class Metal(Description):
 
 class EmulatedMetal(Metal):
     late_passes = (*Metal.late_passes, LatePass.rewrite("hal", "tmi-emulate-metal", _emulate))
+    torch_device_type = "cpu"
 
     def processor(self, flags: Sequence[str]) -> list[str]:
         return list(processor_features()[:1])

@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING
 from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
-from ..passes.upstream.spirv_kernels import finish_kernels
 from . import Target
 from .allocations import ask_our_pool
-from .description import RECORD_EACH_CALL, Description, Findings, LatePass, spirv_device
+from .description import (
+    RECORD_EACH_CALL,
+    SPIRV_PASSES,
+    Description,
+    Findings,
+    LatePass,
+    spirv_device,
+)
 from .vulkan_queue import (
     allocate_at_once,
     declare_buffers_writable,
@@ -36,7 +42,7 @@ class Vulkan(Description):
     flags = ("--iree-hal-target-device=vulkan", *RECORD_EACH_CALL)
     late_passes = (
         LatePass.rewrite("stream", "tmi-allocate-on-host", allocate_at_once),
-        LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
+        *SPIRV_PASSES,
         LatePass.rewrite("executable-targets", "tmi-declare-writable", declare_buffers_writable),
         LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
         LatePass("hal", "tmi-note-queue-order", _note_order),

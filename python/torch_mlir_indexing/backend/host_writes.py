@@ -1,0 +1,42 @@
+"""Keeps a written tensor in step with its mirror on the device, without copying it back.
+
+The device updates the mirror, and returns the indices and the values. PyTorch then makes the same
+update in the tensor itself.
+"""
+
+from typing import Any
+
+from torch.fx import Graph, Node, map_arg
+
+from . import layouts, ops
+from .in_place import in_place_form
+
+
+def repeat_writes_on_host(graph: Graph) -> dict[Node, Node]:
+    """Gives the final contents of each input that is written."""
+    writes = [node for node in graph.nodes if ops.is_input_write(node)]
+    finals = {write.all_input_nodes[0]: write.all_input_nodes[-1] for write in writes}
+    written = {layouts.memory_of(ops.value_of(node)) for node in finals}
+    for write in writes:
+        target = ops.first_operand(write)
+        updates, node = [], finals[target]
+        while ops.is_update(node):
+            updates.append(node)
+            node = ops.first_operand(node)
+        operands = [x for u in updates for n in _others(u) for x in ops.tensors_of(n)]
+        if node is not target or not written.isdisjoint(map(layouts.memory_of, operands)):
+            continue  # The contents are copied back whole.
+        for update in reversed(updates):
+            with graph.inserting_before(write):
+                args = (target, *update.args[1:])
+                repeated = graph.call_function(in_place_form(update), args, update.kwargs)
+            repeated.meta = {**update.meta, "val": ops.value_of(target), ops.ON_HOST: True}
+        write.replace_all_uses_with(target)
+        graph.erase_node(write)
+    return finals
+
+
+def _others(update: Node) -> list[Node]:
+    found: list[Any] = []
+    map_arg((update.args[1:], update.kwargs), found.append)
+    return found

@@ -1,0 +1,62 @@
+"""Sizes and strides of fake tensors. Nothing here adds a guard to the graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.multiprocessing.reductions import StorageWeakRef
+
+_UNKNOWN_SIZE = 8
+
+
+def is_same(one: Any, other: Any) -> bool:
+    return statically_known_true(one == other)
+
+
+def are_same(ones: Sequence[Any], others: Sequence[Any]) -> bool:
+    return len(ones) == len(others) and all(map(is_same, ones, others))
+
+
+def example_of(size: Any) -> int:
+    """The size when the graph was traced; any that will do, if it depends on the data."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    expression = size.node.expr
+    return int(expression.xreplace(dict.fromkeys(expression.free_symbols, _UNKNOWN_SIZE)))
+
+
+def fixed(size: Any) -> int | None:
+    is_symbolic = isinstance(size, torch.SymInt) and size.node.expr.free_symbols
+    return None if is_symbolic else example_of(size)
+
+
+def dense_order(tensor: torch.Tensor) -> list[int] | None:
+    """The permutation that makes it contiguous; None if it has gaps or repeats elements."""
+    sizes, strides = ([*map(example_of, x)] for x in (tensor.shape, tensor.stride()))
+    order = list(range(tensor.ndim))
+    if 0 in sizes:
+        return order
+    long = [dim for dim in order if sizes[dim] != 1]
+    step = 1
+    for place, dim in zip(reversed(long), sorted(long, key=strides.__getitem__)):
+        if strides[dim] != step:
+            return None
+        order[place], step = dim, step * sizes[dim]
+    return order
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(dim) for dim in range(len(order))]
+
+
+def have_same_layout(one: torch.Tensor, other: torch.Tensor) -> bool:
+    order = dense_order(one)
+    return are_same(one.shape, other.shape) and order is not None and order == dense_order(other)
+
+
+def memory_of(tensor: torch.Tensor) -> Any:
+    """Equal for tensors that are views of each other."""
+    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout is torch.strided else None

@@ -1,0 +1,223 @@
+"""A group of nodes as a function of its own, with contiguous arguments and results."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node, map_arg
+
+from . import layouts, ops
+from .ops import aten, packet, value_of
+from .views import FreeNodes, compute_size
+
+
+@dataclass(eq=False)
+class Region:
+    members: list[Node]
+    free: FreeNodes
+    inputs: list[Node] = field(default_factory=list)  # Tensors, then numbers.
+    results: list[Node] = field(default_factory=list)
+    # A result, and the input or view of one that it overwrites.
+    writes: dict[Node, Node] = field(default_factory=dict)
+    is_mirrored: bool = False  # The writes go to copies on the device, which PyTorch cannot see.
+
+    def __post_init__(self) -> None:
+        self._inside = set(self.members)
+        needed: dict[Node, None] = {}
+        for member in self.members:
+            self._collect(member, needed)
+        self.inputs = sorted(needed, key=lambda node: not ops.is_tensor(node))
+        self.function(torch.device("cpu"))  # It adds the sizes that no tensor gives.
+
+    def write_inputs(self, finals: dict[Node, Node]) -> None:
+        """Give the inputs that the region takes their final contents, where it can make those."""
+        for old, new in finals.items():
+            is_own = self.free.base(new) in self._inside and new not in self.writes
+            if old in self.inputs and is_own and (new in self._inside or self.repeats(new)):
+                self.writes[new] = old
+        self.is_mirrored = bool(finals)
+
+    def repeats(self, node: Node) -> bool:
+        """Whether the region makes this free node itself."""
+        if not self.free.is_view(node):
+            return node in self.free
+        base = self.free.base(node)
+        is_own = base in self._inside or base in self.free
+        return is_own or layouts.dense_order(value_of(base)) is not None
+
+    def _collect(self, node: Node, needed: dict[Node, None]) -> None:
+        for operand in self.free.operands(node):
+            if self.repeats(operand):
+                self._collect(operand, needed)
+            elif operand not in self._inside:
+                needed[operand] = None
+
+    @property
+    def returned(self) -> list[Node]:
+        return [node for node in self.results if self.is_mirrored or node not in self.writes]
+
+    @property
+    def float_dtype(self) -> torch.dtype:
+        """A Python float that varies is passed as a 0-d tensor of this dtype."""
+        tensors = (x for member in self.members for x in ops.tensors_of(member))
+        is_wide = any(x.dtype is torch.float64 for x in tensors)
+        return torch.float64 if is_wide else torch.float32
+
+    @property
+    def work(self) -> float:
+        """About the most elements that a kernel visits."""
+        visited = [
+            x
+            for member in self.members
+            for node in (member.all_input_nodes[1:] if ops.is_update(member) else [member])
+            for x in ops.tensors_of(node)
+        ]
+        is_in_place = all(node in self.writes for node in self.results)
+        visited += [] if is_in_place else [x for n in self.returned for x in ops.tensors_of(n)]
+        sizes = [[layouts.fixed(size) for size in x.shape] for x in visited]
+        return max((math.prod(math.inf if n is None else n for n in s) for s in sizes), default=0)
+
+    def parameters(self) -> list[tuple[torch.dtype | None, list[Any]]]:
+        """The dtype and sizes of each argument. An int has no dtype, and is its own size."""
+        found: list[tuple[torch.dtype | None, list[Any]]] = []
+        for value in map(value_of, self.inputs):
+            if isinstance(value, torch.Tensor):
+                order = layouts.dense_order(value) or range(value.ndim)
+                found.append((value.dtype, [value.shape[dim] for dim in order]))
+            elif isinstance(value, torch.SymFloat | float):
+                found.append((self.float_dtype, []))
+            else:
+                found.append((None, [value]))
+        return found
+
+    def function(self, device: torch.device) -> GraphModule:
+        return _Copier(self, device).function()
+
+    def key(self, options: Any) -> str:
+        """Equal for regions that one program can serve, in any version of PyTorch."""
+        nodes = self.function(torch.device("cpu")).graph.nodes
+        numbers = {node: f"%{number}" for number, node in enumerate(nodes)}
+        lines = [
+            (
+                str(node.target) if packet(node) else getattr(node.target, "__name__", node.op),
+                map_arg((node.args, sorted(node.kwargs.items())), numbers.__getitem__),
+            )
+            for node in nodes
+        ]
+        # An int's trace holds for its kind: negative, 0, 1 or larger.
+        kinds = [
+            (dtype, [*map(layouts.fixed, sizes)])
+            if dtype
+            else max(min(layouts.example_of(sizes[0]), 2), -1)
+            for dtype, sizes in self.parameters()
+        ]
+        return "region_" + hashlib.sha256(repr((lines, kinds, options)).encode()).hexdigest()[:20]
+
+
+class _Copier:
+    def __init__(self, region: Region, device: torch.device) -> None:
+        self._region, self._free, self._device, self._graph = region, region.free, device, Graph()
+        self._copies: dict[Node, Any] = {}
+        self._symbols: dict[Any, Any] = {}
+        self._floats: set[Node] = set()  # The 0-d tensors that stand for Python floats.
+
+    def function(self) -> GraphModule:
+        region, graph = self._region, self._graph
+        self._arguments = [graph.placeholder(f"arg{n}") for n in range(len(region.inputs))]
+        for node, argument in zip(list(region.inputs), self._arguments):
+            self._copies[node] = self._permuted(argument, node, back=True)
+            if isinstance(value_of(node), torch.SymFloat):
+                self._floats.add(argument)
+        for member in region.members:
+            self._copies[member] = self._copy(member)
+        results = [self._permuted(self._copies[node], node) for node in region.returned]
+        writes = [(self._use(old), self._use(new)) for new, old in region.writes.items()]
+        for old, new in writes:
+            self._call(aten.copy_.default, old, new)
+        graph.output(tuple(results))
+        return GraphModule(torch.nn.Module(), graph)
+
+    def _call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        return self._graph.call_function(target, args, kwargs)
+
+    def _permuted(self, copy: Node, node: Node, back: bool = False) -> Node:
+        order = layouts.dense_order(value_of(node)) if ops.is_tensor(node) else None
+        if not order or order == sorted(order):
+            return copy
+        return self._call(aten.permute.default, copy, layouts.inverse(order) if back else order)
+
+    def _use(self, node: Node) -> Any:
+        if node not in self._copies:
+            is_size = isinstance(value_of(node), torch.SymInt)
+            self._copies[node] = self._size(value_of(node)) if is_size else self._copy(node)
+        return self._copies[node]
+
+    def _size(self, size: Any) -> Any:
+        return compute_size(self._graph, size, self._symbol)
+
+    def _symbol(self, symbol: Any) -> Node:
+        if symbol not in self._symbols:
+            places = (
+                (node, dim)
+                for node in filter(ops.is_tensor, self._region.inputs)
+                for dim, size in enumerate(value_of(node).shape)
+                if isinstance(size, torch.SymInt) and size.node.expr == symbol
+            )
+            given = self._free.symbols[symbol]
+            if place := next(places, None):
+                found = self._call(aten.sym_size.int, self._copies[place[0]], place[1])
+            else:
+                found = self._copies.get(given) or self._add_argument(given)
+            self._symbols[symbol] = found
+        return self._symbols[symbol]  # type: ignore[no-any-return]
+
+    def _add_argument(self, node: Node) -> Node:
+        graph, last = self._graph, self._arguments[-1] if self._arguments else None
+        with graph.inserting_after(last) if last else graph.inserting_before(None):
+            self._arguments.append(graph.placeholder(f"arg{len(self._arguments)}"))
+        self._region.inputs.append(node)
+        return self._arguments[-1]
+
+    def _copy(self, node: Node) -> Node:
+        is_fill = node in self._free and self._free.element_of(node) is not None
+        copy = self._fill(node) if is_fill else self._op(node)
+        copy.stack_trace = node.stack_trace
+        return copy
+
+    def _fill(self, node: Node) -> Node:
+        value, element = value_of(node), self._free.element_of(node)
+        sizes = [self._size(size) for size in value.shape]
+        element = self._use(element) if isinstance(element, Node) else element
+        if element in self._floats:
+            return self._spread(element, sizes, value.dtype)
+        return self._call(aten.full.default, sizes, element, dtype=value.dtype, device=self._device)
+
+    def _spread(self, number: Node, sizes: Any, dtype: torch.dtype) -> Node:
+        element = self._call(aten._to_copy.default, number, dtype=dtype)
+        return self._call(aten.expand.default, element, sizes)
+
+    def _op(self, node: Node) -> Node:
+        target, kind = node.target, packet(node)
+        args: Any = map_arg(node.args, self._use)
+        kwargs: Any = dict(map_arg(node.kwargs, self._use))
+        for name in ("pin_memory", "layout", "memory_format", "non_blocking"):
+            kwargs.pop(name, None)
+        if "device" in kwargs:
+            kwargs["device"] = self._device
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            target = aten.reshape.default  # Strides in here need not be the graph's.
+        if self._floats.isdisjoint(map(self._use, node.all_input_nodes)):
+            return self._call(target, *args, **kwargs)
+        if target is aten.scatter.value:
+            sizes = self._graph.call_method("size", (args[2],))
+            values = self._spread(args[3], sizes, value_of(node).dtype)
+            return self._call(aten.scatter.src, *args[:3], values)
+        if kind in ops.TAKE_TENSORS and kind is not aten.clamp and "alpha" not in kwargs:
+            return self._call(getattr(torch, kind.__name__), *args, **kwargs)
+
+        def as_number(operand: Node) -> Node:
+            return self._call(aten.item.default, operand) if operand in self._floats else operand
+
+        return self._call(target, *map_arg(args, as_number), **map_arg(kwargs, as_number))
