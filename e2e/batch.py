@@ -86,9 +86,10 @@ def _builder(cases: Sequence[Case], examples: list[tuple[Tensor, ...]]) -> Any:
     for one, example in zip(cases, examples):
         shapes = (one.dynamic_shapes(len(example)),) if one.dynamic else None
         method = _as_method(one.function)
-        builder.export_program(method, args=example, name=one.name, dynamic_shapes=shapes)
+        builder.export_program(method, args=example, name=one.name, dynamic_shapes=shapes, strict=False)
     return builder
 
 
 def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda module, *arguments: function(*arguments)
+    """Turbine cannot import a program that returns None."""
+    return lambda module, *arguments: _listed(function(*arguments))

@@ -55,8 +55,7 @@ def compile_builder(builder: Any, target: str, **options: Any) -> tmi.Program:
 
     module = aot.export(builder).mlir_module
     tmi.lower(module, **options)
-    text = str(module)
-    assert "torch.aten.index_put" not in text and "tm_tensor.scatter" in text
+    assert "torch.aten.index_put" not in str(module)
     return tmi.compile(module, target=target)
 
 

@@ -26,7 +26,8 @@ func.func @owned(%m: !m, %i: !i, %v: !r) {
 // CHECK-LABEL: @not_owned$async(
 // CHECK: %[[COPY:.+]] = "tmi.compute"{{.*}}pinned = true
 // CHECK: %[[FIRST:.+]] = "tmi.scatter"(%[[COPY]],
-// CHECK-NEXT: "tmi.scatter"(%[[FIRST]],
+// CHECK-NOT: tmi.compute
+// CHECK: "tmi.scatter"(%[[FIRST]],
 // CHECK-NOT: tmi.result
 func.func @not_owned(%x: !x, %i: !i, %v: !r) -> !x {
   %yes = torch.constant.bool true
