@@ -5,6 +5,7 @@ compile, and the ops between them, which PyTorch runs.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch.fx import GraphModule
@@ -22,4 +23,4 @@ def backend(
 ) -> Callable[..., Any]:
     """Dynamo's entry point."""
     settings = Settings.parse(options, mode)
-    return through_autograd(graph, example_inputs, lambda part, _: CompiledGraph(part, settings))
+    return through_autograd(graph, example_inputs, partial(CompiledGraph, settings))

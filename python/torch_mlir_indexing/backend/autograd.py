@@ -5,7 +5,6 @@ from typing import Any
 from unittest.mock import patch
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch import config
 from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
@@ -22,8 +21,11 @@ def through_autograd(
 ) -> Callable[..., Any]:
     def compiler_of(role: str) -> Callable[..., Any]:
         def compile_part(part: GraphModule, _: Sequence[Any]) -> Any:
-            if role != "backward":
-                _return_written_inputs(part)
+            context = TracingContext.try_get()
+            if role != "backward" and context and context.fw_metadata:
+                _return_written_inputs(part, context.fw_metadata)
+                # We overwrite no saved tensor, so `retain_graph=True` need not be refused.
+                context.fw_metadata.bw_donated_idxs = []
             return compiler(part, role)
 
         return compile_part
@@ -36,21 +38,15 @@ def through_autograd(
     )
     # That pass keeps a float variable in arithmetic alone. Anywhere else, as in
     # `masked_fill(mask, value)`, it has Dynamo compile again for each value.
-    floats_vary = patch.object(graph_compile, "tensorify_python_scalars", lambda *_: None)
-    # We overwrite no saved tensor, so `retain_graph=True` need not be refused.
-    with floats_vary, config.patch(donated_buffer=False):
+    with patch.object(graph_compile, "tensorify_python_scalars", lambda *_: None):
         return run(graph, example_inputs)
 
 
-def _return_written_inputs(module: GraphModule) -> None:
+def _return_written_inputs(module: GraphModule, about: Any) -> None:
     """Where the source returns an input that it wrote, return the write and not its new contents.
 
     AOTAutograd puts the input there anyway, and as a result the contents would need a copy.
     """
-    context = TracingContext.try_get()
-    about = context and context.fw_metadata
-    if not about:
-        return
     writes = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
     by_contents = {write.args[1]: write for write in writes}
     output = module.graph.output_node()

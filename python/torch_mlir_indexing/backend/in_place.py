@@ -10,13 +10,17 @@ from torch._ops import OpOverload
 from torch.fx import Node
 
 from . import layouts, ops
+from .host_cost import is_constant
 from .ops import aten, packet, value_of
 from .region import Region
 from .schedule import Step, operands_of
 
 
 class Reuse:
-    """Fills in each region's `writes`, and finds the ops of PyTorch's that can run in place."""
+    """Fills in each region's `writes`, and finds the ops of PyTorch's that can run in place.
+
+    `constants` are those that nothing overwrites or returns, and so can be kept from call to call.
+    """
 
     def __init__(self, steps: list[Step]) -> None:
         self.in_place: set[Node] = set()
@@ -29,6 +33,11 @@ class Reuse:
         self._overwritten: dict[Any, int] = {}  # When an input gets its final contents.
         for time, step in enumerate(steps):
             self._note(time, step)
+        results = {m for node in nodes[-1].all_input_nodes for m in self._memories(node)}
+        self.constants = {
+            node for node in nodes if is_constant(node) and results.isdisjoint(self._memories(node))
+        }
+        self._foreign.update(m for node in self.constants for m in self._memories(node))
         if any("as_strided" in str(node.target) for node in nodes):
             return  # It reaches outside its operand, and counts on where that starts.
         for time, step in enumerate(steps):

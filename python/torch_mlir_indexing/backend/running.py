@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..runtime.program import Program
-from . import layouts, ops
+from . import host_cost, layouts, ops
 from .calls import MirroredCall, shared_call
 from .in_place import in_place_form
 from .ops import aten, value_of
@@ -26,7 +26,8 @@ _warned: set[tuple[str, str]] = set()
 class CompiledGraph:
     """Compiles at the first call, since an export cannot run inside Dynamo's own trace."""
 
-    def __init__(self, module: GraphModule, settings: Settings) -> None:
+    def __init__(self, settings: Settings, module: GraphModule, role: str) -> None:
+        self._role = role
         self._module, self._settings, self._lock = module, settings, threading.Lock()
         self._boxed_call = True  # AOTAutograd then passes one list, which the call empties.
         self._run: Callable[[list[Any]], Any] | None = None
@@ -45,7 +46,7 @@ class CompiledGraph:
             if self._run is None:
                 planned = plan(self._module, self._settings)
                 _warn(planned)
-                writer = _Writer(planned)
+                writer = _Writer(planned, are_inputs_guarded=self._role != "backward")
                 self._programs, self._run = writer.programs, writer.module().forward
             return self._run
 
@@ -77,14 +78,17 @@ def _wait_for(programs: list[Program]) -> None:
 
 
 class _Writer:
-    def __init__(self, planned: Plan) -> None:
+    def __init__(self, planned: Plan, are_inputs_guarded: bool) -> None:
         self._plan, self._device, self._graph = planned, planned.placement.device, Graph()
         self._copies: dict[Node, Any] = {}
+        self._views: list[Node] = []
         self._at_end: list[tuple[Any, ...]] = []
+        inputs = planned.module.graph.find_nodes(op="placeholder")
+        self._has_known_strides = set(inputs if are_inputs_guarded else ())
         self.programs = list(dict.fromkeys(f.program for f in planned.functions.values()))
 
     def module(self) -> GraphModule:
-        graph, regions = self._graph, self._plan.regions
+        graph = self._graph
         args = graph.placeholder("args")
         for place, node in enumerate(self._plan.module.graph.find_nodes(op="placeholder")):
             self._copies[node] = self._call(operator.getitem, args, place)
@@ -92,14 +96,16 @@ class _Writer:
         for step in self._plan.steps:
             if isinstance(step, Region):
                 self._add_region(step)
-                if step is regions[-1]:
-                    self._check_at_end()
             elif step.op == "output":
+                self._check_at_end()
                 for call in self._at_end:
                     self._call(*call)
                 graph.output(map_arg(step.args[0], self._copies.__getitem__))
             elif step.op != "placeholder":
                 self._copies[step] = self._add_op(step)
+        for node in reversed(self._views):
+            if not node.users:
+                graph.erase_node(node)
         return GraphModule(self._plan.module, graph)
 
     def _call(self, function: Any, *args: Any, **kwargs: Any) -> Node:
@@ -112,9 +118,21 @@ class _Writer:
             if reuse.is_done(node):
                 return target
             return self._call(aten.copy_.default, target, self._call(aten.clone.default, contents))
-        copy = self._graph.node_copy(node, self._copies.__getitem__)
-        if reuse and node in reuse.in_place:
-            copy.target = in_place_form(node)
+        if reuse and node in reuse.constants:
+            with torch.inference_mode(False):
+                constant = node.target(*node.args, **node.kwargs)  # type: ignore[operator]
+            setattr(self._plan.module, f"kept_{node.name}", constant)
+            return self._graph.get_attr(f"kept_{node.name}")
+        if found := host_cost.one_view(node, self._has_known_strides):
+            copy = self._call(found[0], self._copies[found[1]], *found[2])
+        else:
+            copy = self._graph.node_copy(node, self._copies.__getitem__)
+            is_in_place = reuse is not None and node in reuse.in_place
+            copy.target = host_cost.binding_of(in_place_form(node) if is_in_place else node.target, node)
+            if host_cost.has_known_strides(node) and not is_in_place:
+                self._has_known_strides.add(node)
+        if ops.packet(node) in ops.VIEWS:
+            self._views.append(copy)
         return copy
 
     def _add_region(self, region: Region) -> None:
@@ -130,6 +148,8 @@ class _Writer:
         for place, node in enumerate(region.returned):
             result = self._call(operator.getitem, results, place)
             self._copies[node] = self._permuted(result, node, back=True)
+            if ops.is_tensor(node) and layouts.dense_order(value_of(node)) is not None:
+                self._has_known_strides.add(node)
         for new, old in {} if region.is_mirrored else region.writes.items():
             self._copies[new] = self._view(old)
 
@@ -152,25 +172,11 @@ class _Writer:
         return self._graph.call_method("permute", (copy, layouts.inverse(order) if back else order))
 
     def _check_at_end(self) -> None:
-        """A bad index is raised by the call that has it. The host waits only for our last kernel,
-        and only once all of PyTorch's later work is queued, so that the device is not left idle."""
-        programs = [program for program in self.programs if program.can_fail]
-        if self._device.type == "cpu" or not self._plan.placement.shares_memory or not programs:
-            return
-        device = self._device
-
-        def mark() -> Any:
-            if device.type != "cuda":
-                return None  # Reading the report waits.
-            return torch.cuda.current_stream(device).record_event()
-
-        def check(event: Any) -> None:
-            if event:
-                event.synchronize()
-            for program in programs:
-                program.poll()
-
-        self._at_end.append((check, self._call(mark)))
+        """A bad index is raised by the call that has it. The host waits only for our last check,
+        and only once all the later work is queued, so that the device is not left idle."""
+        if self._device.type != "cpu" and self._plan.placement.shares_memory:
+            for program in self.programs:
+                self._call(_named(program.wait_for_checks))
 
 
 def _named(function: Callable[..., Any]) -> Callable[..., Any]:
