@@ -32,6 +32,19 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test that stops because the compiler has no CUDA target is skipped, as on a Mac."""
+    from torch_mlir_indexing.targets.backends import why_not_built
+
+    try:
+        return (yield)
+    except Exception as error:
+        if (reason := why_not_built("cuda")) and reason in str(error):
+            pytest.skip(reason)
+        raise
+
+
 @pytest.fixture(scope="session")
 def long(request):
     return request.config.getoption("--long")

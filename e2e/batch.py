@@ -86,7 +86,9 @@ def _builder(cases: Sequence[Case], examples: list[tuple[Tensor, ...]]) -> Any:
     for one, example in zip(cases, examples):
         shapes = (one.dynamic_shapes(len(example)),) if one.dynamic else None
         method = _as_method(one.function)
-        builder.export_program(method, args=example, name=one.name, dynamic_shapes=shapes, strict=False)
+        builder.export_program(
+            method, args=example, name=one.name, dynamic_shapes=shapes, strict=False
+        )
     return builder
 
 

@@ -10,6 +10,7 @@ from e2e.targets import TARGETS, WITHOUT_F64, why_missing
 from torch_mlir_indexing.frontend.translating import translate
 from torch_mlir_indexing.runtime.devices import device_for
 from torch_mlir_indexing.targets import Target
+from torch_mlir_indexing.targets.backends import why_not_built
 
 MESA_LOOP_LIMIT = 65_535  # Iterations of all of a thread's loops together.
 FAULTS_ON_SPIRV = {
@@ -135,4 +136,6 @@ def test_compiles_for_metal(batch):
 
 @each_batch(lambda first: first.name.startswith(("bounds_drop", "deterministic", "dynamic_bins")))
 def test_compiles_for_cuda(batch):
+    if reason := why_not_built("cuda"):
+        pytest.skip(reason)
     assert_compiles(batch, "cuda")

@@ -1,6 +1,7 @@
 """The `torch-mlir-indexing` command."""
 
 import codecs
+import os
 import re
 import subprocess
 import sys
@@ -140,14 +141,19 @@ def test_compile_imports_no_torch():
 
 def test_selftest_reports_each_case(monkeypatch, capsys):
     from torch_mlir_indexing.commands import main, selftest
+    from torch_mlir_indexing.commands.selftest_cases import Case
 
     cases = selftest.cases()
-    wrong = selftest.Case("wrong", lambda x: x + torch.compiler.is_exporting(), (torch.ones(1),))
-    monkeypatch.setattr(selftest, "cases", lambda: [cases[0], cases[-1], wrong])
-    assert main.main(["selftest", "--target=cpu"]) == 1
+    wrong = Case("wrong", torch.neg, (torch.ones(1),), raises=IndexError)
+    aborts = Case("aborts", os.abort, ())
+    monkeypatch.setattr(selftest, "cases", lambda: [cases[0], aborts, cases[-1], wrong])
+    monkeypatch.setattr(selftest, "TIMED", ["write a cache"])
+    assert main.main(["selftest", "--target=cpu", "--time"]) == 1
     text = capsys.readouterr().out
-    assert re.findall(r"\| (ok|FAILED)", text) == ["ok", "ok", "FAILED"]
-    assert f"torch {torch.__version__}" in text and "wrong on cpu: Mismatch" in text
+    assert re.findall(r"\| (ok|FAILED|ABORTED)", text) == ["ok", "ABORTED", "ok", "FAILED"]
+    assert f"torch {torch.__version__}" in text and "wrong on cpu: AssertionError: no Index" in text
+    assert "aborts on cpu: the process died (SIGABRT)" in text
+    assert re.search(r"\| write a cache +\| \d+ +\| \d+ +\| \d+\.\d\d", text)
 
 
 @pytest.mark.long

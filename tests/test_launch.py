@@ -10,8 +10,9 @@ from e2e.cases.common import accumulate
 
 import torch_mlir_indexing as tmi
 from torch_mlir_indexing.launch import cuda
+from torch_mlir_indexing.launch.cuda_stream import CudaStream
 from torch_mlir_indexing.launch.integers import OPERATIONS, signed
-from torch_mlir_indexing.launch.replay import StreamRunner
+from torch_mlir_indexing.runtime.streamed import StreamRunner
 
 
 class Driver:
@@ -53,11 +54,11 @@ def replay(monkeypatch):
             make = getattr(torch, name)
             monkeypatch.setattr(torch, name, lambda *a, make=make, pin_memory=0, **k: make(*a, **k))
         monkeypatch.setattr(cuda, "driver", lambda: driver)
-        monkeypatch.setattr(cuda, "primary_context", lambda index: None)
+        monkeypatch.setattr(cuda, "primary_context", lambda index: ctypes.c_void_p(1))
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
         manifest = program._manifest
-        runner = StreamRunner(torch.device("cpu"), manifest)
+        runner = StreamRunner(CudaStream(torch.device("cpu"), manifest.launches, 16), manifest)
         return driver, runner.entry_point(manifest.functions["main"], [])
 
     return prepare

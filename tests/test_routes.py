@@ -126,11 +126,13 @@ def test_a_module_of_torch_mlir_before_and_after_the_pass(tmp_path):
         assert program(x, index[:0]).tolist() == x.tolist()
 
 
-def test_the_examples_of_the_manual(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "torch_compile.md"])
+def test_the_examples_of_the_manual(page, tmp_path, monkeypatch):
     pytest.importorskip("iree.turbine.aot")
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "manual.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)))
+    text = MANUAL.with_name(page).read_text()
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
     exec(compile(script.read_text(), script, "exec"), {"__name__": "manual"})
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from e2e.routes import PLAIN_FLAGS, run_tool
 
+from torch_mlir_indexing.targets.backends import why_not_built
+
 
 def workaround(where, raises=(AssertionError, RuntimeError)):
     return pytest.mark.xfail(strict=True, raises=raises, reason=f"still needed: {where}")
@@ -208,6 +210,8 @@ func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
 @workaround("passes/upstream/empty_dispatches.py", raises=AssertionError)
 def test_a_launch_over_no_elements_is_skipped():
     """Only a GPU's driver fails on it, so this looks for the branch that would skip it."""
+    if reason := why_not_built("cuda"):
+        pytest.skip(reason)
     text = compiled(DOUBLED, "cuda", "--compile-to=hal").decode().partition("@main(")[2]
     assert "scf.if" in text or "cond_br" in text
 

@@ -128,7 +128,9 @@ class _Writer:
         else:
             copy = self._graph.node_copy(node, self._copies.__getitem__)
             is_in_place = reuse is not None and node in reuse.in_place
-            copy.target = host_cost.binding_of(in_place_form(node) if is_in_place else node.target, node)
+            copy.target = host_cost.binding_of(
+                in_place_form(node) if is_in_place else node.target, node
+            )
             if host_cost.has_known_strides(node) and not is_in_place:
                 self._has_known_strides.add(node)
         if ops.packet(node) in ops.VIEWS:

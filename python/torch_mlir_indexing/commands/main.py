@@ -82,6 +82,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("selftest", help="check this machine's devices against eager")
     command.add_argument("--target", choices=targets, help="default: each one that is found")
+    command.add_argument("--time", action="store_true", help="also time us against PyTorch")
     command.set_defaults(run=_selftest)
     return parser
 
@@ -113,7 +114,7 @@ def _explain(arguments: argparse.Namespace) -> int:
 def _selftest(arguments: argparse.Namespace) -> int:
     from .selftest import selftest
 
-    return 0 if selftest(arguments.target) else 1
+    return 0 if selftest(arguments.target, arguments.time) else 1
 
 
 def _job(arguments: argparse.Namespace, target: str | None, tune: bool) -> Job:

@@ -16,18 +16,31 @@ class Case:
     args: tuple[Tensor, ...]
     deterministic: bool = False
     raises: type[Exception] | None = None
+    is_dynamic: bool = False  # Compiled for any length, with an example of half this one.
 
 
-def _put(x: Tensor, index: Tensor, values: Tensor) -> None:
+def put(x: Tensor, index: Tensor, values: Tensor) -> None:
     x[index] = values
 
 
-def _add(x: Tensor, index: Tensor, values: Tensor) -> None:
+def add(x: Tensor, index: Tensor, values: Tensor) -> None:
     x.index_put_([index], values, accumulate=True)
 
 
-def _write_cache(cache: Tensor, position: Tensor, keys: Tensor) -> None:
+def write_cache(cache: Tensor, position: Tensor, keys: Tensor) -> None:
     cache[:, :, position] = keys
+
+
+def read(x: Tensor, index: Tensor) -> Tensor:
+    return x[index]
+
+
+def _read_thirds(x: Tensor, index: Tensor) -> Tensor:
+    return x[index // 3]
+
+
+def _decide(x: Tensor) -> tuple[Tensor, ...]:
+    return x.isnan().nonzero(), x[x.isinf()], x[~(x < 2)], x[:64].argsort(stable=True)
 
 
 def _maximum(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
@@ -60,19 +73,21 @@ def cases() -> list[Case]:
     with_nan = values(_COUNT).index_fill(0, torch.tensor([7]), torch.nan)
     far = torch.tensor([1, 2**32 + 1])
     return [
-        Case("write rows", _put, (values(300, 128), rows, values(100, 128))),
-        Case("write a cache", _write_cache, cache),
-        Case("read rows", lambda x, i: x[i // 3], (values(300, 129), index(900, 500))),
-        Case("histogram", _add, adding(64, _COUNT, dtype=torch.int32)),
-        Case("add floats", _add, adding(50_000, _COUNT, dtype=torch.float32)),
-        Case("add rows", _add, adding(100, 1000, 256, dtype=torch.float32)),
-        Case("add bytes", _add, adding(999, _COUNT, dtype=torch.int8)),
-        Case("add int64", _add, adding(999, _COUNT, dtype=torch.int64)),
-        Case("add a few", _add, adding(5, 8, 3, dtype=torch.float16)),
-        Case("add in order", _add, adding(999, _COUNT, dtype=torch.float32), deterministic=True),
-        Case("last write wins", _put, adding(99, 2000, dtype=torch.int32), deterministic=True),
+        Case("write rows", put, (values(300, 128), rows, values(100, 128))),
+        Case("write a cache", write_cache, cache),
+        Case("read rows", _read_thirds, (values(300, 129), index(900, 500))),
+        Case("histogram", add, adding(64, _COUNT, dtype=torch.int32)),
+        Case("add floats", add, adding(50_000, _COUNT, dtype=torch.float32)),
+        Case("add rows", add, adding(100, 1000, 256, dtype=torch.float32)),
+        Case("add bytes", add, adding(999, _COUNT, dtype=torch.int8)),
+        Case("add int64", add, adding(999, _COUNT, dtype=torch.int64)),
+        Case("add a few", add, adding(5, 8, 3, dtype=torch.float16)),
+        Case("add in order", add, adding(999, _COUNT, dtype=torch.float32), deterministic=True),
+        Case("last write wins", put, adding(99, 2000, dtype=torch.int32), deterministic=True),
         Case("maximum with NaN", _maximum, (values(999), index(999, _COUNT), with_nan)),
         Case("select by mask", _select, (values(100, 200), mask)),
         Case("fill by mask", _fill, (values(100, 200), mask, values(_COUNT))),
-        Case("bad index", _put, (values(4), far, values(2)), raises=IndexError),
+        Case("NaN and infinity", _decide, (with_nan.index_fill(0, torch.tensor([9]), -torch.inf),)),
+        Case("dynamic sizes", _select, (values(100, 200), mask), is_dynamic=True),
+        Case("bad index", put, (values(4), far, values(2)), raises=IndexError),
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from iree.compiler import ir
 
+from ..errors import TRY_TORCH_COMPILE
 from ..passes.ir.bindings import Operation, Value, body, nested, producer, run_pipeline
 from ..passes.ir.torch_values import TorchType, torch_name
 from ..passes.patterns import PATTERNS
@@ -25,6 +26,8 @@ def other_blockers(module: Operation) -> list[str]:
         if not lowers.get(key, True):
             name = torch_name(operation).removeprefix("torch.")
             message = f"{name}: torch-mlir cannot lower this op, which is not an indexing op"
+            if not name.startswith(("aten.", "prims.")):
+                message = f"{name} is a custom op: {TRY_TORCH_COMPILE}"
             found.append(located(operation.location, message))
     return found
 

@@ -16,7 +16,10 @@ _DIGEST_BYTES = 32
 
 def key_of(job: Job) -> str:
     machine = (processor_features(), usable_cores(), installed("iree-base-compiler"))
-    return hashlib.sha256(_our_sources() + repr(machine).encode() + job.encode()).hexdigest()
+    switches = [os.environ.get(name) for name in ("TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS")]
+    return hashlib.sha256(
+        _our_sources() + repr((machine, switches)).encode() + job.encode()
+    ).hexdigest()
 
 
 def get(key: str) -> Outcome | None:

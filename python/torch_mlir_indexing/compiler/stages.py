@@ -72,6 +72,8 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
 
     announce("lowering the indexing")
     _lower(module, job, options, facts, outcome)
+    if reason := target.why_not_compilable():
+        raise Blocked([reason])
     announce("reading the flags")
     phases = Phases(_flags(target, options, job.flags))
     announce("generating kernels")

@@ -16,7 +16,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.proxy import TracerBase
 
-from ..errors import CompileError
+from ..errors import TRY_TORCH_COMPILE, CompileError
 from .examples import stand_ins
 from .subscripts import Subscripts
 
@@ -82,7 +82,15 @@ def as_compile_error() -> Iterator[None]:
     except Exception as error:
         frames = _own(traceback.extract_tb(error.__traceback__))
         line = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
-        raise CompileError(f"{line}{type(error).__name__}: {error}") from error
+        raise CompileError(f"{line}{type(error).__name__}: {_gist(error)}") from error
+
+
+def _gist(error: Exception) -> str:
+    """PyTorch's own errors go on for pages, which the cause keeps. The user's stay whole."""
+    if not type(error).__module__.startswith("torch."):
+        return str(error)
+    lines = str(error).strip().partition("\n\n")[0].splitlines()[:3]
+    return "\n".join([*(line[:300] for line in lines), TRY_TORCH_COMPILE])
 
 
 def _own(frames: Sequence[traceback.FrameSummary]) -> list[traceback.FrameSummary]:

@@ -6,6 +6,7 @@ import weakref
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
+_EVENT_DISABLE_TIMING = 2
 
 
 @functools.cache
@@ -50,3 +51,10 @@ class Module:
                 driver().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
             )
         return function
+
+
+class Event:
+    def __init__(self) -> None:
+        self.handle = c_void_p()
+        check(driver().cuEventCreate(byref(self.handle), _EVENT_DISABLE_TIMING))
+        weakref.finalize(self, driver().cuEventDestroy_v2, self.handle).atexit = False

@@ -39,20 +39,24 @@ class _NotAStraightLine(Exception):
     pass
 
 
-def record(module: Operation) -> dict[str, Any]:
-    """JSON: the PTX modules, the kernels in them, and the steps of each function that has any."""
-    modules: list[str] = []
-    kernels: dict[str, Any] = {}
+def record(module: Operation, modules: list[str], kernels: dict[str, Any]) -> dict[str, Any]:
+    """JSON: the modules' texts, their kernels, and the steps of each function that has any."""
     functions = {}
-    for operation in operations(body(module)):
-        if operation.name == "hal.executable":
-            _read_executable(operation, modules, kernels)
     for operation in operations(body(module)):
         name = operation.attributes["sym_name"].value if operation.name == "util.func" else ""
         if name.endswith(QUEUED_SUFFIX):
             with contextlib.suppress(_NotAStraightLine):
-                functions[name.removesuffix(QUEUED_SUFFIX)] = _Recorder(operation).record()
+                functions[name.removesuffix(QUEUED_SUFFIX)] = _Recorder(operation, kernels).record()
     return {"modules": modules, "kernels": kernels, "functions": functions} if functions else {}
+
+
+def ptx_kernels(module: Operation) -> tuple[list[str], dict[str, Any]]:
+    modules: list[str] = []
+    kernels: dict[str, Any] = {}
+    for operation in operations(body(module)):
+        if operation.name == "hal.executable":
+            _read_executable(operation, modules, kernels)
+    return modules, kernels
 
 
 def _read_executable(executable: Operation, modules: list[str], kernels: dict[str, Any]) -> None:
@@ -75,8 +79,8 @@ def _width(value: Value) -> int:
 class _Recorder:
     """Every integer and every address gets a register."""
 
-    def __init__(self, function: Operation) -> None:
-        self._function = function
+    def __init__(self, function: Operation, kernels: dict[str, Any]) -> None:
+        self._function, self._kernels = function, kernels
         self._initial: list[int] = []
         self._constants: set[int] = set()
         self._registers: dict[Value, int] = {}
@@ -88,9 +92,9 @@ class _Recorder:
             raise _NotAStraightLine
         *ordinary, end = operations(body(self._function))
         for argument in list(body(self._function).arguments)[:-2]:
-            if str(argument.type) != "!hal.buffer_view":
+            if str(argument.type) not in ("!hal.buffer_view", "i64"):
                 raise _NotAStraightLine
-            self._define(argument)  # Argument n's address is in register n.
+            self._define(argument)  # Argument n, or its address, is in register n.
         for operation in ordinary:
             self._add(operation)
         results = [self._result(value) for value in end.operands]
@@ -125,7 +129,7 @@ class _Recorder:
         elif name == "hal.buffer_view.dim":
             dim = operation.attributes["index"].value
             step = ["size", self._define(operation.result), use(operands[0]), dim]
-        elif name == "hal.device.queue.alloca":
+        elif name in ("hal.device.queue.alloca", "hal.allocator.allocate"):
             is_staging = any(user.name == "hal.buffer.load" for user in users(operation.result))
             kind = "stage" if is_staging else "allocate"
             step = [kind, self._define(operation.result), use(operands[-1])]
@@ -192,6 +196,8 @@ class _Recorder:
         # IREE spells a kernel's name as an identifier.
         export = lookup.attributes["entry_point"].value[-1]
         kernel = "".join(c if c.isascii() and c.isalnum() else "_" for c in export)
+        if kernel not in self._kernels:
+            raise _NotAStraightLine
         grid, numbers, rest = operands[3:6], operands[6 : 6 + constants], operands[6 + constants :]
         addresses = [self._address(rest[n], rest[bindings + n]) for n in range(bindings)]
         return ["launch", kernel, [*map(self._use, grid)], addresses, [*map(self._use, numbers)]]

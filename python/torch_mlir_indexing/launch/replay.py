@@ -1,183 +1,124 @@
-"""Replays recorded steps on PyTorch's current stream, with memory from PyTorch's allocator."""
+"""Replays recorded steps on a stream of PyTorch's, with memory from PyTorch's allocator."""
 
-import ctypes
 import math
-import struct
 from collections.abc import Callable, Sequence
-from ctypes import c_void_p
 from typing import Any
 
 import torch
 
-from ..manifest import Manifest, Signature
-from ..runtime import faults
-from ..runtime.runner import Launch
-from . import cuda
 from .integers import OPERATIONS, signed
+from .stream import Step, Stream, Tensors
 
-# A step sees the registers, and the tensors of the call by the register that holds their address.
-Step = Callable[[list[int], dict[int, torch.Tensor]], None]
-
-_STAGING_BYTES = 4096
 _MAX_SHAPES = 256
-_PARAMETER_BUFFER, _PARAMETER_SIZE = 1, 2  # cuLaunchKernel's CU_LAUNCH_PARAM_* keys.
 
 
-class StreamRunner:
-    shares_stream = True
+class Replay:
+    """One function. `failure` makes the exception for a check of the host's, from its message."""
 
-    def __init__(self, device: torch.device, manifest: Manifest) -> None:
-        self._device, self._manifest, self._driver = device, manifest, cuda.driver()
-        self._context = cuda.primary_context(device.index)
-        cuda.check(self._driver.cuCtxSetCurrent(self._context))
-        self._modules = [cuda.Module(ptx) for ptx in manifest.launches["modules"]]
-        self._stream = c_void_p(torch.cuda.current_stream(device).cuda_stream)
-        words = faults.STATUS_WORDS
-        self._halt = torch.zeros(words, dtype=torch.int32, device=device)
-        self._pinned = torch.zeros(words, dtype=torch.int32, device="cpu", pin_memory=True)
-        self._report = self._pinned.numpy().data
-
-    def entry_point(self, signature: Signature, state: Sequence[torch.Tensor]) -> Launch:
-        recorded = self._manifest.launches["functions"][signature.symbol]
-        initial, results = list(recorded["registers"]), recorded["results"]
-        count = sum(spec.kind != "constant" for spec in signature.inputs)
-        held = dict(enumerate([*state, self._halt, self._pinned], count))
-        for register, tensor in held.items():
-            initial[register] = tensor.data_ptr()
-        dtypes = [getattr(torch, dtype) for dtype in signature.results]
+    def __init__(
+        self,
+        stream: Stream,
+        recorded: dict[str, Any],
+        is_tensor: Sequence[bool],
+        state: Sequence[torch.Tensor],
+        dtypes: Sequence[torch.dtype],
+        failure: Callable[[str], Exception],
+    ) -> None:
+        self._stream, self._failure = stream, failure
+        self._tensors = [number for number, is_one in enumerate(is_tensor) if is_one]
+        self._numbers = [number for number, is_one in enumerate(is_tensor) if not is_one]
+        self._initial, results = list(recorded["registers"]), recorded["results"]
+        self._held = dict(enumerate([*state, stream.halt, stream.report], len(is_tensor)))
+        for register, tensor in self._held.items():
+            self._initial[register] = stream.address(register, tensor)
         # A buffer that holds one result and nothing else is allocated as that tensor.
-        whole = {r["buffer"]: (r["shape"], d) for r, d in zip(results, dtypes) if r["is_whole"]}
-        steps = [self._step(whole, held, *step) for step in recorded["steps"]]
-        is_sizing, measured = _sizing(recorded["steps"], len(held) + count, count)
-        others = [step for step, is_skipped in zip(steps, is_sizing) if not is_skipped]
-        sized: dict[tuple[torch.Size, ...], list[int]] = {}  # The registers after such a call.
-        readers = [_result_reader(result, dtype) for result, dtype in zip(results, dtypes)]
-        index, stream, context = self._device.index, self._stream, self._context
-        current_stream, set_context = (
-            torch._C._cuda_getCurrentRawStream,
-            self._driver.cuCtxSetCurrent,
+        self._whole = {
+            r["buffer"]: (r["shape"], d) for r, d in zip(results, dtypes) if r["is_whole"]
+        }
+        count = len(is_tensor)
+        steps = _with_mark(recorded["steps"], report=len(self._held) + count - 1)
+        self._steps = [self._step(*step) for step in steps]
+        is_sizing, self._measured = _sizing(steps, len(self._held) + count, count)
+        self._others = [step for step, is_skipped in zip(self._steps, is_sizing) if not is_skipped]
+        self._sized: dict[
+            tuple[torch.Size, ...], list[int]
+        ] = {}  # The registers after such a call.
+        self._readers = [_result_reader(result, dtype) for result, dtype in zip(results, dtypes)]
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        stream, measured = self._stream, self._measured
+        shapes = tuple([arguments[number].shape for number in measured]) if measured else ()
+        known = self._sized.get(shapes)
+        registers, tensors, address = (
+            (known or self._initial).copy(),
+            self._held.copy(),
+            stream.address,
         )
+        for number in self._tensors:
+            tensors[number] = tensor = arguments[number]
+            registers[number] = address(number, tensor)
+        for number in self._numbers:
+            registers[number] = int(arguments[number]) % (1 << 64)
+        stream.enter()
+        try:
+            for step in self._others if known else self._steps:
+                step(registers, tensors)
+        finally:
+            stream.leave()
+        if not known:
+            if len(self._sized) >= _MAX_SHAPES:
+                self._sized.clear()
+            self._sized[shapes] = registers
+        return [read(registers, tensors) for read in self._readers]
 
-        def launch(arguments: Sequence[torch.Tensor]) -> list[Any]:
-            set_context(context)
-            if (current := current_stream(index)) != (stream.value or 0):
-                self.finish()  # Calls share the status and the state, so they keep their order.
-                stream.value = current
-            shapes = tuple([arguments[number].shape for number in measured]) if measured else ()
-            known = sized.get(shapes)
-            registers, tensors = (known or initial).copy(), dict(enumerate(arguments))
-            registers[:count] = [argument.data_ptr() for argument in arguments]
-            try:
-                for step in others if known else steps:
-                    step(registers, tensors)
-            except Exception:
-                self.finish()
-                self.check()  # An earlier failure on the device may be the cause.
-                raise
-            if not known:
-                if len(sized) >= _MAX_SHAPES:
-                    sized.clear()
-                sized[shapes] = registers
-            return [read(registers, tensors) for read in readers]
-
-        return launch
-
-    def finish(self) -> None:
-        self._driver.cuCtxSetCurrent(self._context)
-        if status := self._driver.cuStreamSynchronize(self._stream):
-            cuda.check(status)
-
-    def check(self) -> None:
-        if self._report[0]:
-            error = faults.from_report(self._report, self._manifest.faults)
-            cuda.check(self._driver.cuMemsetD32Async(self._halt.data_ptr(), 0, 1, self._stream))
-            self._report[0] = 0
-            raise error from None
-
-    def _step(
-        self, whole: dict[int, Any], held: dict[int, torch.Tensor], kind: str, *fields: Any
-    ) -> Step:
-        if kind == "allocate":
-            return self._allocate(fields[0], fields[1], whole.get(fields[0]))
-        if kind == "size":
-            result, tensor, dim = fields
-            return _setter(result, lambda r, t: (held if tensor in held else t)[tensor].shape[dim])
+    def _step(self, kind: str, *fields: Any) -> Step:
+        stream = self._stream
         makers: dict[str, Callable[..., Step]] = {
-            "launch": self._launch,
-            "copy": self._copy,
-            "fill": self._fill,
-            "stage": self._stage,
-            "wait": lambda: lambda registers, tensors: self.finish(),
-            "load": _load,
-            "require": _require,
+            "allocate": self._allocate,
+            "size": lambda result, tensor, dim: _setter(result, lambda _, t: t[tensor].shape[dim]),
+            "launch": stream.launch,
+            "copy": stream.copy,
+            "fill": stream.fill,
+            "stage": stream.stage,
+            "wait": lambda: lambda registers, tensors: stream.finish(),
+            "mark": lambda: stream.mark,
+            "load": stream.load,
+            "require": self._require,
             "integer": _integer,
             "cast": _cast,
             "select": _select,
         }
         return makers[kind](*fields)
 
-    def _allocate(
-        self, result: int, size: int, as_result: tuple[list[int], torch.dtype] | None
-    ) -> Step:
-        (shape, dtype), device = as_result or ([size], torch.uint8), self._device
+    def _allocate(self, result: int, size: int) -> Step:
+        shape, dtype = self._whole.get(result) or ([size], torch.uint8)
+        device, address = self._stream.device, self._stream.address
 
-        def allocate(registers: list[int], tensors: dict[int, torch.Tensor]) -> None:
+        def allocate(registers: list[int], tensors: Tensors) -> None:
             tensor = torch.empty([registers[n] for n in shape], dtype=dtype, device=device)
-            tensors[result], registers[result] = tensor, tensor.data_ptr()
+            tensors[result], registers[result] = tensor, address(result, tensor)
 
         return allocate
 
-    def _stage(self, result: int, size: int) -> Step:
-        """Memory that the host reads. Each call waits to do so, so one block serves them all."""
-        block = torch.empty(_STAGING_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
+    def _require(self, condition: int, message: str) -> Step:
+        failure = self._failure
 
-        def address(registers: list[int], _: object) -> int:
-            nonlocal block
-            if registers[size] > len(block):
-                block = torch.empty(
-                    registers[size], dtype=torch.uint8, device="cpu", pin_memory=True
-                )
-            return block.data_ptr()
+        def require(registers: list[int], _: object) -> None:
+            if not registers[condition]:
+                raise failure(message)
 
-        return _setter(result, address)
+        return require
 
-    def _launch(self, name: str, grid: list[int], addresses: list[int], numbers: list[int]) -> Step:
-        kernel = self._manifest.launches["kernels"][name]
-        function = self._modules[kernel["module"]].kernel(name, kernel["shared"])
-        layout = struct.Struct(f"<{len(addresses)}Q{len(numbers)}I")
-        packed, size = ctypes.create_string_buffer(layout.size), ctypes.c_size_t(layout.size)
-        extra = (c_void_p * 5)(
-            _PARAMETER_BUFFER,
-            ctypes.addressof(packed),
-            _PARAMETER_SIZE,
-            ctypes.addressof(size),
-            None,
-        )
-        rest = (*kernel["block"], kernel["shared"], self._stream, None, extra)
-        pack, launch, sources, (x, y, z) = (
-            layout.pack_into,
-            self._driver.cuLaunchKernel,
-            addresses + numbers,
-            grid,
-        )
 
-        def step(r: list[int], _: object, keep_alive: object = size) -> None:
-            if r[x] and r[y] and r[z]:
-                pack(packed, 0, *[r[source] for source in sources])
-                if status := launch(function, r[x], r[y], r[z], *rest):
-                    cuda.check(status)
-
-        return step
-
-    def _copy(self, target: int, source: int, length: int) -> Step:
-        copy, stream = self._driver.cuMemcpyAsync, self._stream
-        return lambda r, _: cuda.check(r[length] and copy(r[target], r[source], r[length], stream))
-
-    def _fill(self, target: int, length: int, pattern: int, bits: int) -> Step:
-        fill, stream = getattr(self._driver, f"cuMemsetD{bits}Async"), self._stream
-        return lambda r, _: cuda.check(
-            r[length] and fill(r[target], r[pattern], r[length] * 8 // bits, stream)
-        )
+def _with_mark(steps: list[list[Any]], report: int) -> list[list[Any]]:
+    """A mark follows the last kernel that can write to the report."""
+    addresses, last = {report}, None
+    for place, (kind, *fields) in enumerate(steps):
+        if kind == "integer" and not addresses.isdisjoint(fields[3:]):
+            addresses.add(fields[2])
+        elif kind == "launch" and not addresses.isdisjoint(fields[2]):
+            last = place + 1
+    return steps if last is None else [*steps[:last], ["mark"], *steps[last:]]
 
 
 def _sizing(steps: list[list[Any]], addresses: int, arguments: int) -> tuple[list[bool], list[int]]:
@@ -206,26 +147,11 @@ def _sizing(steps: list[list[Any]], addresses: int, arguments: int) -> tuple[lis
     )
 
 
-def _setter(result: int, compute: Callable[[list[int], dict[int, torch.Tensor]], int]) -> Step:
-    def step(registers: list[int], tensors: dict[int, torch.Tensor]) -> None:
+def _setter(result: int, compute: Callable[[list[int], Tensors], int]) -> Step:
+    def step(registers: list[int], tensors: Tensors) -> None:
         registers[result] = compute(registers, tensors)
 
     return step
-
-
-def _load(result: int, address: int, bits: int) -> Step:
-    def load(r: list[int], _: object) -> int:
-        return int.from_bytes(ctypes.string_at(r[address], max(bits // 8, 1)), "little")
-
-    return _setter(result, load)
-
-
-def _require(condition: int, message: str) -> Step:
-    def require(registers: list[int], _: object) -> None:
-        if not registers[condition]:
-            raise faults.from_message(message)
-
-    return require
 
 
 def _integer(name: str, width: int, result: int, left: int, right: int) -> Step:
@@ -253,10 +179,10 @@ def _select(result: int, condition: int, if_true: int, if_false: int) -> Step:
 
 def _result_reader(
     result: dict[str, Any], dtype: torch.dtype
-) -> Callable[[list[int], dict[int, torch.Tensor]], torch.Tensor]:
+) -> Callable[[list[int], Tensors], torch.Tensor]:
     buffer = result["buffer"]
 
-    def part(registers: list[int], tensors: dict[int, torch.Tensor]) -> torch.Tensor:
+    def part(registers: list[int], tensors: Tensors) -> torch.Tensor:
         shape, start = [registers[n] for n in result["shape"]], registers[result["offset"]]
         return (
             tensors[buffer][start : start + math.prod(shape) * dtype.itemsize]

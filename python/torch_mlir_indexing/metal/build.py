@@ -41,6 +41,9 @@ SHADER_FLAGS = [
     "-Wframe-larger-than=200000",
     "-Werror=frame-larger-than",
 ]
+# No NaN, no infinity, and any order of sums, as Apple's compiler may assume by default.
+# As a flag it would also hold for the argument of `as_type`, which in Metal is not a function.
+_FAST_MATH = "#pragma float_control(precise, off)\n"
 
 
 def executable_format() -> str:
@@ -55,14 +58,20 @@ def executable_format() -> str:
     return f"system-{kind}-{architecture}"
 
 
-def build_library(source: str) -> bytes:
+def build_library(source: str, fast_math: bool = False) -> bytes:
     """The shared library for some C++ from `translate.library_source`."""
     clang = find_clang()
     flags = [*COMMON_FLAGS, *_machine_flags()]
     # The scheduler is the same for all programs, and takes longer to build than most.
     scheduler = _cached(clang, [*flags, "-O2", "-c"], '#include "dispatch.cc"\n', ".o")
+    source = _FAST_MATH * fast_math + source
     link = ["-shared", "-nostdlib++", str(scheduler)]
-    return _cached(clang, [*flags, *SHADER_FLAGS, *link], source, ".so").read_bytes()
+    return _cached(
+        clang,
+        [*flags, *SHADER_FLAGS, *link],
+        source,
+        ".so",
+    ).read_bytes()
 
 
 def _cached(clang: Clang, flags: list[str], source: str, suffix: str) -> Path:

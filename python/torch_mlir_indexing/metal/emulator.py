@@ -1,5 +1,7 @@
 """Turning a Metal program into one that runs the same shaders under IREE's local-sync driver."""
 
+import os
+
 import numpy as np
 from iree.compiler import ir
 
@@ -21,7 +23,8 @@ def retarget(module: ir.Operation) -> None:
         raise EmulatorError("\n".join(problems))
     with module.context, ir.Location.unknown():
         if shaders:
-            _replace_executables(module, build_library(library_source(shaders)))
+            fast_math = os.environ.get("TMI_EMULATOR_FAST_MATH", "0") not in ("", "0")
+            _replace_executables(module, build_library(library_source(shaders), fast_math))
         _ask_for_local_device(module)
 
 

@@ -101,8 +101,16 @@ def _call(shader: Shader, code: str, parameters: str) -> str:
     """Statements that call the kernel function for thread `t`."""
     members = re.findall(r"(\w+) \[\[id\((\d+)\)\]\]", code)
     setup = "".join(f"set.{name} = (decltype(set.{name}))&t.bindings[{i}]; " for name, i in members)
-    special = {"buffer(0)": "set", "buffer(3)": "(emu::View<uint>&)*t.constants"}
-    arguments = (
-        special.get(role, f"t.{role}()") for role in re.findall(r"\[\[(.*?)\]\]", parameters)
-    )
-    return f"spvDescriptorSetBuffer0 set; {setup}{shader.entry_point}({', '.join(arguments)});"
+    arguments = []
+    for space, form, role in re.findall(r"(?:(\w+) (\w+[*&]) \w+ )?\[\[(.*?)\]\]", parameters):
+        if not space:
+            arguments.append(f"t.{role}()")
+        elif form == "spvDescriptorSetBuffer0&":
+            setup = f"spvDescriptorSetBuffer0 set; {setup}"
+            arguments.append("set")
+        elif form.endswith("&"):
+            arguments.append("(emu::View<uint>&)*t.constants")
+        else:  # A buffer that is bound directly.
+            element = msl.array_structs(code)[form[:-1]].element
+            arguments.append(f"(emu::View<{element}>*)&t.bindings[{role.removeprefix('buffer')}]")
+    return f"{setup}{shader.entry_point}({', '.join(arguments)});"

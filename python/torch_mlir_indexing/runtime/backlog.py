@@ -17,6 +17,7 @@ class Backlog:
     def finish(self, but: object = None) -> None:
         with self._lock:
             for owner in [owner for owner in self._fences if owner is not but]:
-                with contextlib.suppress(RuntimeError):  # Its own program reports a failure.
+                # Its own program reports a failure.
+                with contextlib.suppress(RuntimeError, ValueError):
                     self._fences[owner].wait()
                 del self._fences[owner]

@@ -10,6 +10,7 @@ import iree.runtime as rt
 import torch
 
 from ..errors import DeviceError
+from ..launch.stream import Stream
 from ..targets import Target
 from .backlog import Backlog
 
@@ -34,23 +35,10 @@ _ELEMENT_TYPES = {
 
 
 class Device(ABC):
+    target: Target
+    name: str
     torch_device: torch.device | None = None  # Where PyTorch keeps residents, if it can.
-    can_queue = True
-    is_immediate = False  # A launch returns only when its work is done.
-    allocates_late = False  # A result has no address until its call is done.
-    before_launch: Callable[[], None] | None = None
-    around_launch: Callable[[], AbstractContextManager[None]] | None = None
-    backlog: Backlog | None = None
-    imports: Sequence[Any] = ()  # The modules that a program may call, beside IREE's own.
-    most_running = 256  # Each call that has not finished holds its results and its scratch memory.
-
-    def __init__(self, target: Target, driver: str, allocators: list[str] | None = None) -> None:
-        self.target = target
-        self.hal, self.name = open_hal(target, driver, allocators)
-        # A pooled buffer does not keep its pool alive, and a result can outlive even the
-        # interpreter's modules. So Python never destroys a device.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        rt._binding.disable_leak_checker()
+    torch_kin: str | None = None  # PyTorch's own name for this hardware, whose tensors we copy.
 
     @abstractmethod
     def holds(self, value: Any) -> bool:
@@ -71,6 +59,39 @@ class Device(ABC):
     def assign(self, resident: Resident, value: torch.Tensor) -> None: ...
 
     @abstractmethod
+    def read_into(self, resident: Resident, tensor: torch.Tensor) -> None: ...
+
+    @staticmethod
+    def address_of(tensor: torch.Tensor) -> int:
+        """Of a torch tensor on this device, for telling alignment and overlap."""
+        return tensor.data_ptr()
+
+    def stream(self, launches: dict[str, Any]) -> Stream | None:
+        """PyTorch's own stream, if recorded launches can run there."""
+        return None
+
+
+class HalDevice(Device):
+    """One that IREE drives."""
+
+    can_queue = True
+    is_immediate = False  # A launch returns only when its work is done.
+    allocates_late = False  # A result has no address until its call is done.
+    before_launch: Callable[[], None] | None = None
+    around_launch: Callable[[], AbstractContextManager[None]] | None = None
+    backlog: Backlog | None = None
+    imports: Sequence[Any] = ()  # The modules that a program may call, beside IREE's own.
+    most_running = 256  # Each call that has not finished holds its results and its scratch memory.
+
+    def __init__(self, target: Target, driver: str, allocators: list[str] | None = None) -> None:
+        self.target = target
+        self.hal, self.name = open_hal(target, driver, allocators)
+        # A pooled buffer does not keep its pool alive, and a result can outlive even the
+        # interpreter's modules. So Python never destroys a device.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        rt._binding.disable_leak_checker()
+
+    @abstractmethod
     def view(self, resident: Resident) -> Any:
         """IREE's buffer view of the same memory."""
 
@@ -82,7 +103,7 @@ class Device(ABC):
     def wrap(self, view: Any, dtype: torch.dtype) -> Resident:
         """The inverse of `view`."""
 
-    def drain(self) -> None:  # noqa: B027
+    def drain(self) -> None:
         """Wait for what a call queued before it stopped half way."""
 
     @abstractmethod

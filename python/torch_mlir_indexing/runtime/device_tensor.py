@@ -1,11 +1,10 @@
 """A tensor in the memory of a device that PyTorch does not manage."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-if TYPE_CHECKING:
-    from .staged import StagedDevice
+from .device import Device
 
 
 class DeviceTensor:
@@ -13,7 +12,7 @@ class DeviceTensor:
 
     __slots__ = ("_device", "_view", "dtype", "shape")
 
-    def __init__(self, device: "StagedDevice", view: Any, dtype: torch.dtype) -> None:
+    def __init__(self, device: Device, view: Any, dtype: torch.dtype) -> None:
         self._device, self._view = device, view
         self.dtype = dtype
         self.shape = torch.Size(view.shape)

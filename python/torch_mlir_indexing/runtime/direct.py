@@ -8,24 +8,26 @@ import torch
 from torch._C import _from_dlpack, _to_dlpack
 
 from ..errors import DeviceError
+from ..launch.cuda_stream import CudaStream
+from ..launch.stream import Stream
 from ..metal.session import emulating
 from ..targets import Target, usable_cores
-from .device import CACHING, Device, bytes_of, element_type
+from .device import CACHING, Device, HalDevice, bytes_of, element_type
 from .device_tensor import DeviceTensor
+from .faults import STATUS_WORDS
 
 ALIGNMENT = 64  # IREE's kernels assume it of every buffer.
 
 
-class DirectDevice(Device):
+class TorchDevice(Device):
     torch_device: torch.device
-    dlpack_device: tuple[int, int]
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.device == self.torch_device
 
     def is_resident(self, value: Any) -> bool:
         is_plain = self.holds(value) and not (value.is_conj() or value.is_neg())
-        return is_plain and value.is_contiguous() and value.data_ptr() % ALIGNMENT == 0
+        return is_plain and value.is_contiguous() and self.address_of(value) % ALIGNMENT == 0
 
     def put(self, value: Any) -> torch.Tensor:
         value = value.cpu() if isinstance(value, DeviceTensor) else value.detach()
@@ -37,6 +39,13 @@ class DirectDevice(Device):
     def assign(self, resident: torch.Tensor, value: torch.Tensor) -> None:
         with torch.inference_mode():  # The resident may have been made in that mode.
             resident.copy_(value)
+
+    def read_into(self, resident: torch.Tensor, tensor: torch.Tensor) -> None:
+        tensor.copy_(resident)
+
+
+class DirectDevice(TorchDevice, HalDevice):
+    dlpack_device: tuple[int, int]
 
     def view(self, resident: torch.Tensor) -> Any:
         if resident.numel():
@@ -100,6 +109,9 @@ class CudaDevice(DirectDevice):
         super().__init__(Target.CUDA, "cuda", ["caching"])
         self.name = torch.cuda.get_device_name(index)
         self.before_launch = self._finish_torch_work
+
+    def stream(self, launches: dict[str, Any]) -> Stream:
+        return CudaStream(self.torch_device, launches, STATUS_WORDS)
 
     def _finish_torch_work(self) -> None:
         """IREE has a stream of its own, which does not wait for PyTorch's."""

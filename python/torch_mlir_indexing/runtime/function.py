@@ -38,7 +38,10 @@ class Function:
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], wait: bool | None) -> Any:
         """With no `wait`, it waits unless PyTorch's later work comes after ours anyway."""
-        leaves, wait = args, not self._runner.shares_stream if wait is None else wait
+        if wait is None:
+            wait = not self._runner.shares_stream
+            self._runner.start_marking()
+        leaves = args
         if kwargs or len(args) != self._flat_count:
             leaves = arguments.bind(self._signature, args, kwargs)
         if not (self._needs_no_preparing and self._needs_no_preparing(leaves)):
@@ -49,7 +52,7 @@ class Function:
         if wait:
             self._runner.finish()
             self._runner.check()
-        return results[0] if self._is_one_result else self._assemble(leaves, results, True)
+        return results[0] if self._is_one_result else self._assemble(leaves, results, None)
 
     def _prepare_and_call(self, leaves: Sequence[Any], wait: bool) -> Any:
         device, runner, inputs = self._device, self._runner, self._signature.inputs
@@ -68,10 +71,10 @@ class Function:
             prepared[number] = device.put(leaves[number])
         results = self._launch([v for v, spec in zip(prepared, inputs) if spec.kind != "constant"])
 
-        stays = device.target.runs_on_host or any(device.holds(leaves[n]) for n in tensors)
+        home = self._home(leaves)
         copied = [number for number in self._written if number in staged]
         reads_state = any(output.kind == "state" for output in self._signature.outputs)
-        copies = copied or reads_state or not stays or not self._fresh_results
+        copies = copied or reads_state or home or not self._fresh_results
         if wait or (copies and not runner.shares_stream):
             runner.finish()
         # Before the check: as in eager, the writes ahead of a failing op have happened.
@@ -82,24 +85,36 @@ class Function:
                 _increment_version([leaves[number]])
         if wait:
             runner.check()
-        if not stays or not self._fresh_results:
-            results = [self._copy_out(result, stays) for result in results]
-        return self._assemble(leaves, results, stays)
+        if home or not self._fresh_results:
+            results = [self._copy_out(result, home) for result in results]
+        return self._assemble(leaves, results, home)
+
+    def _home(self, leaves: Sequence[Any]) -> torch.device | None:
+        """Where results go, if they do not stay on the device."""
+        places = [leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        if self._device.target.runs_on_host or any(map(self._device.holds, leaves)):
+            return None
+        return next((p for p in places if p.type == self._device.torch_kin), torch.device("cpu"))
 
     def _copy_back(self, resident: Resident, target: Any) -> None:
-        contents = resident if isinstance(resident, torch.Tensor) else self._device.get(resident)
         if isinstance(target, torch.Tensor):
             with torch.inference_mode(target.is_inference()):
-                target.detach().copy_(contents)
+                self._device.read_into(resident, target.detach())
         else:
-            target._device.assign(target, contents)
+            target._device.assign(target, self._device.get(resident))
 
-    def _copy_out(self, value: Any, stays: bool) -> Any:
+    def _copy_out(self, value: Any, home: torch.device | None) -> Any:
         if isinstance(value, int | float):
             return value
-        return self._device.put(value) if stays else self._device.get(value)
+        if home is None:
+            return self._device.put(value)
+        copy = torch.empty(value.shape, dtype=value.dtype, device=home)
+        self._device.read_into(value, copy)
+        return copy
 
-    def _assemble(self, leaves: Sequence[Any], results: Sequence[Any], stays: bool) -> Any:
+    def _assemble(
+        self, leaves: Sequence[Any], results: Sequence[Any], home: torch.device | None
+    ) -> Any:
         values = []
         for output in self._signature.outputs:
             if output.kind == "result":
@@ -107,7 +122,7 @@ class Function:
             elif output.kind == "input":
                 values.append(leaves[output.value])
             elif output.kind == "state":
-                values.append(self._copy_out(self._state[output.value], stays))
+                values.append(self._copy_out(self._state[output.value], home))
             else:
                 values.append(output.value)
         returns = self._signature.returns

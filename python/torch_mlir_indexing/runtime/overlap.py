@@ -45,6 +45,8 @@ def share_memory(one: Any, other: Any) -> bool:
         return False
     if not isinstance(one, torch.Tensor) or not isinstance(other, torch.Tensor):
         return one is other
+    if one.is_mps and one.untyped_storage().data_ptr() != other.untyped_storage().data_ptr():
+        return False  # Its addresses count from an Objective-C object, and not from its memory.
     return one.device == other.device and bool(np.shares_memory(_layout(one), _layout(other)))
 
 

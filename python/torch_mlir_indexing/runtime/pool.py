@@ -1,6 +1,7 @@
-"""Vulkan's buffers and semaphores, kept for later calls: each is slow to make.
+"""Vulkan's and Metal's buffers and semaphores, kept for later calls: each is slow to make.
 
-IREE's caching allocator crashes that driver. The driver's own pool (hal/memory/tlsf_pool.c) never
+IREE's caching allocator crashes Vulkan's driver, and reuses nothing beside 1 GiB of live buffers.
+Vulkan's own pool (hal/memory/tlsf_pool.c) never
 frees a slab and reuses only the one last freed into, so whatever goes back to it is mostly lost.
 """
 
@@ -57,7 +58,7 @@ class Pool:
         timeline, value = self._timelines.popleft()
         try:
             return (timeline, value) if timeline.query() == value else None
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             return None
 
     def allocate(self, memory: int, usage: int, size: int) -> Any:

@@ -11,14 +11,15 @@ import torch
 from .. import saved
 from ..errors import DeviceError
 from ..files import replacing
-from ..launch.replay import StreamRunner
 from ..manifest import Manifest, StateEntry
 from ..targets import Target, processor_features
 from ..versions import warn_if_untested
-from .device import Device, Resident, bytes_of
+from .device import Device, HalDevice, Resident, bytes_of
 from .devices import device_for
 from .function import Function
+from .mps import MPS_DEVICE, has_mps_tensor
 from .runner import Runner
+from .streamed import StreamRunner, is_recorded
 from .vm import VmRunner
 
 
@@ -47,6 +48,9 @@ class Program:
             os.stat(self._parameters)  # A wrong path is reported now, not at the first call.
         self._lock = threading.Lock()
         self._loaded: _Loaded | None = None  # Only a call needs the device.
+        # A Metal program has two ways to the GPU. A call's arguments choose, and the state follows.
+        self._may_use_mps = manifest.target == Target.METAL and is_recorded(manifest)
+        self._set_aside: _Loaded | None = None
         names = list(manifest.functions)
         self._main = names[0] if len(names) == 1 else "main"
 
@@ -72,16 +76,12 @@ class Program:
                 self._loaded.runner.finish()
                 self._loaded.runner.check()
 
-    def poll(self) -> None:
-        """Raise for a queued call that has failed by now. On `cuda` it does not wait."""
+    def wait_for_checks(self) -> None:
+        """Raise for the first chained call that failed. Work after the checks goes on running."""
         with self._lock:
-            if self._loaded:
+            if self._loaded and self._manifest.faults:
+                self._loaded.runner.reach_checks()
                 self._loaded.runner.check()
-
-    @property
-    def can_fail(self) -> bool:
-        """Whether it makes a check on the device."""
-        return bool(self._manifest.faults)
 
     def __getitem__(self, name: str) -> "NamedFunction":
         if name not in self._manifest.functions:
@@ -111,7 +111,8 @@ class Program:
                     if entry.is_written:
                         loaded.device.assign(loaded.state[entry.names[0]], tensor)
                 if not self._initial and not self._manifest.fresh_results:
-                    self._loaded = None  # MLIR keeps its state in globals, which loading sets.
+                    # MLIR keeps its state in globals, which loading sets.
+                    self._loaded = self._set_aside = None
 
     def kernels(self) -> dict[str, str]:
         """The Metal Shading Language text of each kernel; empty for other targets."""
@@ -127,10 +128,24 @@ class Program:
         self, name: str, args: Sequence[Any], kwargs: dict[str, Any], wait: bool | None
     ) -> Any:
         with self._lock:
+            if self._may_use_mps:
+                self._follow(has_mps_tensor((args, kwargs)))
             function = (self._loaded or self._load()).functions.get(name)
             if function is None:
                 raise TypeError(f"call one of the program's functions by name: {self.functions}")
             return function.call(args, kwargs, wait)
+
+    def _follow(self, on_mps: bool) -> None:
+        old = self._loaded
+        if old and (old.device is MPS_DEVICE) != on_mps:
+            old.runner.finish()
+            old.runner.check()
+            new = self._set_aside or self._load(on_mps)
+            for name in (entry.names[0] for entry, _ in self._initial if entry.is_written):
+                new.device.assign(new.state[name], old.device.get(old.state[name]))
+            self._loaded, self._set_aside = new, old
+        elif not old:
+            self._load(on_mps)
 
     def _current_state(self) -> Iterator[tuple[StateEntry, torch.Tensor]]:
         loaded = self._loaded
@@ -142,14 +157,14 @@ class Program:
             else:
                 yield entry, tensor
 
-    def _load(self) -> _Loaded:
+    def _load(self, on_mps: bool = False) -> _Loaded:
         manifest = self._manifest
         if missing := [name for name in manifest.processor if name not in processor_features()]:
             raise DeviceError(
                 f"the program was compiled for a processor with {', '.join(missing)}, "
                 "which this one lacks: compile it again on this machine"
             )
-        device = device_for(Target(manifest.target), manifest.work)
+        device = MPS_DEVICE if on_mps else device_for(Target(manifest.target), manifest.work)
         runner = self._runner_on(device)
         state = {}
         for entry, tensor in self._initial:
@@ -163,10 +178,9 @@ class Program:
         return self._loaded
 
     def _runner_on(self, device: Device) -> Runner:
-        recorded = self._manifest.launches.get("functions", {})
-        symbols = [signature.symbol for signature in self._manifest.functions.values()]
-        if device.torch_device and all(symbol in recorded for symbol in symbols):
-            return StreamRunner(device.torch_device, self._manifest)
+        if is_recorded(self._manifest) and (stream := device.stream(self._manifest.launches)):
+            return StreamRunner(stream, self._manifest)
+        assert isinstance(device, HalDevice)
         return VmRunner(device, self._module, self._manifest, self._parameters)
 
 

@@ -21,5 +21,11 @@ class Runner(Protocol):
     def finish(self) -> None:
         """Wait for every call so far."""
 
+    def start_marking(self) -> None:
+        """Prepare the calls from now on for `reach_checks`."""
+
+    def reach_checks(self) -> None:
+        """Wait at least for the checks of every call so far."""
+
     def check(self) -> None:
         """After `finish`: raise for the first check that failed, and be ready for new calls."""

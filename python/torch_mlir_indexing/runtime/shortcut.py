@@ -40,6 +40,7 @@ class Shortcut:
 
     def _to_torch_tensors(self, leaves: Sequence[Any]) -> bool:
         place, starts, shapes = self._device.torch_device, [], []
+        address_of = self._device.address_of
         for leaf, dtype in zip(leaves, self._dtypes):
             if not (
                 type(leaf) in _TENSORS
@@ -48,7 +49,7 @@ class Shortcut:
                 and leaf.layout is torch.strided
                 and leaf.is_contiguous()
                 and not leaf.is_neg()
-                and (start := leaf.data_ptr()) % ALIGNMENT == 0
+                and (start := address_of(leaf)) % ALIGNMENT == 0
             ):
                 return False
             starts.append(start)

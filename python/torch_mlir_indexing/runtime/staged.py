@@ -1,4 +1,4 @@
-"""Vulkan and Metal: the device's memory is private, and data crosses through a staging buffer."""
+"""A device whose memory is private: data crosses through a staging buffer."""
 
 from typing import Any
 
@@ -7,31 +7,24 @@ import torch
 
 from ..targets import Target
 from .backlog import Backlog
-from .device import CACHING, Device, bytes_of, element_type
+from .device import HalDevice, element_type
 from .device_tensor import DeviceTensor
 from .pool import Pool
-from .resources import destroy_at_exit
 
 _PRIVATE = int(rt.MemoryType.DEVICE_LOCAL)
-_SHARED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
+SHARED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
 _USAGE = int(rt.BufferUsage.DEFAULT)
-_MAPPED_USAGE = _USAGE | int(rt.BufferUsage.MAPPING) | int(rt.BufferUsage.MAPPING_SCOPED)
+MAPPED_USAGE = _USAGE | int(rt.BufferUsage.MAPPING) | int(rt.BufferUsage.MAPPING_SCOPED)
 
 
-class StagedDevice(Device):
+class StagedDevice(HalDevice):
     backlog: Backlog
     most_running = 4
 
-    def __init__(self, target: Target) -> None:
-        is_metal = target is Target.METAL
-        super().__init__(target, target.value, [CACHING] if is_metal else None)
-        # Metal's driver takes argument buffers from a small pool, which empties only when idle.
-        self.can_queue, self.backlog = not is_metal, Backlog()
-        self._pool = Pool(self.hal)
-        self._buffer = self.hal.allocator.allocate_buffer if is_metal else self._pool.allocate
-        if not is_metal:
-            self.imports = (self._pool.module,)
-            destroy_at_exit(self.hal)
+    def __init__(self, target: Target, driver: str, pool: type[Pool] = Pool) -> None:
+        super().__init__(target, driver)
+        self.backlog, self._pool = Backlog(), pool(self.hal)
+        self.imports = (self._pool.module,)
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, DeviceTensor) and value._device is self
@@ -49,16 +42,20 @@ class StagedDevice(Device):
 
     def get(self, resident: DeviceTensor) -> torch.Tensor:
         result = torch.empty(resident.shape, dtype=resident.dtype, device="cpu")
-        if result.nbytes:
-            staging = self._allocate(_SHARED, _MAPPED_USAGE, result.nbytes)
-            self._copy(resident._view.get_buffer(), staging, result.nbytes)
-            bytes_of(result)[:] = _mapped(staging)[: result.nbytes]
+        self.read_into(resident, result)
         return result
+
+    def read_into(self, resident: DeviceTensor, tensor: torch.Tensor) -> None:
+        if tensor.numel():
+            staging = self._allocate(SHARED, MAPPED_USAGE, tensor.nbytes)
+            self._copy(resident._view.get_buffer(), staging, tensor.nbytes)
+            contents = torch.frombuffer(mapped(staging), dtype=tensor.dtype, count=tensor.numel())
+            tensor.copy_(contents.view(tensor.shape))
 
     def assign(self, resident: DeviceTensor, value: torch.Tensor) -> None:
         if value.numel():
-            staging = self._allocate(_SHARED, _MAPPED_USAGE, value.nbytes)
-            contents = torch.frombuffer(_mapped(staging), dtype=value.dtype, count=value.numel())
+            staging = self._allocate(SHARED, MAPPED_USAGE, value.nbytes)
+            contents = torch.frombuffer(mapped(staging), dtype=value.dtype, count=value.numel())
             contents.view(value.shape).copy_(value.detach())
             del contents  # Unmapping is what publishes the write.
             self._copy(staging, resident._view.get_buffer(), value.nbytes)
@@ -72,17 +69,16 @@ class StagedDevice(Device):
         return DeviceTensor(self, view, dtype)
 
     def shared_words(self, count: int) -> tuple[Any, memoryview]:
-        buffer = self._allocate(_SHARED, _MAPPED_USAGE, 4 * count)
-        memory = _mapped(buffer)
+        buffer = self._allocate(SHARED, MAPPED_USAGE, 4 * count)
+        memory = mapped(buffer)
         memory[: 4 * count] = bytes(4 * count)
         return rt.HalBufferView(buffer, [count], element_type(torch.int32)), memory.cast("i")
 
     def drain(self) -> None:
-        if self.can_queue:
-            self._execute(rt.HalCommandBuffer(self.hal))
+        self._execute(rt.HalCommandBuffer(self.hal))
 
     def _allocate(self, memory: int, usage: int, size: int) -> Any:
-        return self._buffer(memory, usage, _in_words(size))
+        return self._pool.allocate(memory, usage, _in_words(size))
 
     def _copy(self, source: Any, target: Any, size: int) -> None:
         self.backlog.finish()
@@ -103,5 +99,5 @@ def _in_words(size: int) -> int:
     return max(size + -size % 4, 4)
 
 
-def _mapped(buffer: Any) -> memoryview:
+def mapped(buffer: Any) -> memoryview:
     return memoryview(buffer.map()).cast("B")

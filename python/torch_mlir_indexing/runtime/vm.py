@@ -11,7 +11,7 @@ import torch
 from ..errors import DeviceError
 from ..manifest import Manifest, Signature
 from . import faults
-from .device import Device, Resident
+from .device import HalDevice, Resident
 from .direct import HostDevice
 from .runner import Launch
 
@@ -26,7 +26,7 @@ class VmRunner:
     _last: Any  # The fence that the latest call signals.
 
     def __init__(
-        self, device: Device, module: bytes, manifest: Manifest, parameters: str | None
+        self, device: HalDevice, module: bytes, manifest: Manifest, parameters: str | None
     ) -> None:
         self._device, self._manifest = device, manifest
         instance = _instance()
@@ -146,10 +146,15 @@ class VmRunner:
             self._wait(self._last)
             self._queued.clear()
 
+    def start_marking(self) -> None:
+        pass
+
+    reach_checks = finish
+
     def _wait(self, fence: Any) -> None:
         try:
             fence.wait()
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             self._start_afresh()  # A semaphore that has failed stays so.
             raise
 

@@ -1,9 +1,19 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
 from ..manifest import POOL_MODULE, POOLED_BY_IREE
-from ..passes.ir.bindings import Operation, Value, body, made_by, nested, operations, users
+from ..passes.ir.bindings import (
+    Operation,
+    Value,
+    attributes,
+    body,
+    made_by,
+    nested,
+    operations,
+    users,
+)
 from ..passes.ir.builder import Builder
 
+_ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
 # The imports are optional, so that IREE's own tools still run the program.
 _DECLARATIONS = f"""
 util.func private @{POOL_MODULE}.allocate(!hal.allocator, i64, i32, i32, i64) -> !hal.buffer
@@ -44,6 +54,32 @@ def pool_large_results(module: Operation) -> None:
                 builder.op("hal.device.queue.barrier", [device, affinity, wait, signal], [], flags)
             alloca.result.replace_all_uses_with(buffer)
             alloca.erase()
+
+
+def allocate_at_once(module: Operation) -> None:
+    """At IREE's `stream` phase: allocate on the host, and let counts of references free.
+
+    Each allocation and release on the queue is a submission, with a semaphore made for it.
+    """
+    builder = Builder(module)
+    with module.context:
+        for operation in [op for op in nested(module) if op.name in (_ALLOCA, _DEALLOCA)]:
+            *memory, ready = operation.results
+            with builder.before(operation):
+                if operation.name == _ALLOCA:
+                    settings = {"uninitialized": builder.attribute("unit")} | {
+                        name: value
+                        for name, value in attributes(operation).items()
+                        if name == "affinity"
+                    }
+                    size, kind = operation.operands[0], memory[0].type
+                    buffer = builder.value("stream.resource.alloc", [size], kind, **settings)
+                    memory[0].replace_all_uses_with(buffer)
+                earlier = operation.operands[len(operation.operands) - 1]
+                if earlier.type != ready.type:
+                    earlier = builder.value("stream.timepoint.immediate", [], ready.type)
+            ready.replace_all_uses_with(earlier)
+            operation.erase()
 
 
 def ask_our_pool(module: Operation) -> None:

@@ -3,26 +3,26 @@
 import functools
 from typing import TYPE_CHECKING
 
-from ..launch.recorder import record
+from ..launch.recorder import ptx_kernels, record
 from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
-from .description import RECORD_EACH_CALL, Description, Findings, LatePass
+from .backends import why_not_built
+from .description import REPLAYABLE, Description, Findings, LatePass
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
 
 
 def _record_launches(module: Operation, findings: Findings) -> None:
-    findings.launches = record(module)
+    findings.launches = record(module, *ptx_kernels(module))
 
 
 class Cuda(Description):
     flags = (
         "--iree-hal-target-device=cuda",
         "--iree-cuda-target=sm_80",
-        *RECORD_EACH_CALL,
-        "--iree-opt-const-expr-hoisting=false",
+        *REPLAYABLE,
     )
     torch_device_type = "cuda"
     late_passes = (
@@ -32,6 +32,9 @@ class Cuda(Description):
 
     def machine(self) -> Machine:
         return Machine(Family.CUDA, has_float_atomics=True)
+
+    def why_not_compilable(self) -> str | None:
+        return why_not_built("cuda")
 
     def open_device(self, work: int | None) -> "Device":
         return _open()

@@ -51,6 +51,9 @@ class Description(ABC):
     def machine(self) -> Machine:
         """What the kernels need to know."""
 
+    def why_not_compilable(self) -> str | None:
+        return None
+
     def device_attribute(self, flags: Sequence[str], reduces_i64: bool) -> str | None:
         """IREE's `#hal.device.target`, where its flags cannot describe the device."""
         return None
@@ -86,3 +89,5 @@ SPIRV_PASSES = (
     LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
 )
 RECORD_EACH_CALL = ("--iree-hal-indirect-command-buffers=false", "--iree-hal-memoization=false")
+# Host code that launch/recorder.py can follow. A hoisted constant would be a global.
+REPLAYABLE = (*RECORD_EACH_CALL, "--iree-opt-const-expr-hoisting=false")

@@ -6,11 +6,21 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import DeviceError
+from ..launch.recorder import record
 from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
+from ..passes.upstream.fast_math import decide_on_bits
 from . import Target, processor_features
-from .description import SPIRV_PASSES, Description, Findings, LatePass, spirv_device
+from .allocations import allocate_at_once, ask_our_pool
+from .description import (
+    REPLAYABLE,
+    SPIRV_PASSES,
+    Description,
+    Findings,
+    LatePass,
+    spirv_device,
+)
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -25,6 +35,7 @@ _COMPUTE = (
 
 def _check_shaders(module: Operation, findings: Findings) -> None:
     from ..compiler.diagnostics import Blocked, located
+    from ..metal.direct_bindings import launchable
     from ..metal.limits import violations
     from ..metal.shaders import read_shaders
 
@@ -32,6 +43,7 @@ def _check_shaders(module: Operation, findings: Findings) -> None:
     if problems := [located(s.location, problem) for s in shaders for problem in violations(s)]:
         raise Blocked(problems)
     findings.kernels = {shader.name: shader.source for shader in shaders}
+    findings.launches = record(module, *launchable(shaders))
 
 
 def _emulate(module: Operation) -> None:
@@ -42,11 +54,18 @@ def _emulate(module: Operation) -> None:
 
 class Metal(Description):
     # The driver compiles the text, so that no Xcode is needed.
-    flags = ("--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false")
+    flags = (
+        "--iree-hal-target-device=metal",
+        "--iree-metal-compile-to-metallib=false",
+        *REPLAYABLE,
+    )
     late_passes: tuple[LatePass, ...] = (
+        LatePass.rewrite("stream", "tmi-allocate-on-host", allocate_at_once),
         *SPIRV_PASSES,
-        LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
+        LatePass.rewrite("executable-targets", "tmi-decide-on-bits", decide_on_bits),
         LatePass("hal", "tmi-check-shaders", _check_shaders),
+        LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
+        LatePass.rewrite("hal", "tmi-use-pool", ask_our_pool),
     )
     has_float64 = False
     torch_device_type = "mps"
@@ -57,7 +76,8 @@ class Metal(Description):
     def device_attribute(self, flags: Sequence[str], reduces_i64: bool) -> str | None:
         # IREE would give 64-bit integers to Metal's SIMD functions, which do not take them.
         compute = _COMPUTE.format(subgroup="none" if reduces_i64 else "shuffle|arithmetic")
-        return spirv_device("metal", "metal-msl-fb", "apple", _FEATURES, compute, 1024)
+        # A pipeline that needs many registers allows fewer threads than the device's 1,024.
+        return spirv_device("metal", "metal-msl-fb", "apple", _FEATURES, compute, 256)
 
     def open_device(self, work: int | None) -> "Device":
         return _open()
@@ -76,14 +96,14 @@ class EmulatedMetal(Metal):
 
 @functools.cache
 def _open() -> "Device":
-    from ..runtime.staged import StagedDevice
+    from ..runtime.unified import UnifiedDevice
 
     if sys.platform != "darwin":
         raise DeviceError(
             "there is no Metal device on this machine; "
             'target="metal-emulated" runs the same shaders on the CPU'
         )
-    return StagedDevice(Target.METAL)
+    return UnifiedDevice()
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
 from . import Target
-from .allocations import ask_our_pool
+from .allocations import allocate_at_once, ask_our_pool
 from .description import (
     RECORD_EACH_CALL,
     SPIRV_PASSES,
@@ -18,7 +18,6 @@ from .description import (
     spirv_device,
 )
 from .vulkan_queue import (
-    allocate_at_once,
     declare_buffers_writable,
     keeps_to_one_queue,
     wait_where_needed,
@@ -68,9 +67,12 @@ class Vulkan(Description):
 
 @functools.cache
 def _open() -> "Device":
+    from ..runtime.resources import destroy_at_exit
     from ..runtime.staged import StagedDevice
 
-    return StagedDevice(Target.VULKAN)
+    device = StagedDevice(Target.VULKAN, "vulkan")
+    destroy_at_exit(device.hal)
+    return device
 
 
 @functools.cache

@@ -1,9 +1,7 @@
 """Keeping clear of faults and costs in Vulkan drivers."""
 
-from ..passes.ir.bindings import Operation, attributes, bindings, body, made_by, nested, operations
-from ..passes.ir.builder import Builder
+from ..passes.ir.bindings import Operation, bindings, body, made_by, nested, operations
 
-_ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
 _QUEUE = "hal.device.queue."
 _DISPATCH = 2  # A bit of IREE's command categories.
 _WAIT = """
@@ -25,32 +23,6 @@ def declare_buffers_writable(module: Operation) -> None:
     for operation in nested(module, opaque="spirv.func"):
         if operation.name == "spirv.GlobalVariable" and "non_writable" in operation.attributes:
             del operation.attributes["non_writable"]
-
-
-def allocate_at_once(module: Operation) -> None:
-    """At IREE's `stream` phase: allocate on the host, and let counts of references free.
-
-    Each allocation and release on the queue is a submission, with a semaphore made for it.
-    """
-    builder = Builder(module)
-    with module.context:
-        for operation in [op for op in nested(module) if op.name in (_ALLOCA, _DEALLOCA)]:
-            *memory, ready = operation.results
-            with builder.before(operation):
-                if operation.name == _ALLOCA:
-                    settings = {"uninitialized": builder.attribute("unit")} | {
-                        name: value
-                        for name, value in attributes(operation).items()
-                        if name == "affinity"
-                    }
-                    size, kind = operation.operands[0], memory[0].type
-                    buffer = builder.value("stream.resource.alloc", [size], kind, **settings)
-                    memory[0].replace_all_uses_with(buffer)
-                earlier = operation.operands[len(operation.operands) - 1]
-                if earlier.type != ready.type:
-                    earlier = builder.value("stream.timepoint.immediate", [], ready.type)
-            ready.replace_all_uses_with(earlier)
-            operation.erase()
 
 
 def keeps_to_one_queue(module: Operation) -> bool:

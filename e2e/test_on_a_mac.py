@@ -1,0 +1,92 @@
+"""The cases by the two ways that a `metal` program takes on a Mac, over the stand-ins."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+
+from e2e.batch import batches, compile_batch
+from e2e.cases import CASES
+from e2e.check import Run, report
+from e2e.mac import as_metal, on_a_mac
+from e2e.test_cases import marks_of, trace_once  # noqa: F401
+from torch_mlir_indexing.runtime.streamed import is_recorded
+
+BATCHES = [b for b in batches(CASES) if not b[0].uses_f64 and not b[0].huge]
+
+
+def each_batch(*quick):
+    """The batches that start with none of these names need --long."""
+    return pytest.mark.parametrize(
+        "batch",
+        [
+            pytest.param(b, id=b[0].name, marks=marks_of(b, b[0].name.startswith(quick)))
+            for b in BATCHES
+        ],
+    )
+
+
+@dataclass
+class OnMps:
+    """Calls a program on `mps` copies of the arguments, and gives everything back on the CPU."""
+
+    function: object
+    fast_math: bool
+
+    def __call__(self, *args):
+        with on_a_mac(self.fast_math) as mac:
+            pairs = {
+                id(x): (x, x.to("mps")) for x in pytree.tree_leaves(args) if torch.is_tensor(x)
+            }
+            try:
+                results = self.function(
+                    *pytree.tree_map_only(torch.Tensor, lambda x: pairs[id(x)][1], args)
+                )
+            finally:
+                for original, moved in pairs.values():
+                    if moved._version:
+                        original.copy_(moved)
+            tensors = [x for x in pytree.tree_leaves(results) if torch.is_tensor(x)]
+            assert all(map(mac.tensors.holds, tensors)) or not pairs
+            return pytree.tree_map_only(torch.Tensor, lambda x: x.cpu(), results)
+
+    def __getitem__(self, name):
+        return OnMps(self.function[name], self.fast_math)
+
+    @property
+    def functions(self):
+        return self.function.functions
+
+    def state(self):
+        with on_a_mac(self.fast_math):
+            return self.function.state()
+
+
+@pytest.fixture
+def program(batch, require):
+    require("metal-emulated")
+    return as_metal(compile_batch(batch, "metal-emulated"))
+
+
+def assert_passes_on_mps(program, batch, fast_math):
+    problems = Run(OnMps(program, fast_math), batch, "metal-emulated").problems()
+    assert not problems, report(problems)
+
+
+@each_batch("")
+def test_on_mps_tensors(program, batch):
+    assert is_recorded(program._manifest)
+    assert_passes_on_mps(program, batch, fast_math=False)
+
+
+@each_batch("index_put", "compaction", "family")
+def test_under_fast_math(program, batch):
+    assert_passes_on_mps(program, batch, fast_math=True)
+
+
+@each_batch("index_put", "compaction", "bounds", "dynamic", "builder")
+def test_through_irees_driver(program, batch):
+    with on_a_mac():
+        problems = Run(program, batch, "metal").problems()
+    assert not problems, report(problems)

@@ -1,0 +1,118 @@
+"""Keeps fast math away from comparisons and selections. Call at IREE's `executable-targets` phase.
+
+IREE 3.14's Metal driver compiles with Apple's default options, under which no float is NaN or
+infinite: `a != a` may fold to false. So every such decision is made on the bits, in integers.
+"""
+
+from ..ir.bindings import Operation, Type, Value, made_by, nested
+from ..ir.builder import Builder
+
+_RELATIONS = {
+    "Equal": "IEqual",
+    "NotEqual": "INotEqual",
+    **{
+        name: f"S{name}"
+        for name in ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
+    },
+}
+# By op: the relation on integers, and the answer if an operand is NaN.
+_COMPARISONS = {
+    f"spirv.F{kind}{name}": (relation, kind == "Unord")
+    for kind in ("Ord", "Unord")
+    for name, relation in _RELATIONS.items()
+}
+_EXTREMES = {
+    **dict.fromkeys(("spirv.GL.FMax", "spirv.GL.NMax"), "SGreaterThan"),
+    **dict.fromkeys(("spirv.GL.FMin", "spirv.GL.NMin"), "SLessThan"),
+}
+_TESTS = {"spirv.IsNan": "SGreaterThan", "spirv.IsInf": "IEqual", "spirv.IsFinite": "SLessThan"}
+_OTHERS = ("spirv.Ordered", "spirv.Unordered", "spirv.Select", "spirv.GL.FAbs", "spirv.FNegate")
+_INFINITY = {16: 0x7C00, 32: 0x7F80_0000}
+_NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
+
+
+def decide_on_bits(module: Operation) -> None:
+    builder = Builder(module)
+    with module.context:
+        for operation in [op for op in nested(module) if op.name in _NAMES]:
+            kind = list(operation.operands)[-1].type
+            if str(getattr(kind, "element_type", kind)) in ("f16", "f32"):
+                with builder.before(operation):
+                    new = _Bits(builder, kind).rewrite(operation.name, *operation.operands)
+                operation.result.replace_all_uses_with(new)
+                operation.erase()
+
+
+class _Bits:
+    """Integer arithmetic on floats of one type, scalar or vector."""
+
+    def __init__(self, builder: Builder, floats: Type) -> None:
+        self._builder, self._floats = builder, floats
+        self._width = getattr(floats, "element_type", floats).width
+        self._integers, self._flags = self._like(f"i{self._width}"), self._like("i1")
+
+    def rewrite(self, name: str, *operands: Value) -> Value:
+        if name == "spirv.Select":
+            return self._choose(operands[0], *map(self._bits, operands[1:]))
+        if name == "spirv.GL.FAbs":
+            return self._as_floats(self._magnitude(self._bits(operands[0])))
+        if name == "spirv.FNegate":
+            sign = self._constant(-1 << self._width - 1)
+            return self._as_floats(self._integer("BitwiseXor", self._bits(operands[0]), sign))
+        if name in _TESTS:
+            return self._against_infinity(_TESTS[name], self._bits(operands[0]))
+        left, right = map(self._bits, operands)
+        is_nan = [self._against_infinity("SGreaterThan", bits) for bits in (left, right)]
+        if name in _EXTREMES:  # As Metal's do, it passes over a NaN.
+            wins = self._test(_EXTREMES[name], self._key(right), self._key(left))
+            wins = self._test("LogicalAnd", wins, self._test("LogicalNot", is_nan[1]))
+            return self._choose(self._test("LogicalOr", wins, is_nan[0]), right, left)
+        unordered = self._test("LogicalOr", *is_nan)
+        if name not in _COMPARISONS:
+            return unordered if name == "spirv.Unordered" else self._test("LogicalNot", unordered)
+        relation, holds_for_nan = _COMPARISONS[name]
+        holds = self._test(relation, self._key(left), self._key(right))
+        if holds_for_nan:
+            return self._test("LogicalOr", holds, unordered)
+        return self._test("LogicalAnd", holds, self._test("LogicalNot", unordered))
+
+    def _key(self, bits: Value) -> Value:
+        """An integer that orders as the float does. Both zeros give 0."""
+        size, zero = self._magnitude(bits), self._constant(0)
+        negated = self._integer("ISub", zero, size)
+        return self._integer("Select", self._test("SLessThan", bits, zero), negated, size)
+
+    def _against_infinity(self, relation: str, bits: Value) -> Value:
+        return self._test(relation, self._magnitude(bits), self._constant(_INFINITY[self._width]))
+
+    def _magnitude(self, bits: Value) -> Value:
+        return self._integer("BitwiseAnd", bits, self._constant((1 << self._width - 1) - 1))
+
+    def _choose(self, condition: Value, one: Value, other: Value) -> Value:
+        return self._as_floats(self._integer("Select", condition, one, other))
+
+    def _as_floats(self, bits: Value) -> Value:
+        return self._builder.value("spirv.Bitcast", [bits], self._floats)
+
+    def _bits(self, number: Value) -> Value:
+        cast = made_by(number, "spirv.Bitcast")
+        if cast and cast.operands[0].type == self._integers:
+            return cast.operands[0]
+        return self._integer("Bitcast", number)
+
+    def _integer(self, name: str, *operands: Value) -> Value:
+        return self._builder.value(f"spirv.{name}", operands, self._integers)
+
+    def _test(self, name: str, *operands: Value) -> Value:
+        return self._builder.value(f"spirv.{name}", operands, self._flags)
+
+    def _constant(self, number: int) -> Value:
+        value = self._builder.integer(number, f"i{self._width}")
+        if hasattr(self._floats, "shape"):
+            value = self._builder.ir.DenseElementsAttr.get_splat(self._integers, value)
+        return self._builder.value("spirv.Constant", [], self._integers, value=value)
+
+    def _like(self, element: str) -> Type:
+        kind = self._builder.type(element)
+        shape = getattr(self._floats, "shape", None)
+        return self._builder.ir.VectorType.get(shape, kind) if shape else kind

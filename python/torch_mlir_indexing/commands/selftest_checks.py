@@ -1,0 +1,105 @@
+"""One case of the selftest on one device, against eager PyTorch on the CPU."""
+
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ..api.compile_source import compile
+from ..errors import DeviceError
+from ..metal.clang import find_clang
+from ..metal.errors import EmulatorError
+from ..runtime.device_tensor import DeviceTensor
+from ..runtime.devices import device_for, to_device
+from ..runtime.mps import MPS_DEVICE
+from ..runtime.program import Program
+from ..targets import Target
+from ..targets.registry import DESCRIPTIONS
+from .selftest_cases import Case
+
+
+@dataclass(frozen=True)
+class Route:
+    """A way to a device. Metal has two: IREE's driver, and PyTorch's stream for `mps` tensors."""
+
+    target: Target
+    on_mps: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.target}, mps" if self.on_mps else str(self.target)
+
+    @property
+    def peer(self) -> str | None:
+        """PyTorch's device for the same hardware."""
+        is_emulated = self.target is Target.METAL_EMULATED
+        return None if is_emulated else DESCRIPTIONS[self.target].torch_device_type
+
+    def resident(self, tensor: torch.Tensor) -> Any:
+        return tensor.to("mps") if self.on_mps else to_device(tensor, self.target)
+
+
+def device_name(route: Route) -> tuple[bool, str]:
+    """Whether the device is there, and its name or the reason."""
+    if route.on_mps:
+        is_there = torch.backends.mps.is_available()
+        return is_there, MPS_DEVICE.name if is_there else "PyTorch has no mps device here"
+    try:
+        if route.target is Target.METAL_EMULATED:
+            find_clang()
+        name = device_for(route.target, work=0).name
+    except (DeviceError, EmulatorError) as error:
+        return False, str(error).splitlines()[0]
+    return True, platform.machine() if route.target.runs_on_host else name
+
+
+def problem(case: Case, route: Route) -> str | None:
+    try:
+        check(case, compiled(case, route.target), route)
+    except Exception as error:  # Whatever it is, the table goes on.
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def compiled(case: Case, target: str) -> Program:
+    examples, shapes = case.args, None
+    if case.is_dynamic:
+        examples = tuple(tensor[: len(tensor) // 2] for tensor in case.args)
+        shapes = ({0: torch.export.Dim.DYNAMIC},) * len(examples)
+    return compile(case.function, examples, target, shapes, deterministic=case.deterministic)
+
+
+def check(case: Case, program: Program, route: Route) -> None:
+    """On tensors of the CPU's, which are copied, and then queued on resident ones."""
+    if not route.on_mps:
+        _compare(case, program, [tensor.clone() for tensor in case.args], calls=1)
+    _compare(case, program, [route.resident(tensor) for tensor in case.args], calls=2)
+
+
+def _compare(case: Case, program: Program, ours: list[Any], calls: int) -> None:
+    try:
+        results = [program.enqueue(*ours) for _ in range(calls)]
+        program.wait()
+    except Exception as error:
+        if type(error) is not case.raises:
+            raise
+        torch.testing.assert_close(_on_cpu(ours), list(case.args), rtol=0, atol=0)
+        return
+    if case.raises:
+        raise AssertionError(f"no {case.raises.__name__}")
+    places = {x.device.type for x in pytree.tree_leaves((results, ours)) if torch.is_tensor(x)}
+    if len(places) > 1:
+        raise AssertionError(f"the results and the arguments are on {sorted(places)}")
+    theirs = [tensor.clone() for tensor in case.args]
+    torch.use_deterministic_algorithms(case.deterministic)
+    try:
+        expected = [case.function(*theirs) for _ in range(calls)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    found = _on_cpu((results, ours))
+    torch.testing.assert_close(found, (expected, theirs), rtol=0, atol=0, equal_nan=True)
+
+
+def _on_cpu(values: Any) -> Any:
+    return pytree.tree_map_only((torch.Tensor, DeviceTensor), lambda x: x.cpu(), values)
