@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from .ir.bindings import Location, source_line
 
-OUT_OF_BOUNDS = "is out of bounds"
+
+class IndexMessage(str):
+    """The message of a check for which eager raises `IndexError`."""
 
 
 class Declined(Exception):
@@ -46,14 +48,16 @@ class Fault:
     op: str
     template: str  # `{value}` is the offending element and `{limit}` what it was held against.
     subject: str  # Stands for `{value}` where a message must be fixed at compile time.
+    is_index_error: bool = False
 
     @classmethod
     def bad_index(cls, op: str, dim: int) -> "Fault":
-        template = f"index {{value}} {OUT_OF_BOUNDS} for dimension {dim} with size {{limit}}"
-        return cls(op, template, "tensor has an element that")
+        template = f"index {{value}} is out of bounds for dimension {dim} with size {{limit}}"
+        return cls(op, template, "tensor has an element that", True)
 
     def pattern(self) -> str:
         return f"{self.op}: {self.template}"
 
     def fixed_message(self, limit: int | None) -> str:
-        return self.pattern().format(value=self.subject, limit="?" if limit is None else limit)
+        text = self.pattern().format(value=self.subject, limit="?" if limit is None else limit)
+        return IndexMessage(text) if self.is_index_error else text

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, Protocol, TypeVar
 
-from .errors import Declined
+from .errors import Declined, IndexMessage
 
 MAX_RANK = 32
 
@@ -123,7 +123,7 @@ class Planner(Generic[Dynamic]):
         indexed = {dim: index for dim, index in enumerate(index_shapes) if index is not None}
         if not indexed:
             raise Declined(f"at least one index must be a tensor, for shape {show(shape)}")
-        batch = self.broadcast(list(indexed.values()), "indexing tensors")
+        batch = self.broadcast(list(indexed.values()), "indexing tensors", IndexMessage)
         # The batch takes the place of adjacent indices; split by a slice, it goes to the front.
         adjacent = max(indexed) - min(indexed) + 1 == len(indexed)
         start = min(indexed) if adjacent else 0
@@ -190,10 +190,10 @@ class Planner(Generic[Dynamic]):
         return (*[Zero()] * spare, *self.trailing_axes(shape[spare:], indexed))
 
     def broadcast(
-        self, shapes: Sequence[Sequence[int | Dynamic]], name: str
+        self, shapes: Sequence[Sequence[int | Dynamic]], name: str, kind: type[str] = str
     ) -> tuple[int | Dynamic, ...]:
         listed = ", ".join(map(show, shapes))
-        message = f"{name} of shapes {listed} cannot be broadcast together"
+        message = kind(f"{name} of shapes {listed} cannot be broadcast together")
         result: list[int | Dynamic] = []
         for place in range(-max(map(len, shapes)), 0):
             sizes = [shape[place] for shape in shapes if len(shape) >= -place]

@@ -99,7 +99,7 @@ def test_an_interrupted_compile_leaves_no_process(tmp_path, empty_cache, how):
 
 def test_the_cache(empty_cache, monkeypatch):
     runs, run = [], client._run_worker
-    monkeypatch.setattr(client, "_run_worker", lambda job: runs.append(job) or run(job))
+    monkeypatch.setattr(client, "_run_worker", lambda job, _: runs.append(job) or run(job, None))
 
     def compiles(**options):
         before = len(runs)

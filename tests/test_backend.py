@@ -29,7 +29,7 @@ def fresh_dynamo():
 @pytest.fixture
 def compiles(monkeypatch):
     jobs, build = [], client.build
-    monkeypatch.setattr(client, "build", lambda job: jobs.append(job) or build(job))
+    monkeypatch.setattr(client, "build", lambda job, _: jobs.append(job) or build(job))
     return jobs
 
 
@@ -109,10 +109,10 @@ def test_an_indexing_op_that_falls_to_pytorch_warns_once():
 def test_only_the_op_that_does_not_compile_falls_to_pytorch(monkeypatch):
     build = client.build
 
-    def failing(job):
+    def failing(job, timeout):
         if b"aten.gather" in job.ir:
             raise tmi.CompileError("no gather today")
-        return build(job)
+        return build(job, timeout)
 
     def both(x, i):
         return x.gather(0, i)[i % 2]

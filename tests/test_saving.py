@@ -16,6 +16,8 @@ import torch_mlir_indexing as tmi
 FORMAT_1 = Path(__file__).with_name("data") / "format_1.vmfb"
 # `lambda x: x[0] + 1` for float32 [n, 2], with the same flag.
 FORMAT_2 = FORMAT_1.with_name("format_2.vmfb")
+# `y = x.contiguous(); y[i] = torch.rand(3); return y` for float32 [2, 3] and int64 [1], likewise.
+FORMAT_3 = FORMAT_1.with_name("format_3.vmfb")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
 
@@ -62,6 +64,19 @@ def test_format_2():
         program(torch.ones(0, 2))
 
 
+@on_x86
+def test_format_3():
+    program, draws = tmi.load(FORMAT_3), []
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        draws.append(program(torch.ones(2, 3), torch.tensor([1])).tolist())
+    assert draws[0] == draws[2] != draws[1] and draws[0][0] == [1, 1, 1]
+    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+        program(torch.ones(2, 3), torch.tensor([2]))
+    with pytest.raises(ValueError, match="`x` has strides"):
+        program(torch.ones(3, 2).t(), torch.tensor([1]))
+
+
 def flip(data, at):
     return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
@@ -76,7 +91,7 @@ def flip(data, at):
         (lambda data: flip(data, len(data) - 50), "is damaged"),
         (lambda data: flip(data, len(data) - 32), "is damaged"),
         (lambda data: flip(data, len(data) - 24), "is damaged"),
-        (lambda data: data[:-12] + struct.pack("<I", 3) + data[-8:], "has format version 3"),
+        (lambda data: data[:-12] + struct.pack("<I", 99) + data[-8:], "has format version 99"),
     ],
 )
 def test_a_damaged_file(tmp_path, damage, message):

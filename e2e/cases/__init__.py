@@ -17,17 +17,21 @@ from . import (
     huge,
     index_put,
     moves,
+    neighbours,
     old_contents,
     operands,
+    positions,
     reported,
     rules,
     statistics,
     sums,
+    views,
 )
 
 _FILES = (
     *(builder, index_put, reported, family, rules, dtypes, arithmetic, statistics),
     *(moves, old_contents, operands, sums, compaction, dynamic, bounds, deterministic),
+    *(views, positions, neighbours),
     *(programs, huge),
 )
 CASES = [

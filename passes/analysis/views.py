@@ -205,6 +205,12 @@ class Place:
         return row_major(self.at, self.shape)
 
 
+def _differ_in_unit_dims(reshaped: Value, source: Value) -> bool:
+    new, old = ([size for size in v.type.shape if size != 1] for v in (reshaped, source))
+    is_clear = sum(size < 0 for size in old) <= 1 or made_by(reshaped, "tensor.collapse_shape")
+    return new == old and bool(is_clear)
+
+
 class Views:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -301,16 +307,18 @@ class Views:
             return self._across_unit_dims(place, source)
         return None
 
+    def can_step_back(self, view: Value) -> bool:
+        """Whether a kernel can read the view's elements from the tensor that it views."""
+        operation = producer(view)
+        if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
+            return True
+        return _differ_in_unit_dims(view, operation.operands[0])
+
     def _across_unit_dims(self, place: Place, source: Value) -> Place | None:
+        if not _differ_in_unit_dims(place.value, source):
+            return None
         kept = [dim for dim, size in enumerate(place.value.type.shape) if size != 1]
         wanted = [dim for dim, size in enumerate(source.type.shape) if size != 1]
-        sizes = [source.type.shape[dim] for dim in wanted]
-        if sizes != [place.value.type.shape[dim] for dim in kept]:
-            return None
-        if sum(size < 0 for size in sizes) > 1 and not made_by(
-            place.value, "tensor.collapse_shape"
-        ):
-            return None
         origin = dict(zip(wanted, kept))
         dims = [origin.get(dim) for dim in range(source.type.rank)]
         shape = polys(1 if dim is None else place.shape[dim] for dim in dims)

@@ -42,6 +42,7 @@ class OldContents:
         root = write.operands[0]
         if made_by(root, "tensor.empty", "util.global.load"):
             return
+        self._copy_before_reshaping(root)
         for reader, view in self.consumers(root):
             is_earlier = self._precedes(reader, write)
             generic = Elementwise.of(reader) if reader.block == self._block else None
@@ -52,6 +53,18 @@ class OldContents:
                     self.copy_after(reader.result, ops.Origin(), pinned=True)
             else:
                 self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
+
+    def _copy_before_reshaping(self, root: Value) -> None:
+        """No strides describe `x[:2].flatten()`. IREE would cut it out, and so clone `x`."""
+        waiting = [root]
+        while waiting:
+            view = waiting.pop()
+            following = [reader for reader in readers(view) if is_view_of(reader, view)]
+            is_whole = without_reshapes(view) == root
+            if not is_whole and not all(self._views.can_step_back(op.result) for op in following):
+                self.copy_after(view, ops.Origin(), pinned=True)
+            else:
+                waiting += [reader.result for reader in following]
 
     def _only_feeds_in_step(self, generic: Elementwise, view: Value, write: Operation) -> bool:
         """As in `x[x < 0] = 0`: each element is read by the thread that then overwrites it."""

@@ -4,18 +4,21 @@ An argument that the program overwrites is *owned*: the writes that lead to its 
 happen in the caller's buffer. Any other write gets a buffer that nothing else can see.
 """
 
+import math
+
 from ..analysis.views import Elementwise, Views, base_of, readers, without_reshapes
 from ..codegen.entry import import_tensor
 from ..dialect import ops
 from ..dialect.remarks import Remarks
 from ..ir import linalg
-from ..ir.bindings import Block, Operation, Value, made_by, operations, producer, users
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, producer, users
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import Scalar
 from .old_contents import OldContents
 from .windows import assign_slice, widen
 
 _OUTSIDE = ("hal.tensor.import", "util.global.load", "arith.constant")
+_FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "iree_linalg_ext.")
 
 
 def _storage_of(alias: Operation) -> Value:
@@ -24,6 +27,23 @@ def _storage_of(alias: Operation) -> Value:
 
 def _has_elements(tensor: Value) -> bool:
     return 0 not in tensor.type.shape and str(tensor.type.element_type) in BY_BUILTIN
+
+
+def _folded_inputs(value: Value) -> list[Value]:
+    """What IREE's op reads. With sizes of 1, even a reduction or a lookup can fold to its input."""
+    operation = producer(value)
+    if generic := Elementwise.of(operation):
+        return [operation.operands[place] for place in generic.inputs]
+    if operation is None or not operation.name.startswith(_FOLDING):
+        return []
+    operands = [v for op in (operation, *nested(operation)) for v in op.operands]
+    return [v for v in operands if hasattr(v.type, "shape")]
+
+
+def _count(tensor: Value) -> tuple[int, int]:
+    """The product of the static sizes, and the number of dynamic ones."""
+    static = [size for size in tensor.type.shape if size >= 0]
+    return math.prod(static), tensor.type.rank - len(static)
 
 
 class Placement:
@@ -118,11 +138,7 @@ class Placement:
             value = base_of(waiting.pop())
             if value not in seen:
                 seen.add(value)
-                if generic := Elementwise.of(producer(value)):
-                    inputs = [generic.operation.operands[place] for place in generic.inputs]
-                    waiting += [v for v in inputs if generic.reads_in_step(v)]
-                elif made_by(value, "tensor.concat", "tensor.insert_slice", "tensor.pad"):
-                    waiting += [v for v in producer(value).operands if v.type == value.type]
+                waiting += [v for v in _folded_inputs(value) if _count(v) == _count(value)]
         return seen
 
     def _extend_gathers(self) -> None:

@@ -18,10 +18,9 @@ from ..ir.torch_values import TorchType
 from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable
+from ..upstream.f64_demotion import demote_f64_to_f32
 from ..upstream.torch_input import convert_to_iree_input
 from ..upstream.whole_slices import drop_clamps_at_zero, drop_whole_slices
-
-_DEMOTE_F64 = "builtin.module(iree-input-conversion-demote-f64-to-f32)"
 
 
 def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> None:
@@ -43,7 +42,7 @@ def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> N
 def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
     convert_to_iree_input(module)
     if demote_f64:  # IREE would do it later, under kernels that load 64 bits.
-        run_pipeline(module, _DEMOTE_F64)
+        demote_f64_to_f32(module)
 
 
 def _untuned(module: Operation) -> list[Operation]:

@@ -7,6 +7,7 @@ from ..analysis.views import Views
 from ..dialect.remarks import remarking
 from ..ir.bindings import Operation, body, operations, run_pipeline
 from ..ir.builder import Builder
+from ..ir.control import INDEX_ERRORS
 from ..upstream.f64_demotion import refuse_demotion
 from .dispatching import dispatch_block
 from .entry import add_status, check_in_wrapper, join_at_exit
@@ -60,6 +61,8 @@ def make_kernels(module: Operation, machine: Machine) -> None:
             check_in_wrapper(builder, wrapper, messages)
         patterns = [builder.string(fault.pattern()) for fault, _ in catalog.faults]
         module.attributes[_FAULTS] = builder.array(patterns)
+        if listed := [p for p, (fault, _) in zip(patterns, catalog.faults) if fault.is_index_error]:
+            module.attributes[INDEX_ERRORS] = builder.array(listed)
         module.attributes[_WORK] = builder.ir.DictAttr.get(work)
         if not machine.has_our_driver:
             refuse_demotion(builder, module)

@@ -13,7 +13,7 @@ from ..ir.tensor import Tensor
 from .common.check import verify
 from .common.move import move
 from .common.updates import Updates
-from .cpu.in_order import CPU_TABLE_SIZE, in_order, private_tables
+from .cpu.in_order import CPU_TABLE_SIZE, in_order, most_tables, private_tables
 from .gpu.atomics import atomic, has_native_atomic
 from .gpu.segmented_reduction import segmented_reduction
 from .gpu.tables import TABLE_SIZE, table
@@ -68,7 +68,8 @@ def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
     is_half = updates.dtype.is_float and updates.dtype.bits == 16
     if updates.combine is Combine.REPLACE or is_half or not updates.has_short_slices(host):
         return False
-    return _is_contended(host, updates, CPU_TABLE_SIZE, 8 * host.machine.cores, CPU_TABLE_SIZE)
+    per_element = 8 * most_tables(host, updates)
+    return _is_contended(host, updates, CPU_TABLE_SIZE, per_element, CPU_TABLE_SIZE)
 
 
 def _is_contended(

@@ -48,7 +48,7 @@ class Emitter:
         holds = size <= right if relation is Relation.AT_MOST else size.eq(right)
         if relation is Relation.BROADCASTS_TO:
             holds |= size.eq(1)
-        require(holds, f"{self.op}: {message}")
+        require(holds, type(message)(f"{self.op}: {message}"))  # It may be an `IndexMessage`.
 
     def index(self, tensor: Tensor, *, wraps: bool) -> Index:
         if tensor.dtype not in (I32, I64) and not tensor.is_empty:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..errors import Declined
+from ..errors import Declined, IndexMessage
 from ..ir import linalg
 from ..ir.dtypes import BOOL, U8
 from ..ir.scalar import Scalar, Size, as_scalar, product
@@ -29,7 +29,7 @@ def as_mask(tensor: Tensor) -> Tensor:
 def fit_mask(emit: Emitter, mask: Tensor, tensor: Tensor, first: int) -> Tensor:
     """The mask, which must have the sizes of the tensor's dimensions from `first` on."""
     covered = tensor.shape[first : first + mask.rank]
-    message = (
+    message = IndexMessage(
         f"the indexing mask of shape {show(mask.shape)} does not match"
         f" the shape {show(tensor.shape)} at dimension {first}"
     )

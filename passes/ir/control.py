@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from .bindings import Operation, Type, Value
+from ..errors import IndexMessage
+from .bindings import Operation, Type, Value, nested
 from .builder import Builder
 from .dtypes import C64, U64
 from .scalar import Scalar, Size
 
 Scalars = Sequence[Scalar]
+INDEX_ERRORS = "tmi.index_errors"
 
 
 @contextmanager
@@ -73,7 +75,16 @@ def require(condition: Scalar, message: str) -> None:
 
 def assertion(condition: Scalar, message: str) -> Operation:
     builder = condition.builder
-    return builder.op("cf.assert", [condition.value], attributes={"msg": builder.string(message)})
+    settings = {"msg": builder.string(str(message))}
+    if isinstance(message, IndexMessage):
+        settings[INDEX_ERRORS] = builder.array([settings["msg"]])
+    return builder.op("cf.assert", [condition.value], attributes=settings)
+
+
+def index_errors(module: Operation) -> list[str]:
+    """The messages of the checks that raise `IndexError`."""
+    marked = [op for op in (module, *nested(module)) if INDEX_ERRORS in op.attributes]
+    return sorted({text.value for op in marked for text in op.attributes[INDEX_ERRORS]})
 
 
 # SPIR-V cannot carry a complex number out of a region, so it travels as its bits.

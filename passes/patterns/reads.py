@@ -2,7 +2,7 @@
 
 from ..emit.emitter import Access, Emitter
 from ..emit.masks import Indices, advanced_access, sole_mask
-from ..errors import Declined
+from ..errors import Declined, IndexMessage
 from ..ir.tensor import Tensor
 from ..plan import Axis, Lookup, Plan, show, wrap_dim
 from .registry import pattern
@@ -56,7 +56,8 @@ def take_along_dim(emit: Emitter, source: Tensor, index: Tensor, dim: int | None
     table, index = source.at_least_1d(), index.at_least_1d()
     dim = wrap_dim(dim, table.rank)
     others = (*table.shape[:dim], 1, *table.shape[dim + 1 :])
-    shape = emit.plan.broadcast([others, index.shape], "the input and indexing tensors")
+    name = "the input and indexing tensors"
+    shape = emit.plan.broadcast([others, index.shape], name, IndexMessage)
     axes: list[Axis] = [*emit.plan.trailing_axes(others, shape)]
     axes[dim] = Lookup(emit.plan.trailing_axes(index.shape, shape))
     result = emit.gather(Access(Plan(shape, tuple(axes)), (emit.index(index, wraps=True),)), table)

@@ -1,12 +1,40 @@
-"""`iree-compile` 3.14 narrows float64 tensors by default, also under kernels of ours."""
+"""IREE 3.14's narrowing of float64 to float32.
 
-from ..ir.bindings import Operation, body, nested
+It rounds constants toward zero, so that `x > 0.1` would hold for a float32 0.1. And `iree-compile`
+runs it by default, also under kernels of ours.
+"""
+
+import ctypes
+
+from ..ir.bindings import Operation, body, nested, run_pipeline
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import F64
 from ..ir.scalar import Scalar, constant
 
 _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote-f64-to-f32=false"
+
+
+def demote_f64_to_f32(module: Operation) -> None:
+    """Rounds the constants to the nearest float32 first, as eager does with Python's scalars."""
+    ir = Builder(module).ir
+    for operation in [op for op in nested(module) if op.name == "arith.constant"]:
+        kind, value = operation.result.type, operation.attributes["value"]
+        element = getattr(kind, "element_type", kind)
+        if str(element) != F64.builtin:
+            continue
+        if kind == element:
+            numbers = [value.value]
+        elif isinstance(value, ir.DenseFPElementsAttr):
+            numbers = [value.get_splat_value().value] if value.is_splat else list(value)
+        else:
+            continue
+        with module.context, operation.location:
+            rounded = [ir.FloatAttr.get(element, ctypes.c_float(n).value) for n in numbers]
+            operation.attributes["value"] = (
+                rounded[0] if kind == element else ir.DenseElementsAttr.get(rounded, type=kind)
+            )
+    run_pipeline(module, "builtin.module(iree-input-conversion-demote-f64-to-f32)")
 
 
 def refuse_demotion(builder: Builder, module: Operation) -> None:

@@ -48,7 +48,8 @@ class _Bits:
 
     def __init__(self, builder: Builder, floats: Type) -> None:
         self._builder, self._floats = builder, floats
-        self._width = getattr(floats, "element_type", floats).width
+        element: Type = getattr(floats, "element_type", floats)
+        self._width = element.width
         self._integers, self._flags = self._like(f"i{self._width}"), self._like("i1")
 
     def rewrite(self, name: str, *operands: Value) -> Value:

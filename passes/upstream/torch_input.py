@@ -4,6 +4,7 @@ from ..ir.bindings import Operation, bindings, body, made_by, nested, operations
 from ..ir.builder import Builder
 from ..ir.torch_values import constant_of
 from ..mutation import OVERWRITE
+from .torch_folders import hide_constants
 
 _LAST_STEP = "util.func(torch-finalizing-backend-type-conversion)"
 _ANCHOR = "tmi.anchor"
@@ -25,6 +26,7 @@ def convert_to_iree_input(module: Operation) -> None:
             _anchor_new_contents(builder, overwrite)
         for comparison in [op for op in nested(module) if op.name == "torch.aten.eq.int"]:
             _allow_size_zero(builder, comparison)
+        hide_constants(builder, module, _ANCHOR)
         run_pipeline(module, steps.replace(f",{_LAST_STEP}", ""))
         for operation in list(nested(module)):
             if operation.name == _ANCHOR:

@@ -1,23 +1,39 @@
 """Reading users' files as they really save them, and writing ours whole or not at all."""
 
 import codecs
+import functools
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 BYTECODE_MAGIC = b"ML\xefR"
 
 
-def cache_folder(kind: str) -> Path:
-    """Where built things of one kind are kept; TMI_CACHE_DIR moves them all."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("TMI_CACHE_DIR") or home / "torch-mlir-indexing") / kind
+def cache_folder(kind: str, *, to_write: bool = True) -> Path:
+    """Where built things of one kind are kept; TMI_CACHE_DIR moves them all.
+
+    If that cannot be written, they are kept for as long as this process lasts.
+    """
+    with suppress(OSError, RuntimeError):  # `Path.home()` raises the second for a user with none.
+        chosen = os.environ.get("TMI_CACHE_DIR")
+        home = chosen or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(home, "" if chosen else "torch-mlir-indexing", kind)
+        folder.mkdir(parents=True, exist_ok=True)
+        if to_write:
+            tempfile.TemporaryFile(dir=folder).close()
+        return folder
+    folder = Path(_temporary_cache().name, kind)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@functools.cache
+def _temporary_cache() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-cache-")
 
 
 def clean_mlir(data: bytes) -> bytes:

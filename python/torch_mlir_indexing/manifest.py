@@ -13,6 +13,8 @@ Cut: TypeAlias = list[Expression]
 # A Vulkan program asks this module for its fences and buffers.
 POOL_MODULE = "tmi"
 POOLED_BY_IREE = 64 << 20
+# A parameter that each call fills from PyTorch's generator. Since format 3.
+SEED = "random seed"
 
 
 @dataclass
@@ -27,6 +29,9 @@ class Input:
     is_written: bool = False
     # If written: the other inputs that the program is done with before its first write to this.
     may_overlap: list[int] = field(default_factory=list)
+    # Set only where they decide what the program does; see frontend/strides.py. Since format 3.
+    strides: list[Expression] = field(default_factory=list)
+    offset: Expression = None
 
 
 @dataclass
@@ -84,6 +89,8 @@ class Manifest:
     parameter_scopes: list[str]  # Of the external parameters.
     launches: dict[str, Any] = field(default_factory=dict)  # See launch/recorder.py.
     is_in_order: bool = False  # The device keeps calls in order with no fence. Since format 2.
+    device_features: list[str] = field(default_factory=list)  # Since format 3, as is the next.
+    index_errors: list[str] | None = None  # The checks that raise `IndexError`, by their messages.
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Manifest":

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from .errors import LoadError
 from .manifest import Manifest, StateEntry
 
-FORMAT_VERSION = 2  # It only adds to the manifest of version 1.
+FORMAT_VERSION = 3  # Each version only adds to the manifest of the one before.
 
 _MAGIC = b"TMI-VMFB"
 # The sizes of the module and the manifest, a CRC-32 of all before the footer, the version.

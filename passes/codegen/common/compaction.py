@@ -6,7 +6,7 @@ from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
 from ...ir.control import Scalars, choose, loop, when
-from ...ir.dtypes import I64, U16, U32, unsigned
+from ...ir.dtypes import BOOL, I64, U16, U32, unsigned
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..fusion import Fuser
@@ -74,7 +74,14 @@ def _word_of_mask(
 
 def _as_bits(flags: Scalars, lanes: int) -> Scalar:
     first, builder = flags[0], flags[0].builder
-    if first.lanes > 1:
+    if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
+        kind = builder.type("i1")
+        places = [builder.integers([lane]) for lane in range(lanes)]
+        taken = [
+            builder.value("vector.extract", [first.value], kind, static_position=p) for p in places
+        ]
+        flags = [Scalar(builder, flag, BOOL) for flag in taken]
+    elif first.lanes > 1:
         word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
         place = builder.integers([0])
         bits = builder.value(

@@ -10,13 +10,13 @@ from ..machine import GROUP_SIZE
 from ..space import Reader, Space
 
 UNROLL = 4  # Loads that a GPU thread has in flight.
-_CPU_GRAIN = 1 << 15  # Elements that make it worth waking another core.
+CPU_GRAIN = 1 << 15  # Elements that make it worth waking another core.
 _TASKS_PER_CORE = 4
 _RUN = 16  # Threads whose values one thread sums, in a scan.
 
 
 def cpu_tasks(host: Host, count: Size) -> Size:
-    return clamp(count // _CPU_GRAIN, 1, host.machine.cores * _TASKS_PER_CORE)
+    return clamp(count // CPU_GRAIN, 1, host.machine.cores * _TASKS_PER_CORE)
 
 
 def even_share(count: Size, groups: Size) -> Size:

@@ -6,7 +6,7 @@ from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import INDEX
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..common.loops import along_row, cpu_tasks, share
+from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, share
 from ..common.merge import merge_tables
 from ..common.updates import Updates
 from ..kernel import Host
@@ -17,6 +17,7 @@ CPU_TABLE_SIZE = 1 << 16
 _LEAST_COLUMNS = 256  # A core's part of a row.
 _LEAST_ROW = 16  # Shorter rows take longer to skip than to write, unless there are many cores.
 _MANY_CORES = 4
+_DETERMINISTIC_TABLES = 16  # On any machine.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -60,13 +61,18 @@ def in_order(host: Host, updates: Updates) -> Tensor:
     return kernel.result(target)
 
 
+def most_tables(host: Host, updates: Updates) -> int:
+    """How the updates are shared out decides how a sum rounds."""
+    return host.machine.cores if updates.takes_any_order else _DETERMINISTIC_TABLES
+
+
 def private_tables(host: Host, updates: Updates) -> Tensor:
     """Few destinations: each core takes some of the updates, into a table of its own."""
     shape = polys(updates.op.shape)
     place = Position(INDEX, row_major(updates.at, shape))
     size = clamp(host.size(volume(shape)), 0, CPU_TABLE_SIZE)
     space = Space(updates.shape, [updates.values, place, *filter(None, [updates.valid])])
-    tasks = clamp(cpu_tasks(host, host.size(space.count)), 1, host.machine.cores)
+    tasks = clamp(host.size(space.count) // CPU_GRAIN, 1, most_tables(host, updates))
     each, tables = (
         ceil_div(host.size(space.count), tasks),
         host.scratch(tasks * size, updates.accumulator),

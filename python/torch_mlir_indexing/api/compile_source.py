@@ -15,6 +15,10 @@ from ..mlir_input import InputError, read_mlir
 from ..passes.ir.bindings import Operation
 from ..runtime.program import Program
 
+# IREE 3.14 mixes up the results of a kernel that it hoists into an initializer, such as the count
+# of a constant mask. There is little else to hoist: a Python source's weights are arguments.
+_HOISTING = "--iree-opt-const-expr-hoisting"
+
 
 def compile(
     source: Any,
@@ -28,6 +32,7 @@ def compile(
     tune: bool = True,
     flags: Sequence[str] = (),
     parameters: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
 ) -> Program:
     """Compile `source` for `target`; see docs/python.md.
 
@@ -36,8 +41,9 @@ def compile(
     or the path of an MLIR file.
     """
     job = Job.asking(target, bounds, deterministic, tune, flags)
+    timeout = client.time_limit(timeout)
     translation = read_source(job, source, args, kwargs, dynamic_shapes)
-    outcome = client.build(job)
+    outcome = client.build(job, timeout)
     if translation is None:
         return Program(outcome.module, outcome.manifest(job, {}, []), [], parameters)
     manifest = outcome.manifest(job, translation.functions, translation.state.entries)
@@ -57,6 +63,8 @@ def read_source(
         translation = translate(source, args, kwargs or {}, dynamic_shapes)
         job.ir, job.from_python = translation.ir, True
         job.sizes_are_narrow = translation.sizes_are_narrow
+        if not any(flag.startswith(_HOISTING) for flag in job.flags):
+            job.flags.append(f"{_HOISTING}=false")
         return translation
     if isinstance(source, str | os.PathLike):
         job.name = os.fspath(source)

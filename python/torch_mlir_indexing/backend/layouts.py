@@ -59,4 +59,4 @@ def have_same_layout(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 def memory_of(tensor: torch.Tensor) -> Any:
     """Equal for tensors that are views of each other."""
-    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout is torch.strided else None
+    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout is torch.strided else None  # type: ignore[no-untyped-call]

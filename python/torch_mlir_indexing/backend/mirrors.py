@@ -31,7 +31,7 @@ class _Storage:
 
 
 _lock = threading.RLock()
-_storages = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_storages = WeakIdKeyDictionary()
 
 
 def mirror_of(tensor: torch.Tensor, target: Target, to_write: bool = False) -> Any:

@@ -56,7 +56,7 @@ def _compile(regions: dict[str, Region], target: Target, settings: Settings) -> 
         missing = CompileError(f"no saved program fits, and compiling needs {error.name}")
         return dict.fromkeys(regions, missing)
     outcomes: dict[str, Outcome] = {}
-    traces = {}
+    traces: dict[str, Any] = {}
 
     def build(names: list[str]) -> None:
         try:

@@ -4,27 +4,31 @@ import functools
 import hashlib
 import os
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 from ..files import cache_folder, replacing
-from ..targets import processor_features, usable_cores
-from ..versions import installed
+from ..metal.clang import find_clang
+from ..metal.errors import EmulatorError
+from ..targets import Target, processor_features, usable_cores
 from .job import Job, Outcome
 
 _DIGEST_BYTES = 32
+_PACKAGES = ("iree-base-compiler", "torch-mlir", "numpy")  # Those that the worker imports.
+_SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS")
 
 
 def key_of(job: Job) -> str:
-    machine = (processor_features(), usable_cores(), installed("iree-base-compiler"))
-    switches = [os.environ.get(name) for name in ("TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS")]
-    return hashlib.sha256(
-        _our_sources() + repr((machine, switches)).encode() + job.encode()
-    ).hexdigest()
+    """Covers the job, the machine, and all the code that compiling it would run."""
+    settings = sorted(pair for pair in os.environ.items() if pair[0].startswith(_SETTINGS))
+    tools = (*map(_build_of, _PACKAGES), _clang_for(job), settings)
+    machine = (processor_features(), usable_cores(), tools)
+    return hashlib.sha256(_our_sources() + repr(machine).encode() + job.encode()).hexdigest()
 
 
 def get(key: str) -> Outcome | None:
     try:
-        data = (cache_folder("programs") / key).read_bytes()
+        data = (cache_folder("programs", to_write=False) / key).read_bytes()
     except OSError:
         return None
     digest, contents = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
@@ -39,11 +43,29 @@ def put(key: str, outcome: Outcome) -> None:
         file.write(contents)
 
 
-@functools.cache
 def _our_sources() -> bytes:
-    digest = hashlib.sha256()
-    for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
-        for name in sorted(names):
-            if name.endswith((".py", ".h", ".cc")):
-                digest.update(Path(folder, name).read_bytes())
+    """As they are now: the worker is a new process, and reads them afresh."""
+    digest, home = hashlib.sha256(), Path(__file__).parents[1]
+    for folder, _, names in sorted(os.walk(home, followlinks=True)):
+        for path in (Path(folder, name) for name in sorted(names) if "__pycache__" not in folder):
+            with suppress(OSError):  # Such as an editor's lock, which is a link to nowhere.
+                contents = hashlib.sha256(path.read_bytes()).digest()
+                digest.update(os.fsencode(path.relative_to(home)) + contents)
     return digest.digest()
+
+
+@functools.cache
+def _build_of(package: str) -> str | None:
+    """Two builds can have one version; the list of their files' hashes tells them apart."""
+    try:
+        found = metadata.distribution(package)
+    except metadata.PackageNotFoundError:
+        return None
+    return hashlib.sha256(f"{found.version} {found.read_text('RECORD')}".encode()).hexdigest()
+
+
+def _clang_for(job: Job) -> str | None:
+    try:
+        return find_clang().version if job.target == Target.METAL_EMULATED else None
+    except EmulatorError:  # The worker reports it.
+        return None

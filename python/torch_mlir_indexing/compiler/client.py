@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,30 +19,42 @@ from .progress import Progress
 
 _WORKER = "torch_mlir_indexing.compiler.worker"
 _LOG_LINES = 12
+_TIMEOUT = "TMI_COMPILE_TIMEOUT"
 
 
-def build(job: Job) -> Outcome:
+def time_limit(seconds: float | None) -> float | None:
+    """The given limit, once it is checked; or else that of TMI_COMPILE_TIMEOUT."""
+    name, given = ("timeout", seconds)
+    if seconds is None:
+        name, given = _TIMEOUT, os.environ.get(_TIMEOUT) or None  # type: ignore[assignment]
+    with suppress(TypeError, ValueError):
+        if given is None or float(given) > 0:
+            return given and float(given)
+    raise ValueError(f"{name} must be a positive number of seconds, not {given!r}")
+
+
+def build(job: Job, timeout: float | None = None) -> Outcome:
     """Like `attempt`, but what blocks the build is raised."""
-    outcome = attempt(job)
+    outcome = attempt(job, timeout)
     if outcome.blockers:
         raise CompileError("\n".join(outcome.blockers))
     return outcome
 
 
-def attempt(job: Job) -> Outcome:
+def attempt(job: Job, timeout: float | None = None) -> Outcome:
     warn_if_untested("iree-base-compiler")
     # A flag may name a file to read or to write, which the key would not cover.
     is_cacheable = not _prints(job) and not any("/" in flag for flag in job.flags)
     key = cache.key_of(job)
     if is_cacheable and (found := cache.get(key)):
         return found
-    outcome = _run_worker(job)
+    outcome = _run_worker(job, time_limit(timeout))
     if is_cacheable and not outcome.blockers:
         cache.put(key, outcome)
     return outcome
 
 
-def _run_worker(job: Job) -> Outcome:
+def _run_worker(job: Job, timeout: float | None) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-") as folder:
         request, reply, log = (Path(folder, name) for name in ("job", "outcome", "log"))
         request.write_bytes(job.encode())
@@ -56,8 +69,10 @@ def _run_worker(job: Job) -> Outcome:
             )
         with child:
             try:
-                step = _follow(child, Progress(job.target))
+                step = _follow(child, Progress(job.target), timeout)
                 child.wait()
+            except TimeoutError as late:
+                raise _reproducible(job, str(late), []) from None
             finally:
                 if child.returncode != 0:
                     with suppress(ProcessLookupError, PermissionError):
@@ -83,10 +98,11 @@ def _search_path() -> str:
     return os.pathsep.join(filter(None, [own, inherited]))
 
 
-def _follow(child: "subprocess.Popen[bytes]", progress: Progress) -> str:
+def _follow(child: "subprocess.Popen[bytes]", progress: Progress, timeout: float | None) -> str:
     """Show the steps that the child reports until it ends; gives the last."""
     assert child.stdout
     step, poll = "starting", select.poll()
+    start = time.monotonic()
     poll.register(child.stdout, select.POLLIN)
     try:
         while True:
@@ -95,7 +111,12 @@ def _follow(child: "subprocess.Popen[bytes]", progress: Progress) -> str:
                 if not lines:
                     return step
                 step = lines[-1]
+            if timeout and time.monotonic() - start > timeout:
+                raise TimeoutError(f"the compiler was still {step} after {timeout:g} s")
             progress.show(step)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"The compiler was {step}.")
+        raise
     finally:
         progress.clear()
 
@@ -104,12 +125,15 @@ def _crash(job: Job, code: int, step: str, log: str) -> CompileError:
     lines = log.strip().splitlines()
     if step == "reading the flags":
         return CompileError("\n".join(lines[:_LOG_LINES]))
-    with tempfile.NamedTemporaryFile(prefix="tmi-crash-", suffix=".job", delete=False) as file:
-        file.write(job.encode())
     cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-    command = shlex.join(["python", "-m", _WORKER, file.name])
     shown = (
         lines[:_LOG_LINES] if code < 0 else lines[-_LOG_LINES:]
     )  # A traceback ends in its point.
-    message = [f"the compiler crashed ({cause}) while {step}. To reproduce: {command}", *shown]
-    return CompileError("\n".join(message), file.name)
+    return _reproducible(job, f"the compiler crashed ({cause}) while {step}", shown)
+
+
+def _reproducible(job: Job, what: str, details: list[str]) -> CompileError:
+    with tempfile.NamedTemporaryFile(prefix="tmi-crash-", suffix=".job", delete=False) as file:
+        file.write(job.encode())
+    command = shlex.join(["python", "-m", _WORKER, file.name])
+    return CompileError("\n".join([f"{what}. To reproduce: {command}", *details]), file.name)

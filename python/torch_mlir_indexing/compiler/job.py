@@ -56,6 +56,8 @@ class Outcome:
     parameter_scopes: list[str] = field(default_factory=list)
     launches: dict[str, Any] = field(default_factory=dict)
     is_in_order: bool = False
+    device_features: list[str] = field(default_factory=list)
+    index_errors: list[str] = field(default_factory=list)
 
     def encode(self) -> bytes:
         return _encode(vars(self), "module")
@@ -81,6 +83,8 @@ class Outcome:
             parameter_scopes=self.parameter_scopes,
             launches=self.launches,
             is_in_order=self.is_in_order,
+            device_features=self.device_features,
+            index_errors=self.index_errors,
         )
 
 

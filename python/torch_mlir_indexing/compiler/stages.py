@@ -14,6 +14,7 @@ from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
 from ..passes.errors import Declined, Refusal
 from ..passes.ir.bindings import Operation
+from ..passes.ir.control import index_errors
 from ..passes.options import PASS_NAME, Options
 from ..passes.prepare import public_functions
 from ..targets import Target
@@ -28,6 +29,13 @@ from .survey import Survey, parameter_scopes, signature_of, survey
 from .tuning import describe_device, may_demote_f64
 
 _PREPARE, *_TUNER_STEPS = PASSES[TUNER_NAME].steps
+# What IREE does up to each of these phases, for a compile that crashes or does not end.
+_STEPS = {
+    "flow": "fusing ops into kernels",
+    "stream": "scheduling kernels",
+    "hal": "generating kernels",
+    "vm": "generating the host's code",
+}
 
 
 class _Emitted(Exception):
@@ -76,13 +84,14 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
         raise Blocked([reason])
     announce("reading the flags")
     phases = Phases(_flags(target, options, job.flags))
-    announce("generating kernels")
+    announce(_STEPS["flow"])
     describe_device(module, target, job.flags)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input.mlirbc")
         path.write_bytes(bytecode_of(module))
         phases.parse(str(path))
-    vars(outcome).update(vars(_run_phases(job, target, phases)))
+    vars(outcome).update(vars(_run_phases(job, target, phases, announce)))
+    outcome.device_features += target.device_features(job.flags)
     outcome.module = phases.finish()
     outcome.processor = target.processor(job.flags)
 
@@ -112,17 +121,21 @@ def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome
         raise Blocked(other_blockers(_prepared(job)) or reasons_of(error)) from None
     finally:
         outcome.stories = [asdict(remark) for remark in read_remarks(module)]
+    outcome.index_errors = index_errors(module)
     if job.tune:
         summary = Summary.of(module)
         outcome.work = summary.most_work
         outcome.queued, outcome.faults = list(summary.work), summary.faults
 
 
-def _run_phases(job: Job, target: Description, phases: Phases) -> Findings:
+def _run_phases(
+    job: Job, target: Description, phases: Phases, announce: Callable[[str], None]
+) -> Findings:
     findings = Findings()
-    for phase in IREE_PHASES:
+    for number, phase in enumerate(IREE_PHASES):
         late_passes = [late for late in target.late_passes if late.phase == phase]
-        if late_passes or job.emit == phase:
+        if late_passes or job.emit == phase or phase in _STEPS:
+            announce(next(_STEPS[later] for later in IREE_PHASES[number:] if later in _STEPS))
             phases.run_to(phase)
             _emit_if_asked(job, phase, phases.module)
         for late in late_passes:

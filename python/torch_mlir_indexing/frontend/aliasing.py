@@ -1,53 +1,97 @@
-"""The order of reads and writes in a graph that still has its in-place ops."""
+"""Which tensors share memory, and when each is used, in a graph that still has in-place ops."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
-from torch.export import ExportedProgram
-from torch.fx import Node
+import torch
+from torch.fx import Graph, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _pytree as pytree
 
 _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
 
 
-def finished_before_writes(program: ExportedProgram) -> dict[str, set[str]]:
-    """For each input that is written: the inputs that nothing uses after its first write."""
-    base: dict[Node, Node] = {}
-    first_write: dict[Node, int] = {}
-    last_use: dict[Node, int] = {}
-    for time, node in enumerate(program.graph.nodes):
-        if node.op == "placeholder":
-            base[node], last_use[node] = node, -1
-            continue
-        if any(name in str(node.target) for name in _SIZES_ONLY):
-            continue
-        last_use.update({base[used]: time for used in node.all_input_nodes if used in base})
-        for operand, is_write in _aliased(node):
-            if operand in base:
-                base[node] = base[operand]
+class Aliases:
+    """A forest: a node's parent is the operand that it may be a view of. A time is a position."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.parents: dict[Node, Node] = {}
+        self.times = {node: time for time, node in enumerate(graph.nodes)}
+        self.writes: list[tuple[int, Node]] = []
+        self.last_uses: dict[Node, int] = {}
+        for node, time in self.times.items():
+            if not any(name in str(node.target) for name in _SIZES_ONLY):
+                self.last_uses.update(dict.fromkeys(node.all_input_nodes, time))
+            for operand, is_write in _aliased(node):
+                self.parents.setdefault(node, operand)
                 if is_write:
-                    first_write.setdefault(base[operand], time)
-    return {
-        written.name: {
-            other.name
-            for other, use in last_use.items()
-            if use <= time and other not in first_write
+                    self.writes.append((time, operand))
+
+    def chain(self, node: Node) -> Iterator[Node]:
+        """The node, its parent, and so on."""
+        yield node
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def root(self, node: Node) -> Node:
+        return list(self.chain(node))[-1]
+
+    def is_written(self, node: Node) -> bool:
+        """Whether anything writes to the node or to a view of it."""
+        return any(node in self.chain(written) for _, written in self.writes)
+
+    def finished_before_writes(self) -> dict[str, set[str]]:
+        """For each input that is written: the inputs that nothing uses after its first write."""
+        last_use = {node: -1 for node in self.times if node.op == "placeholder"}
+        for node, time in self.last_uses.items():
+            if (root := self.root(node)) in last_use:
+                last_use[root] = max(last_use[root], time)
+        first_write: dict[Node, int] = {}
+        for time, node in self.writes:
+            first_write.setdefault(self.root(node), time)
+        unwritten = {node.name: use for node, use in last_use.items() if node not in first_write}
+        return {
+            written.name: {name for name, use in unwritten.items() if use <= time}
+            for written, time in first_write.items()
         }
-        for written, time in first_write.items()
-    }
 
 
-def _aliased(node: Node) -> list[tuple[Any, bool]]:
+def share_storage(one: Node, other: Node) -> bool:
+    """Whether they did so in the trace."""
+    return bool(_storages(one) & _storages(other))
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """An op's arguments by name, with their defaults."""
+    schema = node.target._schema.arguments  # type: ignore[union-attr]
+    defaults = {one.name: one.default_value for one in schema if one.has_default_value()}
+    return defaults | dict(zip((one.name for one in schema), node.args)) | dict(node.kwargs)
+
+
+def _aliased(node: Node) -> list[tuple[Node, bool]]:
     """The operands that the op's result may be a view of, and whether it writes to them."""
+    if node.op != "call_function":
+        return []
     if node.target is operator.getitem:
-        return [(node.args[0], False)]
+        return [(node.all_input_nodes[0], False)]
     schema = getattr(node.target, "_schema", None)
     if schema is None:  # A nested graph, which may do anything.
-        return [(operand, True) for operand in node.all_input_nodes if node.op == "call_function"]
-    given = dict(zip((argument.name for argument in schema.arguments), node.args)) | dict(
-        node.kwargs
-    )
-    return [
-        (given[argument.name], argument.alias_info.is_write)
+        return [(operand, True) for operand in node.all_input_nodes if _storages(operand)]
+    given = arguments_of(node)
+    declared = [
+        (operand, argument.alias_info.is_write)
         for argument in schema.arguments
-        if argument.alias_info and isinstance(given.get(argument.name), Node)
+        if argument.alias_info
+        for operand in pytree.tree_leaves(given.get(argument.name))
+        if isinstance(operand, Node)
     ]
+    # `type_as`, `dropout` and others may give their operand back, though no schema says so.
+    return declared or [(x, False) for x in node.all_input_nodes if share_storage(x, node)]
+
+
+def _storages(node: Node) -> set[StorageWeakRef]:
+    values = pytree.tree_leaves(node.meta.get("val"))
+    dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout is torch.strided]
+    return {StorageWeakRef(x.untyped_storage()) for x in dense}  # type: ignore[no-untyped-call]

@@ -9,13 +9,15 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 
 from ..errors import CompileError
-from ..manifest import Input, Output, Signature
+from ..manifest import SEED, Input, Output, Signature
 from ..runtime import trees
 from . import shapes
-from .aliasing import finished_before_writes
+from .aliasing import Aliases
 from .cuts import fixed_cuts
 from .functionalizing import HELD
+from .random_numbers import add_seed
 from .state import State, dtype_name
+from .strides import dependence_of
 
 _MAX_INLINED = 8  # Elements in a constant that goes into the code.
 _NUMBERS = {
@@ -50,9 +52,12 @@ def boundary_of(
     signature.conditions = shapes.conditions_of(traced.graph)
     signature.cuts = fixed_cuts(program.graph)
     boundary = Boundary(signature, writes=_writes(program))
-    supplied = _add_inputs(boundary, traced, program) | _add_state(
-        boundary, program, held, state, prefix
-    )
+    supplied = _add_inputs(boundary, traced, program)
+    if seed := add_seed(program.graph):
+        signature.parameters[SEED] = None
+        signature.inputs.append(Input(SEED, "tensor", "int64"))
+        boundary.arguments.append(seed)
+    supplied |= _add_state(boundary, program, held, state, prefix)
     supplied |= {final: supplied[node] for node, final in boundary.writes.items()}
     for spec, value in zip(program.graph_signature.output_specs, _returned(program)):
         if spec.kind is OutputKind.USER_OUTPUT:
@@ -100,14 +105,21 @@ def _add_inputs(
     names = [
         leaf for name, tree in signature.parameters.items() for leaf in trees.leaf_names(tree, name)
     ]
-    originals = [node.name for _, node in _placeholders(traced, InputKind.USER_INPUT)]
-    finished = finished_before_writes(traced)
+    originals = [node for _, node in _placeholders(traced, InputKind.USER_INPUT)]
+    aliases = Aliases(traced.graph)
+    finished, dependence = aliases.finished_before_writes(), dependence_of(traced.graph, aliases)
+    for size in dependence.sizes & signature.ranges.keys():
+        signature.ranges[size][0] = signature.ranges[size][0] or 2
     supplied = {}
     for number, (spec, node) in enumerate(_placeholders(program, InputKind.USER_INPUT)):
         value, name = node.meta.get("val"), names[number]
         if isinstance(value, torch.Tensor):
             shape = [shapes.expression_of(size) for size in value.shape]
             described = Input(name, "tensor", dtype_name(value.dtype), shape)
+            if originals[number] in dependence.strides:
+                described.strides = [shapes.expression_of(stride) for stride in value.stride()]
+            if originals[number] in dependence.offsets:
+                described.offset = shapes.expression_of(value.storage_offset())
         elif isinstance(value, torch.SymInt):
             described = Input(name, "int", value=shapes.expression_of(value))
         elif isinstance(spec.arg, ConstantArgument):
@@ -115,9 +127,9 @@ def _add_inputs(
         else:
             raise CompileError(f"argument `{name}` is a {type(value).__name__}, not a tensor")
         if node in boundary.writes:
-            done = finished.get(originals[number], set())
+            done = finished.get(originals[number].name, set())
             described.is_written = True
-            described.may_overlap = [n for n, other in enumerate(originals) if other in done]
+            described.may_overlap = [n for n, other in enumerate(originals) if other.name in done]
         if described.kind != "constant":
             boundary.arguments.append(node)
         signature.inputs.append(described)
@@ -153,6 +165,8 @@ def _is_tiny(tensor: torch.Tensor) -> bool:
 def _output(boundary: Boundary, value: Any, supplied: dict[Node, Output]) -> Output:
     if not isinstance(value, Node):
         return Output("constant", value)
+    while value not in supplied and value.target is torch.ops.aten.alias.default:
+        value = value.args[0]
     if value not in supplied:
         example = value.meta["val"]
         supplied[value] = Output("result", len(boundary.results))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,16 +12,21 @@ from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from ..passes.patterns import PATTERNS
+from . import random_numbers, strided_views  # noqa: F401 (they fill the register)
+from .replacements import REPLACEMENTS, Decomposition, Table, replaces
+from .upstream import conversions, numerics  # noqa: F401
 
 aten = torch.ops.aten
-Table = dict[Any, Callable[..., Any]]
 
-_OURS: Table = {}
 # PyTorch's own decompositions, beyond those that torch-mlir asks for.
 _BORROWED = (
     # torch-mlir makes one fused op of these, which IREE cannot compile for Metal or Vulkan.
     aten._scaled_dot_product_flash_attention_for_cpu,
     aten._safe_softmax,
+    # torch-mlir has no lowering of these.
+    *(aten.addmv, aten.dist, aten.narrow_copy, aten.permute_copy, aten.view_copy),
+    *(aten.unbind_copy, aten._batch_norm_with_update_functional),
+    *(aten.cauchy, aten.geometric, aten.log_normal),
 )
 
 
@@ -31,29 +36,42 @@ def table() -> Table:
     composite = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
     everything = {**composite, **get_decomposition_table(), **get_decompositions(_BORROWED)}
     # Our patterns need their ops whole: `index_add` as an `index_put` would accept index -1.
-    return {op: how for op, how in everything.items() if _mlir_name(op) not in PATTERNS} | _OURS
+    theirs = {op: how for op, how in everything.items() if _mlir_name(op) not in PATTERNS}
+    return theirs | {op: _either(ours, theirs.get(op)) for op, ours in REPLACEMENTS.items()}
+
+
+def _either(ours: Decomposition, theirs: Decomposition | None) -> Decomposition:
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        result = ours(*args, **kwargs)
+        return theirs(*args, **kwargs) if result is NotImplemented and theirs else result
+
+    return decompose
 
 
 def _mlir_name(op: Any) -> str:
     return f"torch.{op}".removesuffix(".default")
 
 
-def _replaces(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        _OURS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+@replaces(aten._is_all_true.default)
+def _is_all_true(x: Tensor) -> Tensor:
+    """What `torch._check_tensor_all` traces to."""
+    return x.all()
 
 
-@_replaces(aten.where.default, aten.nonzero_numpy.default)
+@replaces(aten.empty_strided.default)
+def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Any:
+    """torch-mlir takes only some strides, and a functional graph needs none."""
+    return aten.empty.memory_format(size, **options)
+
+
+@replaces(aten.where.default, aten.nonzero_numpy.default)
 def _where(condition: Tensor) -> Any:
     """torch-mlir has no op that gives a list of tensors of unknown size."""
     coordinates = torch.atleast_1d(condition).nonzero()  # type: ignore[no-untyped-call]
     return [coordinates.select(1, dim) for dim in range(coordinates.shape[1])]
 
 
-@_replaces(aten.roll.default)
+@replaces(aten.roll.default)
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     """torch-mlir's slices go wrong for a shift past the size, and for dynamic sizes."""
     if not dims:
@@ -65,7 +83,15 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     return x
 
 
-@_replaces(aten.mul.Tensor, aten.mul.Scalar)
+@replaces(aten.flip.default)
+def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """IREE 3.14 cannot compile its own for a strided slice on the CPU."""
+    for dim in dims if x.ndim else ():
+        x = x.index_select(dim, x.shape[dim] - 1 - torch.arange(x.shape[dim], device=x.device))
+    return x.clone()
+
+
+@replaces(aten.mul.Tensor, aten.mul.Scalar)
 def _multiply(x: Any, y: Any) -> Any:
     """torch-mlir crashes on a product of 8-bit integers and a number."""
     is_bytes = isinstance(x, Tensor) and x.dtype in (torch.int8, torch.uint8)
@@ -74,20 +100,20 @@ def _multiply(x: Any, y: Any) -> Any:
     return (x.int() * y).to(x.dtype)
 
 
-@_replaces(aten.select_scatter.default)
+@replaces(aten.select_scatter.default)
 def _select_scatter(x: Tensor, part: Tensor, dim: int, index: int) -> Any:
     """PyTorch's own is a `where` over all of `x`, so `x[0, i] = v` would cost the whole tensor."""
     start = index + x.shape[dim] if index < 0 else index
     return aten.slice_scatter.default(x, part.unsqueeze(dim), dim, start, start + 1)
 
 
-@_replaces(aten.sort.stable)
+@replaces(aten.sort.stable)
 def _stable_sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     """torch-mlir has only the plain sort, whose lowering is stable."""
     return aten.sort.default(x, dim, descending)
 
 
-@_replaces(aten.scaled_dot_product_attention.default)
+@replaces(aten.scaled_dot_product_attention.default)
 def _attention(
     query: Tensor,
     key: Tensor,

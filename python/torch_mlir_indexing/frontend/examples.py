@@ -1,5 +1,6 @@
 """The arguments that a source is traced on."""
 
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -13,10 +14,16 @@ from ..runtime.device_tensor import DeviceTensor
 
 
 def stand_ins(
-    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+    module: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    strided: Container[int],
 ) -> Any:
-    """The program must not depend on an example's strides, or on which examples share memory."""
-    args, kwargs = pytree.tree_map(_stand_in, (args, kwargs))
+    """They share no memory, and only the leaves numbered in `strided` keep their strides."""
+    leaves, structure = pytree.tree_flatten((args, kwargs))
+    leaves = [_stand_in(leaf, number in strided) for number, leaf in enumerate(leaves)]
+    args, kwargs = pytree.tree_unflatten(leaves, structure)
     if dynamic_shapes and isinstance(dynamic_shapes, dict | tuple | list):
         named: Any = _combine_args(module, args, kwargs)
         if not isinstance(dynamic_shapes, dict):
@@ -26,7 +33,16 @@ def stand_ins(
     return args, kwargs
 
 
-def _stand_in(value: Any) -> Any:
+def not_contiguous(args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[int]:
+    """The numbers of such leaves."""
+    leaves = enumerate(pytree.tree_leaves((args, kwargs)))
+    dense = [(n, x) for n, x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided]
+    return {number for number, x in dense if not x.is_contiguous()}
+
+
+def _stand_in(value: Any, is_strided: bool) -> Any:
+    if is_strided:
+        return value.new_empty_strided(value.shape, value.stride())
     if isinstance(value, torch.Tensor | DeviceTensor):
         device = value.device if isinstance(value, torch.Tensor) else "cpu"
         return torch.empty(value.shape, dtype=value.dtype, device=device)
@@ -43,4 +59,5 @@ def _enlarge(_: Any, tensor: Any, dims: Any) -> None:
         is_dynamic = isinstance(dim, Dim) or getattr(dim, "type", None) is Dim.DYNAMIC.type
         if is_dynamic and place in range(-len(shape), len(shape)):
             shape[place] = max(shape[place], dim.fn(2) if is_derived else 2)
-    tensor.resize_(shape)
+    if shape != list(tensor.shape):
+        tensor.resize_(shape)

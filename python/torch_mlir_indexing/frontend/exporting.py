@@ -14,10 +14,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx.proxy import TracerBase
 
 from ..errors import TRY_TORCH_COMPILE, CompileError
-from .examples import stand_ins
+from .aliasing import Aliases
+from .attributes import noting_changes
+from .examples import not_contiguous, stand_ins
+from .strides import KeepContiguous, dependence_of
 from .subscripts import Subscripts
 
 OWNER = "root"  # The attribute under which a wrapper holds the user's module, as in turbine.
@@ -30,14 +34,15 @@ tracing_lock = threading.RLock()  # PyTorch's tracing state is global.
 
 
 class _Wrapper(torch.nn.Module):
-    def __init__(self, source: Callable[..., Any]) -> None:
+    def __init__(self, source: Callable[..., Any], changed: set[str]) -> None:
         super().__init__()
         owner = getattr(source, "__self__", source)
         if isinstance(owner, torch.nn.Module):
             self.add_module(OWNER, owner)
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            with Subscripts():  # In here, so that it comes before export's own modes.
+            # In here, so that our modes come before export's own.
+            with noting_changes(source, changed), KeepContiguous(), Subscripts():
                 return source(*args, **kwargs)
 
         # Export matches `dynamic_shapes` to the signature.
@@ -48,14 +53,42 @@ class _Wrapper(torch.nn.Module):
 
 
 def export(
-    source: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], dynamic_shapes: Any
+    source: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    changed: set[str] | None = None,
 ) -> ExportedProgram:
-    module = _Wrapper(source)
-    args, kwargs = stand_ins(module, tuple(args), kwargs, dynamic_shapes)
-    with _recording_user_frames(), torch.no_grad():
-        return torch.export.export(
-            module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
-        )
+    """Traces on contiguous tensors, and again if the examples' own strides turn out to matter.
+
+    The names of the Python attributes that the source changes are added to `changed`.
+    """
+    module = _Wrapper(source, set() if changed is None else changed)
+    strided = not_contiguous(tuple(args), kwargs)
+
+    def trace(keeping_strides: set[int]) -> ExportedProgram:
+        examples = stand_ins(module, tuple(args), kwargs, dynamic_shapes, keeping_strides)
+        with _recording_user_frames(), torch.no_grad():
+            return torch.export.export(
+                module, *examples, dynamic_shapes=dynamic_shapes, strict=False
+            )
+
+    try:
+        traced = trace(set())
+    except (RuntimeError, ValueError):
+        if not strided:
+            raise
+        return trace(strided)  # `x.t().view(-1)` needs a transposed `x`.
+    deciding = strided and strided & _deciding(traced)
+    return trace(deciding) if deciding else traced
+
+
+def _deciding(traced: ExportedProgram) -> set[int]:
+    """The numbers of the arguments whose strides matter."""
+    found = dependence_of(traced.graph, Aliases(traced.graph)).strides
+    nodes = zip(traced.graph_signature.input_specs, traced.graph.find_nodes(op="placeholder"))
+    inputs = [node for spec, node in nodes if spec.kind is InputKind.USER_INPUT]
+    return {number for number, node in enumerate(inputs) if node in found}
 
 
 @contextmanager

@@ -9,25 +9,41 @@ from torch.export.graph_signature import InputKind
 
 from ..errors import CompileError
 from . import decompositions
+from .positions import resolve_positions
+from .random_numbers import refuse_generators
 from .state import memory_of
-from .subscripts import resolve_subscripts
+from .strided_views import has_strided_views, prepare_strided_views
 from .tidying import tidy
+from .upstream.stale_strides import views_may_copy
 
 HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
     """Gives the program and the tensors that it holds, by name. `traced` stays as it is."""
+    refuse_generators(traced.graph)
     merged, twins = _merge_twins(traced)
+    if has_strided_views(merged.graph):
+        module = _copy_of(merged)
+        prepare_strided_views(module.graph)
+        module.recompile()
+        merged = merged._update(module, merged.graph_signature)
     try:
-        program = merged.run_decompositions(dict(decompositions.table()))
+        with views_may_copy():
+            program = merged.run_decompositions(dict(decompositions.table()))
     except AssertionError as error:
         if "expected compiled_fn" not in str(error):
             raise
         raise CompileError("a buffer that is written shares memory with another tensor") from error
-    resolve_subscripts(program.graph)
+    resolve_positions(traced.graph, program.graph)
     tidy(program.graph)
     return program, {**program.constants, **program.state_dict, **twins}
+
+
+def _copy_of(traced: ExportedProgram) -> torch.fx.GraphModule:
+    module = torch.fx.GraphModule(traced.graph_module, copy.deepcopy(traced.graph))
+    module.meta.update(traced.graph_module.meta)
+    return module
 
 
 def _merge_twins(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
@@ -43,8 +59,7 @@ def _merge_twins(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, An
     pairs = [(twin, original) for twin, original in pairs if twin != original]
     if not pairs:
         return traced, {}
-    module = torch.fx.GraphModule(traced.graph_module, copy.deepcopy(traced.graph))
-    module.meta.update(traced.graph_module.meta)
+    module = _copy_of(traced)
     nodes = module.graph.find_nodes(op="placeholder")
     twins = {str(specs[twin].target): held[specs[twin].target] for twin, _ in pairs}
     for twin, original in pairs:

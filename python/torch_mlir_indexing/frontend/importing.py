@@ -16,6 +16,7 @@ from ..passes.ir.torch_values import TorchType
 from ..passes.mutation import OVERWRITE, READ
 from ..runtime.device import bytes_of
 from .boundary import Boundary
+from .lines import line_of
 
 
 class Importer:
@@ -111,8 +112,7 @@ def _failing_line(error: Exception) -> str:
     trace, line = error.__traceback__, ""
     while trace:
         node = trace.tb_frame.f_locals.get("node")
-        if isinstance(node, Node) and 'File "' in (node.stack_trace or ""):
-            name, _, rest = str(node.stack_trace).rpartition('File "')[2].partition('", line ')
-            line = f"{name}:{rest.partition(',')[0]}: "
+        if isinstance(node, Node):
+            line = line_of(node) or line
         trace = trace.tb_next
     return line

@@ -9,18 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_library = torch.library.Library("torch_mlir_indexing", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define("index(Tensor self, Tensor?[] indices) -> Tensor")  # type: ignore[no-untyped-call]
-_library.impl("index", torch.ops.aten.index.Tensor, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-
-MIXED_INDEX = torch.ops.torch_mlir_indexing.index.default
+from . import custom_ops
 
 
 def is_mask(item: Any) -> bool:
     return isinstance(item, Tensor) and item.dtype in (torch.bool, torch.uint8)
 
 
-@torch.library.register_fake(MIXED_INDEX, lib=_library)  # type: ignore[untyped-decorator]
 def _shape_rule(x: Tensor, indices: list[Tensor | None]) -> Any:
     # A mask is a list of coordinates, so it broadcasts against the others' last dimension.
     plain = [index for index in indices if index is not None and not is_mask(index)]
@@ -35,3 +30,8 @@ def _shape_rule(x: Tensor, indices: list[Tensor | None]) -> Any:
         else:
             stand_ins.append(index.new_empty([*index.shape[:-1], length]))
     return x.new_empty(torch.ops.aten.index.Tensor(x, stand_ins).shape)
+
+
+MIXED_INDEX = custom_ops.define(
+    "index(Tensor self, Tensor?[] indices) -> Tensor", torch.ops.aten.index.Tensor, _shape_rule
+)

@@ -1,8 +1,6 @@
-"""Subscripts that eager accepts and `torch.export` cannot trace: 0-d tensors, and mixed masks.
+"""Subscripts that eager accepts and `torch.export` cannot trace, or traces with no bounds check.
 
-`x[i]` with a 0-d `i` is a view in eager, and ATen has no view at a position that a tensor holds.
-So it is traced as a slice of one element, whose step is a serial number. Once the graph is
-functional, `resolve_subscripts` turns such slices into `index` and `index_put`.
+They are positions that a tensor holds (see positions.py), and masks beside other indices.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,40 +10,96 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._guards import detect_fake_mode
-from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
 from .mixed_masks import MIXED_INDEX, is_mask
+from .positions import Positions, is_read_from_a_tensor
+from .strided_views import fill_diagonal
 
 aten = torch.ops.aten
 
-_FIRST_STEP = 7_340_033  # Arbitrary, and pointless in a real slice of one element.
-_LABEL = "position of the slice with step "
+_SELECTS = (Tensor.select, torch.select, aten.select.int)
+_NARROWS = (Tensor.narrow, torch.narrow, aten.narrow.default)
 
 
 class Subscripts(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self._step = _FIRST_STEP
+        self._positions = Positions()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func not in (Tensor.__getitem__, Tensor.__setitem__):
-            return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            return self._subscript(func, args)
+        if func is Tensor.fill_diagonal_:
+            return fill_diagonal(*args, **kwargs)
+        if func in _SELECTS or func in _NARROWS:
+            names = ("input", "dim", "index" if func in _SELECTS else "start", "length")
+            given = dict(zip(names, args)) | kwargs
+            if (view := self._view(*map(given.get, names))) is not None:
+                return view
+        result = func(*args, **kwargs)
+        if func is Tensor.item:
+            self._positions.remember(result, args[0])
+        return result
+
+    def _view(self, x: Any, dim: Any, position: Any, length: Any) -> Any:
+        """`select`, or with a length `narrow`, if a tensor holds the position."""
+        is_held = _is_position(position) or is_read_from_a_tensor(position)
+        if not is_held or not isinstance(dim, int) or not -x.ndim <= dim < x.ndim:
+            return None
+        start, dim = self._positions.as_tensor(position, x.device), dim % x.ndim
+        if length is None:
+            return self._positions.select(x, dim, start)
+        if not _fits(length, x.shape[dim]):
+            return None
+        return self._positions.narrow(x, dim, start, length, as_slice=False)
+
+    def _windows(self, x: Tensor, items: list[Any], value: Any) -> Tensor:
+        """In `x[s : s + n] = value`, a value of `n` rows leaves the slice no room to be shorter."""
+        if not isinstance(value, Tensor) or any(
+            _is_advanced(item) and not _is_position(item) for item in items
+        ):
+            return x
+        dims = _first_dims(x, items)
+        for place, (item, dim) in enumerate(zip(items, dims)):
+            if not isinstance(item, slice) or not is_read_from_a_tensor(item.start):
+                continue
+            if item.step not in (None, 1) or not isinstance(item.stop, torch.SymInt):
+                continue
+            later = items[place + 1 :]
+            dropped = sum(_is_position(i) or isinstance(i, int | torch.SymInt) for i in later)
+            from_end = x.ndim - dim - dropped + sum(i is None for i in later)
+            rows = value.shape[-from_end] if from_end <= value.ndim else 1
+            is_whole = statically_known_true(item.stop - item.start == rows)
+            if is_whole and statically_known_true(rows > 1) and _fits(rows, x.shape[dim]):
+                start = self._positions.as_tensor(item.start, x.device)
+                x = self._positions.narrow(x, dim, start, rows, as_slice=True)
+                items[place] = slice(None)
+        return x
+
+    def _subscript(self, func: Callable[..., Any], args: Sequence[Any]) -> Any:
         x, subscript, *value = args
         items = list(subscript) if isinstance(subscript, tuple) else [subscript]
+        if sum(map(_dims_taken, items)) > x.ndim:
+            return func(*args)
+        as_tensor = self._positions.as_tensor
+        items = [as_tensor(i, x.device) if is_read_from_a_tensor(i) else i for i in items]
+        whole, x = x, self._windows(x, items, value[0]) if value else x
         # Eager still takes uint8 for a mask; the tracer does not.
         items = [item.bool() if is_mask(item) else item for item in items]
         tensors = [item for item in items if isinstance(item, Tensor)]
-        if not tensors or sum(map(_dims_taken, items)) > x.ndim:
-            return func(*args)
+        if not tensors:
+            return func(*args) if x is whole else func(x, tuple(items), *value)
         if value and all(_is_position(item) for item in items if _is_advanced(item)):
             return _write_at_positions(x, items, value[0])
         for place, dim in reversed(list(enumerate(_first_dims(x, items)))):
             item = items[place]
             if _is_position(item):
-                x = self._pick(x, dim, items.pop(place))
+                x = self._positions.select(x, dim, items.pop(place))
             elif is_mask(item) and not item.ndim:
                 x, items[place] = x.unsqueeze(dim), item.view(1)
         tensors = [item for item in items if isinstance(item, Tensor)]
@@ -58,32 +112,10 @@ class Subscripts(TorchFunctionMode):
         with environment.ignore_fresh_unbacked_symbols() if environment else nullcontext():
             return func(x, tuple(items), *value)
 
-    def _pick(self, x: Tensor, dim: int, position: Tensor) -> Any:
-        self._step += 1
-        # An assertion is the one kind of op that stays in the graph with no user.
-        aten._assert_async.msg(position.long().view(1).clone(), f"{_LABEL}{self._step}")
-        return aten.slice.Tensor(x, dim, 0, 1, self._step).squeeze(dim)
 
-
-def resolve_subscripts(graph: Graph) -> None:
-    positions: dict[int, Any] = {}
-    for node in list(graph.nodes):
-        args: Any = node.args
-        if node.target is aten._assert_async.msg and args[1].startswith(_LABEL):
-            positions[int(args[1].removeprefix(_LABEL))] = args[0]
-            graph.erase_node(node)
-        elif node.target is MIXED_INDEX:
-            node.target = aten.index.Tensor
-        elif node.target is aten.slice.Tensor and _has_step(node, 4, positions):
-            node.target = aten.index.Tensor
-            node.args = (args[0], [None] * args[1] + [positions[args[4]]])
-        elif node.target is aten.slice_scatter.default and _has_step(node, 5, positions):
-            node.target = aten.index_put.default
-            node.args = (args[0], [None] * args[2] + [positions[args[5]]], args[1])
-
-
-def _has_step(node: Node, place: int, steps: dict[int, Any]) -> bool:
-    return len(node.args) == place + 1 and node.args[place] in steps
+def _fits(length: Any, size: Any) -> bool:
+    is_known = isinstance(length, int | torch.SymInt) and not is_read_from_a_tensor(length)
+    return is_known and not statically_known_true((length <= 0) | (length > size))
 
 
 def _write_at_positions(x: Tensor, items: list[Any], value: Any) -> None:

@@ -9,6 +9,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
+from .mixed_masks import MIXED_INDEX
+
 aten = torch.ops.aten
 
 # They speak to PyTorch's tracer, and check nothing that a call could get wrong.
@@ -28,11 +30,15 @@ _ON_INTS = {
 
 
 def tidy(graph: Graph) -> None:
+    for node in graph.find_nodes(op="call_function", target=MIXED_INDEX):
+        node.target = aten.index.Tensor
     counts = _counts(graph)
     for node in list(graph.nodes):
         is_assertion = node.target is aten._assert_scalar.default
         if node.target in _HINTS or (is_assertion and _always_holds(node.args[0], counts)):
             graph.erase_node(node)
+        elif node.target is aten.alias.default:
+            node.replace_all_uses_with(node.all_input_nodes[0], lambda user: user.op != "output")
         elif node.op == "call_function":
             _respell(graph, node)
     for node in reversed(list(graph.nodes)):
@@ -67,9 +73,11 @@ def _limit(node: Node) -> Any:
 
 
 def _always_holds(condition: Any, counts: dict[Any, Any]) -> bool:
-    """Whether it says only that a count is between zero and what was counted."""
+    """Whether it says only that a count is within what was counted, or where a view starts."""
     if not isinstance(condition, Node):
         return bool(condition)
+    if any(x.target is aten.sym_storage_offset.default for x in condition.all_input_nodes):
+        return True
     if condition.target not in (operator.ge, operator.le):
         return condition.meta.get("val") is True
     low, high = (_expression(x.meta["val"] if isinstance(x, Node) else x) for x in condition.args)
@@ -95,7 +103,8 @@ def _is_mask(node: Node) -> bool:
 
 def _respell(graph: Graph, node: Node) -> None:
     if node.target is aten._local_scalar_dense.default:
-        node.target = aten.item.default
+        is_flag = isinstance(node.meta.get("val"), torch.SymBool)
+        node.target = aten.Bool.Tensor if is_flag else aten.item.default
     elif node.target in _ON_INTS and isinstance(node.meta.get("val"), torch.SymInt | int):
         node.target = _ON_INTS[node.target]
     elif node.target in _VIEWS and any(type(n) is int and not n for n in node.meta["val"].shape):
@@ -103,10 +112,22 @@ def _respell(graph: Graph, node: Node) -> None:
         sizes: Any = node.args[1]
         node.target = aten.new_empty.default
         node.args = (node.args[0], [0 if size == -1 else size for size in sizes])
+    elif node.target in (aten._assert_async.msg, aten._assert_async.default):
+        _assert_on_the_host(graph, node)
     elif node.target is torch.sym_not:
         node.target = aten.__getattr__("__not__").default
     elif node.target is torch.sym_ite:
         _choose_by_arithmetic(graph, node)
+
+
+def _assert_on_the_host(graph: Graph, node: Node) -> None:
+    """torch-mlir 20261001 drops an assertion on a tensor."""
+    condition, *message = node.args
+    with graph.inserting_before(node):
+        holds = graph.call_function(aten.Bool.Tensor, (condition,))
+    holds.meta.update(node.meta, val=True)
+    node.target = aten._assert_scalar.default
+    node.args = (holds, *(message or ["an assertion on a tensor failed"]))
 
 
 def _choose_by_arithmetic(graph: Graph, node: Node) -> None:

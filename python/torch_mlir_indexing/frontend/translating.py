@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from ..manifest import Signature
 from ..versions import warn_if_untested
 from . import shapes
+from .attributes import warn_of
 from .boundary import boundary_of
 from .exporting import OWNER, as_compile_error, export, quietly, tracing_lock
 from .functionalizing import functional
@@ -30,14 +31,16 @@ def translate(
     warn_if_untested("torch", "torch-mlir", "iree-base-compiler", "iree-base-runtime")
     importer, state, functions, is_narrow = Importer(), State(), {}, True
     is_wrapped = not isinstance(source, ExportedProgram)
+    changed: set[str] = set()
     with tracing_lock, as_compile_error(), quietly():
-        for name, traced in _programs(source, args, kwargs, dynamic_shapes).items():
+        for name, traced in _programs(source, args, kwargs, dynamic_shapes, changed).items():
             program, held = functional(traced)
             boundary = boundary_of(traced, program, name, held, state, f"{OWNER}." * is_wrapped)
             importer.add(program.graph_module, boundary)
             functions[name] = boundary.signature
             is_narrow = is_narrow and shapes.is_narrow(program.graph)
     state.check_apart()
+    warn_of(changed)
     return Translation(importer.bytecode(), functions, state, is_narrow)
 
 
@@ -47,7 +50,7 @@ def is_builder(source: Any) -> bool:
 
 
 def _programs(
-    source: Any, args: Sequence[Any], kwargs: dict[str, Any], dynamic_shapes: Any
+    source: Any, args: Sequence[Any], kwargs: dict[str, Any], dynamic_shapes: Any, changed: set[str]
 ) -> dict[str, ExportedProgram]:
     if isinstance(source, ExportedProgram):
         return {"main": source}
@@ -55,4 +58,4 @@ def _programs(
         return source
     if is_builder(source):
         return {name: entry.target for name, entry in source.programs.items()}
-    return {"main": export(source, args, kwargs, dynamic_shapes)}
+    return {"main": export(source, args, kwargs, dynamic_shapes, changed)}

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..manifest import Input, Signature
+from ..manifest import SEED, Input, Signature
 from . import trees
 from .device_tensor import DeviceTensor
 
@@ -27,6 +27,8 @@ def bind(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> l
         if name not in names:
             raise TypeError(f"the program was compiled without an argument `{name}`")
     given |= kwargs
+    if SEED in signature.parameters:
+        given[SEED] = torch.randint(1 << 62, [], device="cpu", dtype=torch.int64)
     if missing := [name for name in names if name not in given]:
         raise TypeError(f"argument `{missing[0]}` is missing")
     parameters = signature.parameters.items()
@@ -44,6 +46,25 @@ def check(spec: Input, value: Any) -> None:
     elif isinstance(value, torch.Tensor) or not _is_same(value, spec.value):
         shown = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
         raise ValueError(f"{name} was fixed at {spec.value!r} when compiling, and is now {shown}")
+
+
+def refuse_gradients(inputs: Sequence[Input], written: list[int], leaves: Sequence[Any]) -> None:
+    """Autograd would not learn of the write, and would give the gradient of the old contents."""
+    for number in written:
+        if getattr(leaves[number], "requires_grad", False):
+            raise RuntimeError(
+                f"the program writes to argument `{inputs[number].name}`, whose gradient is being "
+                "recorded: call it under `torch.no_grad()`, or use `torch.compile`"
+            )
+
+
+def refuse_other_gpu(spec: Input, value: Any, ours: torch.device | None) -> None:
+    theirs = value.device if isinstance(value, torch.Tensor) else None
+    if ours and theirs and ours.type == theirs.type == "cuda" and ours != theirs:
+        raise ValueError(
+            f"argument `{spec.name}` is on {theirs}, and this process runs its programs on {ours}: "
+            "use one process for each GPU"
+        )
 
 
 def _check_tensor(spec: Input, value: Any, name: str) -> None:

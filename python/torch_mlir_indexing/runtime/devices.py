@@ -1,5 +1,6 @@
 """The one device of each target that this process uses."""
 
+import os
 import threading
 from typing import Any
 
@@ -10,13 +11,17 @@ from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
 from .device import Device
 from .device_tensor import DeviceTensor
+from .forks import workload_here
 
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def device_for(target: Target, work: int | None = None) -> Device:
     with _lock:
-        return DESCRIPTIONS[target].open_device(work)
+        return DESCRIPTIONS[target].open_device(workload_here(target, work))
 
 
 def available_targets() -> list[str]:

@@ -44,6 +44,8 @@ class Function:
         leaves = args
         if kwargs or len(args) != self._flat_count:
             leaves = arguments.bind(self._signature, args, kwargs)
+        if self._written and torch.is_grad_enabled():
+            arguments.refuse_gradients(self._signature.inputs, self._written, leaves)
         if not (self._needs_no_preparing and self._needs_no_preparing(leaves)):
             return self._prepare_and_call(leaves, wait)
         results = self._launch(leaves)
@@ -58,6 +60,7 @@ class Function:
         device, runner, inputs = self._device, self._runner, self._signature.inputs
         for spec, leaf in zip(inputs, leaves):
             arguments.check(spec, leaf)
+            arguments.refuse_other_gpu(spec, leaf, device.torch_device)
         if self._sizes:
             self._sizes.check(leaves)
         tensors = [number for number, spec in enumerate(inputs) if spec.kind == "tensor"]

@@ -35,9 +35,17 @@ def to_snapshot(inputs: Sequence[Input], leaves: Sequence[Any]) -> set[int]:
 
 
 def _repeats_elements(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor) or not value.numel():
+    if not isinstance(value, torch.Tensor) or not value.numel() or value.is_contiguous():
         return False
-    return any(stride == 0 and size > 1 for size, stride in zip(value.shape, value.stride()))
+    steps = sorted((stride, size) for size, stride in zip(value.shape, value.stride()) if size > 1)
+    extent, is_nested = 1, True
+    for stride, size in steps:
+        is_nested &= stride >= extent
+        extent += stride * (size - 1)
+    if is_nested or extent < value.numel():
+        return not is_nested
+    places = sum(np.ix_(*(np.arange(size) * stride for stride, size in steps)))
+    return bool(np.unique(places).size < value.numel())
 
 
 def share_memory(one: Any, other: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import iree.runtime as rt
 
 from ..manifest import POOL_MODULE, POOLED_BY_IREE
-from .resources import resource_of
+from .resources import is_layout_known, resource_of
 
 _SPARE_BYTES = 1 << 30  # Sizes may never come again, so a new buffer drives out older ones.
 _SIZES_PER_DOUBLING = 4
@@ -64,6 +64,8 @@ class Pool:
     def allocate(self, memory: int, usage: int, size: int) -> Any:
         """A buffer of at least this size, with any contents."""
         kind = memory, usage, _stock_size(size)
+        if not is_layout_known():  # There is no telling when a buffer is spare.
+            return self._allocator.allocate_buffer(*kind)
         with self._lock:
             shelf = self._shelves[kind]
             for _ in range(min(len(shelf), _PROBES)):

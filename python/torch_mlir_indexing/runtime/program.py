@@ -1,5 +1,6 @@
 """A compiled program, with its state."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,9 @@ from ..manifest import Manifest, StateEntry
 from ..targets import Target, processor_features
 from ..versions import warn_if_untested
 from .device import Device, HalDevice, Resident, bytes_of
+from .device_features import require_features
 from .devices import device_for
+from .forks import renew_in_children
 from .function import Function
 from .mps import MPS_DEVICE, has_mps_tensor
 from .runner import Runner
@@ -53,6 +56,8 @@ class Program:
         self._set_aside: _Loaded | None = None
         names = list(manifest.functions)
         self._main = names[0] if len(names) == 1 else "main"
+        self._inherited: dict[str, Resident] = {}  # In a forked child, the state so far.
+        renew_in_children(self)
 
     @property
     def target(self) -> str:
@@ -105,7 +110,7 @@ class Program:
     def reset(self) -> None:
         """Give the buffers the values that they had when the program was compiled or loaded."""
         with self._lock:
-            if loaded := self._loaded:
+            if loaded := self._current():
                 loaded.runner.finish()
                 for entry, tensor in self._initial:
                     if entry.is_written:
@@ -148,7 +153,7 @@ class Program:
             self._load(on_mps)
 
     def _current_state(self) -> Iterator[tuple[StateEntry, torch.Tensor]]:
-        loaded = self._loaded
+        loaded = self._current()
         if loaded:
             loaded.runner.finish()
         for entry, tensor in self._initial:
@@ -156,6 +161,16 @@ class Program:
                 yield entry, loaded.device.get(loaded.state[entry.names[0]])
             else:
                 yield entry, tensor
+
+    def _current(self) -> _Loaded | None:
+        return self._loaded or (self._load() if self._inherited else None)
+
+    def _after_fork(self) -> None:
+        """The next call loads the program again. What the parent loaded must never be released."""
+        self._lock = threading.Lock()
+        if self._loaded:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._loaded))
+            self._inherited, self._loaded = self._loaded.state, None
 
     def _load(self, on_mps: bool = False) -> _Loaded:
         manifest = self._manifest
@@ -165,11 +180,13 @@ class Program:
                 "which this one lacks: compile it again on this machine"
             )
         device = MPS_DEVICE if on_mps else device_for(Target(manifest.target), manifest.work)
+        require_features(device, manifest.device_features)
         runner = self._runner_on(device)
         state = {}
         for entry, tensor in self._initial:
             is_shareable = not entry.is_written and device.is_resident(tensor)
             state[entry.names[0]] = tensor if is_shareable else device.put(tensor)
+        state, self._inherited = state | self._inherited, {}
         functions = {
             name: Function(signature, device, runner, state, manifest.fresh_results)
             for name, signature in manifest.functions.items()

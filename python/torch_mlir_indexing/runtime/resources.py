@@ -6,7 +6,10 @@ import os
 import sys
 from typing import Any
 
-import iree.runtime as rt
+from ..versions import installed
+from .device_features import call_hal
+
+_KNOWN_RUNTIMES = ("3.14.0",)  # Those whose sources `Resource` has been held against.
 
 
 class Resource(ctypes.Structure):
@@ -16,8 +19,13 @@ class Resource(ctypes.Structure):
     )
 
 
+def is_layout_known() -> bool:
+    return installed("iree-base-runtime") in _KNOWN_RUNTIMES
+
+
 def resource_of(reference: Any) -> Resource:
     """A view of the object behind a `VmRef`. It does not keep the object alive."""
+    assert is_layout_known()
     return Resource.from_address(int(repr(reference).rstrip(">").rpartition("0x")[2], 16))
 
 
@@ -26,14 +34,9 @@ def destroy_at_exit(device: Any) -> None:
 
     NVIDIA's driver otherwise unloads itself under a thread of IREE's that is waiting in it.
     """
-    if sys.platform != "linux":
-        return
-    instance = rt.VmInstance()
-    module = rt.create_hal_module(instance, device)
-    inputs, outputs = rt.VmVariantList(1), rt.VmVariantList(1)
-    inputs.push_int(0)
-    rt.VmContext(instance, [module]).invoke(module.lookup_function("devices.get"), inputs, outputs)
-    atexit.register(_destroy_last, resource_of(outputs.get_as_ref(0)), os.getpid())
+    if sys.platform == "linux" and is_layout_known():
+        reference = call_hal(device, "devices.get", 0).get_as_ref(0)
+        atexit.register(_destroy_last, resource_of(reference), os.getpid())
 
 
 def _destroy_last(resource: Resource, owner: int) -> None:

@@ -32,6 +32,7 @@ class Shortcut:
     def suits(signature: Signature) -> bool:
         return (
             bool(signature.inputs)
+            and all(spec.offset is None for spec in signature.inputs)
             and all(output.kind != "state" for output in signature.outputs)
             and all(
                 spec.kind == "tensor" and "complex" not in spec.dtype for spec in signature.inputs

@@ -1,11 +1,11 @@
-"""Holding the dynamic sizes of a call to what the export assumed about them."""
+"""Holding the dynamic sizes and the strides of a call to what the export assumed about them."""
 
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..manifest import Expression, Signature
+from ..manifest import Expression, Input, Signature
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": lambda *terms: sum(terms),
@@ -30,6 +30,11 @@ class SizeRules:
     def __init__(self, signature: Signature) -> None:
         self._ranges, self._conditions = signature.ranges, signature.conditions
         self._cuts = signature.cuts
+        self._layouts = [
+            (number, spec)
+            for number, spec in enumerate(signature.inputs)
+            if spec.strides or spec.offset is not None
+        ]
         places: list[tuple[int, int | None, Expression, str]] = []
         for number, spec in enumerate(signature.inputs):
             if spec.kind == "int" and spec.value is not None:
@@ -41,7 +46,7 @@ class SizeRules:
         self._places = sorted(places, key=lambda place: isinstance(place[2], list))
 
     def __bool__(self) -> bool:
-        return bool(self._places)
+        return bool(self._places or self._layouts)
 
     def check(self, leaves: Sequence[Any]) -> None:
         values: dict[str, int] = {}
@@ -59,6 +64,8 @@ class SizeRules:
                 rule = _show(size, {**origins, **dict.fromkeys(unknown, "n")})
                 shown = rule if unknown else f"{expected}, to match {rule}"
                 raise ValueError(f"{place} is {actual}, and must be {shown}")
+        for number, spec in self._layouts:
+            _check_layout(spec, leaves[number], values, origins)
         for condition in self._conditions:
             # PyTorch reasons as if no size were 0 or 1, so its conditions say nothing of those.
             applies = all(values.get(name, 0) > 1 for name in _names(condition))
@@ -79,6 +86,34 @@ class SizeRules:
             if bound is not None and passes(values[name], bound):
                 limit = evaluate(size, {**values, name: bound})
                 raise ValueError(f"{place} is {actual}, and must be at {word} {limit}")
+
+
+def _check_layout(
+    spec: Input, tensor: Any, values: dict[str, int], origins: dict[str, str]
+) -> None:
+    """A stride that is a name of its own gets its value here."""
+    shape = list(tensor.shape)
+    if 0 in shape:
+        return
+    is_torch = hasattr(tensor, "stride")
+    strides = (
+        tensor.stride() if is_torch else [math.prod(shape[d + 1 :]) for d in range(len(shape))]
+    )
+    for dim, (stride, actual) in enumerate(zip(spec.strides, strides)):
+        if isinstance(stride, str) and stride not in values:
+            values[stride], origins[stride] = actual, f"stride {dim} of argument `{spec.name}`"
+    wanted = [evaluate(s, values) if _names(s) <= values.keys() else None for s in spec.strides]
+    if any(size > 1 and one != other for size, one, other in zip(shape, wanted, strides)):
+        raise ValueError(
+            f"argument `{spec.name}` has strides {list(strides)}, and must have {wanted}: they "
+            "decide which of the program's tensors share memory. Compile with an example like it"
+        )
+    offset = tensor.storage_offset() if is_torch else 0
+    if isinstance(spec.offset, int) and offset != spec.offset:
+        raise ValueError(
+            f"argument `{spec.name}` starts at {offset} in its storage, which `as_strided` "
+            f"addresses, and must start at {spec.offset}: pass a clone"
+        )
 
 
 def _check_cut(size: int, length: int, bounds: list[Any], place: str) -> None:

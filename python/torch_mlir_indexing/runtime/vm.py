@@ -160,7 +160,7 @@ class VmRunner:
 
     def check(self) -> None:
         if self._report[0]:
-            error = faults.from_report(self._report, self._manifest.faults)
+            error = faults.from_report(self._report, self._manifest)
             self._start_afresh()
             raise error
 
@@ -169,9 +169,9 @@ class VmRunner:
         self.finish()
         self._device.drain()
         if self._report[0]:  # An earlier failure on the device may be the cause.
-            error = faults.from_report(self._report, self._manifest.faults)
+            error = faults.from_report(self._report, self._manifest)
         elif isinstance(error, Exception):
-            error = faults.from_iree(error) or error
+            error = faults.from_iree(error, self._manifest) or error
         self._start_afresh()
         return error
 

@@ -1,6 +1,7 @@
 """NVIDIA's GPUs, from sm_80 on."""
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..launch.recorder import ptx_kernels, record
@@ -35,6 +36,11 @@ class Cuda(Description):
 
     def why_not_compilable(self) -> str | None:
         return why_not_built("cuda")
+
+    def device_features(self, flags: Sequence[str]) -> list[str]:
+        given = [flag.partition("=") for flag in (*self.flags, *flags)]
+        chosen = [value for name, _, value in given if name == "--iree-cuda-target"][-1]
+        return [chosen] if chosen.startswith("sm_") else []
 
     def open_device(self, work: int | None) -> "Device":
         return _open()

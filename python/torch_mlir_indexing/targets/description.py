@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..passes.codegen.machine import Machine
 from ..passes.ir.bindings import Operation
+from ..passes.upstream.duplicate_threads import drop_duplicate_threads
+from ..passes.upstream.missing_barriers import add_missing_barriers
 from ..passes.upstream.spirv_kernels import finish_kernels
 from ..passes.upstream.spirv_products import fuse_casts_into_products, pass_bfloat16_as_integers
 
@@ -24,6 +26,7 @@ class Findings:
     kernels: dict[str, str] = field(default_factory=dict)  # The text of each Metal shader.
     launches: dict[str, Any] = field(default_factory=dict)  # See launch/recorder.py.
     is_in_order: bool = False  # The device keeps calls in order with no fence.
+    device_features: list[str] = field(default_factory=list)  # See runtime/device_features.py.
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,10 @@ class Description(ABC):
         """The features that the host's processor must have to run the module."""
         return []
 
+    def device_features(self, flags: Sequence[str]) -> list[str]:
+        """What the device must have, beyond what the late passes find."""
+        return []
+
     @abstractmethod
     def open_device(self, work: int | None) -> "Device":
         """The process's device for a program whose largest kernel visits `work` elements."""
@@ -87,6 +94,8 @@ SPIRV_PASSES = (
     LatePass.rewrite("executable-sources", "tmi-fuse-casts", fuse_casts_into_products),
     LatePass.rewrite("executable-sources", "tmi-bfloat16-as-integers", pass_bfloat16_as_integers),
     LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
+    LatePass.rewrite("executable-targets", "tmi-drop-threads", drop_duplicate_threads),
+    LatePass.rewrite("executable-targets", "tmi-add-barriers", add_missing_barriers),
 )
 RECORD_EACH_CALL = ("--iree-hal-indirect-command-buffers=false", "--iree-hal-memoization=false")
 # Host code that launch/recorder.py can follow. A hoisted constant would be a global.

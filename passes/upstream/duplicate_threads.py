@@ -1,0 +1,62 @@
+"""Removes the threads of an IREE 3.14 SPIR-V kernel that repeat another's work.
+
+IREE can size a group along an axis that it then spreads no work over, as in some batched products
+and 3-D convolutions. Each thread along that axis adds the same terms to the same sums.
+"""
+
+from ..codegen.kernel import KERNEL_PREFIX
+from ..ir.bindings import Operation, nested, users
+from ..ir.builder import Builder
+
+_AXES = {0, 1, 2}
+
+
+def drop_duplicate_threads(module: Operation) -> None:
+    """Call at IREE's `executable-targets` phase."""
+    builder = Builder(module)
+    for variant in nested(module, opaque="hal.executable.variant"):
+        if variant.name != "hal.executable.variant":
+            continue
+        inside = list(nested(variant, opaque="spirv.func"))
+        for function in (op for op in inside if op.name == "spirv.func"):
+            name = function.attributes["sym_name"].value
+            if not name.startswith(KERNEL_PREFIX) and (idle := _AXES - _axes_in_use(function)):
+                with module.context:
+                    _shrink(builder, inside, name, idle)
+
+
+def _axes_in_use(function: Operation) -> set[int]:
+    found = set()
+    for operation in nested(function):
+        if "Group" in operation.name:  # The threads of a subgroup work together.
+            return _AXES
+        if operation.name == "spirv.mlir.addressof":
+            variable = operation.attributes["variable"].value
+            if "LocalInvocationId" in variable:
+                parts = [part for load in users(operation.result) for part in users(load.result)]
+                if any(part.name != "spirv.CompositeExtract" for part in parts):
+                    return _AXES
+                found |= {part.attributes["indices"][0].value for part in parts}
+            elif any(word in variable for word in ("Invocation", "Subgroup", "WorkgroupSize")):
+                return _AXES
+    return found
+
+
+def _shrink(builder: Builder, inside: list[Operation], name: str, idle: set[int]) -> None:
+    """Both the shader and its launch hold the size."""
+    places = [
+        (operation, sizes)
+        for kind, symbol, sizes in (
+            ("spirv.ExecutionMode", "fn", "values"),
+            ("hal.executable.export", "sym_name", "workgroup_size"),
+        )
+        for operation in inside
+        if operation.name == kind and operation.attributes[symbol].value == name
+    ]
+    assert len(places) == 2, f"the group size of {name} is not where IREE 3.14 has it"
+    for operation, key in places:
+        sizes = [
+            builder.ir.IntegerAttr.get(size.type, 1) if axis in idle else size
+            for axis, size in enumerate(operation.attributes[key])
+        ]
+        operation.attributes[key] = builder.array(sizes)

@@ -1,0 +1,149 @@
+"""Adds the barriers that IREE 3.14 leaves out of its own SPIR-V kernels.
+
+Where it fuses two ops and spreads each over the threads in its own way, as in a softmax along a
+middle dimension, one thread reads what another wrote with nothing in between. A barrier must be
+reached by all threads, so an `if` around both ops is first cut in two.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..codegen.kernel import KERNEL_PREFIX
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
+from ..ir.builder import Builder
+
+_IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
+_SHARED = ("Workgroup", "StorageBuffer")
+_PER_THREAD = ("LocalInvocationId", "SubgroupId")
+
+
+class _Access(NamedTuple):
+    variable: str
+    indices: tuple[Value, ...]  # Equal indices: a thread comes back to its own element.
+    is_write: bool
+    is_workgroup: bool
+
+
+def add_missing_barriers(module: Operation) -> None:
+    """Call at IREE's `executable-targets` phase."""
+    builder = Builder(module)
+    functions = [op for op in nested(module, opaque="spirv.func") if op.name == "spirv.func"]
+    with module.context:
+        for function in functions:
+            if function.attributes["sym_name"].value.startswith(KERNEL_PREFIX):
+                continue
+            inside = list(nested(function))
+            if any(map(_is_thread_id, inside)) and not any("Barrier" in op.name for op in inside):
+                _separate(builder, function.regions[0].blocks[0], function)
+
+
+def _separate(builder: Builder, block: Block, function: Operation) -> bool:
+    """All threads run `block`. Tells whether it now has a barrier."""
+    for operation in operations(block):
+        if operation.name == _IF:
+            _cut(builder, operation)
+        elif operation.name == _LOOP and (inner := _body(operation)) is not None:
+            is_uniform = operation.regions[0].blocks[1] not in _divergent(function)
+            if is_uniform and _separate(builder, inner, function):
+                _barrier(builder, operations(inner)[-1])  # The next round overwrites.
+    starts = _stage_starts(operations(block))
+    for start in starts:
+        _barrier(builder, start)
+    return bool(starts)
+
+
+def _cut(builder: Builder, branch: Operation) -> None:
+    """Make `if c: A; B` into `if c: A` and `if c: B`, wherever B must wait for A."""
+    block = _body(branch)
+    if block is None or len(branch.results):
+        return
+    for operation in operations(block):
+        if operation.name == _IF:
+            _cut(builder, operation)
+    steps = operations(block)
+    starts = [steps.index(start) for start in _stage_starts(steps)]
+    for start, stop in zip([0, *starts], [*starts, len(steps) - 1]) if starts else ():
+        piece = branch.clone(builder.ir.InsertionPoint(branch)).operation
+        for place, step in reversed(list(enumerate(operations(_body(piece))[:-1]))):
+            is_done = place < start and any(access.is_write for access in _accesses(step))
+            if place >= stop or is_done:
+                assert not any(any(v.uses) for v in step.results), "a value crosses a barrier"
+                step.erase()
+    if starts:
+        branch.erase()
+
+
+def _body(construct: Operation) -> Block | None:
+    """Of an `if` with no `else`, or of a counted loop."""
+    blocks = list(construct.regions[0].blocks)
+    return blocks[-2] if len(blocks) == (3 if construct.name == _IF else 4) else None
+
+
+def _stage_starts(steps: Iterable[Operation]) -> list[Operation]:
+    """The ops that read what another thread may have written since the last such op."""
+    starts: list[Operation] = []
+    written: dict[_Access, bool] = {}  # Whether under a branch or in a loop.
+    for step in steps:
+        accesses, is_nested = _accesses(step), bool(len(step.regions))
+        if any(
+            read.variable == write.variable
+            and read.indices != write.indices
+            # Straight code on a buffer is one op, unrolled.
+            and (write.is_workgroup or is_nested or was_nested)
+            for read in accesses
+            if not read.is_write
+            for write, was_nested in written.items()
+        ):
+            starts.append(step)
+            written = {}
+        written |= {access: is_nested for access in accesses if access.is_write}
+    return starts
+
+
+def _accesses(operation: Operation) -> list[_Access]:
+    found = []
+    for step in (operation, *nested(operation)):
+        if step.name in ("spirv.Load", "spirv.Store"):
+            chain = made_by(step.operands[0], "spirv.AccessChain")
+            variable = chain and made_by(chain.operands[0], "spirv.mlir.addressof")
+            space = next((name for name in _SHARED if name in str(step.operands[0].type)), None)
+            if variable and space:
+                name, indices = variable.attributes["variable"].value, tuple(chain.operands)[1:]
+                found.append(
+                    _Access(name, indices, step.name == "spirv.Store", space == _SHARED[0])
+                )
+    return found
+
+
+def _is_thread_id(operation: Operation) -> bool:
+    is_address = operation.name == "spirv.mlir.addressof"
+    return is_address and any(id in operation.attributes["variable"].value for id in _PER_THREAD)
+
+
+def _divergent(function: Operation) -> list[Block]:
+    """The blocks that end in a choice which may differ from thread to thread."""
+    steps, count = list(nested(function)), -1
+    varying: set[Value] = set()
+    while count != len(varying):
+        count = len(varying)
+        for step in steps:
+            if step.name == "spirv.Branch":
+                pairs = zip(step.operands, step.successors[0].arguments)
+                varying |= {argument for operand, argument in pairs if operand in varying}
+            elif (
+                _is_thread_id(step)
+                or step.name in ("spirv.Variable", _IF, _LOOP)
+                or varying.intersection(step.operands)
+            ):
+                varying.update(step.results)
+    choices = [step for step in steps if step.name == "spirv.BranchConditional"]
+    return [choice.block for choice in choices if choice.operands[0] in varying]
+
+
+def _barrier(builder: Builder, before: Operation) -> None:
+    scope = builder.attribute("#spirv.scope<Workgroup>")
+    memory = "#spirv.memory_semantics<AcquireRelease|UniformMemory|WorkgroupMemory>"
+    settings = {"execution_scope": scope, "memory_scope": scope}
+    with builder.before(before):
+        settings["memory_semantics"] = builder.attribute(memory)
+        builder.op("spirv.ControlBarrier", attributes=settings)

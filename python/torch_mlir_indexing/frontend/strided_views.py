@@ -1,0 +1,169 @@
+"""`as_strided`, `diagonal` and `unfold`: views that no slice describes become indexing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..errors import CompileError
+from .aliasing import Aliases, arguments_of
+from .lines import line_of
+from .replacements import replaces
+from .strides import family
+
+aten = torch.ops.aten
+
+
+def has_strided_views(graph: Graph) -> bool:
+    return any(family(node) in (aten.as_strided, aten.unfold) for node in graph.nodes)
+
+
+def prepare_strided_views(graph: Graph) -> None:
+    """Before functionalization, while the graph has eager's strides."""
+    aliases = Aliases(graph)
+    for node in list(graph.nodes):
+        if family(node) is aten.as_strided:
+            _address_the_base(graph, node, aliases)
+        elif family(node) is aten.unfold and aliases.is_written(node) and not _tiles(node):
+            # Functionalization adds the windows up, into zeros.
+            raise CompileError(
+                f"{line_of(node)}unfold: cannot write through windows that overlap or leave "
+                "gaps: write to the tensor itself, with an index"
+            )
+
+
+def _tiles(unfold: Node) -> bool:
+    source, dim, size, step = map(_value, unfold.args)
+    length = source.shape[dim] if source.ndim else 1
+    return statically_known_true(size == step) and statically_known_true(length % size == 0)
+
+
+def _value(argument: Any) -> Any:
+    return argument.meta["val"] if isinstance(argument, Node) else argument
+
+
+def _address_the_base(graph: Graph, node: Node, aliases: Aliases) -> None:
+    """`as_strided` addresses the storage, so apply it to the tensor that is all of the storage."""
+    given, view = arguments_of(node), node.meta["val"]
+    base = node.all_input_nodes[0]
+    for earlier in aliases.chain(base):
+        if isinstance(earlier.meta["val"], Tensor) and _storage(earlier) == _storage(node):
+            base = earlier
+    whole = base.meta["val"]
+    order = sorted(range(whole.ndim), key=lambda dim: -whole.stride(dim))
+    offset = given["storage_offset"]
+    if offset is None:
+        offset = view.storage_offset()
+    if whole.dtype is not view.dtype or isinstance(offset, torch.SymInt):
+        raise CompileError(f"{line_of(node)}as_strided: cannot tell where this view starts")
+    if not whole.is_contiguous():
+        if aliases.is_written(base) or not whole.permute(order).is_contiguous():
+            raise CompileError(f"{line_of(node)}as_strided: the tensor must be contiguous")
+        with graph.inserting_before(node):
+            base = graph.call_function(aten.permute.default, (base, order))
+        base.meta.update(node.meta, val=whole.permute(order))
+    node.args, node.kwargs = (base, given["size"], given["stride"], offset), {}
+
+
+def _storage(node: Node) -> int:
+    return int(node.meta["val"].untyped_storage()._cdata)
+
+
+def _places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None) -> Tensor:
+    """Where each element of the view is in the flattened tensor."""
+    if not x.is_contiguous():
+        raise NotImplementedError("as_strided: the tensor must be contiguous")
+    start: Any = 0 if offset is None else offset - x.storage_offset()
+    end = start + sum((count - 1) * step for count, step in zip(size, stride))
+    if 0 not in size and (start < 0 or end >= x.numel()):
+        raise NotImplementedError("as_strided: the view reaches outside the tensor")
+    places = torch.full([], start, dtype=torch.int64, device=x.device)
+    for count, step in zip(size, stride):
+        places = places[..., None] + torch.arange(count, device=x.device) * step
+    return places
+
+
+@replaces(aten.as_strided.default, aten.as_strided_copy.default)
+def _as_strided(
+    x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Any:
+    return aten.take.default(x, _places(x, size, stride, storage_offset))
+
+
+@replaces(aten.as_strided_scatter.default)
+def _as_strided_scatter(
+    x: Tensor,
+    part: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int | None = None,
+) -> Any:
+    return aten.put.default(x, _places(x, size, stride, storage_offset), part.to(x.dtype))
+
+
+@replaces(aten.unfold.default, aten.unfold_copy.default)
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Any:
+    if not x.ndim:
+        return x.reshape(1)[:size].clone()
+    dim %= x.ndim
+    places = _windows(x.shape[dim], size, step, x.device)
+    return aten.index.Tensor(x, [*[None] * dim, places]).movedim(dim + 1, -1)
+
+
+@replaces(aten.unfold_backward.default)
+def _fold(windows: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Any:
+    """Also the write through an `unfold` whose windows tile the tensor."""
+    if not shape:
+        return windows.sum()
+    dim %= len(shape)
+    rows = windows.movedim(-1, dim + 1).flatten(dim, dim + 1)
+    if size == step and rows.shape[dim] == shape[dim]:
+        return rows
+    places = _windows(shape[dim], size, step, windows.device)
+    return rows.new_zeros(shape).index_add(dim, places.flatten(), rows)
+
+
+def _windows(length: int, size: int, step: int, device: torch.device) -> Tensor:
+    starts = torch.arange((length - size) // step + 1, device=device) * step
+    return starts[:, None] + torch.arange(size, device=device)
+
+
+def _diagonal_indices(x: Tensor, offset: int, dim1: int, dim2: int) -> tuple[list[Any], int]:
+    """The indices, and where indexing with them puts the diagonal's dimension."""
+    dim1, dim2 = dim1 % x.ndim, dim2 % x.ndim
+    row, column = max(-offset, 0), max(offset, 0)
+    length = torch.sym_max(torch.sym_min(x.shape[dim1] - row, x.shape[dim2] - column), 0)  # type: ignore[no-untyped-call]
+    steps = torch.arange(length, device=x.device)
+    indices: list[Any] = [None] * (max(dim1, dim2) + 1)
+    indices[dim1], indices[dim2] = steps + row, steps + column
+    return indices, min(dim1, dim2) if abs(dim1 - dim2) == 1 else 0
+
+
+@replaces(aten.diagonal.default, aten.diagonal_copy.default)
+def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    indices, place = _diagonal_indices(x, offset, dim1, dim2)
+    return aten.index.Tensor(x, indices).movedim(place, -1)
+
+
+@replaces(aten.diagonal_scatter.default)
+def _diagonal_scatter(
+    x: Tensor, part: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Any:
+    indices, place = _diagonal_indices(x, offset, dim1, dim2)
+    return aten.index_put.default(x, indices, part.to(x.dtype).movedim(-1, place))
+
+
+def fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    """PyTorch's own goes through `as_strided`, which would tie the program to `x`'s strides."""
+    if x.ndim < 2 or (x.ndim > 2 and any(size != x.shape[0] for size in x.shape)):
+        raise RuntimeError(f"fill_diagonal_: a tensor of shape {list(x.shape)} has no diagonal")
+    rows = torch.arange(x.shape[0] if wrap else torch.sym_min(*x.shape[:2]), device=x.device)  # type: ignore[no-untyped-call]
+    columns = rows
+    if wrap and x.ndim == 2:  # Each diagonal is followed by a row that is left alone.
+        width = x.shape[1]
+        steps = torch.arange(x.shape[0] - x.shape[0] // (width + 1), device=x.device)
+        rows, columns = steps + steps // width, steps % width
+    return x.index_put_((rows, *[columns] * (x.ndim - 1)), x.new_full([], fill_value))

@@ -1,0 +1,128 @@
+"""Finds the arguments whose strides decide what a program does.
+
+`x.contiguous()` and `x.reshape(-1)` give a view for some strides and a copy for others. That shows
+only if one of the two tensors is then written and the other is looked at. Such a program is traced
+with its examples' strides, and refuses a call with others.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.overrides import TorchFunctionMode
+
+from .aliasing import Aliases, arguments_of, share_storage
+
+aten = torch.ops.aten
+
+_RESHAPES = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel)
+_ROW_MAJOR_RESULTS = (aten.contiguous, aten.linear, aten.mm, aten.addmm, aten.bmm, aten.embedding)
+ADDRESSING = (aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter)
+
+
+class KeepContiguous(TorchFunctionMode):
+    """Puts `contiguous()` in the graph even where it does nothing."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.Tensor.contiguous:
+            # Without the alias, the tracer would take later uses of the operand for the result's.
+            return aten.contiguous.default(aten.alias.default(args[0]), **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+
+@dataclass
+class Dependence:
+    """What a trace took for granted."""
+
+    strides: set[Node] = field(default_factory=set)  # Inputs.
+    offsets: set[Node] = field(default_factory=set)  # Inputs that start where their storage does.
+    # Dynamic sizes over 1: with a size of 1, what was copied may be contiguous, and not copied.
+    sizes: set[str] = field(default_factory=set)
+
+
+def dependence_of(graph: Graph, aliases: Aliases) -> Dependence:
+    found, trees = Dependence(), defaultdict(list)
+    for node in graph.nodes:
+        trees[aliases.root(node)].append(node)
+    for node in graph.nodes:
+        if family(node) in ADDRESSING:
+            found.strides |= _inputs_behind(node.all_input_nodes[0], aliases)
+            if arguments_of(node).get("storage_offset") is not None:
+                found.offsets.add(aliases.root(node.all_input_nodes[0]))
+        elif _hides_a_choice(node):
+            for operand in node.all_input_nodes:
+                found.strides |= _inputs_behind(operand, aliases)
+        elif _may_copy(node) and _choice_shows(node, trees[aliases.root(node)], aliases):
+            source = node.all_input_nodes[0]
+            found.strides |= _inputs_behind(source, aliases)
+            if not share_storage(node, source):
+                sizes = [n for n in source.meta["val"].shape if isinstance(n, torch.SymInt)]
+                found.sizes |= {str(name) for n in sizes for name in n.node.expr.free_symbols}
+    return found
+
+
+def family(node: Node) -> Any:
+    """The op, whichever overload it is."""
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _may_copy(node: Node) -> bool:
+    if family(node) is aten.to:
+        return arguments_of(node).get("memory_format") not in (None, torch.preserve_format)
+    if family(node) in _RESHAPES:
+        return _rank(node.all_input_nodes[0]) > 1 or family(node) is aten.ravel
+    return family(node) is aten.contiguous
+
+
+def _choice_shows(node: Node, tree: list[Node], aliases: Aliases) -> bool:
+    """Whether one side of the op is written after it, and the other side is seen after that."""
+    after = {member for member in tree if node in aliases.chain(member)}
+    last_use = {
+        side: max(aliases.last_uses.get(m, -1) for m in tree if (m in after) is side)
+        for side in (False, True)
+    }
+    if tree[0].op == "placeholder":
+        last_use[False] = len(aliases.times)
+    return any(
+        aliases.times[node] < time < last_use[written not in after]
+        for time, written in aliases.writes
+        if written in tree
+    )
+
+
+def _hides_a_choice(node: Node) -> bool:
+    """Whether it runs a nested graph, as `torch.autocast` makes, with a write and such an op."""
+    owner = node.graph.owning_module
+    nested = [getattr(owner, str(x.target)) for x in node.all_input_nodes if x.op == "get_attr"]
+    return any(
+        Aliases(inner.graph).writes and any(map(_may_copy, inner.graph.nodes))
+        for inner in nested
+        if isinstance(inner, GraphModule)
+    )
+
+
+def _inputs_behind(start: Node, aliases: Aliases) -> set[Node]:
+    """The inputs whose strides may reach `start`. Most ops order their result as an operand is."""
+    found, seen, waiting = set(), set(), [start]
+    while waiting:
+        for node in aliases.chain(waiting.pop()):
+            if node in seen or family(node) in _ROW_MAJOR_RESULTS:
+                break
+            seen.add(node)
+        else:
+            if node.op == "placeholder":
+                found.add(node)
+            elif _rank(node) > 1:
+                waiting += [operand for operand in node.all_input_nodes if _rank(operand) > 1]
+    return found
+
+
+def _rank(node: Node) -> int:
+    value = node.meta.get("val")
+    values = value if isinstance(value, tuple | list) else [value]
+    return max((x.ndim for x in values if isinstance(x, torch.Tensor)), default=0)

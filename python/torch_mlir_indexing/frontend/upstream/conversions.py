@@ -1,0 +1,50 @@
+"""Ops that leave out a conversion or a broadcast that eager makes."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..replacements import replaces
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+
+@replaces(aten.copy.default)
+def _copy(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
+    """torch 2.13 replaces a copy into a buffer by its source, whatever its shape and dtype."""
+    if not isinstance(source, Tensor):
+        return torch.full_like(x, source)
+    return source.to(x.dtype).expand(x.shape).clone()
+
+
+@replaces(aten.slice_scatter.default)
+def _slice_scatter(x: Tensor, part: Tensor, *where: Any, **named: Any) -> Any:
+    """torch-mlir 20261001 cannot lower it for two dtypes."""
+    if part.dtype is x.dtype:
+        return NotImplemented
+    return aten.slice_scatter.default(x, part.to(x.dtype), *where, **named)
+
+
+def _compare(op: Any, x: Tensor, y: Any) -> Any:
+    """torch-mlir 20261001 compares in the tensor's own dtype, so that `True >= -2` is false."""
+    if not isinstance(y, Tensor | bool | int | float):
+        return NotImplemented
+    dtype = torch.result_type(x, y)
+    if x.dtype is dtype and getattr(y, "dtype", dtype) is dtype:
+        return NotImplemented
+    return op(x.to(dtype), y.to(dtype) if isinstance(y, Tensor) else y)
+
+
+for _family in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge):
+    for _op in (_family.Scalar, _family.Tensor):
+        replaces(_op)(functools.partial(_compare, _op))
+
+
+@replaces(prims.convert_element_type.default)
+def _convert(x: Tensor, dtype: torch.dtype) -> Any:
+    """torch-mlir 20261001 leaves a negative float undefined as a uint8. Eager wraps it around."""
+    if dtype is not torch.uint8 or not x.is_floating_point():
+        return NotImplemented
+    return x.long().to(dtype)

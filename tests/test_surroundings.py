@@ -1,0 +1,142 @@
+"""Forks, cores, folders, devices and versions that differ from the usual."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import torch_mlir_indexing as tmi
+from torch_mlir_indexing.compiler import cache
+from torch_mlir_indexing.compiler.job import Job
+from torch_mlir_indexing.manifest import Input
+from torch_mlir_indexing.runtime import arguments, device_features, resources
+from torch_mlir_indexing.runtime.devices import device_for
+from torch_mlir_indexing.targets import Target, usable_cores
+
+FORKING = """
+import os, signal, torch, torch_mlir_indexing as tmi
+class Sums(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.zeros(4096, 64))
+    def forward(self, i, v):
+        return self.held.index_add_(0, i, v)[0, 0]
+args = torch.arange(2048), torch.ones(64, 2048).t()
+program = tmi.compile(Sums(), args, "cpu")
+program(*args)
+if not (child := os.fork()):
+    signal.alarm(60)
+    print(program(*args).item(), program.state()["held"][0, 0].item(), flush=True)
+    raise SystemExit
+print(os.waitpid(child, 0)[1], program(*args).item())
+"""
+
+
+def test_a_forked_child_goes_on_from_its_parents_state():
+    run = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
+    assert run.stdout == "2.0 2.0\n0 2.0\n", run.stderr
+
+
+def test_a_gpu_that_a_child_inherits_is_refused(monkeypatch):
+    monkeypatch.setattr("torch_mlir_indexing.runtime.forks._inherited", {Target.CUDA})
+    with pytest.raises(tmi.DeviceError, match="cuda device was opened before this process"):
+        device_for(Target.CUDA)
+
+
+def test_a_cache_that_cannot_be_written(require, tmp_path, monkeypatch):
+    require("metal-emulated")
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TMI_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    x = torch.ones(2)
+    assert tmi.compile(torch.neg, (x,), "metal-emulated")(x).tolist() == [-1, -1]
+
+
+def test_the_key_covers_the_tools_and_our_files(tmp_path, monkeypatch):
+    job, keys = Job(b"", "", "metal-emulated"), []
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "compiler" / "cache.py"))
+    for change in (
+        lambda: (tmp_path / "kernel.mlir").write_text("one"),
+        lambda: (tmp_path / "kernel.mlir").write_text("two"),
+        lambda: (tmp_path / "kernel.mlir").rename(tmp_path / "other.mlir"),
+        lambda: monkeypatch.setattr(cache, "find_clang", lambda: SimpleNamespace(version="99")),
+        lambda: monkeypatch.setattr(cache, "_build_of", lambda name: name == "torch-mlir"),
+    ):
+        change()
+        keys.append(cache.key_of(job))
+    assert len(set(keys)) == 5
+
+
+def test_a_compile_that_does_not_end(tmp_path):
+    linker = tmp_path / "linker"
+    linker.write_text("#!/bin/sh\nsleep 600\n")
+    linker.chmod(0o755)
+    flags = [f"--iree-llvmcpu-embedded-linker-path={linker}"]
+    with pytest.raises(tmi.CompileError, match=r"the compiler was still \w+.* after 2 s") as late:
+        tmi.compile(torch.neg, (torch.ones(2),), "cpu", flags=flags, timeout=2)
+    os.remove(late.value.reproducer)
+    with pytest.raises(ValueError, match="timeout must be a positive number of seconds, not 0"):
+        tmi.compile(torch.neg, (torch.ones(2),), timeout=0)
+
+
+@pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores")
+def test_deterministic_sums_do_not_depend_on_the_cores():
+    generator = torch.Generator().manual_seed(0)
+    index = torch.randint(7, [300_000], generator=generator)
+    args = torch.zeros(7), index, torch.randn(300_000, generator=generator)
+    cores, sums = os.sched_getaffinity(0), []
+    for allowed in ({min(cores)}, cores):
+        os.sched_setaffinity(0, allowed)
+        try:
+            program = tmi.compile(
+                lambda x, i, v: x.index_add(0, i, v), args, "cpu", deterministic=True
+            )
+        finally:
+            os.sched_setaffinity(0, cores)
+        sums.append(program(*args))
+    assert torch.equal(*sums)
+
+
+def test_the_class_of_an_error_does_not_come_from_its_words():
+    def checked(x, mask):
+        torch._assert_async(x.sum() > 0, "indexing is out of bounds")
+        return x.index_put([mask], x[0])
+
+    x, mask, dynamic = torch.ones(3), torch.ones(3, dtype=torch.bool), {0: torch.export.Dim.AUTO}
+    program = tmi.compile(checked, (x, mask), "cpu", (dynamic, dynamic))
+    with pytest.raises(RuntimeError, match="indexing is out of bounds"):
+        program(-x, mask)
+    with pytest.raises(IndexError, match="mask of shape"):
+        program(x, mask[:2])
+
+
+def test_an_old_cuda_device_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    device = SimpleNamespace(target=Target.CUDA, name="T4", torch_device=None)
+    device_features.require_features(device, ["sm_70"])
+    with pytest.raises(tmi.DeviceError, match="T4 lacks sm_80"):
+        device_features.require_features(device, ["sm_80"])
+
+
+def test_a_tensor_on_a_second_gpu_is_refused():
+    class OnSecond(torch.Tensor):
+        device = torch.device("cuda", 1)
+
+    with pytest.raises(ValueError, match=r"`x` is on cuda:1, and .* on cuda:0"):
+        arguments.refuse_other_gpu(Input("x", "tensor"), OnSecond(), torch.device("cuda", 0))
+
+
+def test_vulkan_features_and_an_unknown_runtime(require, monkeypatch):
+    require("vulkan")
+    x, i = torch.arange(4).double(), torch.tensor([2])
+    program = tmi.compile(lambda x, i: x[i] * 2, (x, i), "vulkan")
+    assert {"shader_int64", "shader_float64"} <= set(program._manifest.device_features)
+    device = device_for(Target.VULKAN)
+    if "llvmpipe" in device.name:
+        with pytest.raises(tmi.DeviceError, match="lacks shader_bfloat16_type"):
+            device_features.require_features(device, ["shader_int64", "shader_bfloat16_type"])
+    monkeypatch.setattr(resources, "_KNOWN_RUNTIMES", ())
+    monkeypatch.setattr(resources, "Resource", None)
+    assert [program(x + n, i).item() for n in range(3)] == [4, 6, 8]

@@ -1,0 +1,81 @@
+"""What a trace cannot carry: Python's own state, and the state of a random generator."""
+
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_mlir_indexing as tmi
+from torch_mlir_indexing.frontend.translating import translate
+
+
+class Log(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.zeros(2))
+        self.n, self.seen, self.fixed = 0, [], 3
+
+    def forward(self, v):
+        self.held[self.n] = v * self.fixed
+        self.n += 1
+        self.seen.append(1)
+        return self.held + 0
+
+
+def test_a_changed_attribute_is_named():
+    with pytest.warns(UserWarning, match="changed `0.n`, `0.seen` while") as said:
+        translate(torch.nn.Sequential(Log()), (torch.tensor(1.0),), {}, None)
+    assert len(said) == 1
+
+
+def test_a_changed_enclosed_variable_is_named():
+    calls = 0
+
+    def scaled(x):
+        nonlocal calls
+        calls += 1
+        return x * calls
+
+    with pytest.warns(UserWarning, match="changed `calls`"):
+        translate(scaled, (torch.ones(2),), {}, None)
+
+
+def test_a_module_that_changes_only_buffers_gets_no_warning():
+    with warnings.catch_warnings(action="error"):
+        found = translate(torch.nn.BatchNorm1d(3), (torch.ones(2, 3),), {}, None)
+    assert sum(entry.is_written for entry in found.state.entries) == 3
+
+
+def draw(x):
+    uniform = torch.rand_like(x), torch.rand(x.shape)
+    others = torch.randint(3, 7, x.shape), F.dropout(x + 1, 0.25), x.clone().exponential_(2)
+    return *uniform, torch.randn_like(x), *others, torch.bernoulli(x + 0.1)
+
+
+def test_random_numbers_follow_the_seed(target):
+    x = torch.zeros(100, 200)
+    program, draws = tmi.compile(draw, (x,), target), []
+    for seed in (1, 2, 1, 2):
+        torch.manual_seed(seed)
+        draws.append(torch.stack(program(x)).flatten(1))
+    assert torch.equal(draws[0], draws[2]) and torch.equal(draws[1], draws[3])
+    means = torch.tensor([0.5, 0.5, 0, 4.5, 1, 0.5, 0.1])
+    variances = torch.tensor([1 / 12, 1 / 12, 1, 1.25, 1 / 3, 0.25, 0.09])
+    torch.testing.assert_close(draws[0].mean(1), means, atol=0.03, rtol=0)
+    torch.testing.assert_close(draws[0].var(1), variances, atol=0, rtol=0.08)
+    # No two ops, and no two calls, have anything in common.
+    series = torch.cat([*draws[:2], torch.stack(program(x)).flatten(1)])
+    assert (series.corrcoef() - torch.eye(len(series))).abs().max() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (torch.poisson, "aten.poisson.default: this random op is not supported"),
+        (lambda x: x.uniform_(generator=torch.default_generator), "`generator` is not supported"),
+    ],
+)
+def test_other_random_ops_are_refused(function, message):
+    with pytest.raises(tmi.CompileError, match=rf"test_tracing.py:\d+: .*{message}"):
+        translate(lambda x: function(x), (torch.ones(2),), {}, None)

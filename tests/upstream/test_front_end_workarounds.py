@@ -1,0 +1,133 @@
+"""Each test asks PyTorch, torch-mlir or IREE for the right thing, with no help, and fails.
+
+When one passes, the workaround that it names can go.
+"""
+
+import iree.runtime
+import pytest
+import torch
+import torch.nn.functional as F
+from e2e.routes import PLAIN_FLAGS, run_tool
+from torch import tensor
+from torch_mlir import fx
+
+import torch_mlir_indexing as tmi
+from torch_mlir_indexing.api.compile_source import read_source
+from torch_mlir_indexing.compiler import client
+from torch_mlir_indexing.compiler.job import Job
+from torch_mlir_indexing.frontend.exporting import quietly
+
+
+def workaround(where, raises=(AssertionError, RuntimeError)):
+    return pytest.mark.xfail(strict=True, raises=raises, reason=f"still needed: {where}")
+
+
+class Call(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.register_buffer("held", torch.zeros(2, 2))
+
+    def forward(self, *args):
+        return self.function(self, *args)
+
+
+def functional(function, *args):
+    with quietly():
+        return torch.export.export(Call(function), args).run_decompositions()
+
+
+@workaround("frontend/upstream/stale_strides.py", ValueError)
+def test_a_view_after_a_write_through_a_transpose():
+    def function(_, x):
+        x.t().masked_fill_(x[0] > 0, 1)
+        return x.view(-1) + 1
+
+    functional(function, torch.ones(4, 4))
+
+
+@workaround("frontend/upstream/conversions.py: _copy")
+def test_a_copy_into_a_buffer_broadcasts():
+    program = functional(lambda module, v: module.held.copy_(v) + 0, torch.ones(2))
+    assert program.module()(torch.ones(2)).shape == (2, 2)
+
+
+@workaround("frontend/strided_views.py: writes through unfold")
+def test_a_write_through_windows_keeps_the_gaps():
+    x = torch.ones(7)
+    functional(lambda _, x: x.unfold(0, 2, 4).mul_(2).sum(), x).module()(x)
+    assert x.all()
+
+
+def checked(x):
+    torch._assert_async(x.sum() > 0, "positive")
+    return x + 1
+
+
+@workaround("frontend/tidying.py: _assert_on_the_host")
+def test_an_assertion_is_imported():
+    assert "positive" in str(fx.export_and_import(Call(lambda _, x: checked(x)), torch.ones(2)))
+
+
+def count(*shape):
+    return torch.arange(float(torch.Size(shape).numel())).view(shape)
+
+
+WRONG_OPS = {
+    "torch_folders.py": (lambda x: x * (torch.zeros(4) == 0), count(4)),
+    "f64_demotion.py: demote_f64_to_f32": (lambda x: (x > 0.1).float(), tensor([0.1, 0.2])),
+    "conversions.py: _compare": (lambda m: (m >= -2).float(), tensor([True, False])),
+    "conversions.py: _convert": (lambda x: x.byte().float(), -count(36) - 70),
+    "conversions.py: _slice_scatter": (lambda x: x.slice_scatter(x[:2].long(), 0, 2), count(4)),
+    "numerics.py: _matrix_product": (lambda x: x[1:2][None] @ x.view(2, 4)[:1], count(8)),
+    "numerics.py: _avg_pool3d": (lambda x: F.avg_pool3d(x, 2), count(2, 3, 3, 4, 4)),
+    "numerics.py: _logcumsumexp": (lambda x: x.logcumsumexp(0), count(4) * 100),
+    "numerics.py: _tan": (torch.tan, tensor([7.854, -4.7122])),
+    "numerics.py: _nearest_exact": (
+        lambda x: F.interpolate(x, size=(7, 3), mode="nearest-exact"),
+        count(1, 2, 4, 5),
+    ),
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [pytest.param(*case, id=where, marks=workaround(where)) for where, case in WRONG_OPS.items()],
+)
+def test_stock_gives_eagers_answer(function, x):
+    with quietly():
+        imported = fx.export_and_import(Call(lambda _, x: function(x)), x)
+    text = imported.operation.get_asm(print_generic_op_form=True).encode()
+    binary = run_tool("iree-compile", "-", *PLAIN_FLAGS["cpu"], given=text)
+    result = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync").main(x.numpy())
+    torch.testing.assert_close(torch.from_numpy(result.to_host()), function(x), rtol=1e-4, atol=0)
+
+
+@pytest.mark.long
+@workaround("api/compile_source.py: _HOISTING")
+def test_the_count_of_a_constant_mask_can_be_hoisted():
+    flags = ["--iree-opt-const-expr-hoisting=true"]
+    tmi.compile(lambda x: x[torch.zeros(4) == 0], (count(4),), "cpu", flags=flags)
+
+
+def spirv_of(function, *args):
+    """IREE's own kernels for Metal, before our late passes."""
+    job = Job.asking("metal", "error", False, True, ())
+    read_source(job, function, args, None, None)
+    job.emit = "executable-targets"
+    return client.build(job).module.decode()
+
+
+@pytest.mark.long
+@workaround("passes/upstream/missing_barriers.py", AssertionError)
+def test_threads_wait_for_what_they_share():
+    text = spirv_of(lambda x: x.softmax(2), count(2, 3, 4, 5))
+    assert "Workgroup>" not in text or "ControlBarrier" in text
+
+
+@pytest.mark.long
+@workaround("passes/upstream/duplicate_threads.py", AssertionError)
+def test_every_axis_of_a_group_has_work():
+    text = spirv_of(lambda x, y: x @ y * 2, count(16, 3, 8), count(16, 8, 6))
+    assert '"LocalSize", 2, 1, 1\n' in text or "[1 : i32] : vector<3xi32>" in text
