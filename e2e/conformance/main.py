@@ -1,18 +1,23 @@
 """Run PyTorch's OpInfo samples of the indexing ops against eager, and write the table of ops.
 
-By default: float32 on cpu, vulkan and metal-emulated, and the other dtypes on cpu. What passed in
-an earlier run is not run again.
+By default: float32 on cpu, vulkan and metal-emulated, 16-bit floats on metal-emulated, and the
+other dtypes on cpu; then the largest float32 sample of every other op, on cpu and metal-emulated.
+What passed in an earlier run is not run again.
 """
 
 import argparse
 import json
+from collections import Counter
 from pathlib import Path
 
 from ..isolation import Crash, isolated
 from ..targets import TARGETS, WITHOUT_F64
-from . import samples, table
+from ..verdicts import Kind, Verdict
+from . import other_ops, samples, table
 
 _ROOT = Path(__file__).resolve().parents[2]
+_DEFAULT_DTYPES = {"cpu": samples.DTYPES, "metal-emulated": ("float32", "float16", "bfloat16")}
+_BATCH = 16
 
 
 def main() -> int:
@@ -33,19 +38,50 @@ def main() -> int:
         print(f"{table.key(*job)}: {len(failures)} of {count} samples fail", flush=True)
         for name, problem in failures.items():
             print(f"    {name}: {problem}", flush=True)
-        unfinished = options.results.with_suffix(".tmp")
-        unfinished.write_text(json.dumps(results, indent=1, sort_keys=True))
-        unfinished.replace(options.results)
+        _save(results, options.results)
+    wrong = _run_other_ops(options, results)
     table.write(results, options.table)
     passed = sum(map(has_passed, wanted))
     print(f"{passed} of {len(wanted)} combinations of target, dtype and op pass")
-    return int(passed < len(wanted))
+    return int(passed < len(wanted) or wrong > 0)
+
+
+def _run_other_ops(options: argparse.Namespace, results: table.Results) -> int:
+    """Gives the number that neither match eager nor are refused."""
+    if options.other is None and (options.op or options.dtype):
+        return 0
+    names, wrong = options.other or other_ops.names(), 0
+    if unknown := sorted(set(names) - set(other_ops.names())):
+        raise SystemExit(f"tools/conformance: there is no other op {unknown[0]!r}")
+    for target in options.target or ["cpu", "metal-emulated"]:
+        known = results.setdefault(table.others_key(target), {})
+        pending = [n for n in names if options.fresh or known.get(n) != Kind.MATCHES]
+        jobs = [(target, pending[at : at + _BATCH]) for at in range(0, len(pending), _BATCH)]
+        for (_, ops), outcome in isolated(other_ops.check, jobs, workers=options.jobs):
+            if isinstance(outcome, Crash):
+                outcome = dict.fromkeys(ops, Verdict(Kind.FAILS, outcome.reason))
+            for name, verdict in outcome.items():
+                known[name] = verdict.kind
+                if verdict.kind is not Kind.MATCHES:
+                    print(f"{target} {name} {verdict.kind}: {verdict.reason}", flush=True)
+            _save(results, options.results)
+        counts = Counter(known[name] for name in names)
+        print(f"{target}, other ops:", ", ".join(f"{kind}: {counts[kind]}" for kind in Kind))
+        wrong += counts[Kind.FAILS]
+    return wrong
+
+
+def _save(results: table.Results, path: Path) -> None:
+    unfinished = path.with_suffix(".tmp")
+    unfinished.write_text(json.dumps(results, indent=1, sort_keys=True))
+    unfinished.replace(path)
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/conformance", description=__doc__)
     for name, choices in [("target", TARGETS), ("dtype", samples.DTYPES), ("op", samples.OPS)]:
         parser.add_argument(f"--{name}", nargs="+", action="extend", choices=choices)
+    parser.add_argument("--other", nargs="*", metavar="OP", help="the other ops: these, or all")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--fresh", action="store_true", help="run what has passed, too")
     parser.add_argument("--results", type=Path, default=_ROOT / "build" / "conformance.json")
@@ -57,7 +93,7 @@ def _wanted(options: argparse.Namespace) -> list[tuple[str, str, str]]:
     return [
         (target, dtype, op)
         for target in options.target or ["cpu", "vulkan", "metal-emulated"]
-        for dtype in options.dtype or (samples.DTYPES if target == "cpu" else ["float32"])
-        for op in options.op or samples.OPS
+        for dtype in options.dtype or _DEFAULT_DTYPES.get(target, ["float32"])
+        for op in options.op or (samples.OPS if options.other is None else ())
         if not (dtype == "float64" and target in WITHOUT_F64)
     ]

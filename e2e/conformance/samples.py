@@ -50,7 +50,8 @@ def _infos() -> dict[str, list[Any]]:
     return {op: [info for info in op_db if info.name == op] for op in OPS}
 
 
-def _case(name: str, info: Any, sample: Any, dtype: torch.dtype) -> Case:
+def as_function(info: Any, sample: Any) -> tuple[Any, list[Tensor]]:
+    """The op as a function of the sample's tensors, and those tensors."""
     leaves, layout = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
@@ -60,6 +61,11 @@ def _case(name: str, info: Any, sample: Any, dtype: torch.dtype) -> Case:
         arguments, keywords = pytree.tree_unflatten(filled, layout)
         return info.op(*arguments, **keywords)
 
+    return function, tensors
+
+
+def _case(name: str, info: Any, sample: Any, dtype: torch.dtype) -> Case:
+    function, tensors = as_function(info, sample)
     reduces = _reduces(info.name, sample)
     return case(
         name,

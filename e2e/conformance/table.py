@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from ..targets import TARGETS
+from ..verdicts import Kind
 from .samples import DTYPES, OPS
 
 # For each "target dtype op": the number of "samples", and the "failures" by name.
+# For each "target others": the kind of verdict on each op outside the family.
 Results = dict[str, dict[str, Any]]
 
 _BEGIN, _END = "<!-- tools/conformance writes this table -->", "<!-- end of the table -->"
+_LISTED = (Kind.FAILS, Kind.REFUSED)
 _NEW_PAGE = f"""# Ops
 
 Each cell counts the OpInfo samples of PyTorch that give eager's results and leave their inputs
@@ -24,12 +27,16 @@ def key(target: str, dtype: str, op: str) -> str:
     return f"{target} {dtype} {op}"
 
 
+def others_key(target: str) -> str:
+    return f"{target} others"
+
+
 def write(results: Results, page: Path) -> None:
     """Replace the table, and keep the rest of the page."""
     text = page.read_text() if page.exists() else _NEW_PAGE
     before, _, rest = text.partition(_BEGIN)
     after = rest.partition(_END)[2] or "\n"
-    page.write_text(f"{before}{_BEGIN}\n\n{_table(results)}\n\n{_END}{after}")
+    page.write_text(f"{before}{_BEGIN}\n\n{_table(results)}\n\n{_others(results)}{_END}{after}")
 
 
 def _table(results: Results) -> str:
@@ -47,6 +54,18 @@ def _table(results: Results) -> str:
         ["all", *(_cell(list(column)) for column in zip(*found.values()))],
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _others(results: Results) -> str:
+    rows = []
+    for target in TARGETS:
+        if verdicts := results.get(others_key(target)):
+            ops = {kind: sorted(op for op in verdicts if verdicts[op] == kind) for kind in Kind}
+            short = [[op.removeprefix("nn.functional.") for op in ops[kind]] for kind in _LISTED]
+            cells = [", ".join(f"`{op}`" for op in listed) or "none" for listed in short]
+            rows.append([target, f"{len(ops[Kind.MATCHES])}/{len(verdicts)}", *cells])
+    head = [["other ops, float32", "match", "wrong", "refused"], ["---", "--:", "---", "---"]]
+    return "".join(f"| {' | '.join(row)} |\n" for row in head + rows) + "\n" if rows else ""
 
 
 def _cell(entries: list[dict[str, Any] | None]) -> str:

@@ -5,8 +5,9 @@ import random
 import pytest
 
 from e2e.check import check_cases, report
-from e2e.conformance import table
+from e2e.conformance import other_ops, table
 from e2e.conformance.samples import DTYPES, OPS, cases_of
+from e2e.verdicts import Kind
 
 
 def pick(op, dtype, chance, count):
@@ -28,6 +29,15 @@ def test_samples_of_other_dtypes(seed):
     cases = [one for op in OPS for one in pick(op, chance.choice(DTYPES[1:]), chance, 1)]
     problems = check_cases(cases, "cpu")
     assert not problems, report(problems)
+
+
+@pytest.mark.parametrize("target", ["metal-emulated"], indirect=True)
+def test_other_ops_match_or_are_refused_by_name(target):
+    ops = ["nn.functional.conv3d", "nn.functional.scaled_dot_product_attention", "new_zeros"]
+    verdicts = other_ops.check(target, [*ops, "nextafter"])
+    assert [verdicts[op].kind for op in ops] == [Kind.MATCHES] * 3, verdicts
+    assert verdicts["nextafter"].kind is Kind.REFUSED
+    assert "aten.nextafter" in verdicts["nextafter"].reason
 
 
 def test_table_counts_failures_and_keeps_the_rest_of_the_page(tmp_path):

@@ -1,0 +1,70 @@
+"""Calls drawn programs beside eager, and compares only after the last call."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+from torch import Tensor
+
+import torch_mlir_indexing as tmi
+from torch_mlir_indexing.runtime.overlap import share_memory
+
+from ..batch import Together
+from ..check import Problems
+from ..compare import difference
+from ..targets import shuffled
+from ..verdicts import Verdict, judge
+from .drawing import draw
+from .program import CALLS, Program
+
+_TOLERANCE = 2e-4
+
+
+def check(target: str, seeds: Sequence[int]) -> dict[str, Verdict]:
+    with warnings.catch_warnings(action="ignore"):  # Eager's, such as for a variance of one.
+        return judge(lambda part: problems(part, target), [draw(seed) for seed in seeds])
+
+
+def problems(programs: Sequence[Program], target: str) -> Problems:
+    eager = Together(one.module() for one in programs)
+    compiled = tmi.compile(
+        eager,
+        ([one.arguments(0) for one in programs],),
+        target=target,
+        dynamic_shapes=([one.dynamic_shapes() for one in programs],),
+    )
+    found: Problems = {}
+    kept = []
+    for call in range(CALLS):
+        ours, theirs = ([one.arguments(call) for one in programs] for _ in range(2))
+        with shuffled(target, call + 1):
+            results = compiled(ours)
+        expected, state = eager(theirs), compiled.state()
+        for n, one in enumerate(programs):
+            buffers = state[f"parts.{n}.b"], eager.parts[n].b
+            problem = (
+                difference(_storages(ours[n]), _storages(theirs[n]), "argument", _TOLERANCE)
+                or difference(*buffers, "buffer", _TOLERANCE)
+                or _sharing([*results[n], *ours[n]], [*expected[n], *theirs[n]])
+            )
+            if problem:
+                found.setdefault(one.name, f"call {call}: {problem}")
+            # Eager's result may be a view of the buffer. Ours is a copy, and must stay as it is.
+            kept.append((one.name, call, results[n], [x.clone() for x in expected[n]]))
+    for name, call, results, expected in kept:
+        if problem := difference(results, expected, "result", _TOLERANCE):
+            found.setdefault(name, f"call {call}: {problem}")
+    return found
+
+
+def _storages(arguments: Sequence[Tensor]) -> list[Any]:
+    """With the gaps of a strided argument, which must stay as they were."""
+    return [x if x._base is None else x._base for x in arguments]
+
+
+def _sharing(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> str | None:
+    for one, other in combinations(range(len(ours)), 2):
+        if share_memory(ours[one], ours[other]) and not share_memory(theirs[one], theirs[other]):
+            return f"tensors {one} and {other} of the results and arguments share memory"
+    return None
