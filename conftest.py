@@ -8,6 +8,9 @@ import pytest
 # Any Linux machine can have these, so a CI run without one has tested less than it claims.
 REQUIRED_IN_CI = ("cpu", "vulkan", "metal-emulated")
 
+# The compiler verifies the IR after each of IREE's passes, which it otherwise skips for speed.
+os.environ.setdefault("TMI_VERIFY_IR", "1")
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the slow tests, and more samples")
