@@ -18,8 +18,13 @@ FAULTS_ON_SPIRV = {
     "arithmetic_flat_index_to_coordinates": "stock cannot divide an unsigned vector of one lane",
 }
 
+# PyTorch's own export fails on these under turbine, so they reach the scatter from our front end.
+NOT_EXPORTED = {
+    f"index_put_{name}" for name in ("index_0d", "mask_0d", "mask_beside_index", "two_masks")
+}
 
 BATCHES = batches(CASES)
+INDEX_PUTS = [case for case in CASES if case.name.startswith(("builder", "index_put"))]
 TRACES = {}
 
 
@@ -88,6 +93,27 @@ def test_portable(batch):
     if batch[0].not_portable:
         pytest.skip(batch[0].not_portable)
     problems = check_cases(batch, "cpu", tune=False)
+    assert not problems, report(problems)
+
+
+@pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True)
+@pytest.mark.parametrize(
+    "batch",
+    [pytest.param(b, id=b[0].name, marks=marks_of(b, True)) for b in batches(INDEX_PUTS, 40)],
+)
+def test_from_a_builder_through_the_scatter(batch, target):
+    exported = [case for case in batch if case.name not in NOT_EXPORTED]
+    problems = check_cases(exported, target, route="builder")
+    problems |= check_cases([c for c in batch if c not in exported], target, route="scatter")
+    assert not problems, report(problems)
+
+
+@pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True)
+@each_batch(lambda first: first.name.startswith(("builder", "index_put_value", "deterministic")))
+def test_under_plain_iree_compile(batch, target):
+    if batch[0].huge or (batch[0].uses_f64 and target in WITHOUT_F64):
+        pytest.skip("needs flags that a plain compile is not given, or float64")
+    problems = check_cases(batch, target, route="plain")
     assert not problems, report(problems)
 
 

@@ -66,7 +66,7 @@ def test_flags():
     for command, flags in [
         ("compile", common | {"--output", "--emit", "--no-tune"}),
         ("explain", common),
-        ("selftest", {"--help", "--target"}),
+        ("selftest", {"--help", "--target", "--time"}),
     ]:
         assert set(re.findall(r"(?<= )--[a-z-]+", succeed(command, "--help"))) == flags
 

@@ -1,5 +1,6 @@
 """The tuner as a pass: from the opt command, from Python, and under IREE's own tools."""
 
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -63,16 +64,45 @@ def test_irees_own_tools_compile_and_run_the_output(words, tmp_path):
         run_module(binary, tmp_path, *given[:2], "3xi64=1 4 3", given[3])
 
 
-def test_the_command_of_the_readme(tmp_path):
-    (command,) = [
-        block.removeprefix("sh\n")
-        for block in (ROOT / "README.md").read_text().split("```")
-        if "--torch-tune-indexing" in block
-    ]
-    (tmp_path / "in.mlir").write_text(PUT)
+def blocks_of(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_as_typed(command, folder):
+    """Gives the `out.vmfb` that it makes from `in.mlir`."""
     path = f"PATH={sysconfig.get_path('scripts')}:$PATH"
-    subprocess.run(["bash", "-o", "pipefail", "-c", f"{path}; {command}"], cwd=tmp_path, check=True)
-    assert b"kernel void tmi_index_put_scatter" in (tmp_path / "out.vmfb").read_bytes()
+    subprocess.run(["bash", "-o", "pipefail", "-c", f"{path}; {command}"], cwd=folder, check=True)
+    return (folder / "out.vmfb").read_bytes()
+
+
+def test_the_command_of_the_readme(tmp_path):
+    (command,) = [block for block in blocks_of("README.md", "sh") if "--torch-tune" in block]
+    (tmp_path / "in.mlir").write_text(PUT)
+    assert b"kernel void tmi_index_put_scatter" in run_as_typed(command, tmp_path)
+
+
+def test_the_commands_of_the_page_on_the_passes(tmp_path):
+    (tmp_path / "in.mlir").write_text(blocks_of("docs/pass.md", "mlir")[0])
+    portable, tuned = blocks_of("docs/pass.md", "sh")
+    for command in (portable, tuned):
+        binary = run_as_typed(command, tmp_path)
+        given = ["3x4xf32=0", "3xi64=0 1 2", "3xi64=1 -1 3", "1xf32=7"]
+        assert "[0 7 0 0][0 0 0 7][0 0 0 7]" in run_module(binary, tmp_path, *given)
+
+
+@pytest.mark.parametrize("tune", [True, False])
+def test_the_examples_of_the_page_on_the_ops(tune, tmp_path):
+    text = "".join(blocks_of("docs/dialect.md", "mlir"))
+    program = compile_text(text if tune else opt(text, "--tmi-to-portable"), tmp_path, tune=tune)
+    x, v, i = torch.randn(2, 5), torch.randn(2, 3), torch.tensor([4, -1, 4])
+    mask = torch.tensor([True, False, True, True, False])
+    assert_close(program.gather(x, i), x[:, i])
+    assert_close(program.scatter(x, v, i), x.index_add(1, i[::2], v[:, ::2]))
+    assert_close(program.assign(x[0], x[1], mask), torch.where(mask, x[1], x[0]))
+    assert_close(program.compact(x[0], mask), x[0][mask])
+    assert program.reduce(i.abs()) == 4
+    with pytest.raises(RuntimeError, match=r"digits: .* is not under 10"):
+        program.reduce(i)
 
 
 def test_the_steps_one_at_a_time_through_text_give_the_same():
