@@ -263,7 +263,7 @@ def test_a_crash_of_the_real_tool_is_one_message(opt: Opt, monkeypatch: pytest.M
     native.vocabulary()
     mock = Path(write("#!/bin/sh\necho 'Stack dump:' >&2\nkill -KILL $$\n", "mock")).resolve()
     mock.chmod(0o755)
-    monkeypatch.setattr(native, "binary", lambda: mock)
+    monkeypatch.setattr(native, "binary", lambda in_iree: mock)
     status, _, err = opt(write(PLAIN), "--cse")
     assert status == 1
     assert err.startswith(b"torch-mlir-indexing-opt: error: torch-mlir-opt crashed on this input")
@@ -291,7 +291,7 @@ def test_it_runs_from_path_through_a_link_without_torch(tmp_path: Path) -> None:
     assert "tm_tensor.scatter" in done.stdout
     assert 'loc("<stdin>":7:8)' in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "torch_mlir.ir" in imported
+    assert any(name.startswith("torch_mlir._mlir_libs") for name in imported)
     assert "torch" not in imported
 
 

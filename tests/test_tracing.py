@@ -79,3 +79,11 @@ def test_random_numbers_follow_the_seed(target):
 def test_other_random_ops_are_refused(function, message):
     with pytest.raises(tmi.CompileError, match=rf"test_tracing.py:\d+: .*{message}"):
         translate(lambda x: function(x), (torch.ones(2),), {}, None)
+
+
+def test_a_dynamic_size_minus_a_tensor():
+    def backwards(x):
+        return x[x.shape[0] - 1 - torch.arange(x.shape[0])], x.flip(0)
+
+    calls = [(torch.randn(n, 3),) for n in (4, 7)]
+    tmi.verify(backwards, calls, "cpu", ({0: torch.export.Dim("n")},))

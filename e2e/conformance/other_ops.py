@@ -16,7 +16,7 @@ from ..batch import compile_batch
 from ..case import Case, case
 from ..check import Problems, Run
 from ..verdicts import Verdict, file_of, judge
-from .samples import OPS, as_function
+from .samples import OPS, as_function, op_infos
 
 _TOLERANCE = 2e-4
 _LINEAR_ALGEBRA = (
@@ -48,9 +48,9 @@ def check(target: str, ops: Sequence[str]) -> dict[str, Verdict]:
 
 @functools.cache
 def _infos() -> dict[str, Any]:
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    named = {".".join(filter(None, [info.name, info.variant_test_name])): info for info in op_db}
+    named = {
+        ".".join(filter(None, [info.name, info.variant_test_name])): info for info in op_infos()
+    }
     return {
         name: info
         for name, info in named.items()

@@ -2,6 +2,7 @@
 
 import functools
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -43,11 +44,18 @@ def check(target: str, dtype: str, op: str) -> tuple[int, Problems]:
     return len(cases), problems
 
 
+def op_infos() -> list[Any]:
+    """They hold PyTorch's own functions, two of which PyTorch Geometric replaces on import."""
+    own = {name: getattr(torch._C._VariableFunctions, name) for name in ("index_select", "select")}
+    with patch.multiple(torch, **own):
+        from torch.testing._internal.common_methods_invocations import op_db
+
+    return op_db
+
+
 @functools.cache
 def _infos() -> dict[str, list[Any]]:
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    return {op: [info for info in op_db if info.name == op] for op in OPS}
+    return {op: [info for info in op_infos() if info.name == op] for op in OPS}
 
 
 def as_function(info: Any, sample: Any) -> tuple[Any, list[Tensor]]:

@@ -4,6 +4,8 @@ IREE 3.14's Metal driver compiles with Apple's default options, under which no f
 infinite: `a != a` may fold to false. So every such decision is made on the bits, in integers.
 """
 
+import struct
+
 from ..ir.bindings import Operation, Type, Value, made_by, nested
 from ..ir.builder import Builder
 
@@ -28,6 +30,7 @@ _EXTREMES = {
 _TESTS = {"spirv.IsNan": "SGreaterThan", "spirv.IsInf": "IEqual", "spirv.IsFinite": "SLessThan"}
 _OTHERS = ("spirv.Ordered", "spirv.Unordered", "spirv.Select", "spirv.GL.FAbs", "spirv.FNegate")
 _INFINITY = {16: 0x7C00, 32: 0x7F80_0000}
+_FORMATS = {16: ("e", "h"), 32: ("f", "i")}  # For `struct`: the float, and its bits.
 _NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
 
 
@@ -99,7 +102,29 @@ class _Bits:
         cast = made_by(number, "spirv.Bitcast")
         if cast and cast.operands[0].type == self._integers:
             return cast.operands[0]
-        return self._integer("Bitcast", number)
+        if constant := made_by(number, "spirv.Constant"):
+            value = constant.attributes["value"]
+            if not hasattr(value, "is_splat") or value.is_splat:
+                element = value.get_splat_value() if hasattr(value, "is_splat") else value
+                as_float, as_integer = _FORMATS[self._width]
+                (bits,) = struct.unpack(as_integer, struct.pack(as_float, element.value))
+                return self._constant(bits)
+        bits = self._integer("Bitcast", number)
+        conversion = made_by(number, "spirv.FConvert")
+        return self._converted(conversion.operands[0], bits) if conversion else bits
+
+    def _converted(self, source: Value, bits: Value) -> Value:
+        """`bits` are those of `source` at our width, unless fast math lost a NaN or an infinity."""
+        other = _Bits(self._builder, source.type)
+        old, infinity = other._bits(source), _INFINITY[self._width]
+        is_negative = other._test("SLessThan", old, other._constant(0))
+        signed = [self._constant(infinity - (sign << self._width - 1)) for sign in (1, 0)]
+        for relation, special in [
+            ("IEqual", self._integer("Select", is_negative, *signed)),
+            ("SGreaterThan", self._constant(infinity | infinity >> 1)),
+        ]:
+            bits = self._integer("Select", other._against_infinity(relation, old), special, bits)
+        return bits
 
     def _integer(self, name: str, *operands: Value) -> Value:
         return self._builder.value(f"spirv.{name}", operands, self._integers)

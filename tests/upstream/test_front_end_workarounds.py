@@ -131,3 +131,11 @@ def test_threads_wait_for_what_they_share():
 def test_every_axis_of_a_group_has_work():
     text = spirv_of(lambda x, y: x @ y * 2, count(16, 3, 8), count(16, 8, 6))
     assert '"LocalSize", 2, 1, 1\n' in text or "[1 : i32] : vector<3xi32>" in text
+
+
+@workaround("frontend/upstream/numerics.py: _maximum, _clamp")
+@pytest.mark.parametrize("function", [torch.maximum, lambda x, _: x.clamp(0, 1)])
+def test_an_extreme_keeps_a_nan(function):
+    args = tensor([torch.nan]), tensor([1.0])
+    module = fx.export_and_import(Call(lambda _, *xs: function(*xs)), *args, output_type="raw")
+    assert tmi.compile(module, target="cpu")(*args).isnan().all()

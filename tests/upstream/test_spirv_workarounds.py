@@ -21,14 +21,21 @@ def for_metal(text, *flags):
 @workaround("spirv_products.py, fuse_casts_into_products")
 def test_a_widened_operand_is_not_stored_by_each_thread():
     module = for_metal("""
-func.func @main(%a: tensor<4x1x256xf32>, %b: tensor<2x2x256x128xf16>) -> tensor<4x1x128xf32> {
-  %wide = arith.extf %b : tensor<2x2x256x128xf16> to tensor<2x2x256x128xf32>
-  %flat = tensor.collapse_shape %wide [[0, 1], [2], [3]]
-      : tensor<2x2x256x128xf32> into tensor<4x256x128xf32>
-  %zero = arith.constant dense<0.0> : tensor<4x1x128xf32>
-  %r = linalg.batch_matmul ins(%a, %flat : tensor<4x1x256xf32>, tensor<4x256x128xf32>)
-      outs(%zero : tensor<4x1x128xf32>) -> tensor<4x1x128xf32>
-  return %r : tensor<4x1x128xf32>
+!wide = tensor<4x64x256xf32>
+!out = tensor<4x8x256xf32>
+func.func @main(%a: tensor<4x8x64xf32>, %b: tensor<4x256x64xf16>) -> !out {
+  %room = tensor.empty() : !wide
+  %wide = linalg.generic {
+    indexing_maps = [affine_map<(b, i, j) -> (b, j, i)>, affine_map<(b, i, j) -> (b, i, j)>],
+    iterator_types = ["parallel", "parallel", "parallel"]
+  } ins(%b : tensor<4x256x64xf16>) outs(%room : !wide) {
+  ^bb0(%half: f16, %unused: f32):
+    %float = arith.extf %half : f16 to f32
+    linalg.yield %float : f32
+  } -> !wide
+  %zero = arith.constant dense<0.0> : !out
+  %r = linalg.batch_matmul ins(%a, %wide : tensor<4x8x64xf32>, !wide) outs(%zero : !out) -> !out
+  return %r : !out
 }""")
     assert all(int(n) < 1024 for n in re.findall(rb"spvUnsafeArray<\w+, (\d+)>", module))
 

@@ -91,6 +91,12 @@ def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.clone()
 
 
+@replaces(aten.sub.Tensor)
+def _subtract(x: Any, y: Any, *, alpha: Any = 1) -> Any:
+    """`size - tensor` has the size first, where the torch dialect takes only a tensor."""
+    return y * -alpha + x if isinstance(x, torch.SymInt) else NotImplemented
+
+
 @replaces(aten.mul.Tensor, aten.mul.Scalar)
 def _multiply(x: Any, y: Any) -> Any:
     """torch-mlir crashes on a product of 8-bit integers and a number."""

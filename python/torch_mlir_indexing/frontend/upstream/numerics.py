@@ -107,3 +107,48 @@ def _tan(x: Tensor) -> Any:
         rest = rest - turns * part
     sine, cosine = rest.abs().sin() * rest.sign(), rest.abs().cos()
     return torch.where((turns / 2).floor() * 2 == turns, sine / cosine, -cosine / sine)
+
+
+@replaces(aten.maximum.default)
+def _maximum(x: Tensor, y: Tensor) -> Any:
+    """torch-mlir loses a NaN of the first operand."""
+    return _extreme(torch.gt, x, y)
+
+
+@replaces(aten.minimum.default)
+def _minimum(x: Tensor, y: Tensor) -> Any:
+    return _extreme(torch.lt, x, y)
+
+
+def _extreme(wins: Any, x: Tensor, y: Tensor) -> Any:
+    dtype = torch.result_type(x, y)
+    if not dtype.is_floating_point:
+        return NotImplemented
+    x, y = x.to(dtype), y.to(dtype)
+    return torch.where(wins(x, y) | (x != x), x, y)
+
+
+@replaces(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor)
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
+    """torch-mlir turns a NaN into a bound."""
+    dtype = x.dtype
+    for bound in (min, max):
+        if bound is not None:
+            dtype = torch.promote_types(dtype, torch.result_type(x, bound))
+    if not dtype.is_floating_point:
+        return NotImplemented
+    x = x.to(dtype)
+    for limit, bound in [(_maximum, min), (_minimum, max)]:
+        if bound is not None:
+            x = limit(x, bound.to(dtype) if isinstance(bound, Tensor) else x.new_full([], bound))
+    return x
+
+
+@replaces(aten.clamp_max.default, aten.clamp_max.Tensor)
+def _clamp_max(x: Tensor, max: Any) -> Any:
+    return _clamp(x, None, max)
+
+
+@replaces(aten.hardtanh.default)
+def _hardtanh(x: Tensor, min_val: Any = -1, max_val: Any = 1) -> Any:
+    return _clamp(x, min_val, max_val) if x.is_floating_point() else NotImplemented
