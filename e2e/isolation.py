@@ -1,5 +1,6 @@
 """Runs jobs in child processes, so that a crash or a hang costs only its own job."""
 
+import gc
 import multiprocessing
 import os
 import queue
@@ -91,6 +92,7 @@ def isolated(
 
 def _serve(pipe: Connection) -> None:
     os.setpgid(0, 0)
+    gc.set_threshold(50_000)  # Tracing makes many objects, and collections go through torch's.
     with suppress(EOFError, BrokenPipeError):
         while True:
             function, arguments = pipe.recv()

@@ -74,6 +74,14 @@ CASES = [
         lambda x: F.interpolate(x, size=(7, 3), mode="nearest-exact"),
         lambda: (rand(1, 2, 4, 5),),
     ),
+    _close(
+        "along_a_dimension_of_a_scalar",
+        lambda x: (
+            *(x.softmax(0), x.log_softmax(-1), x.std(0, correction=0), x.prod(0), x.cumprod(0)),
+            *(*torch.var_mean(x, -1, correction=0), *x.min(0), x.any(0), x.all(-1)),
+        ),
+        lambda: (tensor(2.5),),
+    ),
     _close("tan_near_a_pole", torch.tan, lambda: (tensor([1.5706, -4.7122, 7.854, 0.3, -3.0]),)),
     _close(
         "product_with_idle_threads",

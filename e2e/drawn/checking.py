@@ -19,6 +19,7 @@ from .drawing import draw
 from .program import CALLS, Program
 
 _TOLERANCE = 2e-4
+_SECONDS = 30  # A compile that hangs is a failure, which halving then traces to its program.
 
 
 def check(target: str, seeds: Sequence[int]) -> dict[str, Verdict]:
@@ -33,6 +34,7 @@ def problems(programs: Sequence[Program], target: str) -> Problems:
         ([one.arguments(0) for one in programs],),
         target=target,
         dynamic_shapes=([one.dynamic_shapes() for one in programs],),
+        timeout=_SECONDS + len(programs) * _SECONDS / 10,
     )
     found: Problems = {}
     kept = []

@@ -35,6 +35,6 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=3000)
     parser.add_argument("--seed", type=int, nargs="+", help="only these programs")
-    parser.add_argument("--batch", type=int, default=20, help="programs in one compile")
+    parser.add_argument("--batch", type=int, default=30, help="programs in one compile")
     parser.add_argument("--jobs", type=int, default=1)
     return parser.parse_args()

@@ -4,10 +4,14 @@ import os
 import signal
 import sys
 import threading
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from .job import Job
 from .stages import run
+
+_DIALECTS = ("torch", "torch_c", "tm_tensor", "tmi", "spirv")
 
 
 def main(request: str, reply: str | None = None) -> None:
@@ -16,6 +20,7 @@ def main(request: str, reply: str | None = None) -> None:
     os.dup2(2, 1)
     if reply:
         threading.Thread(target=_end_with_parent, daemon=True).start()
+    _spare_failing_imports()
     job = Job.decode(Path(request).read_bytes())
     outcome = run(job, lambda step: print(step, file=steps, flush=True))
     if reply:
@@ -23,6 +28,14 @@ def main(request: str, reply: str | None = None) -> None:
     else:
         print("\n".join(outcome.blockers) or "compiled", flush=True)
     os._exit(0)  # Taking the compiler apart is slow, and gains nothing.
+
+
+def _spare_failing_imports() -> None:
+    """For each op that they hand out, the bindings try again to import its dialect's module."""
+    for dialect in _DIALECTS:
+        name = f"iree.compiler.dialects.{dialect}"
+        if find_spec(name) is None:
+            sys.modules[name] = ModuleType(name)
 
 
 def _end_with_parent() -> None:

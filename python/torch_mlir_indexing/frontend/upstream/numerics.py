@@ -1,5 +1,6 @@
 """Ops that torch-mlir 20261001 or IREE 3.14 get wrong or crash on, spelt with others."""
 
+import functools
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -9,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils import _pytree as pytree
 
 from ..replacements import replaces
 
@@ -30,6 +32,22 @@ def _matrix_product(x: Tensor, y: Tensor) -> Any:
     if not any(statically_known_true(size == 0) for size in (*x.shape, *y.shape)):
         return NotImplemented
     return x.new_zeros([*x.shape[:-1], y.shape[-1]])
+
+
+def _along_no_dimension(op: Any, x: Tensor, *settings: Any, **named: Any) -> Any:
+    """For a 0-d tensor, torch-mlir never ends on a softmax and crashes on a variance."""
+    if x.ndim:
+        return NotImplemented
+    results = op(x.reshape(1), *settings, **named)
+    return pytree.tree_map(lambda result: result.reshape([]), results)
+
+
+for _op in (
+    *(aten._softmax.default, aten._log_softmax.default, aten.var.correction),
+    *(aten.var_mean.correction, aten.prod.dim_int, aten.cumprod.default, aten.min.dim),
+    *(aten.any.dim, aten.all.dim),
+):
+    replaces(_op)(functools.partial(_along_no_dimension, _op))
 
 
 @replaces(aten.avg_pool3d.default)
