@@ -1,4 +1,4 @@
-"""What a trace cannot carry: Python's own state, and the state of a random generator."""
+"""What a trace cannot carry: Python's own state, a random generator, arithmetic in float8."""
 
 import warnings
 
@@ -87,3 +87,15 @@ def test_a_dynamic_size_minus_a_tensor():
 
     calls = [(torch.randn(n, 3),) for n in (4, 7)]
     tmi.verify(backwards, calls, "cpu", ({0: torch.export.Dim("n")},))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "message"),
+    [
+        (torch.abs, torch.float8_e5m2, r"aten.abs.default: torch.float8_e5m2 can only be moved"),
+        (torch.clone, torch.float8_e4m3fnuz, "torch.float8_e4m3fnuz is not supported"),
+    ],
+)
+def test_what_float8_cannot_do_is_refused(function, dtype, message):
+    with pytest.raises(tmi.CompileError, match=message):
+        translate(lambda x: function(x), (torch.ones(2).to(dtype),), {}, None)

@@ -14,6 +14,7 @@ from . import (
     dtypes,
     dynamic,
     family,
+    float8,
     huge,
     index_put,
     moves,
@@ -31,7 +32,7 @@ from . import (
 _FILES = (
     *(builder, index_put, reported, family, rules, dtypes, arithmetic, statistics),
     *(moves, old_contents, operands, sums, compaction, dynamic, bounds, deterministic),
-    *(views, positions, neighbours),
+    *(views, positions, neighbours, float8),
     *(programs, huge),
 )
 CASES = [

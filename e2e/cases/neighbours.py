@@ -20,6 +20,13 @@ def checked(x):
     return x + 1
 
 
+def uniform_bytes(x, y):
+    x[1:] = 188
+    y.copy_(tensor([130, 0, 7], dtype=torch.uint8))
+    made = torch.zeros(2, dtype=torch.uint8), tensor([200, 1], dtype=torch.uint8)
+    return torch.zeros_like(x), x.new_ones(3), x.new_full([2], 200), *made
+
+
 def _vector():
     return (summable(4),)
 
@@ -50,6 +57,11 @@ CASES = [
         lambda: (tensor([True, False]),),
     ),
     case("negative_floats_as_bytes", lambda x: x.byte(), lambda: (tensor([-78.5, -1, 3.9]),)),
+    case(
+        "uniform_bytes",
+        uniform_bytes,
+        lambda: (tensor([1, 2, 255]).byte(), tensor([3, 4, 5]).byte()),
+    ),
     case("check_of_a_tensor", checked, _vector),
     case(
         "product_over_nothing",

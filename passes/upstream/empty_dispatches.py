@@ -32,6 +32,7 @@ def guard_empty_tensors(module: Operation) -> None:
 
 
 def _may_be_zero(builder: Builder, size: Value) -> Scalar | None:
+    assert str(size.type) == INDEX.builtin, "a HAL op's operands are not where IREE 3.14 has them"
     known = made_by(size, "arith.constant")
     return None if known and known.attributes["value"].value else Scalar(builder, size, INDEX)
 

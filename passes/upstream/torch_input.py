@@ -2,17 +2,22 @@
 
 from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, run_pipeline
 from ..ir.builder import Builder
-from ..ir.torch_values import constant_of
+from ..ir.torch_values import TorchType, constant_of
 from ..mutation import OVERWRITE
 from .torch_folders import hide_constants
 
+_LAST_LOWERING = "func.func(convert-torch-to-arith)"
 _LAST_STEP = "util.func(torch-finalizing-backend-type-conversion)"
 _ANCHOR = "tmi.anchor"
+_FROM_BUILTIN = "torch_c.from_builtin_tensor"
 
 
 def convert_to_iree_input(module: Operation) -> None:
     builder, manager = Builder(module), bindings(module, "passmanager").PassManager
     steps = str(manager.parse("builtin.module(torch-to-iree)", context=module.context))
+    lowering, _, rest = steps.partition(f"{_LAST_LOWERING},")
+    finishing, found, _ = rest.partition(f",{_LAST_STEP}")
+    assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
     module.context.allow_unregistered_dialects = True
     with module.context, module.location:
         # IREE crashes if a function starts by reading such an argument, as it erases that read.
@@ -27,7 +32,10 @@ def convert_to_iree_input(module: Operation) -> None:
         for comparison in [op for op in nested(module) if op.name == "torch.aten.eq.int"]:
             _allow_size_zero(builder, comparison)
         hide_constants(builder, module, _ANCHOR)
-        run_pipeline(module, steps.replace(f",{_LAST_STEP}", ""))
+        run_pipeline(module, f"{lowering}{_LAST_LOWERING})")
+        for cast in [op for op in nested(module) if op.name == _FROM_BUILTIN]:
+            _anchor_unsigned(builder, cast)
+        run_pipeline(module, f"builtin.module({finishing})")
         for operation in list(nested(module)):
             if operation.name == _ANCHOR:
                 for result, operand in zip(operation.results, operation.operands):
@@ -38,10 +46,18 @@ def convert_to_iree_input(module: Operation) -> None:
     run_pipeline(module, f"builtin.module(canonicalize,{_LAST_STEP})")
 
 
+def _anchor_unsigned(builder: Builder, cast: Operation) -> None:
+    """A constant of unsigned integers would fold back to a literal, which has lost their sign."""
+    found, tensor = TorchType.parse(cast.result.type), cast.operands[0]
+    if found and found.element.startswith("ui") and made_by(tensor, "arith.constant"):
+        with builder.before(cast):
+            cast.operands[0] = builder.value(_ANCHOR, [tensor], tensor.type)
+
+
 def _anchor_new_contents(builder: Builder, overwrite: Operation) -> None:
     """IREE crashes if they fold to a later argument, as in `x.copy_(y)`."""
     contents = overwrite.operands[0]
-    if not made_by(contents, "torch_c.from_builtin_tensor"):
+    if not made_by(contents, _FROM_BUILTIN):
         with builder.before(overwrite):
             overwrite.operands[0] = builder.value(_ANCHOR, [contents], contents.type)
 

@@ -15,7 +15,7 @@ from .job import Job, Outcome
 
 _DIGEST_BYTES = 32
 _PACKAGES = ("iree-base-compiler", "torch-mlir", "numpy")  # Those that the worker imports.
-_SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS")
+_SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS", "TMI_VERIFY_IR")
 
 
 def key_of(job: Job) -> str:

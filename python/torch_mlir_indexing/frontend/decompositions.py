@@ -12,7 +12,7 @@ from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from ..passes.patterns import PATTERNS
-from . import random_numbers, strided_views  # noqa: F401 (they fill the register)
+from . import float8, random_numbers, strided_views  # noqa: F401 (they fill the register)
 from .replacements import REPLACEMENTS, Decomposition, Table, replaces
 from .upstream import conversions, numerics  # noqa: F401
 

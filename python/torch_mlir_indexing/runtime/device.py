@@ -19,9 +19,11 @@ Resident: TypeAlias = Any
 # Freed results are kept for the next call, up to a total, as sizes may never come again.
 CACHING = "caching:*=*;1gib;64"
 
+# A program sees their bytes; see frontend/float8.py.
+FLOAT8 = frozenset((torch.float8_e4m3fn, torch.float8_e5m2))
 _ELEMENT_TYPES = {
     torch.bool: "BOOL_8",
-    **dict.fromkeys((torch.int8, torch.uint8), "INT_8"),
+    **dict.fromkeys((torch.int8, torch.uint8, *FLOAT8), "INT_8"),
     **dict.fromkeys((torch.int16, torch.uint16), "INT_16"),
     **dict.fromkeys((torch.int32, torch.uint32), "INT_32"),
     **dict.fromkeys((torch.int64, torch.uint64), "INT_64"),

@@ -12,7 +12,7 @@ from ..launch.cuda_stream import CudaStream
 from ..launch.stream import Stream
 from ..metal.session import emulating
 from ..targets import Target, usable_cores
-from .device import CACHING, Device, HalDevice, bytes_of, element_type
+from .device import CACHING, FLOAT8, Device, HalDevice, bytes_of, element_type
 from .device_tensor import DeviceTensor
 from .faults import STATUS_WORDS
 
@@ -49,7 +49,8 @@ class DirectDevice(TorchDevice, HalDevice):
 
     def view(self, resident: torch.Tensor) -> Any:
         if resident.numel():
-            return self.hal.from_dlpack_capsule(_to_dlpack(resident))
+            plain = resident.view(torch.uint8) if resident.dtype in FLOAT8 else resident
+            return self.hal.from_dlpack_capsule(_to_dlpack(plain))
         # An empty tensor has no address to import.
         spare = torch.empty(ALIGNMENT, dtype=torch.uint8, device=self.torch_device)
         buffer = self.view(spare).get_buffer()

@@ -27,6 +27,16 @@ def _slice_scatter(x: Tensor, part: Tensor, *where: Any, **named: Any) -> Any:
     return aten.slice_scatter.default(x, part.to(x.dtype), *where, **named)
 
 
+@replaces(aten.full_like.default)
+def _full_like(x: Tensor, fill_value: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    """torch-mlir 20261001 folds a uniform tensor of bytes to a signed one, and then fails."""
+    dtype = dtype or x.dtype
+    if dtype.itemsize > 1 or dtype in (torch.bool, torch.int8):
+        return NotImplemented
+    wide = torch.float32 if dtype.is_floating_point else torch.int32
+    return torch.full_like(x, fill_value, dtype=wide).to(dtype)
+
+
 def _compare(op: Any, x: Tensor, y: Any) -> Any:
     """torch-mlir 20261001 compares in the tensor's own dtype, so that `True >= -2` is false."""
     if not isinstance(y, Tensor | bool | int | float):
