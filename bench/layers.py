@@ -88,7 +88,7 @@ def _run(name: str, target: str, graph: str, folder: Path) -> bool:
         float((one - other).norm() / other.norm())
         for one, other in zip(answers["ours"], answers["eager"])
     )
-    times = _interleaved(contenders, 1 if longest > _SLOW else _QUEUE)
+    times = interleaved(contenders, 1 if longest > _SLOW else _QUEUE)
     peer = min(seconds for who, seconds in times.items() if who != "ours")
     cells = ", ".join(f"{who} {seconds * 1e6:,.0f}" for who, seconds in times.items())
     verdict = f"error {error:.1e}{'' if error <= layer.tolerance else ' WRONG'}"
@@ -112,7 +112,7 @@ def _step(layer: Layer, function: Callable[..., Tensor], shared: list[Tensor]) -
     return step
 
 
-def _interleaved(contenders: dict[str, Contender], calls: int) -> dict[str, float]:
+def interleaved(contenders: dict[str, Contender], calls: int) -> dict[str, float]:
     """Medians of rounds in which each has one turn, so that a busy machine slows all alike."""
     samples: dict[str, list[float]] = {who: [] for who in contenders}
     start = time.perf_counter()

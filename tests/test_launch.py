@@ -14,10 +14,13 @@ from torch_mlir_indexing.launch.cuda_stream import CudaStream
 from torch_mlir_indexing.launch.integers import OPERATIONS, signed
 from torch_mlir_indexing.runtime.streamed import StreamRunner
 
+CAPTURING = 7  # The stream that a graph is captured on.
+
 
 class Driver:
     def __init__(self):
         self.launches, self.waits, self.count, self.names = [], 0, 0, [None]
+        self.captured, self.graphs, self.graph_launches, self.marks = None, [], 0, []
 
     def __getattr__(self, name):
         return lambda *arguments: 0
@@ -27,13 +30,34 @@ class Driver:
         self.names.append(name.decode())
         return 0
 
-    def cuLaunchKernel(self, function, x, y, z, *rest):
-        _, packed, _, size, _ = rest[-1]
+    def cuLaunchKernelEx(self, config, function, _, extra):
+        _, packed, _, size, _ = extra
         parameters = ctypes.string_at(packed, ctypes.c_size_t.from_address(size).value)
-        name, grid, block = self.names[function.value], (x, y, z), rest[:3]
-        self.launches.append(
-            SimpleNamespace(name=name, grid=grid, block=block, parameters=parameters)
+        name, config = self.names[function.value], config._obj
+        assert (config.stream == CAPTURING) == (self.captured is not None)
+        (self.launches if self.captured is None else self.captured).append(
+            SimpleNamespace(
+                name=name, grid=(*config.grid,), block=(*config.block,), parameters=parameters
+            )
         )
+        return 0
+
+    def cuStreamCreate(self, stream, flags):
+        stream._obj.value, self.captured = CAPTURING, []
+        return 0
+
+    def cuGraphInstantiateWithFlags(self, graph, *_):
+        self.graphs.append(self.captured)
+        graph._obj.value, self.captured = len(self.graphs), None
+        return 0
+
+    def cuGraphLaunch(self, graph, stream):
+        self.launches += self.graphs[graph.value - 1]
+        self.graph_launches += 1
+        return 0
+
+    def cuEventRecord(self, event, stream):
+        self.marks.append(len(self.launches))
         return 0
 
     def cuMemcpyAsync(self, target, source, length, stream):
@@ -59,6 +83,7 @@ def replay(monkeypatch):
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
         manifest = program._manifest
         runner = StreamRunner(CudaStream(torch.device("cpu"), manifest.launches, 16), manifest)
+        driver.runner = runner
         return driver, runner.entry_point(manifest.functions["main"], [])
 
     return prepare
@@ -117,6 +142,32 @@ def test_a_selection_waits_once_for_its_size(replay):
     driver.count = 123
     (result,) = launch(arguments)
     assert (result.shape, driver.waits, len(driver.launches)) == ((123,), 1, 3)
+
+
+def test_a_call_that_keeps_coming_is_launched_as_a_graph(replay):
+    def write(x, index, values):
+        x[index] = values
+
+    def arguments():
+        return [torch.zeros(900, 64), torch.arange(30), torch.zeros(30, 64)]
+
+    driver, launch = replay(tmi.compile(write, arguments(), target="cuda"))
+
+    def launches_of(given):
+        driver.launches.clear()
+        launch(given)
+        return list(driver.launches)
+
+    first, second = arguments(), arguments()
+    expected = launches_of(first), launches_of(second)
+    assert len(expected[0]) == 2 and expected[0] != expected[1]
+    for _ in range(20):
+        assert (launches_of(first), launches_of(second)) == expected
+    assert len(driver.graphs) == 2 and driver.graph_launches > 20
+    driver.runner.start_marking()
+    for _ in range(3):
+        assert launches_of(first) == expected[0]
+    assert driver.marks == [1] * 3 and len(driver.graphs) == 4
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,13 @@
 import ctypes
 import functools
 import weakref
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from collections.abc import Callable
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
 _EVENT_DISABLE_TIMING = 2
+_STREAM_NON_BLOCKING = 1
+_CAPTURE_RELAXED = 2  # It puts no limit on what other threads do meanwhile.
 
 
 @functools.cache
@@ -51,6 +54,41 @@ class Module:
                 driver().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
             )
         return function
+
+
+class LaunchConfig(ctypes.Structure):
+    """CUlaunchConfig."""
+
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+class Graph:
+    """The work that `queue` puts on the stream that it is given, ready to be launched as one."""
+
+    def __init__(self, queue: Callable[[int], None]) -> None:
+        stream, graph, self.handle = c_void_p(), c_void_p(), c_void_p()
+        check(driver().cuStreamCreate(byref(stream), _STREAM_NON_BLOCKING))
+        try:
+            check(driver().cuStreamBeginCapture_v2(stream, _CAPTURE_RELAXED))
+            try:
+                queue(stream.value or 0)
+            finally:
+                status = driver().cuStreamEndCapture(stream, byref(graph))
+            check(status)
+            check(driver().cuGraphInstantiateWithFlags(byref(self.handle), graph, c_ulonglong()))
+        finally:
+            if graph:
+                driver().cuGraphDestroy(graph)
+            driver().cuStreamDestroy_v2(stream)
+        # The driver frees a graph that is still running only once it has finished.
+        weakref.finalize(self, driver().cuGraphExecDestroy, self.handle).atexit = False
 
 
 class Event:

@@ -2,27 +2,35 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_void_p
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
+from torch._prims_common import make_contiguous_strides_for
 
 from . import cuda
-from .stream import Step, Stream
+from .stream import Graph, Step, Stream
 
 _STAGING_BYTES = 4096
 _PARAMETER_BUFFER, _PARAMETER_SIZE = 1, 2  # cuLaunchKernel's CU_LAUNCH_PARAM_* keys.
 
 
 class CudaStream(Stream):
+    has_graphs = True
+
     def __init__(self, device: torch.device, launches: dict[str, Any], status_words: int) -> None:
         self.device, self._kernels, self._driver = device, launches["kernels"], cuda.driver()
         self._index, self._context = device.index, cuda.primary_context(device.index)
+        self._must_restore = False
         self._event: cuda.Event | None = None
         self._callers = c_void_p()  # The context that was current before ours.
         self._callers_place = byref(self._callers)
         self._stream = c_void_p(torch.cuda.current_stream(device).cuda_stream)
+        self._configs: list[cuda.LaunchConfig] = []  # Each holds the stream too.
         self.enter()
         try:
             self._modules = [cuda.Module(ptx) for ptx in launches["modules"]]
@@ -35,18 +43,59 @@ class CudaStream(Stream):
     def address(self, register: int, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
 
+    def addresses(self, tensors: Sequence[torch.Tensor]) -> Iterable[int]:
+        return map(torch.Tensor.data_ptr, tensors)
+
+    def allocator(self, shape: Sequence[int], dtype: torch.dtype) -> Callable[[], torch.Tensor]:
+        if torch.cuda.device_count() != 1:
+            return super().allocator(shape, dtype)
+        # Inductor's way, which takes a third of the time, and always uses the current device.
+        sizes = tuple(shape)
+        return partial(_empty_strided_cuda, sizes, make_contiguous_strides_for(sizes), dtype)
+
     def enter(self) -> None:
         self._driver.cuCtxGetCurrent(self._callers_place)
         if self._callers.value != self._context.value:
             cuda.check(self._driver.cuCtxSetCurrent(self._context))
+            self._must_restore = bool(self._callers)
         current = torch._C._cuda_getCurrentRawStream(self._index)
         if current != (self._stream.value or 0):
             self.finish()  # Calls share the status and the state, so they keep their order.
-            self._stream.value = current
+            self._use(current)
+
+    def _use(self, stream: int) -> None:
+        self._stream.value = stream
+        for config in self._configs:
+            config.stream = stream
 
     def leave(self) -> None:
-        if self._callers.value not in (None, self._context.value):
+        if self._must_restore:
+            self._must_restore = False
             self._driver.cuCtxSetCurrent(self._callers)
+
+    def capture(self, queue: Callable[[], None]) -> Graph | None:
+        stream, launch = self._stream, self._driver.cuGraphLaunch
+        own = stream.value or 0
+
+        def queue_on(other: int) -> None:
+            self._use(other)
+            try:
+                queue()
+            finally:
+                self._use(own)
+
+        def replay() -> bool:
+            # The caller may be capturing a graph of their own, though never on the default stream.
+            if stream and torch.cuda.is_current_stream_capturing():
+                return False
+            if status := launch(graph.handle, stream):
+                cuda.check(status)
+            return True
+
+        if stream and torch.cuda.is_current_stream_capturing():
+            return None
+        graph = cuda.Graph(queue_on)
+        return replay
 
     def finish(self) -> None:
         self._driver.cuCtxPushCurrent_v2(self._context)
@@ -80,18 +129,27 @@ class CudaStream(Stream):
         self.enter()
         function = self._modules[kernel["module"]].kernel(name, kernel["shared"])
         self.leave()
-        layout = struct.Struct(f"<{len(addresses)}Q{len(numbers)}I")
-        packed, size = ctypes.create_string_buffer(layout.size), ctypes.c_size_t(layout.size)
+        # The parameters stand right before the configuration, so one `pack` sets them and the grid.
+        parameters = f"<{len(addresses)}Q{len(numbers)}I"
+        size = ctypes.c_size_t(struct.calcsize(parameters))
+        padding = -size.value % 8
+        packed = ctypes.create_string_buffer(
+            size.value + padding + ctypes.sizeof(cuda.LaunchConfig)
+        )
+        config = cuda.LaunchConfig.from_buffer(packed, size.value + padding)
+        config.block[:], config.shared_bytes = kernel["block"], kernel["shared"]
+        config.stream = self._stream.value
+        self._configs.append(config)
         places = ctypes.addressof(packed), ctypes.addressof(size)
         extra = (c_void_p * 5)(_PARAMETER_BUFFER, places[0], _PARAMETER_SIZE, places[1], None)
-        rest = (*kernel["block"], kernel["shared"], self._stream, None, extra)
-        pack, launch = layout.pack_into, self._driver.cuLaunchKernel
-        sources, (x, y, z) = [*addresses, *numbers], grid
+        pack = struct.Struct(f"{parameters}{padding}x3I").pack_into
+        launch = partial(self._driver.cuLaunchKernelEx, byref(config), function, None, extra)
+        operands, (x, y, z) = itemgetter(*addresses, *numbers, *grid), grid
 
         def step(r: list[int], _: object, keep_alive: object = size) -> None:
             if r[x] and r[y] and r[z]:
-                pack(packed, 0, *[r[source] for source in sources])
-                if status := launch(function, r[x], r[y], r[z], *rest):
+                pack(packed, 0, *operands(r))
+                if status := launch():
                     cuda.check(status)
 
         return step

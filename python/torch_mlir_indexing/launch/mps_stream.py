@@ -97,5 +97,5 @@ class MpsStream(Stream):
 
 
 def _bytes_at(address: int, tensors: Tensors) -> torch.Tensor:
-    tensor = tensors[address >> _OFFSET_BITS].detach()
+    tensor: torch.Tensor = tensors[address >> _OFFSET_BITS].detach()
     return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)[address & _OFFSET_MASK :]

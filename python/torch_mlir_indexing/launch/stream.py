@@ -1,14 +1,18 @@
 """What replaying needs from a device. An *address* is any number that an offset can be added to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
-# The tensors of a call, by the register that holds their address.
-Tensors = dict[int, torch.Tensor]
+# The tensors of a call, each at the number of the register that holds its address.
+Tensors = list[Any]
 # One step of a call. It sees the registers and the tensors.
 Step = Callable[[list[int], Tensors], None]
+# Queues several steps at once, with the operands that they had. False if it cannot do so now.
+Graph = Callable[[], bool]
 
 
 class Stream(ABC):
@@ -18,9 +22,22 @@ class Stream(ABC):
     halt: torch.Tensor  # The two status buffers; see docs/kernels.md.
     report: torch.Tensor
     keeps_marks = False  # They cost time, so only once someone means to wait for them.
+    has_graphs = False
 
     @abstractmethod
     def address(self, register: int, tensor: torch.Tensor) -> int: ...
+
+    def addresses(self, tensors: Sequence[torch.Tensor]) -> Iterable[int]:
+        """Of the tensors in the first registers."""
+        return map(self.address, range(len(tensors)), tensors)
+
+    def allocator(self, shape: Sequence[int], dtype: torch.dtype) -> Callable[[], torch.Tensor]:
+        """Gives a new tensor each time that it is called, between `enter` and `leave`."""
+        return partial(torch.empty, shape, dtype=dtype, device=self.device)
+
+    def capture(self, queue: Callable[[], None]) -> Graph | None:
+        """A graph of the launches, copies and fills that `queue` makes, which do not run."""
+        return None
 
     def enter(self) -> None:  # noqa: B027
         """Before the steps of a call."""

@@ -41,6 +41,8 @@ class Device(ABC):
     name: str
     torch_device: torch.device | None = None  # Where PyTorch keeps residents, if it can.
     torch_kin: str | None = None  # PyTorch's own name for this hardware, whose tensors we copy.
+    # Of a torch tensor on this device, for telling alignment and overlap.
+    address_of: Callable[[torch.Tensor], int] = staticmethod(torch.Tensor.data_ptr)
 
     @abstractmethod
     def holds(self, value: Any) -> bool:
@@ -62,11 +64,6 @@ class Device(ABC):
 
     @abstractmethod
     def read_into(self, resident: Resident, tensor: torch.Tensor) -> None: ...
-
-    @staticmethod
-    def address_of(tensor: torch.Tensor) -> int:
-        """Of a torch tensor on this device, for telling alignment and overlap."""
-        return tensor.data_ptr()
 
     def stream(self, launches: dict[str, Any]) -> Stream | None:
         """PyTorch's own stream, if recorded launches can run there."""
