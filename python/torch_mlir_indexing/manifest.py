@@ -1,6 +1,7 @@
 """All that the runtime must know about a compiled module. It is saved as JSON."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 # An int, the name of a dynamic size, or [operator, operands...]; see runtime/sizes.py.
@@ -15,6 +16,23 @@ POOL_MODULE = "tmi"
 POOLED_BY_IREE = 64 << 20
 # A parameter that each call fills from PyTorch's generator. Since format 3.
 SEED = "random seed"
+ALIGNMENT = 64  # In bytes. IREE's kernels assume it of every buffer.
+
+
+@dataclass
+class Base:
+    """How an argument lies in a contiguous tensor. The lists go by that tensor's dimensions."""
+
+    order: list[int]  # The argument's dimension that runs along it.
+    sizes: list[int | None]  # None: just long enough. 1: the argument's has size 1 or is broadcast.
+    starts: list[int]
+    steps: list[int]
+    lead: int = 0  # Elements from an aligned address to the tensor. With any, it is passed flat.
+
+    def shape(self, sizes: Sequence[Any]) -> list[Any]:
+        """For an argument of these sizes."""
+        places = zip(self.order, self.sizes, self.starts, self.steps)
+        return [size or start + (sizes[dim] - 1) * step + 1 for dim, size, start, step in places]
 
 
 @dataclass
@@ -32,6 +50,7 @@ class Input:
     # Set only where they decide what the program does; see frontend/strides.py. Since format 3.
     strides: list[Expression] = field(default_factory=list)
     offset: Expression = None
+    base: Base | None = None  # Of an example that is strided or unaligned. Since format 3.
 
 
 @dataclass
@@ -58,9 +77,20 @@ class Signature:
     conditions: list[Expression] = field(default_factory=list)
     cuts: list[Cut] = field(default_factory=list)  # Since format 2.
 
+    @property
+    def has_bases(self) -> bool:
+        return any(spec.base for spec in self.inputs)
+
+    def on_bases(self) -> "Signature":
+        """Of the second form of the function, which takes the bases; see frontend/bases.py."""
+        return replace(self, symbol=f"{self.symbol}$bases")
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Signature":
-        inputs = [Input(**item) for item in data["inputs"]]
+        inputs = [
+            Input(**item | {"base": item.get("base") and Base(**item["base"])})
+            for item in data["inputs"]
+        ]
         outputs = [Output(**item) for item in data["outputs"]]
         return cls(**{**data, "inputs": inputs, "outputs": outputs})
 

@@ -14,6 +14,8 @@ from ..frontend.translating import Translation, is_builder, translate
 from ..mlir_input import InputError, read_mlir
 from ..passes.ir.bindings import Operation
 from ..runtime.program import Program
+from ..targets import Target
+from ..targets.registry import DESCRIPTIONS
 
 # IREE 3.14 mixes up the results of a kernel that it hoists into an initializer, such as the count
 # of a constant mask. There is little else to hoist: a Python source's weights are arguments.
@@ -42,7 +44,9 @@ def compile(
     """
     job = Job.asking(target, bounds, deterministic, tune, flags)
     timeout = client.time_limit(timeout)
-    translation = read_source(job, source, args, kwargs, dynamic_shapes)
+    # Only where PyTorch's own tensors are used can an argument have strides on the device.
+    with_bases = tune and DESCRIPTIONS[Target(job.target)].torch_device_type is not None
+    translation = read_source(job, source, args, kwargs, dynamic_shapes, with_bases)
     outcome = client.build(job, timeout)
     if translation is None:
         return Program(outcome.module, outcome.manifest(job, {}, []), [], parameters)
@@ -51,7 +55,12 @@ def compile(
 
 
 def read_source(
-    job: Job, source: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, dynamic_shapes: Any
+    job: Job,
+    source: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None,
+    dynamic_shapes: Any,
+    with_bases: bool = False,
 ) -> Translation | None:
     """Put the source's IR in `job`. Only a Python source has a translation."""
     if not isinstance(args, tuple | list):
@@ -60,7 +69,7 @@ def read_source(
     if dynamic_shapes is not None and (is_exported or not callable(source)):
         raise ValueError("the source is exported already: give `dynamic_shapes` to the export")
     if is_exported or callable(source):
-        translation = translate(source, args, kwargs or {}, dynamic_shapes)
+        translation = translate(source, args, kwargs or {}, dynamic_shapes, with_bases)
         job.ir, job.from_python = translation.ir, True
         job.sizes_are_narrow = translation.sizes_are_narrow
         if not any(flag.startswith(_HOISTING) for flag in job.flags):

@@ -48,6 +48,18 @@ def dense_order(tensor: torch.Tensor) -> list[int] | None:
     return order
 
 
+def as_passed(tensor: torch.Tensor) -> torch.Tensor:
+    """A meta tensor that lies in its storage as this one does, once it is in its dense order."""
+    length = example_of(tensor.untyped_storage().nbytes()) // tensor.element_size()
+    sizes, strides = ([*map(example_of, x)] for x in (tensor.shape, tensor.stride()))
+    offset = example_of(tensor.storage_offset())
+    # A size that depends on the data has a made-up example, which may not fit the storage's.
+    length = max(length, offset + 1 + sum((n - 1) * step for n, step in zip(sizes, strides)))
+    storage = torch.empty(length, dtype=tensor.dtype, device="meta")
+    view = storage.as_strided(sizes, strides, offset)
+    return view.permute(dense_order(tensor) or list(range(tensor.ndim)))
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return [order.index(dim) for dim in range(len(order))]
 

@@ -107,4 +107,6 @@ def _trace(region: Region) -> Any:
         examples.append(torch.empty(example, dtype=dtype, device="cpu") if dtype else example[0])
         dynamic.append((dims if dtype else dims.get(0)) or None)
     with tracing_lock, as_compile_error(), quietly():
-        return export(run, examples, {}, (tuple(dynamic),) if any(dynamic) else None)
+        traced = export(run, examples, {}, (tuple(dynamic),) if any(dynamic) else None)
+    traced.example_inputs = tuple((dict(enumerate(examples)) | region.views()).values()), {}
+    return traced

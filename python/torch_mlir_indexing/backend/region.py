@@ -1,4 +1,4 @@
-"""A group of nodes as a function of its own, with contiguous arguments and results."""
+"""A group of nodes as a function of its own, with its dense tensors in their order in memory."""
 
 import hashlib
 import math
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from ..manifest import ALIGNMENT
 from . import layouts, ops
 from .ops import aten, packet, value_of
 from .views import FreeNodes, compute_size
@@ -92,6 +93,16 @@ class Region:
                 found.append((None, [value]))
         return found
 
+    def views(self) -> dict[int, torch.Tensor]:
+        """A meta tensor for each argument that has gaps, repeats or an unaligned start."""
+        values = enumerate(map(value_of, self.inputs))
+        found = {n: layouts.as_passed(x) for n, x in values if isinstance(x, torch.Tensor)}
+        return {
+            number: x
+            for number, x in found.items()
+            if not x.is_contiguous() or x.storage_offset() * x.element_size() % ALIGNMENT
+        }
+
     def function(self, device: torch.device) -> GraphModule:
         return _Copier(self, device).function()
 
@@ -113,7 +124,9 @@ class Region:
             else max(min(layouts.example_of(sizes[0]), 2), -1)
             for dtype, sizes in self.parameters()
         ]
-        return "region_" + hashlib.sha256(repr((lines, kinds, options)).encode()).hexdigest()[:20]
+        views = [(n, x.stride(), x.storage_offset()) for n, x in self.views().items()]
+        described = repr((lines, kinds, views, options))
+        return "region_" + hashlib.sha256(described.encode()).hexdigest()[:20]
 
 
 class _Copier:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from ..manifest import Signature
 from ..versions import warn_if_untested
 from . import shapes
 from .attributes import warn_of
+from .bases import take_bases
 from .boundary import boundary_of
 from .exporting import OWNER, as_compile_error, export, quietly, tracing_lock
 from .functionalizing import functional
@@ -26,8 +28,13 @@ class Translation:
 
 
 def translate(
-    source: Any, args: Sequence[Any], kwargs: dict[str, Any], dynamic_shapes: Any
+    source: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    with_bases: bool = False,
 ) -> Translation:
+    """`with_bases` adds a second form of each function that has a strided or unaligned example."""
     warn_if_untested("torch", "torch-mlir", "iree-base-compiler", "iree-base-runtime")
     importer, state, functions, is_narrow = Importer(), State(), {}, True
     is_wrapped = not isinstance(source, ExportedProgram)
@@ -38,6 +45,11 @@ def translate(
             boundary = boundary_of(traced, program, name, held, state, f"{OWNER}." * is_wrapped)
             importer.add(program.graph_module, boundary)
             functions[name] = boundary.signature
+            examples = pytree.tree_leaves(
+                (args, kwargs) if args or kwargs else traced.example_inputs
+            )
+            if with_bases and (on_bases := take_bases(program.graph, boundary, examples)):
+                importer.add(program.graph_module, on_bases)
             is_narrow = is_narrow and shapes.is_narrow(program.graph)
     state.check_apart()
     warn_of(changed)

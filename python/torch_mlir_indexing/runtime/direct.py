@@ -10,13 +10,12 @@ from torch._C import _from_dlpack, _to_dlpack
 from ..errors import DeviceError
 from ..launch.cuda_stream import CudaStream
 from ..launch.stream import Stream
+from ..manifest import ALIGNMENT
 from ..metal.session import emulating
 from ..targets import Target, usable_cores
 from .device import CACHING, FLOAT8, Device, HalDevice, bytes_of, element_type
 from .device_tensor import DeviceTensor
 from .faults import STATUS_WORDS
-
-ALIGNMENT = 64  # IREE's kernels assume it of every buffer.
 
 
 class TorchDevice(Device):

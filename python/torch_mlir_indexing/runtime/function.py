@@ -8,6 +8,7 @@ from torch._C import _increment_version
 
 from ..manifest import Signature
 from . import arguments, overlap, trees
+from .bases import Bases
 from .device import Device, Resident
 from .runner import Runner
 from .shortcut import Shortcut
@@ -25,15 +26,23 @@ class Function:
     ) -> None:
         self._signature, self._device, self._runner, self._state = signature, device, runner, state
         self._fresh_results = fresh_results
-        self._launch = runner.entry_point(signature, [state[name] for name in signature.state])
+        residents = [state[name] for name in signature.state]
+        self._launch = runner.entry_point(signature, residents)
+        self._launch_on_bases = None
+        if signature.has_bases and device.torch_device:
+            self._launch_on_bases = runner.entry_point(signature.on_bases(), residents)
         inputs, outputs = signature.inputs, signature.outputs
         self._sizes = SizeRules(signature) or None
         self._written = [number for number, spec in enumerate(inputs) if spec.is_written]
         is_flat = all(tree is None for tree in signature.parameters.values())
         self._flat_count = len(inputs) if is_flat and signature.positional == len(inputs) else -1
         self._is_one_result = signature.returns is None and outputs[0].kind == "result"
-        has_shortcut = fresh_results and Shortcut.suits(signature)
-        self._needs_no_preparing = Shortcut(signature, device).applies if has_shortcut else None
+        self._shortcuts = []
+        if fresh_results and Shortcut.suits(signature):
+            if self._launch_on_bases:
+                shortcut = Shortcut(signature, device, on_bases=True)
+                self._shortcuts.append((shortcut.prepare, self._launch_on_bases))
+            self._shortcuts.append((Shortcut(signature, device).prepare, self._launch))
         self._versioned = self._written if device.torch_device else []
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], wait: bool | None) -> Any:
@@ -46,9 +55,12 @@ class Function:
             leaves = arguments.bind(self._signature, args, kwargs)
         if self._written and torch.is_grad_enabled():
             arguments.refuse_gradients(self._signature.inputs, self._written, leaves)
-        if not (self._needs_no_preparing and self._needs_no_preparing(leaves)):
+        for prepare, launch in self._shortcuts:
+            if prepared := prepare(leaves):
+                results = launch(prepared)
+                break
+        else:
             return self._prepare_and_call(leaves, wait)
-        results = self._launch(leaves)
         if self._versioned:
             _increment_version([leaves[number] for number in self._versioned])
         if wait:
@@ -65,14 +77,21 @@ class Function:
             self._sizes.check(leaves)
         tensors = [number for number, spec in enumerate(inputs) if spec.kind == "tensor"]
         staged = {number for number in tensors if not device.is_resident(leaves[number])}
-        if self._written:
-            staged |= overlap.to_snapshot(inputs, leaves)
-        prepared = list(leaves)
+        snapshots = overlap.to_snapshot(inputs, leaves) if self._written else set()
+        prepared, launch = list(leaves), self._launch
+        if (
+            self._launch_on_bases
+            and not any(inputs[number].base for number in snapshots)
+            and (on_bases := Bases(inputs, leaves, device).of(leaves))
+        ):
+            prepared, launch = on_bases, self._launch_on_bases
+            staged = {number for number in staged if not inputs[number].base}
+        staged |= snapshots
         if staged and not runner.shares_stream:
             runner.finish()  # A queued call may still be writing what is about to be copied.
         for number in staged:
             prepared[number] = device.put(leaves[number])
-        results = self._launch([v for v, spec in zip(prepared, inputs) if spec.kind != "constant"])
+        results = launch([v for v, spec in zip(prepared, inputs) if spec.kind != "constant"])
 
         home = self._home(leaves)
         copied = [number for number in self._written if number in staged]

@@ -1,32 +1,40 @@
 """Tells quickly that arguments need no copy: the general checks cost more than a launch."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from ..manifest import Signature
-from . import arguments
+from ..manifest import ALIGNMENT, Signature
+from . import arguments, overlap
+from .bases import Bases
 from .device import Device
-from .direct import ALIGNMENT
 from .sizes import SizeRules
 
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
-_MAX_SHAPES = 256
-# A written argument, another one, and their lengths in bytes.
-_Pair = tuple[int, int, int, int]
+_MAX_SHAPES, _MAX_PLACES = 256, 256
+
+
+@dataclass
+class _Known:
+    """Of calls with one set of shapes, which the function takes."""
+
+    bases: Bases | None
+    apart: set[tuple[int, ...]] = field(default_factory=set)  # Addresses that need no snapshot.
 
 
 class Shortcut:
-    """For a function of real tensors alone."""
+    """For a function of real tensors alone. `prepare` gives what to launch with, or else None."""
 
-    def __init__(self, signature: Signature, device: Device) -> None:
-        self._inputs, self._device = signature.inputs, device
+    def __init__(self, signature: Signature, device: Device, on_bases: bool = False) -> None:
+        self._inputs, self._device, self._on_bases = signature.inputs, device, on_bases
         self._dtypes = [getattr(torch, spec.dtype) for spec in signature.inputs]
+        self._is_view = [on_bases and spec.base is not None for spec in signature.inputs]
+        self._written = [number for number, spec in enumerate(self._inputs) if spec.is_written]
         self._sizes = SizeRules(signature)
-        self._pairs: dict[tuple[torch.Size, ...], list[_Pair]] = {}  # By shapes that have passed.
-        self.applies = self._to_torch_tensors if device.torch_device else self._to_device_tensors
+        self._known: dict[tuple[torch.Size, ...], _Known] = {}
+        self.prepare = self._torch_tensors if device.torch_device else self._device_tensors
 
     @staticmethod
     def suits(signature: Signature) -> bool:
@@ -39,53 +47,77 @@ class Shortcut:
             )
         )
 
-    def _to_torch_tensors(self, leaves: Sequence[Any]) -> bool:
+    def _torch_tensors(self, leaves: Sequence[Any]) -> Sequence[Any] | None:
         place, starts, shapes = self._device.torch_device, [], []
-        address_of = self._device.address_of
-        for leaf, dtype in zip(leaves, self._dtypes):
+        address_of, strided = self._device.address_of, torch.strided
+        for leaf, dtype, is_view in zip(leaves, self._dtypes, self._is_view):
             if not (
                 type(leaf) in _TENSORS
                 and leaf.dtype is dtype
                 and leaf.device == place
-                and leaf.layout is torch.strided
-                and leaf.is_contiguous()
+                and leaf.layout is strided
                 and not leaf.is_neg()
-                and (start := address_of(leaf)) % ALIGNMENT == 0
             ):
-                return False
+                return None
+            start = address_of(leaf)
+            if not is_view and (start % ALIGNMENT or not leaf.is_contiguous()):
+                return None
             starts.append(start)
             shapes.append(leaf.shape)
-        for written, other, length, its_length in self._pairs_at(tuple(shapes), leaves):
-            if -its_length < starts[other] - starts[written] < length:
-                return False
-        return True
+        known = self._known.get(tuple(shapes)) or self._learn(tuple(shapes), leaves)
+        prepared = known.bases.of(leaves) if known.bases else leaves
+        if prepared and self._written and tuple(starts) not in known.apart:
+            if self._may_overlap(leaves, starts) and overlap.to_snapshot(self._inputs, leaves):
+                return None
+            if len(known.apart) >= _MAX_PLACES:
+                known.apart.clear()
+            known.apart.add(tuple(starts))
+        return prepared
 
-    def _to_device_tensors(self, leaves: Sequence[Any]) -> bool:
+    def _may_overlap(self, leaves: Sequence[Any], starts: list[int]) -> bool:
+        """Whether a written argument starts within another's range of addresses, or the reverse."""
+        end = written_end = 0
+        for number in sorted(range(len(starts)), key=starts.__getitem__):
+            leaf, start, is_written = (
+                leaves[number],
+                starts[number],
+                self._inputs[number].is_written,
+            )
+            if start < (end if is_written else written_end):
+                return True
+            own_end = start + (_extent(leaf) if self._is_view[number] else leaf.nbytes)
+            end = max(end, own_end)
+            written_end = max(written_end, own_end) if is_written else written_end
+        return False
+
+    def _device_tensors(self, leaves: Sequence[Any]) -> Sequence[Any] | None:
         holds = self._device.holds
         if not all(
             holds(leaf) and leaf.dtype is dtype for leaf, dtype in zip(leaves, self._dtypes)
         ):
-            return False
-        pairs = self._pairs_at(tuple(leaf.shape for leaf in leaves), leaves)
-        return all(leaves[written] is not leaves[other] for written, other, _, _ in pairs)
+            return None
+        shapes = tuple([leaf.shape for leaf in leaves])
+        if shapes not in self._known:
+            self._learn(shapes, leaves)
+        identities = [*map(id, leaves)]
+        is_twice = len({*identities}) < len(identities)
+        if is_twice and any(identities.count(identities[n]) > 1 for n in self._written):
+            return None
+        return leaves
 
-    def _pairs_at(self, shapes: tuple[torch.Size, ...], leaves: Sequence[Any]) -> list[_Pair]:
+    def _learn(self, shapes: tuple[torch.Size, ...], leaves: Sequence[Any]) -> _Known:
         """Raises for shapes that the function does not take."""
-        pairs = self._pairs.get(shapes)
-        if pairs is None:
-            for spec, leaf in zip(self._inputs, leaves):
-                arguments.check(spec, leaf)
-            self._sizes.check(leaves)
-            if len(self._pairs) >= _MAX_SHAPES:
-                self._pairs.clear()
-            lengths = [
-                math.prod(shape) * leaf.dtype.itemsize for shape, leaf in zip(shapes, leaves)
-            ]
-            pairs = self._pairs[shapes] = [
-                (written, other, lengths[written], length)
-                for written, spec in enumerate(self._inputs)
-                if spec.is_written
-                for other, length in enumerate(lengths)
-                if other != written
-            ]
-        return pairs
+        for spec, leaf in zip(self._inputs, leaves):
+            arguments.check(spec, leaf)
+        self._sizes.check(leaves)
+        if len(self._known) >= _MAX_SHAPES:
+            self._known.clear()
+        bases = Bases(self._inputs, leaves, self._device) if self._on_bases else None
+        known = self._known[shapes] = _Known(bases)
+        return known
+
+
+def _extent(view: torch.Tensor) -> int:
+    """The bytes from its first element to the end of its last."""
+    last = sum((size - 1) * stride for size, stride in zip(view.shape, view.stride()))
+    return (last + 1) * view.element_size()

@@ -14,7 +14,9 @@ from .runner import Launch
 
 def is_recorded(manifest: Manifest) -> bool:
     recorded = manifest.launches.get("functions", {})
-    return all(signature.symbol in recorded for signature in manifest.functions.values())
+    signatures = [*manifest.functions.values()]
+    signatures += [signature.on_bases() for signature in signatures if signature.has_bases]
+    return all(signature.symbol in recorded for signature in signatures)
 
 
 class StreamRunner:
