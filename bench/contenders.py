@@ -10,6 +10,7 @@ import torch
 from e2e.compare import difference
 from e2e.targets import on_device
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 import torch_mlir_indexing as tmi
 
@@ -29,7 +30,9 @@ Cell = dict[str, Any]  # Times, and under "wrong" how the result differs from ea
 
 def ours(folder: Path, name: str, target: str, form: str = "ours") -> Cell:
     program = tmi.load(file_of(folder, name, target, form))
-    arguments = on_device(_copies(name, "cpu"), target)
+    arguments = _copies(name, PEER_DEVICES.get(target, "cpu"))
+    if target not in PEER_DEVICES:
+        arguments = on_device(arguments, target)
     verdict = _verdict(name, target, program(*arguments), arguments)
     enqueue = functools.partial(program.enqueue, *arguments)
     return verdict | both_ways(lambda: program(*arguments), enqueue, program.wait)
@@ -102,19 +105,24 @@ def _timed(enqueue: Callable[[], object], device: str) -> dict[str, float]:
 
 
 def _copies(name: str, device: str) -> list[Tensor]:
-    return [tensor.to(device, copy=True) for tensor in arguments_of(name)]
+    """With the strides of the originals."""
+    return [
+        torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device).copy_(x)
+        for x in arguments_of(name)
+    ]
 
 
 @functools.lru_cache(maxsize=1)
-def _expected(name: str, target: str) -> tuple[Tensor | None, list[Tensor]]:
-    arguments = _copies(name, PEER_DEVICES.get(target, "cpu"))
+def _expected(name: str, target: str) -> tuple[Any, list[Tensor]]:
+    is_beside_cuda = target == "vulkan" and torch.cuda.is_available()
+    arguments = _copies(name, "cuda" if is_beside_cuda else PEER_DEVICES.get(target, "cpu"))
     result = BY_NAME[name].run(*arguments)
-    return None if result is None else result.cpu(), [tensor.cpu() for tensor in arguments]
+    return pytree.tree_map_only(Tensor, Tensor.cpu, (result, arguments))  # type: ignore[no-any-return]
 
 
 def _verdict(name: str, target: str, result: Any, arguments: Any) -> Cell:
     expected, after = _expected(name, target)
     tolerance = BY_NAME[name].tolerance
     problem = difference(result, expected, "result", tolerance)
-    problem = problem or difference(arguments[0], after[0], "argument", tolerance)
+    problem = problem or difference(arguments, after, "argument", tolerance)
     return {"wrong": problem} if problem else {}

@@ -46,7 +46,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("paths", nargs="*", type=Path, help="the folder; for chart, JSON files")
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     parser.add_argument("--target", choices=TARGETS, help="default: this machine's own", **many)
-    parser.add_argument("--suite", choices=SUITES, help="default: twelve", **many)
+    parser.add_argument("--suite", choices=SUITES, help="default: field", **many)
     parser.add_argument("--only", metavar="TEXT", help="names that contain one of these", **many)
     parser.add_argument("--skip", choices=list(contenders.CONTENDERS)[1:], default=[], **many)
     parser.add_argument("--json", type=Path, help="write the results here, after each workload")
@@ -54,7 +54,7 @@ def _parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.command in ("build", "run", "chart") and not options.paths:
         parser.error(f"{options.command} needs a path")
-    options.suite = options.suite or ["twelve"]
+    options.suite = options.suite or ["field"]
     if not any(_names(suite, options) for suite in options.suite):
         parser.error(f"no workload of {', '.join(options.suite)} matches --only")
     return options

@@ -32,7 +32,7 @@ def header(target: str, machine: dict[str, Any], contenders: list[str]) -> str:
 
 def line(name: str, rows: dict[str, Row], rate: float | None, cuda: dict[str, Row]) -> str:
     row, workload = rows[name], BY_NAME[name]
-    floor = f"{workload.moved / rate:.0f}" if rate else ""
+    floor = f"{workload.moved / rate:.0f}" if rate and workload.moved else ""
     cells = "".join(f"{_cell(cell):>18}" for cell in row.values())
     notes = [_ratios("peer", [speedup(row, "peer", way) for way in WAYS])]
     notes.append(_ratios("stock", [speedup(row, "stock", "single")]))
@@ -60,7 +60,9 @@ def means(rows: list[Row]) -> str:
     for over, way in [("peer", "queued"), ("peer", "single"), ("stock", "single")]:
         if ratios := list(filter(None, (speedup(row, over, way) for row in rows))):
             mean = statistics.geometric_mean(ratios)
-            parts.append(f"{over} {way} {mean:.2f} (least {min(ratios):.2f}, of {len(ratios)})")
+            rest = statistics.geometric_mean(sorted(ratios)[:-2] or ratios)
+            spread = f"least {min(ratios):.2f}, without the best two {rest:.2f}, of {len(ratios)}"
+            parts.append(f"{over} {way} {mean:.2f} ({spread})")
     return f"geometric mean: {'; '.join(parts)}" if parts else ""
 
 

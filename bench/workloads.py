@@ -1,7 +1,7 @@
-"""The twelve workloads that every speed figure of this project is quoted on.
+"""Twelve single ops, each bound by memory.
 
 Each entry gives a function and a maker of its arguments. A function that
-returns nothing writes into its first argument, in place. `moved` is the fewest
+returns nothing writes into its arguments. `moved` is the fewest
 bytes the work must read and write: over the device's copy rate it gives the
 floor that no kernel can beat.
 """
@@ -17,9 +17,9 @@ M = 1 << 20
 
 @dataclass(frozen=True)
 class Workload:
-    run: Callable[..., Tensor | None]
+    run: Callable[..., Tensor | tuple[Tensor, ...] | None]
     make: Callable[[], tuple[Tensor, ...]]
-    moved: int
+    moved: int = 0
     tolerance: float = 0.0  # For sums, whose order differs. Zero asks for the same bits.
     dynamic: tuple[tuple[int, ...], ...] = ()  # The dynamic dimensions of each argument.
     deterministic: bool = False

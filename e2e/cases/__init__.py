@@ -7,6 +7,7 @@ from .. import programs
 from ..case import Case
 from . import (
     arithmetic,
+    bags,
     bounds,
     builder,
     compaction,
@@ -21,9 +22,11 @@ from . import (
     neighbours,
     old_contents,
     operands,
+    ordering,
     positions,
     reported,
     rules,
+    searching,
     statistics,
     sums,
     views,
@@ -33,6 +36,7 @@ _FILES = (
     *(builder, index_put, reported, family, rules, dtypes, arithmetic, statistics),
     *(moves, old_contents, operands, sums, compaction, dynamic, bounds, deterministic),
     *(views, positions, neighbours, float8),
+    *(ordering, searching, bags),
     *(programs, huge),
 )
 CASES = [

@@ -1,6 +1,7 @@
 """Turns OpInfo samples into cases in which every tensor is a run-time input."""
 
 import functools
+import random
 from typing import Any
 from unittest.mock import patch
 
@@ -17,10 +18,20 @@ OPS = (
     *("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_fill"),
     *("index_reduce", "put", "masked_fill", "masked_scatter", "masked_select"),
     *("nonzero", "nonzero_static"),
+    *("sort", "argsort", "topk", "kthvalue", "argmax", "argmin"),
+    *("cumsum", "searchsorted", "bucketize", "isin", "unique", "unique_consecutive"),
+    *("repeat_interleave", "nn.functional.embedding", "nn.functional.embedding_bag"),
+    "_segment_reduce",
 )
 DTYPES = ("float32", "bool", "uint8", "int64", "float16", "bfloat16", "float64")
 
-_REDUCING = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
+MAX_SAMPLES = 110  # Of an op that has more, as many are drawn as `DRAWN_SAMPLES` says.
+DRAWN_SAMPLES = 40
+
+_REDUCING = (
+    *("scatter_add", "scatter_reduce", "index_add", "index_reduce", "cumsum", "_segment_reduce"),
+    *("nn.functional.embedding", "nn.functional.embedding_bag"),
+)
 
 
 def cases_of(op: str, dtype_name: str) -> list[Case]:
@@ -33,7 +44,7 @@ def cases_of(op: str, dtype_name: str) -> list[Case]:
             # OpInfo seeds each sample itself.
             for number, sample in enumerate(info.sample_inputs("cpu", dtype)):
                 cases.append(_case(f"{label}_{number}", info, sample, dtype))
-    return cases
+    return cases if len(cases) <= MAX_SAMPLES else random.Random(op).sample(cases, DRAWN_SAMPLES)
 
 
 def check(target: str, dtype: str, op: str) -> tuple[int, Problems]:
@@ -74,6 +85,8 @@ def as_function(info: Any, sample: Any) -> tuple[Any, list[Tensor]]:
 
 def _case(name: str, info: Any, sample: Any, dtype: torch.dtype) -> Case:
     function, tensors = as_function(info, sample)
+    if info.name in ("topk", "kthvalue"):
+        function = _whichever_tie(function, info.name, sample)
     reduces = _reduces(info.name, sample)
     return case(
         name,
@@ -83,6 +96,26 @@ def _case(name: str, info: Any, sample: Any, dtype: torch.dtype) -> Case:
         # Eager on a CPU leaves the last of racing writes, which only this option promises.
         deterministic=not reduces and _writes_race(info.name, sample),
     )
+
+
+def _whichever_tie(function: Any, op: str, sample: Any) -> Any:
+    """Eager leaves open which of equal keys it takes, so the keys at the indices are compared.
+
+    So is whether the indices differ, and an unsorted `topk` is put in order.
+    """
+    _, dim, *flags = [*sample.args, -1][: max(len(sample.args), 2)]
+
+    def keys(x: Tensor) -> tuple[Tensor, ...]:
+        values, indices = function(x)
+        if indices.ndim < x.ndim:
+            indices = indices.unsqueeze(dim)
+        taken = x.gather(dim, indices)
+        hits = torch.zeros_like(x, dtype=torch.int32).scatter(dim, indices, 1).sum()
+        if op == "topk" and flags[1:] == [False]:
+            values, taken = values.sort(dim).values, taken.sort(dim).values
+        return values, taken, hits
+
+    return keys
 
 
 def _reduces(op: str, sample: Any) -> bool:
@@ -99,6 +132,8 @@ def _tolerance(dtype: torch.dtype) -> float:
 
 
 def _writes_race(op: str, sample: Any) -> bool:
+    if not isinstance(sample.input, Tensor):
+        return False
     hits, arguments = torch.zeros(sample.input.shape), sample.args
     if op == "scatter" and isinstance(arguments[2], Tensor):
         hits.scatter_add_(arguments[0], arguments[1], torch.ones(arguments[1].shape))

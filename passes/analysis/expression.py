@@ -180,3 +180,12 @@ def addresses(*roots: Expression) -> list[Address]:
 
 def varies_along(*roots: Expression) -> set[int]:
     return {dim for address in addresses(*roots) for dim, step in address.steps if step != 0}
+
+
+def structure(part: object) -> object:
+    """A value that is equal for expressions that are built alike, and so compute the same."""
+    if isinstance(part, Rule):
+        return part.wraps, part.bounds
+    if isinstance(part, Expression | Address):
+        return type(part), *map(structure, vars(part).values())
+    return tuple(map(structure, part)) if isinstance(part, tuple) else part

@@ -40,6 +40,12 @@ class Poly:
     def is_multiple_of(self, number: int) -> bool:
         return all(factor % number == 0 for factor in self._terms.values())
 
+    def is_zero_with(self, other: Poly) -> bool:
+        """Whether `other` is sure to be zero whenever this one is."""
+        if len(self._terms) != 1:
+            return self == other
+        return all(set(*self._terms) <= set(atoms) for atoms in other._terms)
+
     def __add__(self, other: Poly | int) -> Poly:
         terms = Counter(self._terms)
         terms.update(Poly.of(other)._terms)
@@ -90,3 +96,25 @@ def ceil_div(number: Size, divisor: Size) -> Size:
 
 def clamp(number: Size, low: int, high: int) -> Size:
     return max(low, min(number, high)) if isinstance(number, int) else number.min(high).max(low)
+
+
+def smaller(one: Size, other: Size) -> Size:
+    if isinstance(one, Scalar):
+        return one.min(other)
+    return other.min(one) if isinstance(other, Scalar) else min(one, other)
+
+
+def larger(one: Size, other: Size) -> Size:
+    if isinstance(one, Scalar):
+        return one.max(other)
+    return other.max(one) if isinstance(other, Scalar) else max(one, other)
+
+
+def log2_up(number: Size, most: int) -> Size:
+    """The exponent of the least power of two that reaches `number`; `most` at the most."""
+    if isinstance(number, int):
+        return min(max(number - 1, 0).bit_length(), most)
+    found = number.like(0)
+    for exponent in range(most):
+        found = (number > 1 << exponent).select(number.like(exponent + 1), found)
+    return found

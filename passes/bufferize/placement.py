@@ -5,6 +5,7 @@ happen in the caller's buffer. Any other write gets a buffer that nothing else c
 """
 
 import math
+from dataclasses import replace
 
 from ..analysis.views import Elementwise, Views, base_of, readers, without_reshapes
 from ..codegen.entry import import_tensor
@@ -23,6 +24,13 @@ _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "i
 
 def _storage_of(alias: Operation) -> Value:
     return next(value for value in alias.operands if str(value.type) == "!hal.buffer_view")
+
+
+def _is_uniform(tensor: Value) -> bool:
+    made = made_by(base_of(tensor), "linalg.fill", "arith.constant")
+    return made is not None and (
+        "value" not in made.attributes or getattr(made.attributes["value"], "is_splat", False)
+    )
 
 
 def _has_elements(tensor: Value) -> bool:
@@ -51,6 +59,10 @@ class Placement:
         self._views, self._builder = views, views.builder
         self._block, self._remarks = block, remarks
         self._old = OldContents(views, block, remarks)
+        function = block.owner.operation
+        while function.name != "util.func":
+            function = function.parent
+        self._stores_globals = any(op.name == "util.global.store" for op in nested(function))
         self._owned: set[Value] = set()  # Later contents of owned arguments.
 
     def decide(self) -> dict[Value, Value]:
@@ -171,13 +183,15 @@ class Placement:
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
-                if not made_by(root, "linalg.fill"):
+                if not _is_uniform(root):
                     remark.storage = f"copies its target: {self._why_copied(root)}"
                 copy = ops.Compute(write.origin, write.target, pinned=True)
                 root = ops.place(self._builder, copy)[0].value
             elif not isinstance(write, ops.Compact):
                 remark.storage = "in place, in a tensor of the program's own"
             aimed = write.aimed_at(self._views.tensor(root))
+            if isinstance(aimed, ops.Scatter) and self._is_temporary(root):
+                aimed = replace(aimed, is_temporary=True)
             shape = None if root == write.target.value else write.target.shape
             settled = self._views.substitute(operation.result, aimed, shape)
         self._owned.discard(operation.result)
@@ -185,6 +199,12 @@ class Placement:
         if is_owned:
             self._owned.add(settled.result)
         return settled
+
+    def _is_temporary(self, root: Value) -> bool:
+        """Whether a kernel of ours made the buffer, for this call alone."""
+        while ops.is_a(producer(root), ops.Write):
+            root = without_reshapes(producer(root).operands[0])
+        return ops.is_a(producer(root), ops.Op) and not self._stores_globals
 
     def _is_private(self, root: Value, write: ops.Write) -> bool:
         """Whether the write may take over the buffer of `root`."""

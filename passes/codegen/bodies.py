@@ -22,6 +22,12 @@ class Body:
         self._parameters += [op.result for op in counters] + self.captured
         self.vectorizes = not any("complex" in str(value.type) for value in (*inside, *used))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Body) and self._yield == other._yield
+
+    def __hash__(self) -> int:
+        return hash(self._yield)
+
     def __call__(self, *scalars: Scalar) -> Scalar:
         builder, known = scalars[0].builder, dict(zip(self._parameters, scalars))
         for step in self._steps:

@@ -1,6 +1,8 @@
 """Turns a block's `tmi` ops into kernels, last first, so that a kernel absorbs its producers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..analysis.expression import here, row_major
 from ..analysis.functions import blocks_with_ops
@@ -13,10 +15,18 @@ from ..ir.tensor import Tensor
 from .common import compaction
 from .common.check import verify
 from .common.move import Destination, move
+from .common.search import search
+from .common.segments import Ranges
+from .cpu.scan import scan as cpu_scan
+from .cpu.segments import reduce_segments as cpu_segments
 from .entry import Status
 from .fusion import Fuser
+from .gpu.scan import scan as gpu_scan
+from .gpu.segments import reduce_segments as gpu_segments
+from .joined_writes import write_together, writes_to_join
 from .kernel import BORROWED, Catalog, Host
 from .selection import scatter
+from .sorting import sort
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
 _WAITS = "tmi.waits"  # On a branch or a loop whose kernels use the status, while we work.
@@ -26,7 +36,10 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
     """Gives the status as the block's last kernel leaves it."""
     views, builder = catalog.views, catalog.views.builder
     overwritten = views.overwritten(block)
-    for operation in reversed(operations(block)):
+    waiting = operations(block)
+    groupings: dict[object, Any] = {}
+    while waiting:
+        operation = waiting.pop()
         op = ops.read(builder, operation, ops.Op)
         if op is None:
             is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
@@ -35,12 +48,21 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
             elif any([_dispatch_inner(catalog, b, status) for b in blocks_with_ops(operation)]):
                 operation.attributes[_WAITS] = builder.ir.UnitAttr.get()
             continue
-        host = Host(catalog, status, overwritten, op.origin)
+        host = Host(catalog, status, overwritten, op.origin, groupings)
         with builder.before(operation), declining_at(operation.location):
-            for old, new in zip(operation.results, _serve(host, operation, op)):
+            served = writes_to_join(host, operation, waiting)
+            records = [*filter(None, (ops.read(builder, each, ops.Scatter) for each in served))]
+            results = write_together(host, records) if served[1:] else _serve(host, operation, op)
+        for old, new in zip([result for each in served for result in each.results], results):
+            if new is not None:
                 old.replace_all_uses_with(new.value)
-        catalog.remarks.of(op.origin).kernels[:0] = host.kernels
-        views.erase(operation)
+        catalog.remarks.of((records[0] if records else op).origin).kernels[:0] = host.kernels
+        for other in records[1:]:
+            catalog.remarks.of(other.origin).kernels[:0] = ["scatter, in an earlier write's launch"]
+        for each in served:
+            if each is not operation:
+                waiting.remove(each)
+            views.erase(each)
     return _pass_on_borrowed(catalog, block, status)
 
 
@@ -62,7 +84,7 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     return True
 
 
-def _serve(host: Host, operation: Operation, op: ops.Op) -> list[Tensor]:
+def _serve(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | None]:
     fuser = Fuser(host.views)
     is_read = any(readers(result) for result in operation.results)
     is_aligned = not any(map(_may_be_emplaced, operation.results))
@@ -89,6 +111,16 @@ def _serve(host: Host, operation: Operation, op: ops.Op) -> list[Tensor]:
             return [move(host, "select" if mask else "assign", shape, values, view, mask)]
         case ops.Scatter():
             return [scatter(host, op, is_aligned)]
+        case ops.Sort() if is_read:
+            found = sort(host, op, [bool(readers(result)) for result in operation.results])
+            return [found.elements, found.positions]
+        case ops.Scan() if is_read:
+            return [(gpu_scan if host.machine.is_gpu else cpu_scan)(host, op)]
+        case ops.Search() if is_read:
+            return [search(host, op)]
+        case ops.SegmentReduce() if is_read:
+            reduce = gpu_segments if host.machine.is_gpu else cpu_segments
+            return [reduce(host, Ranges(host, op, is_aligned))]
         case ops.Count():
             return compaction.count(host, op)
         case ops.Compact():

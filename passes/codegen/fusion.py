@@ -24,6 +24,7 @@ from ..ir.bindings import Value, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, INDEX, DType
 from ..ir.scalar import Size
 from ..ir.tensor import Tensor, dtype_of
+from ..options import Bounds
 from ..plan import Along, Axis, Direct, Fit, Lookup
 from .bodies import Body
 
@@ -38,6 +39,12 @@ def can_fuse(generic: Elementwise) -> bool:
     inner = [str(result.type) for op in operations(body(operation)) for result in op.results]
     outer = [str(value.type.element_type) for value in operation.operands]
     return ("f64" not in inner or "f64" in outer) and all(map(_can_pass, Body(generic).captured))
+
+
+def _is_index_arithmetic(generic: Elementwise) -> bool:
+    """Such work is done again by each kernel that needs it, which is cheaper than storing it."""
+    operands = generic.operation.operands
+    return len(generic.inputs) <= 2 and all(dtype_of(value).is_integer for value in operands)
 
 
 def _can_pass(scalar: Value) -> bool:
@@ -104,7 +111,7 @@ class Fuser:
             coordinate
             for coordinate, index, (dim, _) in zip(coordinates, access.indices, access.plan.lookups)
             if index.rule.may_miss(source.shape[dim])
-            or (index.rule.needs_check and coordinate.size.static is None)
+            or (index.rule.bounds is Bounds.ERROR and coordinate.size.static is None)
         ]
         if unsafe:
             element = Guarded(element.dtype, Valid.of(unsafe), element)
@@ -119,7 +126,8 @@ class Fuser:
         if earlier := self._views.step_back(place):
             return self._express(earlier, is_exclusive)
         generic = Elementwise.of(producer(value))
-        if generic and (generic.is_view or (is_exclusive and self._takes(generic))):
+        is_worth_it = generic is not None and (is_exclusive or _is_index_arithmetic(generic))
+        if generic and (generic.is_view or (is_worth_it and self._takes(generic))):
             return self._elementwise(generic, place, is_exclusive)
         lazy = behind(self._views.builder, value, Lazy) if is_exclusive else None
         if isinstance(lazy, Compute) and not lazy.pinned:

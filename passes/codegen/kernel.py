@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..analysis.poly import Poly, ceil_div
 from ..analysis.views import Views
@@ -50,7 +51,9 @@ class Host:
     status: Status
     overwritten: set[Value]
     origin: Origin
+    groupings: dict[object, Any]  # The sorts of the block's later scatters; see gpu/grouping.py.
     kernels: list[str] = field(default_factory=list)
+    dispatches: list[Operation] = field(default_factory=list)
     condition: Scalar | bool = True  # For the kernels that are being built to run.
 
     @property
@@ -113,6 +116,8 @@ class Kernel:
         self._tied: dict[Value, bool] = {}  # Whether the tensor is only borrowed.
         self._buffers: dict[object, Buffer] = {}
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
+        self._numbers: dict[int, Scalar] = {}
+        self._on_host = self.builder.ir.InsertionPoint.current
         self._results: dict[object, Value] = {}
 
     def _fits_32_bits(self, extent: Poly) -> bool:
@@ -192,6 +197,14 @@ class Kernel:
                     scalar = Scalar(self.builder, self._argument(value, own), dtype)
             self._scalars[value, dtype] = scalar
         return self._scalars[value, dtype]
+
+    def argument(self, number: int) -> Scalar:
+        """A number that the dispatch passes, so that kernels which differ only in it are one."""
+        if number not in self._numbers:
+            with self._on_host:
+                on_host = constant(self.builder, number, I32).value
+            self._numbers[number] = Scalar(self.builder, self._argument(on_host, I32), U32)
+        return self._numbers[number]
 
     def _argument(self, value: Value, dtype: DType | None) -> Value:
         kind = self.builder.scalar_type(dtype) if dtype else self.builder.type("!stream.binding")
@@ -332,6 +345,7 @@ class Kernel:
         # Ours, until `pass_on_borrowed` has used it: which tied results are only borrowed.
         operation.attributes[BORROWED] = builder.integers(list(map(int, self._tied.values())))
         self.host.kernels.append(name)
+        self.host.dispatches.append(operation)
 
     def result(self, tensor: Tensor) -> Tensor:
         """A tensor that this kernel wrote, as it is after the dispatch."""

@@ -32,7 +32,7 @@ class Tuning:
     # The most groups of the kernels that loop over their share of the input.
     atomic_groups: int = 2048
     check_groups: int = 4096
-    sort_groups: int = 256
+    row_groups: int = 1024
     table_groups: int = 528
 
 

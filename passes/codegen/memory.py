@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 from ..emit.combine import Combine
 from ..ir.bindings import Type, Value
 from ..ir.builder import Builder
-from ..ir.control import choose
-from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
+from ..ir.control import Scalars, choose
+from ..ir.dtypes import BOOL, I64, INDEX, U32, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar
 from .machine import Family, Machine
 
@@ -180,3 +181,23 @@ class Buffer:
             has_side_effects=builder.ir.UnitAttr.get(),
         )
         return Scalar(builder, old, update.dtype)
+
+
+def flags_as_bits(flags: Scalars, lanes: int) -> Scalar:
+    """A bit for each lane of a pack of bools."""
+    first, builder = flags[0], flags[0].builder
+    if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
+        kind = builder.type("i1")
+        places = [builder.integers([lane]) for lane in range(lanes)]
+        taken = [
+            builder.value("vector.extract", [first.value], kind, static_position=p) for p in places
+        ]
+        flags = [Scalar(builder, flag, BOOL) for flag in taken]
+    elif first.lanes > 1:
+        word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
+        place = builder.integers([0])
+        bits = builder.value(
+            "vector.extract", [word], builder.type(f"i{lanes}"), static_position=place
+        )
+        return Scalar(builder, bits, unsigned(lanes)).to(U32)
+    return reduce(Scalar.__or__, (flags[n % len(flags)].to(U32) << n for n in range(lanes)))

@@ -15,7 +15,8 @@ from .common.move import move
 from .common.updates import Updates
 from .cpu.in_order import CPU_TABLE_SIZE, in_order, most_tables, private_tables
 from .gpu.atomics import atomic, has_native_atomic
-from .gpu.segmented_reduction import segmented_reduction
+from .gpu.grouping import is_grouped_anyway
+from .gpu.sorted_sums import sorted_sums
 from .gpu.tables import TABLE_SIZE, table
 from .kernel import Host
 from .machine import MAX_32_BIT_ELEMENTS
@@ -36,9 +37,11 @@ def _plain(host: Host, updates: Updates) -> Tensor:
 
 
 def _after_check(kernels: Kernels) -> Kernels:
-    """For kernels that write the target at once, and so cannot check the indices as they go."""
+    """For kernels that write the target at once. They check as they go only if it is temporary."""
 
     def check_and_write(host: Host, checking: Updates) -> Tensor:
+        if checking.op.is_temporary and kernels is not in_order:
+            return kernels(host, checking)
         verify(host, [check for check in checking.op.checks() if check])
         return kernels(host, checking.unchecked(host))
 
@@ -100,9 +103,10 @@ def _always(host: Host, updates: Updates) -> bool:
 ON_GPU = (
     Choice(_has_one_index, _plain),
     Choice(_is_plain, _after_check(_plain)),
+    Choice(is_grouped_anyway, sorted_sums),
     Choice(_suits_gpu_table, table),
     Choice(_suits_atomics, _after_check(atomic)),
-    Choice(_always, segmented_reduction),
+    Choice(_always, sorted_sums),
 )
 ON_CPU = (
     Choice(_has_one_index, _plain),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
 from ..emit.combine import Combine
+from ..emit.order import Order
 from ..errors import Declined
 from ..ir.bindings import Operation, Value, producer
 from ..ir.builder import Builder
@@ -152,6 +153,7 @@ class Scatter(Write, name="scatter"):
     access: Access
     combine: Combine
     deterministic: bool = False
+    is_temporary: bool = False  # A call that fails throws the target away.
 
     def checks(self) -> tuple[Check | None, ...]:
         return self.access.checks(self.origin.op, self.shape)
@@ -176,6 +178,61 @@ class Compact(Write, name="compact"):
 
     packed: Tensor
     offsets: Tensor
+
+
+@dataclass(frozen=True)
+class Sort(Op, name="sort"):
+    """The first `keep` keys along `dim` in a stable order, and the positions that they had."""
+
+    keys: Tensor
+    dim: int
+    keep: Size
+    order: Order
+
+    def results(self) -> tuple[Tensor, ...]:
+        shape = (*self.keys.shape[: self.dim], self.keep, *self.keys.shape[self.dim + 1 :])
+        values = replace(self.keys, value=None, shape=shape)
+        return values, replace(values, dtype=I64)
+
+
+@dataclass(frozen=True)
+class Scan(Op, name="scan"):
+    """Each element plus all before it along `dim`."""
+
+    values: Tensor
+    dim: int
+
+    def results(self) -> tuple[Tensor, ...]:
+        return (self.values,)
+
+
+@dataclass(frozen=True)
+class Search(Op, name="search"):
+    """Where each value belongs in a sorted row: before its equals, or with `right` after them.
+
+    `edges` is one row, or has a row for each row of the values.
+    """
+
+    edges: Tensor
+    values: Tensor
+    right: bool = False
+
+    def results(self) -> tuple[Tensor, ...]:
+        return (replace(self.values, value=None, dtype=I64),)
+
+
+@dataclass(frozen=True)
+class SegmentReduce(Op, name="segment_reduce"):
+    """Row `s` combines `values[starts[s]:ends[s]]`. The segments are in order, and disjoint."""
+
+    values: Tensor
+    starts: Tensor
+    ends: Tensor
+    combine: Combine
+
+    def results(self) -> tuple[Tensor, ...]:
+        shape = (*self.starts.shape, *self.values.shape[1:])
+        return (replace(self.values, value=None, shape=shape),)
 
 
 Kind = TypeVar("Kind", bound=Op)

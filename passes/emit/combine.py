@@ -3,8 +3,9 @@
 import math
 from enum import StrEnum
 
-from ..ir.dtypes import BF16, BOOL, F16, F32, F64, DType, signed
-from ..ir.scalar import Scalar
+from ..ir.builder import Builder
+from ..ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U32, DType, signed
+from ..ir.scalar import Scalar, constant
 
 _INFINITY_BITS = {F16: 0x7C00, BF16: 0x7F80, F32: 0x7F80 << 16, F64: 0x7FF0 << 48}
 
@@ -26,6 +27,13 @@ class Combine(StrEnum):
         others = {Combine.MULTIPLY: 1, Combine.MAXIMUM: low, Combine.MINIMUM: high}
         return others.get(self, 0)
 
+    def start(self, builder: Builder, dtype: DType) -> Scalar:
+        """The running total of no elements of this dtype. Only -0.0 leaves every float as it is."""
+        number = -0.0 if self is Combine.ADD and dtype.is_float else self.identity(dtype)
+        return constant(
+            builder, number, dtype if self is Combine.REPLACE else accumulator_of(dtype)
+        )
+
     def apply(self, old: Scalar, new: Scalar) -> Scalar:
         if self is Combine.REPLACE:
             return new
@@ -43,6 +51,13 @@ class Combine(StrEnum):
         return wins.select(new.bits(), old.bits()).bits_as(old.dtype)
 
 
+def accumulator_of(dtype: DType) -> DType:
+    """The type that running totals are kept in."""
+    if dtype.bits >= 32:
+        return dtype
+    return F32 if dtype.is_float else I32 if dtype.is_signed else U32
+
+
 def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:
     """An integer that orders floats, NaN winning. Fast math cannot assume integers away."""
     word = signed(number.dtype.bits)
@@ -52,6 +67,10 @@ def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:
     rank = (bits < 0).select(0 - magnitude, magnitude)
     is_number = magnitude <= _INFINITY_BITS[number.dtype]
     return is_number.select(rank, highest if nan_is_largest else lowest)
+
+
+def is_nan(number: Scalar) -> Scalar:
+    return number.bits() << 1 > _INFINITY_BITS[number.dtype] << 1
 
 
 def is_finite(number: Scalar) -> Scalar:

@@ -10,13 +10,14 @@ from ..errors import Declined
 from ..ir import linalg
 from ..ir.builder import Builder
 from ..ir.control import require
-from ..ir.dtypes import I32, I64, INDEX, DType
+from ..ir.dtypes import C64, I32, I64, INDEX, DType
 from ..ir.scalar import Operand, Scalar, Size, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show
 from .combine import Combine
 from .index import Index, Rule
+from .order import Order
 
 __all__ = ["Access", "Check", "CountedMask", "Emitter"]
 
@@ -140,6 +141,37 @@ class Emitter:
         if counted.mask.is_empty or target.is_empty:
             return target
         return self.place(ops.Compact(self.origin, target, None, values, *counted.progress))[0]
+
+    def sort(
+        self, keys: Tensor, dim: int, order: Order, keep: Size | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The first `keep` keys along `dim`, and the positions that they had."""
+        if keys.dtype == C64:
+            raise Declined(f"complex64 of shape {show(keys.shape)} has no order")
+        op = ops.Sort(self.origin, keys, dim, keys.shape[dim] if keep is None else keep, order)
+        values, places = self._unless_empty(op)
+        return values, places
+
+    def scan(self, values: Tensor, dim: int) -> Tensor:
+        return self._unless_empty(ops.Scan(self.origin, values, dim))[0]
+
+    def search(self, edges: Tensor, values: Tensor, *, right: bool) -> Tensor:
+        if edges.is_empty:
+            return self.full(values.shape, 0, I64)
+        return self._unless_empty(ops.Search(self.origin, edges, values, right))[0]
+
+    def reduce_segments(
+        self, values: Tensor, starts: Tensor, ends: Tensor, combine: Combine
+    ) -> Tensor:
+        op = ops.SegmentReduce(self.origin, values, starts, ends, combine.on(values.dtype))
+        if values.is_empty:
+            return self.full(op.results()[0].shape, op.combine.identity(values.dtype), values.dtype)
+        return self._unless_empty(op)[0]
+
+    def _unless_empty(self, op: ops.Op) -> list[Tensor]:
+        if op.results()[0].is_empty:
+            return [Tensor.empty(self.builder, like.shape, like.dtype) for like in op.results()]
+        return self.place(op)
 
     def check(self, check: Check) -> None:
         if not check.tensor.is_empty:

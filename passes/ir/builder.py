@@ -100,6 +100,7 @@ class Builder:
     @contextmanager
     def recording(self) -> Iterator[list[Operation]]:
         """Collect the ops that are created, apart from those inside their regions."""
+        assert self._record is None, "recordings do not nest"
         self._record = []
         try:
             yield self._record

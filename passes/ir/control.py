@@ -57,15 +57,16 @@ def loop(
     return _typed_as(carried, operation.results)
 
 
-def repeat_until(first: Scalar, step: Callable[[Scalar], tuple[Scalar, Scalar]]) -> None:
-    """Run `step`, which gives (done, next value), at least once and until it is done."""
-    builder = first.builder
-    operation = builder.op("scf.while", [first.value], _types([first]), regions=2)
-    with builder.region(operation, _types([first])) as block:
-        done, following = step(*_typed_as([first], block.arguments))
-        builder.op("scf.condition", [(~done).value, following.value])
-    with builder.region(operation, _types([first]), number=1) as block:
+def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars]]) -> list[Scalar]:
+    """Run `step`, which gives (done, next values), at least once and until it is done."""
+    builder, types = first[0].builder, _types(first)
+    operation = builder.op("scf.while", [scalar.value for scalar in first], types, regions=2)
+    with builder.region(operation, types) as block:
+        done, following = step(_typed_as(first, block.arguments))
+        builder.op("scf.condition", [(~done).value, *(scalar.value for scalar in following)])
+    with builder.region(operation, types, number=1) as block:
         builder.op("scf.yield", list(block.arguments))
+    return _typed_as(first, operation.results)
 
 
 def require(condition: Scalar, message: str) -> None:

@@ -67,3 +67,18 @@ ALL = (BOOL, U8, U16, U32, U64, *_SIGNED, F16, BF16, F32, F64, C64)
 BY_TORCH_DIALECT = {dtype.in_torch_dialect: dtype for dtype in ALL}
 # Builtin integers have no sign; they come back as signed.
 BY_BUILTIN = {dtype.builtin: dtype for dtype in (*ALL, INDEX)}
+
+
+def category(dtype: DType) -> int:
+    """Bool, integer, float or complex, in the order of PyTorch's type promotion."""
+    return {Kind.BOOL: 0, Kind.FLOAT: 2, Kind.COMPLEX: 3}.get(dtype.kind, 1)
+
+
+def promoted(one: DType, other: DType) -> DType:
+    """As `torch.promote_types`."""
+    low, high = sorted((one, other), key=lambda dtype: (category(dtype), dtype.bits))
+    if low == high or category(low) < category(high):
+        return high
+    if low.is_float:
+        return F32 if low.bits == high.bits else high
+    return signed(min(2 * high.bits, 64)) if low.bits == high.bits else high

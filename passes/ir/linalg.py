@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ..plan import Along, Direct, Fit
 from .bindings import Attribute, Value
 from .builder import Builder
-from .dtypes import INDEX, DType
+from .dtypes import I64, INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar
 from .tensor import Tensor
 
@@ -77,6 +77,11 @@ def full(builder: Builder, shape: Sequence[Size], number: Operand, dtype: DType)
     with builder.region(fill, [scalar.type] * 2) as block:
         builder.op("linalg.yield", [block.arguments[0]])
     return result.holding(fill.result)
+
+
+def positions(builder: Builder, shape: Sequence[Size], dim: int = 0, first: int = 0) -> Tensor:
+    """Each element's coordinate along `dim`, counted from `first`."""
+    return generate(builder, shape, I64, [], lambda: position(builder, dim).to(I64) + first)
 
 
 def converted(tensor: Tensor, dtype: DType) -> Tensor:

@@ -97,6 +97,12 @@ class Scalar:
     def __lshift__(self, other: Operand) -> Scalar:
         return self if other == 0 else self.apply("arith.shli", other)
 
+    def __rlshift__(self, other: int) -> Scalar:
+        return self.like(other) << self
+
+    def __rrshift__(self, other: int) -> Scalar:
+        return self.like(other) >> self
+
     def __rshift__(self, other: Operand) -> Scalar:
         name = "arith.shrsi" if self.dtype.is_signed else "arith.shrui"
         return self if other == 0 else self.apply(name, other)

@@ -1,6 +1,18 @@
 """One small pattern for each op. Importing a file registers its patterns."""
 
-from . import arithmetic, counting, index_put, masks, reads, writes
+from . import (  # noqa: F401
+    arithmetic,
+    bags,
+    counting,
+    index_put,
+    masks,
+    ordering,
+    reads,
+    searching,
+    segments,
+    unique,
+    writes,
+)
 from .registry import PATTERNS, Pattern
 
-__all__ = ["PATTERNS", "Pattern", "arithmetic", "counting", "index_put", "masks", "reads", "writes"]
+__all__ = ["PATTERNS", "Pattern"]

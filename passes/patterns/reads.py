@@ -3,8 +3,11 @@
 from ..emit.emitter import Access, Emitter
 from ..emit.masks import Indices, advanced_access, sole_mask
 from ..errors import Declined, IndexMessage
+from ..ir.bindings import made_by
 from ..ir.tensor import Tensor
+from ..ir.torch_values import to_builtin
 from ..plan import Axis, Lookup, Plan, show, wrap_dim
+from ..upstream.origins import origin
 from .registry import pattern
 
 
@@ -89,4 +92,9 @@ def points_access(emit: Emitter, tensor: Tensor, dim: int, index: Tensor) -> Acc
     """One index along `dim` for each element that moves."""
     index = index.at_least_1d()
     plan = emit.plan.pointwise(tensor.shape, dim, index.shape)
+    # An index that was expanded along some dimensions moves whole slices along them.
+    if expansion := made_by(origin(index.value), "torch.aten.expand", "torch.aten.broadcast_to"):
+        index = to_builtin(emit.builder, expansion.operands[0])
+        lookup = Lookup(emit.plan.trailing_axes(index.shape, plan.shape))
+        plan = Plan(plan.shape, tuple(lookup if isinstance(a, Lookup) else a for a in plan.axes))
     return Access(plan, (emit.index(index, wraps=False),))

@@ -1,7 +1,7 @@
 """The `@pattern` decorator. A pattern's annotations say how to read the op's operands."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,27 +15,37 @@ from ..ir.dtypes import INDEX, DType
 from ..ir.scalar import Operand, Scalar, Size
 from ..ir.tensor import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Tensor])
+Tensors = Sequence[Tensor | None]  # Of an op with several results. An unused one may be None.
+Wanted = list[torch_values.TorchType | None]  # The results' declared types; None if unused.
+Function = TypeVar("Function", bound=Callable[..., Tensor | Tensors])
+
+_OPTIONAL = (Tensor | None, int | None, str | None, bool | None, Size | None, Operand | None)
 
 
 @dataclass(frozen=True)
 class Pattern:
-    function: Callable[..., Tensor]
+    function: Callable[..., Tensor | Tensors]
     parameters: tuple[inspect.Parameter, ...]
     in_place: bool  # The op overwrites its first operand, and returns it.
     optional: bool  # The stock lowering is good for whatever this pattern declines.
 
-    def emit(self, emitter: Emitter, operation: Operation) -> Tensor:
+    def emit(self, emitter: Emitter, operation: Operation) -> Tensors:
         operands = list(operation.operands)
-        arguments = []
+        arguments: list[Any] = []
         for parameter in self.parameters:
             if parameter.annotation is DType:
                 arguments.append(torch_values.TorchType.of(operation.results[0]).dtype)
+            elif parameter.annotation is Wanted:
+                types = map(torch_values.TorchType.of, operation.results)
+                arguments.append(
+                    [t if any(r.uses) else None for t, r in zip(types, operation.results)]
+                )
             elif operands:
                 arguments.append(_read(emitter.builder, parameter, operands.pop(0)))
             elif parameter.default is parameter.empty:
                 raise Declined(f"the operand `{parameter.name}` is missing")
-        return self.function(emitter, *arguments)
+        results = self.function(emitter, *arguments)
+        return [results] if isinstance(results, Tensor) else results
 
 
 PATTERNS: dict[str, Pattern] = {}
@@ -59,7 +69,7 @@ def pattern(*names: str, optional: bool = False) -> Callable[[Function], Functio
 
 def _read(builder: Builder, parameter: inspect.Parameter, value: Value) -> Any:
     kind = parameter.annotation
-    if kind in (Tensor | None, int | None, str | None) and torch_values.is_none(value):
+    if kind in _OPTIONAL and torch_values.is_none(value):
         return None
     is_tensor = "tensor" in str(torch_values.plain(value).type)
     if kind in (Tensor, Tensor | None) or (kind == Tensor | Operand and is_tensor):
@@ -69,9 +79,9 @@ def _read(builder: Builder, parameter: inspect.Parameter, value: Value) -> Any:
             None if torch_values.is_none(v) else torch_values.to_builtin(builder, v)
             for v in torch_values.items(value)
         ]
-    if kind in (Operand, Tensor | Operand):
+    if kind in (Operand, Operand | None, Tensor | Operand):
         return torch_values.number(builder, value)
-    if kind == Size:
+    if kind in (Size, Size | None):
         size = torch_values.number(builder, value)
         return size.to(INDEX) if isinstance(size, Scalar) else size
     known = torch_values.constant_of(value)

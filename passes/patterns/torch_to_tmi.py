@@ -8,9 +8,10 @@ from ..dialect.remarks import Remark, Remarks, remarking
 from ..emit.emitter import Emitter
 from ..errors import Declined, Refusal
 from ..ir import torch_values
-from ..ir.bindings import Operation, Value, bindings, is_unused, made_by, source_line
+from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, source_line
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects
+from ..ir.tensor import Tensor
 from ..mutation import forward_contents, overwrite
 from ..options import Options
 from ..plan import show
@@ -37,13 +38,13 @@ def torch_to_tmi(root: Operation, options: Options) -> list[Refusal]:
         """Gives True if the op was left alone, as the bindings expect."""
         operation = view.operation
         pattern = PATTERNS.get(torch_values.torch_name(operation))
-        if pattern is None or len(operation.results) != 1 or crashes:
+        if pattern is None or not operation.results or crashes:
             return True
         name = short_name(operation)
         origin = Origin(name) if pattern.optional else _remark_on(operation, name, remarks)
         emitter = Emitter(builder, options, origin)
         try:
-            result = _emit_or_undo(pattern, emitter, operation)
+            results = _emit_or_undo(pattern, emitter, operation)
         except Declined as reason:
             if not pattern.optional:
                 refusals.append(Refusal(operation.location, f"{name}: {reason}"))
@@ -54,7 +55,10 @@ def torch_to_tmi(root: Operation, options: Options) -> list[Refusal]:
         if pattern.in_place:
             overwritten.append(torch_values.plain(operation.operands[0]))
         scaffolding = [made_by(operand, *_SCAFFOLDING) for operand in operation.operands]
-        rewriter.replace_op(operation, [result])
+        for old, new in zip(operation.results, results):
+            if new is not None:
+                old.replace_all_uses_with(new)
+        rewriter.erase_op(operation)
         for leftover in set(filter(None, scaffolding)):
             if is_unused(leftover):
                 rewriter.erase_op(leftover)
@@ -84,11 +88,17 @@ def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
     return remarks.add(Remark(name, source_line(operation.location), shapes))
 
 
-def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> Value:
+def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> list[Value | None]:
     builder = emitter.builder
     with builder.before(operation), builder.recording() as emitted:
         try:
-            result = _emit(pattern, emitter, operation)
+            tensors = pattern.emit(emitter, operation)
+            results = [
+                _as_result(pattern, operation, tensor, old.type)
+                if tensor and (len(tensors) == 1 or any(old.uses))
+                else None
+                for tensor, old in zip(tensors, operation.results)
+            ]
         except Declined:
             for new in reversed(emitted):
                 new.erase()
@@ -96,12 +106,11 @@ def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> V
     for new in reversed(emitted):
         if new.name in _SCAFFOLDING and is_unused(new):
             new.erase()
-    return result
+    return results
 
 
-def _emit(pattern: Pattern, emitter: Emitter, operation: Operation) -> Value:
-    builder, declared = emitter.builder, operation.result.type
-    tensor = pattern.emit(emitter, operation)
+def _as_result(pattern: Pattern, operation: Operation, tensor: Tensor, declared: Type) -> Value:
+    builder = tensor.builder
     if pattern.in_place:
         result = torch_values.plain(operation.operands[0])
         if not torch_values.TorchType.of(result).is_mutable:

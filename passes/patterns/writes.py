@@ -8,12 +8,13 @@ from ..ir import linalg
 from ..ir.dtypes import C64, F32, I32, I64, DType
 from ..ir.scalar import Operand, Scalar, as_scalar
 from ..ir.tensor import Shape, Tensor
-from ..plan import Relation, show
+from ..plan import Along, Fit, Plan, Relation, show
+from ..upstream.origins import is_stored
 from .index_put import of_dtype
 from .reads import points_access, rows_access, slices_access
 from .registry import pattern
 
-_REDUCTIONS: dict[str | None, Combine] = {
+REDUCTIONS: dict[str | None, Combine] = {
     None: Combine.REPLACE,
     **dict.fromkeys(["add", "sum", "mean"], Combine.ADD),
     **dict.fromkeys(["multiply", "prod"], Combine.MULTIPLY),
@@ -121,18 +122,48 @@ def _reduce(
     reduce: str | None,
     include_self: bool,
 ) -> Tensor:
-    combine = _REDUCTIONS.get(reduce)
+    combine = REDUCTIONS.get(reduce)
     if combine is None or (target.dtype == C64 and combine in (Combine.MAXIMUM, Combine.MINIMUM)):
         raise Declined(f"no reduction {reduce!r} for {target.dtype.name} {show(target.shape)}")
-    if not include_self:
-        target = emit.fill(access, target, combine.identity(target.dtype))
-        access = access.verified()
-    result = emit.scatter(access, target, values, combine)
-    if reduce != "mean":
-        return result
-    counts = emit.full(target.shape, int(include_self), I32)
-    counts = emit.scatter(access.verified(), counts, emit.full(values.shape, 1, I32), Combine.ADD)
-    return emit.compute(linalg.elementwise(_mean, target.dtype, result, counts))
+    is_mean, identity = reduce == "mean", combine.identity(target.dtype)
+    if values.is_empty:
+        return target
+    if not is_mean and (include_self or _has_few_updates(target, values)):
+        if not include_self:
+            target, access = emit.fill(access, target, identity), access.verified()
+        return emit.scatter(access, target, values, combine)
+    counts = emit.broadcast(_count_slices(emit, access, target), target.shape)
+    start = target if include_self else emit.full(target.shape, identity, target.dtype)
+    totals = emit.scatter(access.verified(), start, values, combine)
+
+    def finish(total: Scalar, count: Scalar, old: Scalar) -> Scalar:
+        result = _mean(total, count + int(include_self)) if is_mean else total
+        return result if include_self else (count > 0).blend(result, old)
+
+    return emit.compute(linalg.elementwise(finish, target.dtype, totals, counts, target))
+
+
+def _has_few_updates(target: Tensor, values: Tensor) -> bool:
+    """Then resetting what is written costs less than going over the whole target."""
+    size, count = target.count(), values.count()
+    return (
+        count < size
+        if isinstance(size, int) and isinstance(count, int)
+        else is_stored(target.value)
+    )
+
+
+def _count_slices(emit: Emitter, access: Access, target: Tensor) -> Tensor:
+    """The updates of each element. Dimensions along which that is the same have size 1."""
+    plan = access.plan
+    varying = {a.dim for _, lookup in plan.lookups for a in lookup.axes if isinstance(a, Along)}
+    whole = {a.dim for a in plan.axes if isinstance(a, Along) and a.fit is Fit.EQUAL} - varying
+    shape = tuple(1 if dim in whole else size for dim, size in enumerate(plan.shape))
+    sizes = [
+        1 if isinstance(a, Along) and a.dim in whole else n for a, n in zip(plan.axes, target.shape)
+    ]
+    narrow = Access(Plan(shape, plan.axes), access.indices)
+    return emit.scatter(narrow, emit.full(sizes, 0, I32), emit.full(shape, 1, I32), Combine.ADD)
 
 
 def _mean(total: Scalar, count: Scalar) -> Scalar:

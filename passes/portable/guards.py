@@ -40,6 +40,14 @@ class Guards:
         """What a scatter writes."""
         return target
 
+    def scratch(self, tensor: Tensor) -> Tensor:
+        """What a sort rearranges."""
+        return tensor
+
+    def searched(self, tensor: Tensor) -> Tensor:
+        """What is read inside a loop."""
+        return tensor
+
     def wants_padding(self, target: Tensor) -> bool:
         return False
 
@@ -79,6 +87,12 @@ class IreeGuards(Guards):
     def target(self, target: Tensor) -> Tensor:
         is_own = is_old_contents(target.value) or made_by(origin(target.value), *FRESH)
         return target if is_own else private_copy(target)
+
+    def scratch(self, tensor: Tensor) -> Tensor:
+        return private_copy(tensor)
+
+    def searched(self, tensor: Tensor) -> Tensor:
+        return tensor if is_argument(tensor.value) else hard_to_inline(tensor)
 
     def wants_padding(self, target: Tensor) -> bool:
         return is_computed_constant(target.value)

@@ -11,6 +11,7 @@ from ..dialect.encoding import Decoder, Encoder, Record
 from ..dialect.ops import Origin
 from ..emit.combine import Combine
 from ..emit.index import Rule
+from ..emit.order import ASCENDING, Order
 from ..errors import Fault
 from ..ir.bindings import Operation, Value, producer
 from ..ir.builder import Builder
@@ -30,6 +31,10 @@ class Landmark(StrEnum):
     COMPUTE = "tmi.compute"
     COUNT = "tmi.count"  # The last step of counting a mask.
     SLOTS = "tmi.slots"  # The place of each set element of a mask.
+    SCAN = "tmi.scan"  # With `Origin`.
+    SORT = "tmi.sort"  # With `Ordering`, as is the next.
+    SEARCH = "tmi.search"
+    SEGMENTS = "tmi.segment_reduce"  # With `Combiner`.
     PARTIAL = "tmi.partial"  # An earlier step of a reduction or a count.
     PADDED = "tmi.padded"  # A tensor with a spare position past each indexed dimension.
     UNPADDED = "tmi.unpadded"  # The slice that takes those positions off again.
@@ -51,6 +56,14 @@ class Combiner:
     origin: Origin
     combine: Combine
     is_unsigned: bool = False
+
+
+@dataclass(frozen=True)
+class Ordering:
+    origin: Origin
+    order: Order = ASCENDING
+    is_unsigned: bool = False
+    right: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from ..ir.bindings import Location, Operation, Value, made_by, nested, producer,
 from ..ir.builder import Builder
 from ..ir.cleanup import erase_unused, load_dialects
 from ..ir.dtypes import BY_BUILTIN, unsigned
-from ..ir.tensor import Tensor
+from ..ir.tensor import Tensor, dtype_of
 from ..options import Bounds, Options
 from ..plan import show
 from .from_scatter import SCATTERS, access_by_columns, combiner_of
-from .landmarks import Combiner, Landmark, Lookups, Range, made_as, record_at
+from .landmarks import Combiner, Landmark, Lookups, Ordering, Range, made_as, record_at
 from .pieces import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
 
 
@@ -66,12 +66,18 @@ class _Raising:
             self._scatter(operation)
         elif operation.name == "cf.assert" and Landmark.CHECK in marks:
             self._check(operation)
+        elif operation.name == "tm_tensor.sort" and Landmark.SORT in marks:
+            self._sort(operation)
+        elif operation.name == "tm_tensor.scan" and Landmark.SCAN in marks:
+            self._scan(operation)
         elif operation.name == "linalg.generic":
             for landmark, step in (
                 (Landmark.GATHER, self._gather),
                 (Landmark.SELECT, self._select),
                 (Landmark.REDUCE, self._reduce),
                 (Landmark.COUNT, self._count),
+                (Landmark.SEARCH, self._search),
+                (Landmark.SEGMENTS, self._segments),
                 (Landmark.COMPUTE, self._compute),
             ):
                 if landmark in marks and any(operation.result.uses):
@@ -97,8 +103,9 @@ class _Raising:
         updates, table, *_, original = map(self._tensor, scatter.operands)
         return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
 
-    def _give(self, operation: Operation, result: Tensor) -> None:
-        _replace(self._builder, operation.result, result.value)
+    def _give(self, operation: Operation, *results: Tensor) -> None:
+        for old, new in zip(operation.results, results):
+            _replace(self._builder, old, new.value)
         self.replaced.append(operation)
 
     def _check(self, assertion: Operation) -> None:
@@ -108,9 +115,8 @@ class _Raising:
         generic = made_as(flags, Landmark.OUTSIDE) if flags is not None else None
         if generic is None or (source := source_of(generic)) is None:
             return
-        bounds, tensor = record_at(builder, generic, Landmark.OUTSIDE, Range), self._tensor(source)
-        if bounds.is_unsigned:
-            tensor = replace(tensor, dtype=unsigned(tensor.dtype.bits))
+        bounds = record_at(builder, generic, Landmark.OUTSIDE, Range)
+        tensor = self._tensor(source, bounds.is_unsigned)
         check = Check(tensor, bounds.low, bounds.high, bounds.fault, bounds.limit, bounds.active)
         origin = self._emitter(bounds.origin, assertion, tensor).origin
         with builder.recording() as made:
@@ -153,11 +159,37 @@ class _Raising:
     def _reduce(self, generic: Operation) -> None:
         combiner = record_at(self._builder, generic, Landmark.REDUCE, Combiner)
         if (source := before_partials(source_of(generic))) is not None:
-            values = self._tensor(source)
-            if combiner.is_unsigned:
-                values = replace(values, dtype=unsigned(values.dtype.bits))
+            values = self._tensor(source, combiner.is_unsigned)
             emit = self._emitter(combiner.origin, generic, values)
             self._give(generic, emit.reduce(values, combiner.combine))
+
+    def _sort(self, operation: Operation) -> None:
+        found = record_at(self._builder, operation, Landmark.SORT, Ordering)
+        keys = self._tensor(operation.operands[0], found.is_unsigned)
+        emit, dim = self._emitter(found.origin, operation, keys), operation.attributes["dimension"]
+        self._give(operation, *emit.sort(keys, dim.value, found.order))
+
+    def _scan(self, operation: Operation) -> None:
+        values, dim = self._tensor(operation.operands[0]), operation.attributes["dimension"]
+        self._give(operation, self._named(operation, Landmark.SCAN, values).scan(values, dim.value))
+
+    def _search(self, generic: Operation) -> None:
+        found = record_at(self._builder, generic, Landmark.SEARCH, Ordering)
+        if len(operands := [*reads_of(generic), *inputs_of(generic)]) == 2:
+            edges, values = (self._tensor(value, found.is_unsigned) for value in operands)
+            if values.value.type.shape == generic.result.type.shape:
+                emit = self._emitter(found.origin, generic, edges, values)
+                self._give(generic, emit.search(edges, values, right=found.right))
+
+    def _segments(self, generic: Operation) -> None:
+        found = record_at(self._builder, generic, Landmark.SEGMENTS, Combiner)
+        if len(reads := reads_of(generic)) == 1 and len(bounds := inputs_of(generic)) == 2:
+            values, (starts, ends) = (
+                self._tensor(reads[0], found.is_unsigned),
+                map(self._tensor, bounds),
+            )
+            emit = self._emitter(found.origin, generic, values, starts)
+            self._give(generic, emit.reduce_segments(values, starts, ends, found.combine))
 
     def _count(self, generic: Operation) -> None:
         if (mask := before_partials(source_of(generic))) is not None:
@@ -249,5 +281,7 @@ class _Raising:
         values = replace(values, dtype=target.dtype)
         return emit.scatter(access, target, values, combine, is_ordered)
 
-    def _tensor(self, value: Value) -> Tensor:
-        return Tensor.of(self._builder, value)
+    def _tensor(self, value: Value, is_unsigned: bool = False) -> Tensor:
+        return Tensor.of(
+            self._builder, value, unsigned(dtype_of(value).bits) if is_unsigned else None
+        )

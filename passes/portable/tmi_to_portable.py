@@ -18,7 +18,7 @@ from ..ir.scalar import Scalar, as_scalar
 from ..ir.tensor import Tensor
 from ..plan import Along, Lookup, Plan
 from ..upstream.private_copies import copy_unchanged_parts
-from . import levels, to_scatter
+from . import levels, rows, to_scatter
 from .guards import Guards, IreeGuards
 from .landmarks import Combiner, Landmark, Range, mark, marked
 
@@ -89,6 +89,14 @@ class _Lowering:
             case ops.Assign(_, target, None, values, Tensor() as mask):
                 blended = linalg.elementwise(Scalar.blend, target.dtype, mask, values, target)
                 return [marked(blended, Landmark.SELECT, op.origin)]
+            case ops.Sort():
+                return rows.sort(op, self._guards)
+            case ops.Scan():
+                return [rows.scan(op)]
+            case ops.Search():
+                return [rows.search(op, self._guards)]
+            case ops.SegmentReduce():
+                return [rows.segment_reduce(op, self._guards)]
             case ops.Compact(view=None):
                 return [self._compact(op)]
         raise Declined(

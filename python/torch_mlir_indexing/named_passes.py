@@ -68,6 +68,7 @@ PASSES = {
                 *_TO_TMI,
                 "tmi-raise-portable",
                 "tmi-to-iree-input",
+                "tmi-share-work",
                 "tmi-place-buffers",
                 "tmi-make-kernels",
             ),
@@ -112,6 +113,12 @@ PASSES = {
             "Lower everything but the tmi ops to IREE's input",
             (*_MEANING, "target", "fresh_results"),
             "compiler.tuning:convert",
+            needs_iree=True,
+        ),
+        NamedPass(
+            "tmi-share-work",
+            "Count, sort and check once for all ops, and drop checks that cannot fail",
+            function="passes.share_work:share_work",
             needs_iree=True,
         ),
         NamedPass(

@@ -1,17 +1,16 @@
 """Masks: pack and count in parallel, scan the counts, then move what is set."""
 
-from functools import reduce
-
 from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
 from ...ir.control import Scalars, choose, loop, when
-from ...ir.dtypes import BOOL, I64, U16, U32, unsigned
+from ...ir.dtypes import I64, U16, U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
+from ..memory import flags_as_bits
 from ..space import Space
 from .loops import UNROLL, GroupScan, cpu_tasks, even_share, share, strided
 
@@ -60,7 +59,9 @@ def _word_of_mask(
         def step(offset: Scalar, bits: Scalars) -> Scalars:
             place = first + offset
             flags = space.reader(kernel, place.min(count - lanes), lanes)(mask)
-            return [bits[0] | (place < count).select(_as_bits(flags, lanes) << offset.to(U32), 0)]
+            return [
+                bits[0] | (place < count).select(flags_as_bits(flags, lanes) << offset.to(U32), 0)
+            ]
 
         return loop(kernel.number(0), WORD_BITS, lanes, step, [zero])[0]
 
@@ -70,25 +71,6 @@ def _word_of_mask(
     is_whole = first + WORD_BITS <= count
     (whole,) = choose(is_whole, lambda: [read(lanes)], [zero])
     return choose(~is_whole, lambda: [read(1)], [whole])[0]
-
-
-def _as_bits(flags: Scalars, lanes: int) -> Scalar:
-    first, builder = flags[0], flags[0].builder
-    if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
-        kind = builder.type("i1")
-        places = [builder.integers([lane]) for lane in range(lanes)]
-        taken = [
-            builder.value("vector.extract", [first.value], kind, static_position=p) for p in places
-        ]
-        flags = [Scalar(builder, flag, BOOL) for flag in taken]
-    elif first.lanes > 1:
-        word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
-        place = builder.integers([0])
-        bits = builder.value(
-            "vector.extract", [word], builder.type(f"i{lanes}"), static_position=place
-        )
-        return Scalar(builder, bits, unsigned(lanes)).to(U32)
-    return reduce(Scalar.__or__, (flags[n % len(flags)].to(U32) << n for n in range(lanes)))
 
 
 def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tensor) -> Kernel:

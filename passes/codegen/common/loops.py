@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from ...analysis.poly import Poly, ceil_div, clamp
-from ...ir.control import Scalars, loop, when
+from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller
+from ...errors import Declined
+from ...ir.control import Scalars, loop, require, when
+from ...ir.dtypes import DType
 from ...ir.scalar import Scalar, Size
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
@@ -17,6 +19,40 @@ _RUN = 16  # Threads whose values one thread sums, in a scan.
 
 def cpu_tasks(host: Host, count: Size) -> Size:
     return clamp(count // CPU_GRAIN, 1, host.machine.cores * _TASKS_PER_CORE)
+
+
+def groups_for(host: Host, count: Size, cost: Size = 1) -> Size:
+    """For `for_each`. On the CPU, an item takes as long as moving `cost` elements."""
+    if host.machine.is_gpu:
+        return ceil_div(count, GROUP_SIZE)
+    return larger(smaller(cpu_tasks(host, count * cost), count), 1)
+
+
+def for_each(kernel: Kernel, count: Size, groups: Size, visit: Callable[[Scalar], None]) -> None:
+    if kernel.machine.is_gpu:
+        item = kernel.group * GROUP_SIZE + kernel.lane
+        with when(item < kernel.size(count)):
+            visit(item)
+    else:
+        total, tasks = kernel.number(count), kernel.size(groups)
+        start, stop = (total * number // tasks for number in (kernel.group, kernel.group + 1))
+        loop(start, stop, 1, lambda item, _: visit(item))
+
+
+def cut(length: Size, most_parts: Size, step: Size) -> tuple[Size, Size]:
+    """The number of parts of a row, and their length, which is a multiple of `step`."""
+    if isinstance(length, int) and isinstance(step, int) and length <= step:
+        return 1, step
+    span = larger(ceil_div(ceil_div(length, most_parts), step), 1) * step
+    return 1 if most_parts == 1 else larger(ceil_div(length, span), 1), span
+
+
+def require_below(host: Host, count: Size, limit: int, what: str) -> None:
+    message = f"{host.origin.op}: there must be fewer than {limit} {what}"
+    if isinstance(count, Scalar):
+        require(count < limit, message)
+    elif count >= limit:
+        raise Declined(f"{message}, not {count}")
 
 
 def even_share(count: Size, groups: Size) -> Size:
@@ -66,14 +102,14 @@ def sum_range(
 class GroupScan:
     """Prefix sums across a group, in threadgroup memory: SIMD widths differ between GPUs."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, dtype: DType | None = None) -> None:
         self._kernel = kernel
-        self._values = kernel.shared(GROUP_SIZE, kernel.word)
-        self._runs = kernel.shared(GROUP_SIZE // _RUN, kernel.word)
+        self._values = kernel.shared(GROUP_SIZE, dtype or kernel.word)
+        self._runs = kernel.shared(GROUP_SIZE // _RUN, dtype or kernel.word)
 
     def __call__(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """The sum over the earlier threads, and the sum over all."""
-        kernel, zero = self._kernel, self._kernel.number(0)
+        kernel, zero = self._kernel, value.like(0)
         run, place = kernel.divide(kernel.lane, _RUN)
         self._values[kernel.lane] = value
         kernel.barrier()
@@ -88,5 +124,5 @@ class GroupScan:
             total = self._runs[n]
             return sums[0] + (n < run).select(total, 0), sums[1] + total
 
-        before, total = loop(zero, GROUP_SIZE // _RUN, 1, add_run, [within, zero])
+        before, total = loop(kernel.number(0), GROUP_SIZE // _RUN, 1, add_run, [within, zero])
         return before, total

@@ -1,6 +1,6 @@
 """The kernel that stores an expression: every copy, gather, fill and plain scatter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
-from ..memory import ALIGNMENT, Pack
+from ..memory import ALIGNMENT
 from ..space import Reader, Space
 from .loops import UNROLL, along_row, cpu_tasks, share
 
@@ -30,6 +30,13 @@ class Destination:
         return Load(self.tensor.dtype, self.address, self.tensor.value, self.is_aligned)
 
 
+@dataclass(frozen=True)
+class Store:
+    values: Expression
+    destination: Destination
+    condition: Expression | None = None
+
+
 def move(
     host: Host,
     name: str,
@@ -39,41 +46,59 @@ def move(
     condition: Expression | None = None,
 ) -> Tensor:
     """Store `values` at each position of `shape` where the condition holds."""
-    old = destination.as_load()
-    space = Space(shape, [values, old, *filter(None, [condition])])
-    lanes = space.lanes(host, old)
-    if host.machine.is_gpu and old.tensor not in space.vector_tensors(lanes):
+    return move_all(host, name, shape, [Store(values, destination, condition)])[0]
+
+
+def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> list[Tensor]:
+    """Several such stores, of one dtype, in one kernel."""
+    olds = [store.destination.as_load() for store in stores]
+    space = Space(shape, [*olds, *(e for s in stores for e in (s.values, s.condition) if e)])
+    lanes, first = min(space.lanes(host, old) for old in olds), olds[0]
+    if host.machine.is_gpu and not {old.tensor for old in olds} <= space.vector_tensors(lanes):
         lanes = 1
-    if condition and lanes > 1 and space.inner in varies_along(condition):
-        values, condition = Apply(values.dtype, Scalar.blend, (condition, values, old)), None
+
+    def blended(store: Store, old: Load) -> Store:
+        if store.condition and lanes > 1 and space.inner in varies_along(store.condition):
+            values = Apply(store.values.dtype, Scalar.blend, (store.condition, store.values, old))
+            return Store(values, store.destination)
+        return store
+
+    stores = [*map(blended, stores, olds)]
 
     def prepare(reader: Reader, past_cache: bool) -> Callable[[Scalar | bool], None]:
-        """Make the loads now, and give what makes the store."""
-        pack: Pack = reader(values)
-        wanted: Scalar | bool = reader(condition)[0] if condition else True
-        address = reader.address(old.address)
+        """Make the loads now, and give what makes the stores."""
+        packs = [reader(store.values) for store in stores]
+        wanted = [reader(store.condition)[0] if store.condition else True for store in stores]
+        addresses = [reader.address(old.address) for old in olds]
 
         def commit(allowed: Scalar | bool) -> None:
             reader.report()
-            with when(wanted & allowed):
-                buffer = reader.kernel.write(destination.tensor, lanes)
-                buffer.store(address, pack, reader.lanes, past_cache=past_cache)
+            for store, pack, is_wanted, address in zip(stores, packs, wanted, addresses):
+                with when(is_wanted & allowed):
+                    buffer = reader.kernel.write(store.destination.tensor, lanes)
+                    buffer.store(address, pack, reader.lanes, past_cache=past_cache)
 
         return commit
 
-    extents = [*space.extents(host), volume(polys(destination.tensor.shape))]
-    in_place = old.tensor is not None
+    targets = [store.destination.tensor for store in stores]
+    extents = [*space.extents(host), *(volume(polys(target.shape)) for target in targets)]
+    in_place = first.tensor is not None
     if host.machine.is_gpu:
         # One vector to a thread fills the bus; scattered stores do best close together in time.
-        is_enough = lanes * values.dtype.bytes >= 16 or old.address.step(space.inner) != 1
+        is_enough = (
+            lanes * first.dtype.bytes * len(stores) >= 16 or first.address.step(space.inner) != 1
+        )
         kernel = _on_gpu(
             host, name, space, lanes, extents, prepare, in_place, 1 if is_enough else UNROLL
         )
     else:
-        may_stream = in_place and _overwrites_whole_lines(space, lanes, old, values)
-        least = _PAST_CACHE // old.dtype.bytes if may_stream else None
+        may_stream = in_place and all(
+            _overwrites_whole_lines(space, lanes, old, store.values)
+            for old, store in zip(olds, stores)
+        )
+        least = _PAST_CACHE // first.dtype.bytes // len(stores) if may_stream else None
         kernel = _on_cpu(host, name, space, lanes, extents, prepare, in_place, least)
-    return kernel.result(destination.tensor)
+    return [*map(kernel.result, targets)]
 
 
 def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Expression) -> bool:

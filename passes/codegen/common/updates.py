@@ -7,20 +7,14 @@ from ...analysis.expression import Address, Expression, Valid, here, row_major, 
 from ...analysis.poly import Poly, Sizes, polys, volume
 from ...analysis.views import address_in
 from ...dialect.ops import Scatter
-from ...emit.combine import Combine
-from ...ir.dtypes import F32, I32, U32, DType
-from ...ir.scalar import Scalar, constant
+from ...emit.combine import Combine, accumulator_of
+from ...ir.dtypes import DType
+from ...ir.scalar import Scalar
 from ...options import Bounds
 from ...plan import Along
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from .move import Destination
-
-
-def accumulator_of(dtype: DType) -> DType:
-    if dtype.bits >= 32:
-        return dtype
-    return F32 if dtype.is_float else I32 if dtype.is_signed else U32
 
 
 @dataclass(frozen=True)
@@ -108,10 +102,7 @@ class Updates:
         return row_major([self.at[dim] for dim in dims], shape), volume(shape)
 
     def identity(self, kernel: Kernel) -> Scalar:
-        # Only -0.0 leaves every float as it is.
-        is_float_sum = self.combine is Combine.ADD and self.dtype.is_float
-        number = -0.0 if is_float_sum else self.combine.identity(self.dtype)
-        return constant(kernel.builder, number, self.accumulator)
+        return self.combine.start(kernel.builder, self.dtype)
 
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
         """What an element of the target becomes, given its accumulated updates."""

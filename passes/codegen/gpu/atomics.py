@@ -6,15 +6,16 @@ from functools import partial
 
 from ...analysis.expression import Address, Position
 from ...analysis.poly import ceil_div, clamp, polys, volume
-from ...emit.combine import Combine
+from ...emit.combine import Combine, is_nan
 from ...ir.control import Scalars, choose, loop, when
-from ...ir.dtypes import F32, INDEX, U32
+from ...ir.dtypes import F32, I32, INDEX, U32
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, even_share, share
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
+from ..memory import Buffer
 from ..space import Space
 from .shared_totals import SharedTotals
 
@@ -26,7 +27,9 @@ _GOLDEN = 0x9E3779B1
 
 def has_native_atomic(machine: Machine, updates: Updates) -> bool:
     if updates.dtype == F32:
-        return updates.combine is Combine.ADD and machine.has_float_atomics
+        is_extreme = updates.combine in (Combine.MAXIMUM, Combine.MINIMUM)
+        is_sum = updates.combine is Combine.ADD and machine.has_float_atomics
+        return is_sum or (is_extreme and not updates.op.deterministic)
     is_word = updates.dtype.is_integer and updates.dtype.bits == 32
     return is_word and updates.combine in (Combine.ADD, Combine.MAXIMUM, Combine.MINIMUM)
 
@@ -40,12 +43,31 @@ def atomic(host: Host, updates: Updates) -> Tensor:
     many = host.machine.tuning.contended_updates
     may_contend = updates.has_short_slices(host) and (space.count.static or many) >= many
     with host.kernel("atomic", groups, *space.extents(host), volume(polys(target.shape))) as kernel:
-        buffer = kernel.write(target, as_floats=updates.dtype.is_float)
-        add, span = partial(buffer.atomic, updates.combine), share(kernel, space.count, each)
+        is_sum = updates.combine is Combine.ADD
+        buffer = kernel.write(target, as_floats=updates.dtype.is_float and is_sum)
+        add: Add = partial(buffer.atomic, updates.combine)
+        if updates.dtype.is_float and not is_sum:
+            add = partial(_float_extreme, buffer, updates.combine)
+        span = share(kernel, space.count, each)
         cache = _cached(kernel, updates, space, address, span, add)
         with cache if may_contend else nullcontext(add) as add_to, when(kernel.is_running()):
             each_run(kernel, updates, space, address, span, add_to)
     return kernel.result(target)
+
+
+def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scalar) -> None:
+    """The bits of floats are ordered as signed integers if positive, and in reverse if negative."""
+    old, is_maximum = buffer[where], combine is Combine.MAXIMUM
+    with when(combine.apply(old, update).bits().ne(old.bits())):
+        # A NaN takes the sign with which it wins. One that was there is never replaced.
+        bits = is_nan(update).select(
+            update.bits().like(I32.limits[1] if is_maximum else -1), update.bits()
+        )
+        is_negative = bits.seen_as(I32) < 0
+        with when(~is_negative):
+            buffer.atomic(combine, where, bits.seen_as(I32))
+        with when(is_negative):
+            buffer.atomic(Combine.MINIMUM if is_maximum else Combine.MAXIMUM, where, bits)
 
 
 @contextmanager

@@ -1,150 +1,239 @@
-"""A stable sort of 32-bit keys on a GPU. It gives the sorted keys and where each came from.
+"""The kernels of a pass of the radix sort on a GPU. A group takes one part of a row."""
 
-The caller makes sure that 32 bits can number the keys.
-"""
-
-from ...analysis.expression import Expression, here, row_major
-from ...analysis.poly import Poly, Sizes, ceil_div, clamp, volume
+from ...analysis.poly import ceil_div, larger
 from ...emit.combine import Combine
-from ...ir.control import Scalars, loop, when
-from ...ir.dtypes import U32
-from ...ir.scalar import Scalar, Size
+from ...emit.order import key_type
+from ...ir.control import Scalars, choose, loop, when
+from ...ir.dtypes import U32, U64, unsigned
+from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
-from ..common.loops import GroupScan, even_share, share, strided, sum_range
-from ..common.move import Destination, move
-from ..kernel import Host
+from ..common.loops import GroupScan, cut
+from ..common.radix import DIGIT_BITS, DIGITS, Keys, Pass
+from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
-from ..space import Space
+from ..memory import Buffer
+from .tiles import EACH, PADDED_TILE, TILE, TILE_BITS, padded
 
-_FEW = 512  # So few keys that each can be held against all the others.
-_DIGIT_BITS = 8  # As many digits as a group has threads.
-_WORDS = GROUP_SIZE // 32
-_LOADS = 16  # In flight at once. Vulkan's compilers do not see to that themselves.
-_LEAST_SHARE = 512
-
-
-def sort(host: Host, shape: Sizes, key: Expression, bits: int) -> tuple[Tensor, Tensor]:
-    """Sorts `key` at each position of `shape`. The first kernel makes its checks."""
-    count = host.size(volume(shape))
-    keys, order = host.scratch(count, U32), None
-    if isinstance(count, int) and count <= _FEW:
-        whole = Destination(keys, row_major(here(shape), shape))
-        return _by_rank(host, move(host, "keys", shape, key, whole), count)
-    groups = clamp(ceil_div(count, _LEAST_SHARE), 1, host.machine.tuning.sort_groups)
-    each = even_share(count, groups)
-    for shift in range(0, max(bits, 1), _DIGIT_BITS):
-        source = None if shift else (Space(shape, [key]), key)
-        keys, counts = _count_digits(host, keys, source, shift, groups, each)
-        keys, order = _place(host, keys, order, counts, shift, groups, each)
-    assert order is not None
-    return keys, order
+_FEW_PARTS = 32  # Up to here each group adds up the counts itself, which saves a kernel.
+_MAX_PARTS = 4 * GROUP_SIZE
+_HALF = DIGIT_BITS // 2
 
 
-def _by_rank(host: Host, keys: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    in_order, order = host.scratch(count, U32), host.scratch(count, U32)
-    with host.kernel("rank", ceil_div(count, GROUP_SIZE), Poly.of(count)) as kernel:
-        own, source = kernel.group * GROUP_SIZE + kernel.lane, kernel.read(keys.value, U32)
-        with when(own < count):
-            key = source[own]
-
-            def precedes(other: Scalar) -> Scalar:
-                theirs = source[other]
-                return ((theirs < key) | theirs.eq(key) & (other < own)).counted(U32)
-
-            rank = sum_range(kernel, count, precedes, key.like(0))
-            kernel.write(in_order)[rank], kernel.write(order)[rank] = key, own
-    return kernel.result(in_order), kernel.result(order)
+def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
+    groups = min(host.machine.tuning.row_groups, _MAX_PARTS)
+    return cut(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
 
 
-def _digit(key: Scalar, shift: int) -> Scalar:
-    return key >> shift & GROUP_SIZE - 1
+def run(host: Host, step: Pass) -> Pass:
+    step, counts = _count(host, step)
+    is_many, sums = step.parts > _FEW_PARTS, None
+    if is_many is not False:
+        with host.only_if(is_many):
+            sums = _scan(host, step, counts)
+    return _place(host, step, counts, sums)
 
 
-def _count_digits(
-    host: Host,
-    keys: Tensor,
-    source: tuple[Space, Expression] | None,
-    shift: int,
-    groups: Size,
-    each: Size,
-) -> tuple[Tensor, Tensor]:
-    """With a `source`, this also makes the keys."""
-    counts = host.scratch(groups * GROUP_SIZE, U32)
-    extents = source[0].extents(host) if source else []
-    with host.kernel("count_digits", groups, *extents) as kernel:
-        seen = kernel.shared(GROUP_SIZE)
-        seen[kernel.lane] = 0
+def _has_work(kernel: Kernel, step: Pass, groups: Size) -> Scalar:
+    return (
+        (kernel.group < kernel.size(groups))
+        & (kernel.number(step.keys.length) > 0)
+        & step.runs(kernel)
+    )
+
+
+def _count(host: Host, step: Pass) -> tuple[Pass, Tensor]:
+    counts = host.scratch(step.units * DIGITS, U32)
+    with (
+        host.kernel("count_digits", step.units, *step.keys.extents) as kernel,
+        when(_has_work(kernel, step, step.units)),
+    ):
+        seen, lane = kernel.shared(DIGITS + 1), kernel.lane
+        seen[lane] = 0
+        with when(lane.eq(0)):
+            seen[DIGITS] = 0
+        kernel.barrier()
+        row, start, stop = step.bounds(kernel, kernel.group)
+        read = step.counting(kernel, row)
+
+        def count(first: Scalar, differing: Scalars) -> Scalars:
+            places = [first + n * GROUP_SIZE for n in range(EACH)]
+            digits, bits = read([place.min(stop - 1) for place in places], differing[0])
+            for place, digit in zip(places, digits):
+                with when(place < stop):
+                    seen.atomic(Combine.ADD, digit, digit.like(1))
+            return [bits]
+
+        none = constant(kernel.builder, 0, key_type(step.keys.dtype))
+        (differing,) = loop(start + lane, stop, TILE, count, [none])
+        if step.measures:
+            seen.atomic(Combine.MAXIMUM, DIGITS, step.digits_in(differing))
+        kernel.barrier()
+        kernel.write(counts)[kernel.group * DIGITS + lane] = seen[lane]
+        if step.measures:
+            with when(lane.eq(0)):
+                step.note_digits(kernel, seen[DIGITS])
+    return step.counted(kernel), kernel.result(counts)
+
+
+def _scan(host: Host, step: Pass, counts: Tensor) -> Tensor:
+    """For each row and digit: the count in the parts before each part, and last in all."""
+    groups, each = step.keys.rows * DIGITS, _MAX_PARTS // GROUP_SIZE
+    sums = host.scratch(groups * (step.parts + 1), U32)
+    with (
+        host.kernel("scan_digits", groups, step.keys.extents[0]) as kernel,
+        when(_has_work(kernel, step, groups)),
+    ):
+        (row, digit), parts = kernel.divide(kernel.group, DIGITS), kernel.number(step.parts)
+        own, source = [kernel.lane * each + n for n in range(each)], kernel.read(counts.value, U32)
+        loaded = [
+            (part < parts).select(source[(row * parts + part.min(parts - 1)) * DIGITS + digit], 0)
+            for part in own
+        ]
+        before, total = GroupScan(kernel, U32)(sum(loaded[1:], loaded[0]))
+        result, base = kernel.write(sums), row * (parts + 1) * DIGITS + digit
+        for part, count in zip(own, loaded):
+            with when(part < parts):
+                result[base + part * DIGITS] = before
+            before += count
+        with when(kernel.lane.eq(0)):
+            result[base + parts * DIGITS] = total
+    return kernel.result(sums)
+
+
+def _counts_before(kernel: Kernel, step: Pass, counts: Tensor, sums: Tensor | None) -> Scalars:
+    """Of this thread's digit: how many the row has in earlier parts, and in all."""
+    parts, lane, zero = kernel.number(step.parts), kernel.lane, kernel.lane.to(U32).like(0)
+    row, part = kernel.divide(kernel.group, parts)
+
+    def add(first: Scalar, totals: Scalars) -> Scalars:
+        before, total = totals
+        for other in (first + n for n in range(EACH)):
+            count = kernel.read(counts.value, U32)[
+                (row * parts + other.min(parts - 1)) * DIGITS + lane
+            ]
+            before += (other < part).select(count, 0)
+            total += (other < parts).select(count, 0)
+        return before, total
+
+    added = loop(kernel.number(0), (parts <= _FEW_PARTS).select(parts, 0), EACH, add, [zero, zero])
+    if sums is None:
+        return added
+    source, base = kernel.read(sums.value, U32), row * (parts + 1) * DIGITS + lane
+    return choose(
+        parts > _FEW_PARTS, lambda: [source[base + n * DIGITS] for n in (part, parts)], added
+    )
+
+
+def _place(host: Host, step: Pass, counts: Tensor, sums: Tensor | None) -> Pass:
+    spare = step.spare()
+    with (
+        host.kernel("place_digits", step.units, step.keys.extents[0]) as kernel,
+        when(_has_work(kernel, step, step.units)),
+    ):
+        tile, lane = _Tile(kernel), kernel.lane.to(U32)
+        before, total = _counts_before(kernel, step, counts, sums)
+        tile.free[lane] = tile.scan(total)[0] + before
+        row, start, stop = step.bounds(kernel, kernel.group)
+        store, dtype = step.storing(kernel, row, spare), step.keys.dtype
+        halves = 1 if step.keys.bits - step.number * DIGIT_BITS <= _HALF else 2
+
+        def visit(first: Scalar, _: Scalars) -> None:
+            count = (stop - first).min(TILE).to(U32)
+            places = [first + slot.min(count - 1).to(kernel.word) for slot in tile.striped]
+            elements = [step.element(kernel, place) for place in places]
+            positions = [step.position(kernel, row, place) for place in places]
+            digits = [
+                (slot < count).select(step.digit(kernel, element), DIGITS - 1)
+                for slot, element in zip(tile.striped, elements)
+            ]
+            origins, slots = tile.rank(digits, halves)
+            bits = [element.bits() for element in elements]
+            words = [[(b >> shift).to(U32) for b in bits] for shift in range(0, dtype.bits, 32)]
+            *words, positions = (tile.permute(w, origins) for w in (*words, positions))
+            for n, slot in enumerate(tile.striped):
+                whole = (
+                    words[0][n]
+                    if len(words) == 1
+                    else words[0][n].to(U64) | words[1][n].to(U64) << 32
+                )
+                with when(slot < count):
+                    store(slots[n], whole.to(unsigned(dtype.bits)).bits_as(dtype), positions[n])
+            kernel.barrier()
+
+        loop(start, stop, TILE, visit)
+    return step.placed(kernel, spare)
+
+
+class _Tile:
+    """Sorts a tile by one digit in threadgroup memory, so that its stores come in runs."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._lane, self.scan = kernel, kernel.lane.to(U32), GroupScan(kernel, U32)
+        self._words, self._spare = kernel.shared(PADDED_TILE), kernel.shared(PADDED_TILE)
+        self.free = kernel.shared(DIGITS)  # The next slot of the row for each digit.
+        self._shifts = kernel.shared(
+            DIGITS
+        )  # From a digit's slots in the tile to those in the row.
+        self.striped = [self._lane + n * GROUP_SIZE for n in range(EACH)]
+        self._blocked = [self._lane * EACH + n for n in range(EACH)]
+
+    def rank(self, digits: Scalars, halves: int) -> tuple[Scalars, Scalars]:
+        """For this thread's slots of the sorted tile: where each came from, and where it goes."""
+        kernel, words = self._kernel, self._words
+        for slot, digit in zip(self.striped, digits):
+            words[padded(slot)] = digit << TILE_BITS | slot
+        kernel.barrier()
+        first = self._lane.like(TILE_BITS)
+        loop(first, TILE_BITS + halves * _HALF, _HALF, lambda shift, _: self._split(shift))
+        own = [words[padded(slot)] for slot in self.striped]
+        digits = [word >> TILE_BITS for word in own]
+        earlier = [words[padded(slot.max(1) - 1)] >> TILE_BITS for slot in self.striped]
+        for slot, digit, before in zip(self.striped, digits, earlier):
+            with when(slot.eq(0) | digit.ne(before)):
+                self._shifts[digit] = self.free[digit] - slot
+        kernel.barrier()
+        slots = [self._shifts[digit] + slot for slot, digit in zip(self.striped, digits)]
+        for slot, digit, before in zip(self.striped, digits, earlier):
+            with when(digit.ne(before)):
+                self.free[before] = self._shifts[before] + slot
+        with when(self._lane.eq(GROUP_SIZE - 1)):
+            self.free[digits[-1]] = slots[-1] + 1
+        return [word & TILE - 1 for word in own], slots
+
+    def _split(self, shift: Scalar) -> None:
+        """A stable sort of the words by four bits.
+
+        A thread counts its own in 4-bit fields. The scan takes two 16-bit counts to a word.
+        """
+        kernel, counters = self._kernel, self._spare
+        words = [self._words[padded(slot)] for slot in self._blocked]
+        low = high = self._lane.like(0)
+        found = []
+        for word in words:
+            is_high, field = (word >> shift & 8).ne(0), word >> shift & 7
+            one = 1 << field * 4
+            found.append((is_high, field, is_high.select(high, low) >> field * 4 & 15))
+            low, high = is_high.select(low, low + one), is_high.select(high + one, high)
+        for n, slot in enumerate(self.striped):
+            counters[padded(slot)] = low >> n * 4 & 15 | (high >> n * 4 & 15) << 16
+        kernel.barrier()
+        counts = [counters[padded(slot)] for slot in self._blocked]
+        before, total = self.scan(sum(counts[1:], counts[0]))
+        before += total << 16
+        for slot, count in zip(self._blocked, counts):
+            counters[padded(slot)] = before
+            before += count
+        kernel.barrier()
+        for word, (is_high, digit, own) in zip(words, found):
+            both = counters[padded(digit * GROUP_SIZE + self._lane)]
+            self._words[padded(is_high.select(both >> 16, both & 0xFFFF) + own)] = word
         kernel.barrier()
 
-        def count(place: Scalar, _: Scalars) -> None:
-            if source:
-                reader = source[0].reader(kernel, place)
-                key = kernel.write(keys)[place] = reader(source[1])[0]
-                reader.report()
-            else:
-                key = kernel.read(keys.value, U32)[place]
-            seen.atomic(Combine.ADD, _digit(key, shift), key.like(1))
-
-        strided(kernel, *share(kernel, keys.shape[0], each), count)
-        kernel.barrier()
-        kernel.write(counts)[kernel.group * GROUP_SIZE + kernel.lane] = seen[kernel.lane]
-    return kernel.result(keys) if source else keys, kernel.result(counts)
-
-
-def _place(
-    host: Host,
-    keys: Tensor,
-    order: Tensor | None,
-    counts: Tensor,
-    shift: int,
-    groups: Size,
-    each: Size,
-) -> tuple[Tensor, Tensor]:
-    new_keys, new_order = host.scratch(keys.shape[0], U32), host.scratch(keys.shape[0], U32)
-    with host.kernel("place_digits", groups) as kernel:
-        lane, zero = kernel.lane, kernel.number(0)
-        # Thread d looks after digit d: its next free slot, and a bit for each thread that has it.
-        free, holders = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE * _WORDS)
-
-        def add_groups(first: Scalar, sums: Scalars) -> Scalars:
-            (earlier, total), end = sums, kernel.size(groups)
-            for group in (first + n for n in range(_LOADS)):
-                count = kernel.read(counts.value, U32)[group.min(end - 1) * GROUP_SIZE + lane]
-                earlier += (group < kernel.group).select(count, 0)
-                total += (group < end).select(count, 0)
-            return earlier, total
-
-        earlier, total = loop(zero, kernel.size(groups), _LOADS, add_groups, [zero, zero])
-        free[lane] = GroupScan(kernel)(total)[0] + earlier
-        start, stop = share(kernel, keys.shape[0], each)
-        word, bit = lane >> 5, lane.like(1) << (lane & 31)
-
-        def holders_of(digit: Scalar, before_us: bool) -> Scalar:
-            def term(number: Scalar) -> Scalar:
-                bits = holders[number * GROUP_SIZE + digit]
-                if before_us:
-                    bits = (number < word).select(bits, number.eq(word).select(bits & bit - 1, 0))
-                return bits.apply("math.ctpop")
-
-            return sum_range(kernel, _WORDS, term, zero)
-
-        def tile(first: Scalar, _: Scalars) -> None:
-            place, is_inside = (first + lane).min(stop - 1), first + lane < stop
-            key = kernel.read(keys.value, U32)[place]
-            origin = kernel.read(order.value, U32)[place] if order else place
-            digit = _digit(key, shift)
-            for number in range(_WORDS):
-                holders[lane + number * GROUP_SIZE] = 0
-            kernel.barrier()
-            with when(is_inside):
-                holders.atomic(Combine.ADD, word * GROUP_SIZE + digit, bit)
-            kernel.barrier()
-            with when(is_inside):
-                slot = free[digit] + holders_of(digit, True)
-                kernel.write(new_keys)[slot], kernel.write(new_order)[slot] = key, origin
-            taken = holders_of(lane, False)
-            kernel.barrier()
-            free[lane] += taken
-
-        loop(start, stop, GROUP_SIZE, tile)
-    return kernel.result(new_keys), kernel.result(new_order)
+    def permute(self, words: Scalars, origins: Scalars) -> list[Scalar]:
+        """Two arrays take turns, so that one barrier does for each call."""
+        stage: Buffer = self._spare
+        self._words, self._spare = self._spare, self._words
+        for slot, word in zip(self.striped, words):
+            stage[slot] = word
+        self._kernel.barrier()
+        return [stage[origin] for origin in origins]

@@ -1,6 +1,6 @@
-"""Accumulating by ownership on a GPU: no atomics, any dtype, and the same bits on every run.
+"""Accumulating sorted updates on a GPU, where few of the target's slices get any.
 
-The updates are sorted by the slice that they go to, and cut into blocks of 32. A run of equal keys
+The updates are cut into blocks of 32. A run of equal keys
 is added to the target by the block that it begins in. What a block has of an earlier run is left as
 one sum for the next level, which does the same with blocks of 1,024 sums. So skew stays parallel.
 """
@@ -8,42 +8,31 @@ one sum for the next level, which does the same with blocks of 1,024 sums. So sk
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ...analysis.expression import Address, Apply, Expression, Position
-from ...analysis.poly import ONE, Poly, ceil_div
+from ...analysis.poly import ceil_div
 from ...emit.combine import Combine
-from ...errors import Declined
-from ...ir.control import Scalars, loop, require, when
+from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS
+from ..machine import GROUP_SIZE
 from ..memory import Pack
 from ..space import Reader, Space
-from .radix_sort import sort
+from .grouping import MAX_KEYS, Grouping
+from .segments import joined
 
 _BLOCK, _UPPER_BLOCK = 32, 1024
 _TOP_LEVEL = 2  # It has one block, however long.
 # Few threads work on an upper level, so each takes short vectors and has many loads in flight.
 _UPPER_LANES, _UPPER_UNROLL = 2, 32
 _WALKED_WIDTH = 8  # The fewest vectors in a slice for which a thread walks a whole block.
-_MAX_KEYS = 2**32 - 1
 
 
-def segmented_reduction(host: Host, checking: Updates) -> Tensor:
-    """The first kernel, which writes only scratch memory, checks the indices."""
-    updates = checking.unchecked(host)
-    count, key_count = updates.count_over(updates.batch_dims), updates.key()[1]
-    _require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
-    _require_below(host, key_count, _MAX_KEYS, "slices in the target")
-    bits = (key_count.static or _MAX_KEYS).bit_length()
-    shape = tuple(
-        size if dim in updates.batch_dims else ONE for dim, size in enumerate(updates.shape)
-    )
-    keys, order = sort(host, shape, _key(checking), bits)
-    runs, upper = (_Runs(host, updates, keys, order, lanes) for lanes in (8, _UPPER_LANES))
+def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> Tensor:
+    count = updates.count_over(updates.batch_dims)
+    runs, upper = (_Runs(host, updates, grouping, lanes) for lanes in (8, _UPPER_LANES))
     if updates.combine is Combine.REPLACE:
         return runs.write_last()
     target, below, total = updates.destination.tensor, None, host.size(count)
@@ -58,26 +47,6 @@ def segmented_reduction(host: Host, checking: Updates) -> Tensor:
         if is_top:
             break
     return target
-
-
-def _require_below(host: Host, count: Poly, limit: int, what: str) -> None:
-    message, size = (
-        f"{host.origin.op}: on a GPU there must be fewer than {limit} {what}",
-        host.size(count),
-    )
-    if isinstance(size, Scalar):
-        require(size < limit, message)
-    elif size >= limit:
-        raise Declined(f"{message}, not {size}")
-
-
-def _key(updates: Updates) -> Expression:
-    """The slice that each update goes to; one past the last for an update that is left out."""
-    address, key_count = updates.key()
-    key = Position(U32, address)
-    if updates.valid:
-        return Apply(U32, Scalar.select, (updates.valid, key, Position(U32, Address(key_count))))
-    return key
 
 
 @dataclass(frozen=True)
@@ -106,10 +75,9 @@ class _Level:
 
 
 class _Runs:
-    def __init__(
-        self, host: Host, updates: Updates, keys: Tensor, order: Tensor, most_lanes: int
-    ) -> None:
-        self._host, self._updates, self._keys, self._order = host, updates, keys, order
+    def __init__(self, host: Host, updates: Updates, grouping: Grouping, most_lanes: int) -> None:
+        self._host, self._updates = host, updates
+        self._keys, self._order = grouping.keys, grouping.order
         self._old = updates.destination.as_load()
         roots = [updates.values, self._old]
         self._batch = Space(updates.shape, roots, updates.batch_dims)
@@ -210,7 +178,7 @@ class _Runs:
         def step(start: Scalar, carried: Scalars) -> Scalars:
             total = Pack(carried)
             for n, value in enumerate([load((start + n).min(end - 1)) for n in range(unroll)]):
-                total = self._joined(total, value, start + n < end)
+                total = joined(self._updates.combine, total, value, start + n < end)
             return total
 
         return Pack(loop(thread.number, end, unroll, step, self._nothing(thread.kernel)))
@@ -236,7 +204,7 @@ class _Runs:
                 old = buffer.load_if(writes, address)
 
                 def commit(total: Pack) -> Pack:
-                    total = self._joined(total, value, number < end)
+                    total = joined(self._updates.combine, total, value, number < end)
                     with when(writes):
                         buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
                     with when(ends_run & key.eq(before)):
@@ -258,12 +226,6 @@ class _Runs:
     def _nothing(self, kernel: Kernel) -> Pack:
         return Pack([self._updates.identity(kernel)] * self._lanes)
 
-    def _joined(self, total: Pack, value: Pack, counts: Scalar) -> Pack:
-        combine, dtype = self._updates.combine, self._updates.accumulator
-        return Pack.map(
-            lambda old, new: counts.select(combine.apply(old, new.to(dtype)), old), total, value
-        )
-
     def _kernel(self, name: str, count: Size, body: Callable[[_Thread], None]) -> Kernel:
         host, width = self._host, self._slice.count
         threads = count * (host.size(width) // self._lanes)
@@ -279,7 +241,7 @@ class _Runs:
         return kernel.read(self._keys.value, U32)[place]
 
     def _key_before(self, kernel: Kernel, place: Scalar) -> Scalar:
-        return (place > 0).select(self._key_at(kernel, place.max(1) - 1), _MAX_KEYS)
+        return (place > 0).select(self._key_at(kernel, place.max(1) - 1), MAX_KEYS)
 
     def _ends_run(self, kernel: Kernel, item: Scalar, end: Scalar) -> Scalar:
         following = (item + 1).min(end - 1)

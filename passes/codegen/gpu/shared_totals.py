@@ -1,7 +1,7 @@
 """Totals in threadgroup memory, for any commutative combination of 32-bit numbers."""
 
 from ...emit.combine import Combine
-from ...ir.control import repeat_until
+from ...ir.control import Scalars, repeat_until
 from ...ir.scalar import Scalar
 from ..common.updates import Updates
 from ..kernel import Kernel
@@ -30,15 +30,15 @@ class SharedTotals:
             self._slots.atomic(self._combine, slot, total)
             return
 
-        def step(held: Scalar) -> tuple[Scalar, Scalar]:
+        def step(held: Scalars) -> tuple[Scalar, Scalars]:
             # Take what is there, and offer the sum. If another thread was quicker, the slot
             # keeps one of the two, and the other is ours to add.
             taken = self._decoded(self._slots.take(slot))
-            offered = self._encoded(self._combine.apply(taken, self._decoded(held)))
+            offered = self._encoded(self._combine.apply(taken, self._decoded(held[0])))
             left = self._slots.atomic(Combine.MAXIMUM, slot, offered).min(offered)
-            return left.eq(0), left
+            return left.eq(0), [left]
 
-        repeat_until(self._encoded(total), step)
+        repeat_until([self._encoded(total)], step)
 
     def _encoded(self, total: Scalar) -> Scalar:
         return total.bits() if self._is_native else total.bits() ^ self._identity.bits()

@@ -113,12 +113,6 @@ def _select_scatter(x: Tensor, part: Tensor, dim: int, index: int) -> Any:
     return aten.slice_scatter.default(x, part.unsqueeze(dim), dim, start, start + 1)
 
 
-@replaces(aten.sort.stable)
-def _stable_sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
-    """torch-mlir has only the plain sort, whose lowering is stable."""
-    return aten.sort.default(x, dim, descending)
-
-
 @replaces(aten.scaled_dot_product_attention.default)
 def _attention(
     query: Tensor,

@@ -23,6 +23,8 @@ aten = torch.ops.aten
 # SplitMix64 (Steele, Lea and Flood, 2014), as signed numbers.
 _GAMMA = 0x9E3779B97F4A7C15 - (1 << 64)
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - (1 << 64)), (27, 0x94D049BB133111EB - (1 << 64)))
+_WEIGHT_BITS = 30  # Of a weight of `multinomial`, relative to the largest.
+_BAD_WEIGHTS = "multinomial: each row of weights must be finite, not negative, and not all zero"
 _SIGNIFICAND_BITS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.float64: 53}
 
 
@@ -176,3 +178,18 @@ def _exponential(x: Tensor, rate: float = 1.0, **_: Any) -> Tensor:
     """Never zero: samplers divide by it."""
     drawn = ((1 - _uniform_like(x)).log() / -rate).to(x.dtype)
     return drawn.clamp_min(torch.finfo(x.dtype).tiny)
+
+
+@replaces(aten.multinomial.default)
+def _multinomial(weights: Tensor, count: int, replacement: bool = False, **_: Any) -> Any:
+    wide = weights.to(_wide(weights.dtype))
+    largest = wide.topk(1).values
+    is_valid = (largest > 0) & (largest < math.inf) & ((-wide).topk(1).values <= 0)
+    torch._assert_async(is_valid.all(), _BAD_WEIGHTS)
+    if not replacement or count == 1:
+        # The winners of a race in which each runs at the speed of its weight.
+        return (wide / largest / _exponential(wide)).topk(count).indices
+    # Integers add up exactly, so that a weight of zero is never drawn.
+    ends = (wide / largest * 2.0**_WEIGHT_BITS).long().cumsum(-1)
+    bits = _top_bits(_bits([*weights.shape[:-1], count], weights.device), 63)
+    return torch.searchsorted(ends, bits % ends[..., -1:].clamp_min(1), right=True)

@@ -1,0 +1,64 @@
+"""What is known at compile time about the elements of an integer tensor."""
+
+import operator
+from collections.abc import Callable
+from itertools import product
+
+from ..dialect import ops
+from ..ir.bindings import Operation, Value, body, made_by, operations, producer
+from ..ir.builder import Builder
+from ..ir.dtypes import BY_BUILTIN
+from .views import Elementwise, base_of
+
+Range = tuple[int, int]  # The least and the greatest.
+
+_MAX_DEPTH = 8
+_MONOTONE: dict[str, Callable[..., int]] = {
+    **{"arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul},
+    **{"arith.minsi": min, "arith.maxsi": max},
+    **dict.fromkeys(("arith.index_cast", "arith.extsi", "arith.trunci"), int),
+}
+
+
+def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
+    """For positions, as `arange` and `sort` give them, and simple arithmetic on those."""
+    tensor = base_of(tensor)
+    op = ops.behind(builder, tensor, ops.Op)
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(op, ops.Compute):
+        return range_of(builder, op.values.value, depth + 1)
+    if isinstance(op, ops.Sort) and tensor.result_number == 1:
+        length = op.keys.shape[op.dim]
+        return (0, length - 1) if isinstance(length, int) else None
+    if generic := Elementwise.of(producer(tensor)):
+        block = body(generic.operation)
+        known = {
+            block.arguments[place]: range_of(builder, generic.operation.operands[place], depth + 1)
+            for place in generic.inputs
+        }
+        *steps, last = operations(block)
+        for step in steps:
+            known.update(dict.fromkeys(step.results, _after(step, generic, known)))
+        return _known(last.operands[0], known)
+    return None
+
+
+def _known(value: Value, known: dict[Value, Range | None]) -> Range | None:
+    constant = made_by(value, "arith.constant")
+    number = constant.attributes["value"].value if constant else None
+    return (number, number) if type(number) is int else known.get(value)
+
+
+def _after(step: Operation, generic: Elementwise, known: dict[Value, Range | None]) -> Range | None:
+    if step.name == "linalg.index":
+        size = generic.operation.result.type.shape[generic.loops[step.attributes["dim"].value]]
+        return (0, size - 1) if size > 0 else None
+    operands = [found for value in step.operands if (found := _known(value, known))]
+    if step.name not in _MONOTONE or len(operands) < len(step.operands):
+        return None
+    corners = [_MONOTONE[step.name](*corner) for corner in product(*operands)]
+    least, greatest = BY_BUILTIN[str(step.result.type)].limits
+    return (
+        (min(corners), max(corners)) if least <= min(corners) <= max(corners) <= greatest else None
+    )

@@ -1,0 +1,161 @@
+"""One pass of a radix sort from the lowest digit up, as the CPU's and the GPU's kernels see it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ...analysis.poly import Poly
+from ...emit.combine import Combine
+from ...emit.order import Order
+from ...ir.control import Scalars, when
+from ...ir.dtypes import U32, DType
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ..kernel import Kernel
+from .sorted_rows import Sorted
+
+DIGIT_BITS = 8
+DIGITS = 1 << DIGIT_BITS  # As many as a GPU's group has threads.
+
+
+@dataclass(frozen=True)
+class Keys:
+    rows: Size
+    length: Size
+    dtype: DType
+    order: Order
+    bits: int  # No key has a higher one set.
+    read: Callable[[Kernel, Scalar, Scalars], Scalars]  # The keys at some columns of a row.
+    extents: list[Poly]
+    may_share_digits: bool = False  # The upper digits are often the same throughout.
+
+    @property
+    def passes(self) -> int:
+        return max((self.bits + DIGIT_BITS - 1) // DIGIT_BITS, 1)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Each row is cut into parts. One kernel counts each part's digits, and one moves the keys."""
+
+    keys: Keys
+    parts: Size
+    span: Size
+    result: Sorted
+    source: Sorted  # The first pass fills its elements as it counts, and has no positions.
+    needed: Tensor | None = None  # How many digits differ. Further passes do nothing.
+    number: int = 0
+
+    @property
+    def units(self) -> Size:
+        return self.keys.rows * self.parts
+
+    def bounds(self, kernel: Kernel, unit: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """The unit's row, and where its part starts and stops in the source."""
+        row, part = kernel.divide(unit, kernel.size(self.parts))
+        length, span = kernel.size(self.keys.length), kernel.size(self.span)
+        start = (part * span).min(length)
+        return row, row * length + start, row * length + (start + span).min(length)
+
+    def _counter(self, kernel: Kernel) -> Scalar:
+        """As an argument, so that the passes in the middle share their kernels."""
+        return kernel.argument(self.number)
+
+    def digit(self, kernel: Kernel, element: Scalar) -> Scalar:
+        key = self.keys.order.key(element)
+        return (key >> (self._counter(kernel) * DIGIT_BITS).to(key.dtype)).to(U32) & DIGITS - 1
+
+    def _needed(self, kernel: Kernel) -> Scalar:
+        assert self.needed
+        return kernel.read(self.needed.value, U32)[0]
+
+    def runs(self, kernel: Kernel) -> Scalar | bool:
+        return not (self.needed and self.number) or self._counter(kernel) < self._needed(kernel)
+
+    def element(self, kernel: Kernel, place: Scalar) -> Scalar:
+        assert self.source.elements
+        return kernel.read(self.source.elements.value, self.keys.dtype)[place]
+
+    def position(self, kernel: Kernel, row: Scalar, place: Scalar) -> Scalar:
+        if self.source.positions:
+            return kernel.read(self.source.positions.value, U32)[place]
+        return (place - row * kernel.size(self.keys.length)).to(U32)
+
+    def counting(
+        self, kernel: Kernel, row: Scalar
+    ) -> Callable[[Scalars, Scalar], tuple[Scalars, Scalar]]:
+        """Gives the digits at some places, and adds to the bits in which the row's keys differ."""
+        keys, stored, start = self.keys, self.source.elements, row * kernel.size(self.keys.length)
+        first = keys.order.key(keys.read(kernel, row, [row.like(0)])[0]) if self.measures else None
+
+        def digits(places: Scalars, differing: Scalar) -> tuple[Scalars, Scalar]:
+            assert stored
+            if self.number:
+                return [self.digit(kernel, self.element(kernel, p)) for p in places], differing
+            elements = keys.read(kernel, row, [place - start for place in places])
+            for place, element in zip(places, elements):
+                kernel.write(stored)[place] = element
+                if first:
+                    differing |= keys.order.key(element) ^ first
+            return [self.digit(kernel, element) for element in elements], differing
+
+        return digits
+
+    @property
+    def measures(self) -> bool:
+        return self.needed is not None and not self.number
+
+    def digits_in(self, differing: Scalar) -> Scalar:
+        shifts = range(DIGIT_BITS, self.keys.bits, DIGIT_BITS)
+        count = differing.to(U32).like(1)
+        for shift in shifts:
+            count = (differing >> shift).ne(0).select(count.like(shift // DIGIT_BITS + 1), count)
+        return count
+
+    def note_digits(self, kernel: Kernel, count: Scalar) -> None:
+        assert self.needed
+        kernel.write(self.needed).atomic(Combine.MAXIMUM, 0, count)
+
+    def counted(self, kernel: Kernel) -> "Pass":
+        if self.number:
+            return self
+        needed = self.needed and kernel.result(self.needed)
+        return replace(self, source=self.source.after(kernel), needed=needed)
+
+    @property
+    def _may_be_last(self) -> bool:
+        return self.needed is not None or self.number == self.keys.passes - 1
+
+    def spare(self) -> Sorted | None:
+        """Where the keys go for the next pass."""
+        like = self.source.elements
+        if like is None or self.number == self.keys.passes - 1:
+            return None
+        elements = replace(like, value=None)
+        return Sorted(elements, replace(elements, dtype=U32), self.keys.length)
+
+    def storing(
+        self, kernel: Kernel, row: Scalar, spare: Sorted | None
+    ) -> Callable[[Scalar, Scalar, Scalar], None]:
+        """Stores an element and its position at a slot of the row."""
+        is_last: Scalar | bool = spare is None
+        if spare and self.needed:
+            is_last = self._counter(kernel) + 1 >= self._needed(kernel)
+        is_kept = self.result.keep == self.keys.length
+
+        def store(slot: Scalar, element: Scalar, position: Scalar) -> None:
+            if spare:
+                with when(~is_last if isinstance(is_last, Scalar) else True):
+                    spare.store(kernel, row, slot, lambda: element, position)
+            if self._may_be_last:
+                with when(
+                    is_last & (is_kept or slot.to(kernel.word) < kernel.size(self.result.keep))
+                ):
+                    self.result.store(kernel, row, slot, lambda: element, position)
+
+        return store
+
+    def placed(self, kernel: Kernel, spare: Sorted | None) -> "Pass":
+        """The next pass."""
+        result = self.result.after(kernel) if self._may_be_last else self.result
+        source = spare.after(kernel) if spare else self.source
+        return replace(self, result=result, source=source, number=self.number + 1)

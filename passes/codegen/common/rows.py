@@ -1,0 +1,51 @@
+"""A tensor seen as rows along one dimension, for the kernels that sort, scan and search."""
+
+from dataclasses import dataclass
+
+from ...analysis.expression import here
+from ...analysis.poly import polys, volume
+from ...ir.control import Scalars
+from ...ir.scalar import Scalar, Size, product
+from ...ir.tensor import Tensor
+from ..fusion import Fuser
+from ..kernel import Host, Kernel
+from ..memory import Pack
+from ..space import Reader, Space
+
+
+class Rows:
+    def __init__(self, host: Host, tensor: Tensor, dim: int) -> None:
+        shape = polys(tensor.shape)
+        self.dim, self.dtype, self.length = dim, tensor.dtype, tensor.shape[dim]
+        self.element = Fuser(host.views).express(tensor, here(shape))
+        self.across = Space(shape, [self.element], set(range(tensor.rank)) - {dim})
+        self.along = Space(shape, [self.element], {dim})
+        self.count = host.size(self.across.count)
+        self.stride = product(tensor.shape[dim + 1 :])  # Between a row's elements, in a result.
+        self.extents = [volume(shape), *self.along.extents(host)]
+
+    def row(self, kernel: Kernel, number: Scalar) -> "Row":
+        return Row(self, kernel, self.across.coordinates(kernel, number))
+
+    def read(self, kernel: Kernel, number: Scalar, columns: Scalars) -> Scalars:
+        return [*map(self.row(kernel, number), columns)]
+
+
+@dataclass(frozen=True)
+class Row:
+    rows: Rows
+    kernel: Kernel
+    at: dict[int, Size]
+
+    def __call__(self, column: Scalar) -> Scalar:
+        return self.vector(column, 1)[0]
+
+    def vector(self, column: Scalar, lanes: int) -> Pack:
+        at = {**self.at, self.rows.dim: column.to(self.kernel.word)}
+        return Reader(self.kernel, self.rows.along, at, lanes)(self.rows.element)
+
+
+def address_of(kernel: Kernel, row: Scalar, column: Scalar, length: Size, stride: Size) -> Scalar:
+    """In a result whose rows have this length and stride."""
+    outer, inner = kernel.divide(row, kernel.size(stride)) if stride != 1 else (row, 0)
+    return (outer * kernel.size(length) + column.to(kernel.word)) * kernel.size(stride) + inner

@@ -1,0 +1,88 @@
+"""Runs of items that are each combined into one slice, as the kernels see them."""
+
+from abc import ABC, abstractmethod
+
+from ...analysis.expression import Address, Expression, Load, here, row_major
+from ...analysis.poly import Poly, polys, volume
+from ...dialect.ops import SegmentReduce
+from ...emit.combine import Combine, accumulator_of
+from ...emit.order import bisect
+from ...ir.dtypes import I64
+from ...ir.scalar import Scalar, Size, constant
+from ...ir.tensor import Tensor
+from ..fusion import Fuser
+from ..kernel import Host, Kernel
+from ..memory import Pack
+from ..space import Reader, Space
+from .rows import Rows
+
+
+class Segments(ABC):
+    items: Size
+    count: Size
+    values: Expression
+    combine: Combine
+    slice: Space
+    target: Tensor
+    destination: Load
+    extents: list[Poly]
+
+    @abstractmethod
+    def start(self, kernel: Kernel) -> Scalar:
+        """The total of no items."""
+
+    @abstractmethod
+    def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
+        """Its first item, and the one past its last."""
+
+    @abstractmethod
+    def is_one_run(self, kernel: Kernel, first: Scalar, last: Scalar) -> Scalar:
+        """Whether these two items belong to the same segment."""
+
+    @abstractmethod
+    def coordinates(self, kernel: Kernel, item: Scalar) -> dict[int, Size]:
+        """Where the item's values are."""
+
+    @abstractmethod
+    def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
+        """`at` says which of the slice's elements the total is for."""
+
+
+class Ranges(Segments):
+    """Those of a `tmi.segment_reduce`."""
+
+    def __init__(self, host: Host, op: SegmentReduce, is_aligned: bool) -> None:
+        shape, (self.target,) = polys(op.values.shape), op.results()
+        self.items, self.count, self.combine = op.values.shape[0], op.starts.shape[0], op.combine
+        self.values = Fuser(host.views).express(op.values, here(shape))
+        self._starts, self._ends = Rows(host, op.starts, 0), Rows(host, op.ends, 0)
+        address = row_major([Address.along(0), *here(shape)[1:]], shape)
+        self.destination = Load(op.values.dtype, address, None, is_aligned)
+        self.slice = Space(shape, [self.values, self.destination], range(1, len(shape)))
+        self.extents = [volume(shape), volume(polys(self.target.shape)), *self.slice.extents(host)]
+        self.extents += [*self._starts.extents, *self._ends.extents]
+
+    def start(self, kernel: Kernel) -> Scalar:
+        dtype = self.target.dtype
+        return constant(kernel.builder, self.combine.identity(dtype), accumulator_of(dtype))
+
+    def _bound(self, kernel: Kernel, rows: Rows, segment: Scalar) -> Scalar:
+        number = rows.row(kernel, segment)(segment).to(I64)
+        return number.min(kernel.wide_size(Poly.of(self.items))).max(0).to(kernel.word)
+
+    def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
+        start = self._bound(kernel, self._starts, segment)
+        return start, self._bound(kernel, self._ends, segment).max(start)
+
+    def is_one_run(self, kernel: Kernel, first: Scalar, last: Scalar) -> Scalar:
+        count = kernel.number(self.count)
+        after = bisect(count, lambda segment: self._bound(kernel, self._starts, segment) <= first)
+        return (after > 0) & (last < self._bound(kernel, self._ends, after.max(1) - 1))
+
+    def coordinates(self, kernel: Kernel, item: Scalar) -> dict[int, Size]:
+        return {0: item}
+
+    def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
+        address = at.moved({0: segment}, at.lanes).address(self.destination.address)
+        rounded = Pack.map(lambda x: x.to(self.target.dtype), total)
+        at.kernel.write(self.target, at.lanes).store(address, rounded, at.lanes)

@@ -1,0 +1,131 @@
+"""What the kernels of `tmi.sort` share: their results, and keys paired with their positions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ...emit.order import Order
+from ...ir.control import Scalars, when
+from ...ir.dtypes import U32, U64, DType
+from ...ir.scalar import Scalar, Size, constant
+from ...ir.tensor import Tensor
+from ..kernel import Kernel
+from ..memory import Buffer
+from .rows import Row, Rows, address_of
+
+NOWHERE = 2**32 - 1  # The position of an entry that only fills a slot. It sorts last.
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """Where the first `keep` of each row go. There is no tensor for a result that nothing reads."""
+
+    elements: Tensor | None
+    positions: Tensor | None
+    keep: Size
+    stride: Size = 1
+
+    def store(
+        self,
+        kernel: Kernel,
+        row: Scalar,
+        slot: Scalar,
+        element: Callable[[], Scalar],
+        position: Scalar,
+    ) -> None:
+        address = address_of(kernel, row, slot, self.keep, self.stride)
+        if self.elements:
+            kernel.write(self.elements)[address] = element()
+        if self.positions:
+            kernel.write(self.positions)[address] = position
+
+    def after(self, kernel: Kernel) -> "Sorted":
+        elements, positions = (t and kernel.result(t) for t in (self.elements, self.positions))
+        return replace(self, elements=elements, positions=positions)
+
+
+def entry_types(dtype: DType) -> tuple[DType, ...]:
+    """An entry is a key and a position: in one word where they fit."""
+    return (U64, U32) if dtype.bits == 64 else (U64,)
+
+
+def precedes(one: Scalars, other: Scalars) -> Scalar:
+    is_less = one[0] < other[0]
+    return is_less if len(one) == 1 else is_less | one[0].eq(other[0]) & (one[1] < other[1])
+
+
+def either(condition: Scalar, one: Scalars, other: Scalars) -> list[Scalar]:
+    return [condition.select(a, b) for a, b in zip(one, other, strict=True)]
+
+
+def earlier(one: Scalars, other: Scalars) -> list[Scalar]:
+    return either(precedes(other, one), other, one)
+
+
+@dataclass(frozen=True)
+class Entries:
+    """An array of entries."""
+
+    buffers: Sequence[Buffer]
+
+    def __getitem__(self, slot: Size) -> list[Scalar]:
+        return [buffer[slot] for buffer in self.buffers]
+
+    def __setitem__(self, slot: Size, entry: Scalars) -> None:
+        for buffer, word in zip(self.buffers, entry, strict=True):
+            buffer[slot] = word
+
+
+@dataclass(frozen=True)
+class Level:
+    """One step of a selection. It cuts each row into parts, and keeps the first of each part.
+
+    Above the first level, a row is the `candidates`: the positions that the level below kept.
+    """
+
+    rows: Rows
+    order: Order
+    candidates: Tensor | None
+    length: Size
+    parts: Size
+    span: Size  # The length of a part.
+    kept: Sorted
+
+    def filler(self, kernel: Kernel, bits: int = -1) -> list[Scalar]:
+        return [constant(kernel.builder, bits, dtype) for dtype in entry_types(self.rows.dtype)]
+
+    def part(self, kernel: Kernel, unit: Scalar) -> "Part":
+        part, number = kernel.divide(unit, kernel.size(self.rows.count))
+        start = part * kernel.size(self.span)
+        stop = (start + kernel.size(self.span)).min(kernel.size(self.length))
+        return Part(self, self.rows.row(kernel, number), number, part, start, stop)
+
+
+@dataclass(frozen=True)
+class Part:
+    level: Level
+    row: Row
+    number: Scalar  # Of the row.
+    part: Scalar
+    start: Scalar
+    stop: Scalar
+
+    def entry(self, column: Scalar) -> list[Scalar]:
+        """A filler past the end."""
+        level, kernel = self.level, self.row.kernel
+        is_real, position = column < self.stop, column.min(self.stop - 1)
+        if level.candidates:
+            place = self.number * kernel.size(level.length) + position
+            position = kernel.read(level.candidates.value, U32)[place]
+            is_real &= position.ne(NOWHERE)
+            position = is_real.select(position, 0)
+        key = level.order.key(self.row(position))
+        words = (
+            [key, position.to(U32)] if key.dtype == U64 else [key.to(U64) << 32 | position.to(U64)]
+        )
+        return either(is_real, words, level.filler(kernel))
+
+    def keep(self, slot: Scalar, entry: Scalars, allowed: Scalar | bool = True) -> None:
+        level, kernel, position = self.level, self.row.kernel, entry[-1].to(U32)
+        row = self.number * kernel.size(level.parts) + self.part
+        with when(allowed):
+            level.kept.store(kernel, row, slot, lambda: self.row(position), position)

@@ -1,0 +1,87 @@
+"""Selecting on the CPU, and sorting short rows: a heap holds the best so far, worst on top."""
+
+from ...emit.order import key_type
+from ...ir.control import Scalars, choose, loop, repeat_until, when
+from ...ir.dtypes import U64
+from ...ir.scalar import Scalar
+from ..common.loops import for_each, groups_for
+from ..common.sorted_rows import Entries, Level, Part, Sorted, either, entry_types, precedes
+from ..kernel import Host, Kernel
+from ..memory import flags_as_bits
+
+SHORT_ROW = 96  # Up to here, a heap sorts faster than digits do.
+LEAST_PART = 1 << 16
+_APART = 16  # Entries between the heaps of two tasks, which must not share a cache line.
+
+
+def select(host: Host, level: Level) -> Sorted:
+    keep, units = level.kept.keep, level.rows.count * level.parts
+    tasks, room = groups_for(host, units, level.span), 2 * keep + _APART
+    heaps = [host.scratch(tasks * room, word) for word in entry_types(level.rows.dtype)]
+    lanes = level.rows.along.lanes(host, most=16)
+    is_contiguous = level.rows.stride == 1 and level.candidates is None
+    with host.kernel("heap", tasks, *level.rows.extents) as kernel:
+        heap = _Heap(kernel, Entries([*map(kernel.write, heaps)]), kernel.group * kernel.size(room))
+        zero, count, least = kernel.number(0), kernel.number(keep), level.filler(kernel, 0)
+
+        def visit(unit: Scalar) -> None:
+            part, filler = level.part(kernel, unit), level.filler(kernel)
+            loop(zero, count, 1, lambda slot, _: heap.put(slot, filler))
+            _offer_all(heap, part, filler, lanes if is_contiguous else 1)
+
+            def take(number: Scalar, _: Scalars) -> None:
+                part.keep(count - 1 - number, heap.get(zero))
+                heap.replace_top(least)
+
+            loop(zero, count, 1, take)
+
+        # Below the heap lie entries that precede all others, so that no step needs a bound.
+        loop(zero, kernel.size(room), 1, lambda slot, _: heap.put(slot, least))
+        with when(count > 0):
+            for_each(kernel, units, tasks, visit)
+    return level.kept.after(kernel)
+
+
+def _offer_all(heap: "_Heap", part: Part, filler: Scalars, lanes: int) -> None:
+    def offer(column: Scalar, worst: Scalars) -> Scalars:
+        entry = part.entry(column)
+        return choose(precedes(entry, worst), lambda: heap.replace_top(entry), worst)
+
+    def offer_vector(column: Scalar, worst: Scalars) -> Scalars:
+        """Soon most vectors have nothing that could get in."""
+        keys = part.level.order.key(part.row.vector(column, lanes)[0]).spread(lanes)
+        limit = worst[0] if keys.dtype == U64 else (worst[0] >> 32).to(key_type(keys.dtype))
+        is_promising = flags_as_bits([keys <= limit], lanes).ne(0)
+        return choose(is_promising, lambda: loop(column, column + lanes, 1, offer, worst), worst)
+
+    start, worst = part.start.min(part.stop), filler
+    if lanes > 1:
+        end = start + (part.stop - start & -lanes)
+        start, worst = end, loop(start, end, lanes, offer_vector, worst)
+    loop(start, part.stop, 1, offer, worst)
+
+
+class _Heap:
+    def __init__(self, kernel: Kernel, entries: Entries, base: Scalar) -> None:
+        self._zero, self._entries, self._base = kernel.number(0), entries, base
+
+    def get(self, slot: Scalar) -> list[Scalar]:
+        return self._entries[self._base + slot]
+
+    def put(self, slot: Scalar, entry: Scalars) -> None:
+        self._entries[self._base + slot] = entry
+
+    def replace_top(self, entry: Scalars) -> list[Scalar]:
+        """Gives the new top."""
+
+        def sink(at: Scalars) -> tuple[Scalar, Scalars]:
+            child = at[0] * 2 + 1
+            left, right = self.get(child), self.get(child + 1)
+            goes_right = precedes(left, right)
+            later = either(goes_right, right, left)
+            sinks = precedes(entry, later)
+            self.put(at[0], either(sinks, later, entry))
+            return ~sinks, [child + goes_right.to(child.dtype)]
+
+        repeat_until([self._zero], sink)
+        return self.get(self._zero)

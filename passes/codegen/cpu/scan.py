@@ -1,0 +1,55 @@
+"""Prefix sums on the CPU. Where there are few rows, a first kernel sums the parts of each."""
+
+from ...analysis.poly import ceil_div, larger
+from ...dialect.ops import Scan
+from ...emit.combine import accumulator_of
+from ...ir.control import Scalars, loop
+from ...ir.dtypes import F32, F64
+from ...ir.scalar import Scalar, constant
+from ...ir.tensor import Tensor
+from ..common.loops import cut, for_each, groups_for, share, sum_range
+from ..common.rows import Rows, address_of
+from ..kernel import Host
+
+_MAX_UNITS = 16  # Not the number of cores, so that every machine gives the same bits.
+_LEAST_PART = 1 << 17
+
+
+def scan(host: Host, op: Scan) -> Tensor:
+    rows, result = Rows(host, op.values, op.dim), op.values.holding(None)
+    wide = F64 if rows.dtype == F32 else accumulator_of(rows.dtype)  # As in eager.
+    parts, span = cut(rows.length, ceil_div(_MAX_UNITS, larger(rows.count, 1)), _LEAST_PART)
+    units, totals = rows.count * parts, None
+    tasks = groups_for(host, units, ceil_div(rows.length, parts))
+
+    def walk(name: str, sums: Tensor | None, *, stores: bool) -> Tensor:
+        written = result if stores else host.scratch(units, wide)
+        with host.kernel(name, tasks, *rows.extents) as kernel:
+            buffer = kernel.write(written)
+
+            def visit(unit: Scalar) -> None:
+                number, part = kernel.divide(unit, kernel.size(parts))
+                row, total = rows.row(kernel, number), constant(kernel.builder, 0, wide)
+                if sums:
+                    source = kernel.read(sums.value, wide)
+                    total = sum_range(kernel, part, lambda n: source[unit - part + n], total)
+                first = address_of(kernel, number, kernel.number(0), rows.length, rows.stride)
+
+                def add(column: Scalar, so_far: Scalars) -> Scalars:
+                    total = so_far[0] + row(column).to(wide)
+                    if stores:
+                        rounded = total.to(accumulator_of(rows.dtype))
+                        buffer[first + column * kernel.size(rows.stride)] = rounded
+                    return [total]
+
+                (total,) = loop(*share(kernel, rows.length, span, part), 1, add, [total])
+                if not stores:
+                    buffer[unit] = total
+
+            for_each(kernel, units, tasks, visit)
+        return kernel.result(written)
+
+    if parts != 1:
+        with host.only_if(parts > 1):
+            totals = walk("sum_parts", None, stores=False)
+    return walk("scan", totals, stores=True)

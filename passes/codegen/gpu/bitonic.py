@@ -1,0 +1,169 @@
+"""Sorting and selecting in threadgroup memory, by a bitonic network.
+
+A tile holds several short rows, or a stretch of a long one. Runs as long as what is kept are
+sorted. Then pairs of runs are merged, dropping the worse half of each, until one is left.
+"""
+
+from ...analysis.poly import ceil_div, larger, log2_up
+from ...ir.control import Scalars, loop, when
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar
+from ..common.sorted_rows import (
+    Entries,
+    Level,
+    Part,
+    Sorted,
+    earlier,
+    either,
+    entry_types,
+    precedes,
+)
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from .tiles import EACH, TILE, TILE_BITS
+
+
+def select(host: Host, level: Level) -> Sorted:
+    keep, units = level.kept.keep, level.rows.count * level.parts
+    run_bits = log2_up(keep, TILE_BITS)
+    # For the first alone, a slot takes the best of several elements as they are loaded.
+    slots = ceil_div(level.span, EACH) if keep == 1 else level.span
+    width_bits = larger(log2_up(slots, TILE_BITS), run_bits)
+    name = "sort_tiles" if keep == level.rows.length else "select_tiles"
+    with host.kernel(name, ceil_div(units, TILE >> width_bits), *level.rows.extents) as kernel:
+        tile = _Tile(
+            kernel, level, kernel.number(run_bits).to(U32), kernel.number(width_bits).to(U32)
+        )
+        with when((tile.first_unit < kernel.size(units)) & (kernel.number(keep) > 0)):
+            tile.fold() if keep == 1 else tile.sift()
+            tile.store()
+    return level.kept.after(kernel)
+
+
+class _Tile:
+    def __init__(self, kernel: Kernel, level: Level, run_bits: Scalar, width_bits: Scalar) -> None:
+        self._kernel, self._level, self._lane = kernel, level, kernel.lane.to(U32)
+        self._run_bits, self._width_bits = run_bits, width_bits
+        self._run, self._width, self._height = 1 << run_bits, 1 << width_bits, TILE >> width_bits
+        self._slots = Entries([kernel.shared(TILE, word) for word in entry_types(level.rows.dtype)])
+        self.first_unit = kernel.group * self._height.to(kernel.word)
+        self._last_unit = kernel.number(level.rows.count * level.parts) - 1
+
+    def _part(self, own: Scalar) -> Part:
+        unit = self.first_unit + own.to(self._kernel.word)
+        return self._level.part(self._kernel, unit.min(self._last_unit))
+
+    def _sites(self) -> list[tuple[Scalar, Scalar, Part]]:
+        """The slots that this thread loads, such that neighbours read neighbouring memory."""
+        sites = []
+        for number in (self._lane + step * GROUP_SIZE for step in range(EACH)):
+            own, column = number >> self._width_bits, number & self._width - 1
+            if self._level.rows.stride != 1:
+                own, column = number & self._height - 1, number >> TILE_BITS - self._width_bits
+            sites.append(
+                (own << self._width_bits | column, column.to(self._kernel.word), self._part(own))
+            )
+        return sites
+
+    def fold(self) -> None:
+        kernel, sites, filler = self._kernel, self._sites(), self._level.filler(self._kernel)
+        size = len(filler)
+
+        def step(offset: Scalar, best: Scalars) -> Scalars:
+            loaded = [part.entry(part.start + offset + column) for _, column, part in sites]
+            return [
+                w for n, new in enumerate(loaded) for w in earlier(best[n * size :][:size], new)
+            ]
+
+        span, width = kernel.size(self._level.span), self._width.to(kernel.word)
+        best = loop(kernel.number(0), span, width, step, filler * EACH)
+        for n, site in enumerate(sites):
+            self._slots[site[0]] = best[n * size :][:size]
+        kernel.barrier()
+        self._halve()
+
+    def sift(self) -> None:
+        """Each further round of a long part keeps the first run, and fills the other slots anew."""
+        kernel, sites = self._kernel, self._sites()
+        run, width = self._run.to(kernel.word), self._width.to(kernel.word)
+
+        def one_round(offset: Scalar, _: Scalars) -> None:
+            loaded = [part.entry(part.start + offset + column) for _, column, part in sites]
+            for (slot, column, _part), entry in zip(sites, loaded):
+                with when(offset.eq(0) | (column >= run)):
+                    self._slots[slot] = entry
+            kernel.barrier()
+            self._sort_runs()
+            self._halve()
+
+        span = kernel.number(self._level.span)
+        stop = (span > width).select(span - run, 1)
+        loop(kernel.number(0), stop, (width - run).max(1), one_round)
+
+    def _sort_runs(self) -> None:
+        def stage(size_bit: Scalar, step: Scalar) -> None:
+            bit = size_bit - step
+            mask = step.eq(0).select((2 << bit) - 1, 1 << bit)  # The first step mirrors.
+            lows = [_spread(self._lane + n * GROUP_SIZE, bit) for n in range(EACH // 2)]
+            self._exchange([(low, low ^ mask) for low in lows])
+            self._kernel.barrier()
+
+        zero = self._lane.like(0)
+        loop(zero, self._run_bits, 1, lambda s, _: loop(zero, s + 1, 1, lambda t, _: stage(s, t)))
+
+    def _halve(self) -> None:
+        kernel, lane, slots = self._kernel, self._lane, self._slots
+
+        def merge(times: Scalar, _: Scalars) -> None:
+            live_bits, count = self._width_bits - times, TILE >> times
+
+            def slot_of(live: Scalar) -> Scalar:
+                return live >> live_bits << self._width_bits | live & (1 << live_bits) - 1
+
+            def keep_better(live: Scalar, _: Scalars) -> None:
+                slot = slot_of(live)
+                slots[slot] = earlier(slots[slot], slots[slot ^ (1 << live_bits | self._run - 1)])
+
+            def restore_order(step: Scalar, _: Scalars) -> None:
+                bit = self._run_bits - 1 - step
+
+                def pair(number: Scalar, _: Scalars) -> None:
+                    low = slot_of(_spread(number, bit))
+                    self._exchange([(low, low | 1 << bit)])
+
+                loop(lane, count >> 1, GROUP_SIZE, pair)
+                kernel.barrier()
+
+            loop(lane, count, GROUP_SIZE, keep_better)
+            kernel.barrier()
+            loop(lane.like(0), self._run_bits, 1, restore_order)
+
+        loop(lane.like(1), self._width_bits - self._run_bits + 1, 1, merge)
+
+    def _exchange(self, pairs: list[tuple[Scalar, Scalar]]) -> None:
+        loaded = [(self._slots[low], self._slots[high]) for low, high in pairs]
+        for (low, high), (one, other) in zip(pairs, loaded):
+            swaps = precedes(other, one)
+            self._slots[low], self._slots[high] = (
+                either(swaps, other, one),
+                either(swaps, one, other),
+            )
+
+    def store(self) -> None:
+        kernel = self._kernel
+        keep = kernel.number(self._level.kept.keep).to(U32)
+
+        def visit(number: Scalar, _: Scalars) -> None:
+            if self._level.rows.stride == 1:
+                own, slot = kernel.divide(number, keep)
+            else:
+                own, slot = number & self._height - 1, number >> TILE_BITS - self._width_bits
+            is_real = self.first_unit + own.to(kernel.word) <= self._last_unit
+            self._part(own).keep(slot, self._slots[own << self._width_bits | slot], is_real)
+
+        loop(self._lane, self._height * keep, GROUP_SIZE, visit)
+
+
+def _spread(number: Scalar, bit: Scalar) -> Scalar:
+    """The number with a zero inserted at this bit: the lower slot of the `number`-th pair."""
+    return number + (number >> bit << bit)

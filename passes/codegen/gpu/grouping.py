@@ -1,0 +1,150 @@
+"""Sorts a scatter's updates by the slice of the target that each goes to."""
+
+from dataclasses import dataclass, replace
+
+from ...analysis.expression import Address, Apply, Expression, Position, here, row_major, structure
+from ...analysis.poly import ONE, Poly, Sizes, ceil_div
+from ...dialect.ops import Origin
+from ...emit.order import ASCENDING, bisect
+from ...ir.bindings import Operation
+from ...ir.control import Scalars, choose, when
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar
+from ...ir.tensor import Tensor
+from ..common.loops import for_each, groups_for, require_below, sum_range
+from ..common.move import Destination, move
+from ..common.radix import Keys
+from ..common.sorted_rows import Sorted
+from ..common.updates import Updates
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS
+from ..sorting import radix_sort
+from ..space import Space
+
+MAX_KEYS = 2**32 - 1
+_FEW = 512  # So few keys that each can be held against all the others.
+
+
+@dataclass(frozen=True)
+class Grouping:
+    keys: Tensor  # In order. An update that is left out has the key past the last slice's.
+    order: Tensor  # The update that each came from.
+    starts: Tensor | None = None  # For each slice, and one more: its first place among the keys.
+
+
+@dataclass(frozen=True)
+class _Built:
+    """A grouping for a later scatter, which an earlier one with the same keys can make for it."""
+
+    grouping: Grouping
+    dispatches: list[Operation]
+    origin: Origin
+    kernels: list[str]
+
+
+def is_grouped_anyway(host: Host, updates: Updates) -> bool:
+    return host.condition is True and _identity(host, updates) in host.groupings
+
+
+def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Grouping:
+    """The first kernel, which writes only scratch memory, checks the indices."""
+    identity = _identity(host, checking) if host.condition is True else None
+    later: _Built | None = host.groupings.pop(identity, None)
+    if later and later.grouping.starts:
+        wants_starts = True
+    first = len(host.kernels)
+    grouping = _sorted(host, checking)
+    if wants_starts is not False:
+        with host.only_if(wants_starts):
+            grouping = replace(grouping, starts=_starts(host, grouping.keys, checking.key()[1]))
+    if later:
+        _hand_over(host, later, grouping)
+    if identity and not any(checking.op.checks()):
+        made, names = host.dispatches[first:], host.kernels[first:]
+        host.groupings[identity] = _Built(grouping, made, host.origin, names)
+    return grouping
+
+
+def _identity(host: Host, updates: Updates) -> object:
+    return _batch_shape(updates), updates.key()[1], structure(_key(updates.unchecked(host)))
+
+
+def _hand_over(host: Host, later: _Built, grouping: Grouping) -> None:
+    for old, new in zip(vars(later.grouping).values(), vars(grouping).values()):
+        if old is not None:
+            old.value.replace_all_uses_with(new.value)
+    for dispatch in reversed(later.dispatches):
+        dispatch.erase()
+    listed, count = host.catalog.remarks.of(later.origin).kernels, len(later.kernels)
+    for first in [n for n in range(len(listed)) if listed[n : n + count] == later.kernels][:1]:
+        listed[first : first + count] = ["the sort of an earlier scatter"]
+
+
+def _batch_shape(updates: Updates) -> Sizes:
+    return tuple(s if dim in updates.batch_dims else ONE for dim, s in enumerate(updates.shape))
+
+
+def _starts(host: Host, keys: Tensor, key_count: Poly) -> Tensor:
+    count = host.size(key_count) + 1
+    starts, groups = host.scratch(count, U32), groups_for(host, count)
+    with host.kernel("find_runs", groups, key_count + 1) as kernel:
+        source, length = kernel.read(keys.value, U32), kernel.number(keys.shape[0])
+
+        def find(key: Scalar) -> None:
+            def search() -> Scalars:
+                return [bisect(length, lambda item: source[item] < key.to(U32))]
+
+            kernel.write(starts)[key] = choose(length > 0, search, [length])[0]
+
+        for_each(kernel, count, groups, find)
+    return kernel.result(starts)
+
+
+def _sorted(host: Host, checking: Updates) -> Grouping:
+    count, key_count = host.size(checking.count_over(checking.batch_dims)), checking.key()[1]
+    require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
+    require_below(host, host.size(key_count), MAX_KEYS, "slices in the target")
+    shape, key = _batch_shape(checking), _key(checking)
+    if isinstance(count, int) and count <= _FEW:
+        whole = Destination(host.scratch(count, U32), row_major(here(shape), shape))
+        return _by_rank(host, move(host, "keys", shape, key, whole), count)
+    space = Space(shape, [key])
+
+    def read(kernel: Kernel, _: Scalar, places: Scalars) -> Scalars:
+        readers = [space.reader(kernel, place) for place in places]
+        found = [reader(key)[0] for reader in readers]
+        for reader in readers:
+            reader.report()
+        return found
+
+    bits, is_dynamic = (key_count.static or MAX_KEYS).bit_length(), key_count.static is None
+    keys = Keys(1, count, U32, ASCENDING, bits, read, space.extents(host), is_dynamic)
+    found = radix_sort(
+        host, keys, Sorted(host.scratch(count, U32), host.scratch(count, U32), count)
+    )
+    assert found.elements and found.positions
+    return Grouping(found.elements, found.positions)
+
+
+def _key(updates: Updates) -> Expression:
+    address, key_count = updates.key()
+    key = Position(U32, address)
+    if updates.valid:
+        return Apply(U32, Scalar.select, (updates.valid, key, Position(U32, Address(key_count))))
+    return key
+
+
+def _by_rank(host: Host, keys: Tensor, count: int) -> Grouping:
+    in_order, order = host.scratch(count, U32), host.scratch(count, U32)
+    with host.kernel("rank", ceil_div(count, GROUP_SIZE), Poly.of(count)) as kernel:
+        own, source = kernel.group * GROUP_SIZE + kernel.lane, kernel.read(keys.value, U32)
+        with when(own < count):
+            key = source[own]
+
+            def precedes(other: Scalar) -> Scalar:
+                theirs = source[other]
+                return ((theirs < key) | theirs.eq(key) & (other < own)).counted(U32)
+
+            rank = sum_range(kernel, count, precedes, key.like(0))
+            kernel.write(in_order)[rank], kernel.write(order)[rank] = key, own
+    return Grouping(kernel.result(in_order), kernel.result(order))

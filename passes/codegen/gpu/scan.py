@@ -1,0 +1,143 @@
+"""Prefix sums on a GPU. A team of threads takes a row, or a part of a long one.
+
+Where rows are cut, a first kernel sums each part.
+"""
+
+from itertools import accumulate
+
+from ...analysis.poly import ceil_div, larger, log2_up, smaller
+from ...dialect.ops import Scan
+from ...emit.combine import accumulator_of
+from ...ir.control import Scalars, loop, when
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar, Size, constant
+from ...ir.tensor import Tensor
+from ..common.loops import cut
+from ..common.rows import Rows, address_of
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from .tiles import EACH, PADDED_TILE, padded
+
+_GROUP_BITS = GROUP_SIZE.bit_length() - 1
+_SIDE_BY_SIDE_BITS = 5  # Where rows are interleaved, up to 32 teams read neighbouring memory.
+
+
+def scan(host: Host, op: Scan) -> Tensor:
+    rows, groups = Rows(host, op.values, op.dim), host.machine.tuning.row_groups
+    team_bits = log2_up(ceil_div(rows.length, EACH), _GROUP_BITS)
+    team_bits = smaller(team_bits, _GROUP_BITS - log2_up(rows.stride, _SIDE_BY_SIDE_BITS))
+    teams = GROUP_SIZE >> team_bits
+    most = smaller(ceil_div(groups * teams, larger(rows.count, 1)), groups)
+    parts, span = cut(rows.length, most, EACH << team_bits)
+    grid, totals = ceil_div(rows.count * parts, teams), None
+    if parts != 1:
+        totals = host.scratch(rows.count * parts, accumulator_of(rows.dtype))
+        with host.only_if(parts > 1), host.kernel("sum_parts", grid, *rows.extents) as kernel:
+            team = _Team(kernel, rows, team_bits, parts, span)
+            with when(team.has_work):
+                team.sum_part(totals)
+        totals = kernel.result(totals)
+    result = op.values.holding(None)
+    with host.kernel("scan", grid, *rows.extents) as kernel:
+        team = _Team(kernel, rows, team_bits, parts, span)
+        with when(team.has_work):
+            team.scan_part(totals, result)
+    return kernel.result(result)
+
+
+class _Team:
+    def __init__(self, kernel: Kernel, rows: Rows, bits: Size, parts: Size, span: Size) -> None:
+        self._kernel, self._rows, self._bits = kernel, rows, kernel.number(bits)
+        self._size, teams, lane = 1 << self._bits, GROUP_SIZE >> self._bits, kernel.lane
+        self._team, self._member, self._gap = (
+            lane >> self._bits,
+            lane & self._size - 1,
+            lane.like(1),
+        )
+        if rows.stride != 1:
+            self._team, self._member = lane & teams - 1, lane >> _GROUP_BITS - self._bits
+            self._gap = teams
+        self._count, self._span = kernel.number(rows.count), kernel.number(span)
+        units, length = self._count * kernel.size(parts), kernel.number(rows.length)
+        self.has_work = (kernel.group * teams < units) & (length > 0)
+        unit = kernel.group * teams + self._team
+        self._is_real, self._unit = unit < units, unit.min(units - 1)
+        self._part, self._number = kernel.divide(self._unit, self._count.max(1))
+        self._start = self._part * self._span
+        self._stop = (self._start + self._span).min(length)
+        self._zero = constant(kernel.builder, 0, accumulator_of(rows.dtype))
+        self._sums = kernel.shared(GROUP_SIZE, self._zero.dtype)
+
+    def _columns(self, offset: Scalar) -> list[Scalar]:
+        return [self._start + offset + self._member + self._size * n for n in range(EACH)]
+
+    def _load(self, offset: Scalar) -> list[Scalar]:
+        row, stop, zero = self._rows.row(self._kernel, self._number), self._stop, self._zero
+        return [
+            (column < stop).blend(row(column.min(stop - 1)).to(zero.dtype), zero)
+            for column in self._columns(offset)
+        ]
+
+    def _across(self, value: Scalar) -> tuple[Scalar, Scalar]:
+        """The sum over the team's earlier members, and over all."""
+        kernel, sums, lane, member = self._kernel, self._sums, self._kernel.lane, self._member
+
+        def from_earlier(distance: Scalar) -> Scalar:
+            exists = member >= distance
+            return exists.blend(sums[exists.select(lane - distance * self._gap, lane)], self._zero)
+
+        def double(step: Scalar, own: Scalars) -> Scalars:
+            total = from_earlier(1 << step) + own[0]
+            kernel.barrier()
+            sums[lane] = total
+            kernel.barrier()
+            return [total]
+
+        sums[lane] = value
+        kernel.barrier()
+        loop(kernel.number(0), self._bits, 1, double, [value])
+        found = from_earlier(lane.like(1)), sums[lane + (self._size - 1 - member) * self._gap]
+        kernel.barrier()
+        return found
+
+    def sum_part(self, totals: Tensor) -> None:
+        kernel = self._kernel
+
+        def add(offset: Scalar, total: Scalars) -> Scalars:
+            return [sum(self._load(offset), total[0])]
+
+        (own,) = loop(kernel.number(0), self._span, self._size * EACH, add, [self._zero])
+        _, total = self._across(own)
+        with when(self._is_real & self._member.eq(0)):
+            kernel.write(totals)[self._unit] = total
+
+    def scan_part(self, totals: Tensor | None, result: Tensor) -> None:
+        kernel, rows, carry = self._kernel, self._rows, self._zero
+        if totals:
+            source = kernel.read(totals.value, totals.dtype)
+
+            def add(part: Scalar, total: Scalars) -> Scalars:
+                return [total[0] + source[part * self._count + self._number]]
+
+            _, carry = self._across(loop(self._member, self._part, self._size, add, [carry])[0])
+        # The team loads neighbouring elements together, but each member sums a run of them.
+        tile, base = kernel.shared(PADDED_TILE, carry.dtype), self._team * self._size * EACH
+        striped = [padded((base + self._member + self._size * n).to(U32)) for n in range(EACH)]
+        blocked = [padded((base + self._member * EACH + n).to(U32)) for n in range(EACH)]
+
+        def visit(offset: Scalar, so_far: Scalars) -> Scalars:
+            for slot, value in zip(striped, self._load(offset)):
+                tile[slot] = value
+            kernel.barrier()
+            sums = list(accumulate(tile[slot] for slot in blocked))
+            before, total = self._across(sums[-1])
+            for slot, own in zip(blocked, sums):
+                tile[slot] = so_far[0] + (before + own)
+            kernel.barrier()
+            for slot, column in zip(striped, self._columns(offset)):
+                with when(self._is_real & (column < self._stop)):
+                    address = address_of(kernel, self._number, column, rows.length, rows.stride)
+                    kernel.write(result)[address] = tile[slot]
+            return [so_far[0] + total]
+
+        loop(kernel.number(0), self._span, self._size * EACH, visit, [carry])

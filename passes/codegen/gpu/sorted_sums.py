@@ -1,0 +1,101 @@
+"""Accumulating by ownership on a GPU: no atomics, any dtype, and the same bits on every run.
+
+The updates are sorted by the slice that they go to. Where most slices get some, each slice is a
+segment with threads of its own. Otherwise the threads go by the updates.
+"""
+
+from dataclasses import replace
+
+from ...analysis.expression import Address, Expression, Number
+from ...analysis.poly import polys, volume
+from ...dialect.ops import Compute, behind
+from ...emit.combine import Combine
+from ...ir.control import when
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ..common.segments import Segments
+from ..common.updates import Updates
+from ..fusion import Fuser
+from ..kernel import Host, Kernel
+from ..memory import Pack
+from ..space import Reader, Space
+from .grouping import Grouping, group
+from .segmented_reduction import reduce_runs
+from .segments import reduce_segments
+
+
+def sorted_sums(host: Host, checking: Updates) -> Tensor:
+    updates, fill = checking.unchecked(host), _fill_of(host, checking)
+    count, slices = host.size(updates.count_over(updates.batch_dims)), host.size(updates.key()[1])
+    is_dense = updates.combine is not Combine.REPLACE and (
+        count * 2 >= slices if fill else count >= slices * 2
+    )
+    grouping = group(host, checking, is_dense)
+    if isinstance(is_dense, bool):
+        if is_dense:
+            return reduce_segments(host, _Slices(host, updates, grouping, fill))
+        return reduce_runs(host, updates, grouping)
+    with host.only_if(is_dense):
+        target = reduce_segments(host, _Slices(host, updates, grouping, None))
+    with host.only_if(~is_dense):
+        return reduce_runs(host, replace(updates, op=replace(updates.op, target=target)), grouping)
+
+
+def _fill_of(host: Host, updates: Updates) -> Expression | None:
+    """The one value of a new target whose slices are rows. The kernel can then make the target."""
+    op, slices = updates.op, updates.count_over(updates.slice_dims)
+    made = behind(host.views.builder, op.target.value, Compute)
+    is_whole = updates.key()[1] * slices == volume(polys(op.target.shape))
+    if made is None or not is_whole or op.is_strided or host.condition is not True:
+        return None
+    if op.access.plan.slice_rank != len(updates.slice_dims):
+        return None
+    value = Fuser(host.views).express(made.values, [Address()] * made.values.rank)
+    return replace(value, dtype=updates.dtype) if isinstance(value, Number) else None
+
+
+class _Slices(Segments):
+    def __init__(
+        self, host: Host, updates: Updates, grouping: Grouping, fill: Expression | None
+    ) -> None:
+        self._updates, self._grouping, self._fill = updates, grouping, fill
+        self.values, self.combine = updates.values, updates.combine
+        self.items, self.count = grouping.keys.shape[0], host.size(updates.key()[1])
+        self.destination = updates.destination.as_load()
+        self.target = updates.op.target.holding(None) if fill else updates.op.target
+        roots = [self.values, self.destination]
+        self._batch = Space(updates.shape, roots, updates.batch_dims)
+        self.slice = Space(updates.shape, roots, updates.slice_dims)
+        self.extents = [volume(updates.shape), *self.slice.extents(host)]
+
+    def start(self, kernel: Kernel) -> Scalar:
+        return self._updates.identity(kernel)
+
+    def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
+        assert self._grouping.starts
+        starts = kernel.read(self._grouping.starts.value, U32)
+        return starts[segment].to(kernel.word), starts[segment + 1].to(kernel.word)
+
+    def is_one_run(self, kernel: Kernel, first: Scalar, last: Scalar) -> Scalar:
+        keys = kernel.read(self._grouping.keys.value, U32)
+        return keys[first].eq(keys[last])
+
+    def coordinates(self, kernel: Kernel, item: Scalar) -> dict[int, Size]:
+        origin = kernel.read(self._grouping.order.value, U32)[item].to(kernel.word)
+        return self._batch.coordinates(kernel, origin)
+
+    def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
+        kernel, updates, (start, stop) = at.kernel, self._updates, span
+        buffer = kernel.write(self.target, at.lanes)
+        if self._fill:
+            steps = tuple(s for s in self.destination.address.steps if s[0] in updates.slice_dims)
+            address = segment * kernel.size(self.slice.count) + at.address(Address(steps=steps))
+            buffer.store(address, Pack.map(updates.finish, at(self._fill), total), at.lanes)
+            return
+        with when((start < stop) & kernel.is_running()):
+            first = at.moved(self.coordinates(kernel, start), at.lanes)
+            address = first.address(self.destination.address)
+            buffer.store(
+                address, Pack.map(updates.finish, buffer.load(address, at.lanes), total), at.lanes
+            )

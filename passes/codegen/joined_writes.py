@@ -1,0 +1,85 @@
+"""Like writes that follow each other, as to the caches of several layers, share one kernel."""
+
+from dataclasses import replace
+
+from ..analysis.expression import Load, nodes
+from ..analysis.poly import polys
+from ..dialect import ops
+from ..emit.combine import Combine
+from ..ir.bindings import Operation, users
+from ..ir.builder import Builder
+from ..ir.tensor import Tensor
+from .common.check import verify
+from .common.move import Store, move_all
+from .common.updates import Updates
+from .kernel import Host
+
+_MAX_WRITES, _MAX_DYNAMIC_WRITES = 8, 2  # Each dynamic size is one of Metal's 64 constants.
+_MAX_TENSORS = 14  # With the status, Metal's 16 bindings.
+_PURE = ("arith.", "tensor.", "linalg.", "flow.tensor.reshape", "hal.tensor.import")
+
+
+def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> list[Operation]:
+    """The writes that can wait for this one, and this one, in program order.
+
+    Only the first may have a check, since a failure must not undo the writes before it.
+    """
+    builder, joined = host.views.builder, [last]
+    final = _plain_write(builder, last)
+    if final is None or any(final.checks()):
+        return joined
+    is_static = all(isinstance(size, int) for size in (*final.shape, *final.access.plan.shape))
+    for operation in reversed(earlier):
+        write, lazy = _plain_write(builder, operation), ops.read(builder, operation, ops.Compute)
+        if operation.name.startswith(_PURE) or (lazy and not lazy.pinned):
+            continue
+        if write is None or not _is_like(write, final) or not _can_wait(operation, last):
+            break
+        if not _are_independent(host, [operation, *joined]):
+            break
+        joined.insert(0, operation)
+        if any(write.checks()) or len(joined) == (
+            _MAX_WRITES if is_static else _MAX_DYNAMIC_WRITES
+        ):
+            break
+    return joined
+
+
+def write_together(host: Host, writes: list[ops.Scatter]) -> list[Tensor]:
+    first, *others = (Updates.of(host, op, True, checking=op is writes[0]) for op in writes)
+    if first.count_over(first.batch_dims) != 1:
+        verify(host, [check for check in first.op.checks() if check])
+        first = first.unchecked(host)
+    elif any(first.op.checks()):  # Every thread sees the one index.
+        others = [replace(updates, valid=first.valid) for updates in others]
+    stores = [Store(u.values, u.destination, u.valid) for u in (first, *others)]
+    return move_all(host, "scatter", first.shape, stores)
+
+
+def _plain_write(builder: Builder, operation: Operation) -> ops.Scatter | None:
+    op = ops.read(builder, operation, ops.Scatter)
+    is_plain = op and op.combine is Combine.REPLACE and not op.deterministic
+    may_miss = op and any(
+        i.rule.may_miss(op.shape[d]) for i, (d, _) in zip(op.access.indices, op.access.plan.lookups)
+    )
+    return op if op and is_plain and not op.is_temporary and not may_miss else None
+
+
+def _is_like(one: ops.Scatter, other: ops.Scatter) -> bool:
+    plans = one.access.plan, other.access.plan
+    is_same = polys(plans[0].shape) == polys(plans[1].shape) and plans[0].axes == plans[1].axes
+    return is_same and one.target.dtype == other.target.dtype
+
+
+def _can_wait(write: Operation, last: Operation) -> bool:
+    return all(u.block == last.block and last.is_before_in_block(u) for u in users(write.result))
+
+
+def _are_independent(host: Host, writes: list[Operation]) -> bool:
+    """No write reads what another writes, and one kernel can bind it all."""
+    read, written = set(), {write.operands[0] for write in writes}
+    for op in filter(None, (ops.read(host.views.builder, w, ops.Scatter) for w in writes)):
+        updates = Updates.of(host, op, True, checking=False)
+        roots = updates.values, *updates.destination.as_load().children()
+        read |= {node.tensor for node in nodes(*roots) if isinstance(node, Load)}
+    return not read & written and len(read | written) <= _MAX_TENSORS

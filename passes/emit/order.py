@@ -1,0 +1,61 @@
+"""Eager's order of elements, decided on their bits so that fast math cannot change it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..ir.control import Scalars, repeat_until
+from ..ir.dtypes import U32, U64, DType
+from ..ir.scalar import Scalar
+from .combine import is_nan
+
+
+def key_type(dtype: DType) -> DType:
+    return U64 if dtype.bits == 64 else U32
+
+
+@dataclass(frozen=True)
+class Order:
+    """-0.0 and 0.0 tie, as do all NaNs, which count as the greatest unless `nan_is_least`."""
+
+    descending: bool = False
+    nan_is_least: bool = False
+
+    def key(self, element: Scalar) -> Scalar:
+        """An unsigned integer, of as many bits as the element, that is less for an earlier one."""
+        dtype = element.dtype
+        key, sign, ones = element.bits().to(key_type(dtype)), 1 << dtype.bits - 1, 2**dtype.bits - 1
+        if dtype.is_float:
+            magnitude = key & sign - 1
+            number = (key < sign).select(magnitude + sign, sign - magnitude)
+            key = is_nan(element).select(key.like(0 if self.nan_is_least else ones), number)
+        elif dtype.is_signed:
+            key ^= sign
+        return key ^ ones if self.descending else key
+
+
+ASCENDING = Order()
+
+
+def equal(one: Scalar, other: Scalar) -> Scalar:
+    same = ASCENDING.key(one).eq(ASCENDING.key(other))
+    return same & ~is_nan(one) if one.dtype.is_float else same
+
+
+def goes_after(value: Scalar, edge: Scalar, *, right: bool) -> Scalar:
+    """The step of `searchsorted`. Eager goes on to the right wherever it meets a NaN."""
+    key, limit = ASCENDING.key(value), ASCENDING.key(edge)
+    after = key >= limit if right else key > limit
+    return after | is_nan(edge) if value.dtype.is_float else after
+
+
+def bisect(length: Scalar, is_before: Callable[[Scalar], Scalar]) -> Scalar:
+    """The first position that `is_before` fails for. The length must not be zero."""
+
+    def halve(span: Scalars) -> tuple[Scalar, Scalars]:
+        low, high = span
+        middle = low + (high - low >> 1)
+        goes_on = is_before(middle)
+        low, high = goes_on.select(middle + 1, low), goes_on.select(high, middle)
+        return low >= high, [low, high]
+
+    return repeat_until([length.like(0), length], halve)[0]

@@ -1,0 +1,98 @@
+"""Prefix sums, and ops that search sorted rows."""
+
+from ..emit.emitter import Emitter
+from ..emit.order import ASCENDING, equal, key_type
+from ..emit.vectors import NEAREST, of_one_dtype, pick, require_within
+from ..errors import Declined
+from ..ir import linalg
+from ..ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
+from ..ir.scalar import Operand, Scalar, Size
+from ..ir.tensor import Tensor
+from ..plan import show, wrap_dim
+from .reads import gather
+from .registry import pattern
+
+MAX_REPEATS = 2**31 - 1
+
+
+@pattern("cumsum")
+def cumsum(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tensor:
+    terms = linalg.converted(values.at_least_1d(), dtype)
+    sums = emit.scan(
+        linalg.converted(terms, I32) if dtype == BOOL else terms, wrap_dim(dim, values.rank)
+    )
+    return linalg.converted(sums, dtype).reshape(values.shape)
+
+
+@pattern("searchsorted.Tensor", "searchsorted.Scalar")
+def searchsorted(
+    emit: Emitter,
+    edges: Tensor,
+    values: Tensor | Operand,
+    out_int32: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    edges, values = of_one_dtype(emit, edges, values)
+    message = f"cannot search {edges.dtype.name} {show(edges.shape)} for {show(values.shape)}"
+    if not edges.rank or edges.dtype == C64 or side not in (None, "left", "right"):
+        raise Declined(message)
+    if sorter:
+        emit.plan.same(sorter.shape, edges.shape, f"the sorter is not of shape {show(edges.shape)}")
+        edges = gather(emit, edges, -1, sorter)
+    if edges.rank > 1:
+        emit.plan.same(edges.shape[:-1], values.shape[:-1], message)
+        edges = emit.conform(edges, [*values.shape[:-1], edges.shape[-1]])
+    places = emit.search(edges, values, right=right or side == "right")
+    return linalg.converted(places, I32 if out_int32 else I64)
+
+
+@pattern("bucketize.Tensor", "bucketize.Scalar")
+def bucketize(
+    emit: Emitter, values: Tensor | Operand, edges: Tensor, out_int32: bool, right: bool
+) -> Tensor:
+    if edges.rank != 1:
+        raise Declined(f"the boundaries must be a vector, not of shape {show(edges.shape)}")
+    return searchsorted(emit, edges, values, out_int32, right)
+
+
+@pattern("isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor")
+def isin(
+    emit: Emitter, values: Tensor | Operand, members: Tensor | Operand, unique: bool, invert: bool
+) -> Tensor:
+    values, members = of_one_dtype(emit, values, members)
+    if members.is_empty:
+        return emit.full(values.shape, invert, BOOL)
+    edges, _ = emit.sort(members.flatten(), 0, ASCENDING)
+    keys = [linalg.elementwise(ASCENDING.key, key_type(x.dtype), x) for x in (edges, values)]
+    places = emit.search(*keys, right=False)
+    count = emit.full(values.shape, edges.shape[0], I64)
+
+    def found(value: Scalar, member: Scalar, place: Scalar, count: Scalar) -> Scalar:
+        return (equal(value, member) & (place < count)) ^ int(invert)
+
+    return linalg.elementwise(
+        found, BOOL, values, pick(emit, edges, places, NEAREST), places, count
+    )
+
+
+@pattern("repeat_interleave.Tensor")
+def repeat_interleave(emit: Emitter, counts: Tensor, output_size: Size | None) -> Tensor:
+    """Each position, as often as its count says."""
+    if counts.rank != 1 or counts.dtype not in (I32, I64):
+        raise Declined(f"expected a vector of counts, not {counts.dtype.name} {show(counts.shape)}")
+    require_within(emit, counts, 0, MAX_REPEATS, "repeats must be from 0 to {limit}, not {value}")
+    # The host must not allocate for counts that fail the check.
+    fit = linalg.elementwise(
+        lambda n: ((n >= 0) & (n <= MAX_REPEATS)).select(n, 0).to(I64), I64, counts
+    )
+    ends = emit.scan(fit, 0)
+    total = pick(emit, ends, emit.full([], counts.shape[0] - 1, I64), NEAREST)
+    if output_size is None:
+        output_size = 0 if counts.is_empty else total.element().to(INDEX)
+    else:
+        template = "the repeats add up to {value}, but output_size is {limit}"
+        require_within(emit, total, output_size, output_size, template)
+    places = emit.search(ends, linalg.positions(emit.builder, [output_size]), right=True)
+    return linalg.converted(places, counts.dtype)

@@ -1,0 +1,108 @@
+"""`unique` and `unique_consecutive`: sort, flag where each run begins, and compact the flags."""
+
+from ..emit.combine import Combine, is_nan
+from ..emit.emitter import Access, Emitter
+from ..emit.index import TRUSTED, Index
+from ..emit.order import ASCENDING, equal, key_type
+from ..emit.vectors import NEAREST, ends_from, pick
+from ..errors import Declined
+from ..ir import linalg
+from ..ir.dtypes import BOOL, C64, I64
+from ..ir.scalar import Scalar, product
+from ..ir.tensor import Tensor
+from ..plan import Along, show, wrap_dim
+from .registry import Tensors, Wanted, pattern
+
+
+@pattern("_unique", "_unique2")
+def unique(emit: Emitter, wanted: Wanted, tensor: Tensor) -> Tensors:
+    return _unique(emit, wanted, tensor, None, sorts=True)
+
+
+@pattern("unique_dim")
+def unique_dim(emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int) -> Tensors:
+    return _unique(emit, wanted, tensor, dim, sorts=True)
+
+
+@pattern("unique_consecutive")
+def unique_consecutive(
+    emit: Emitter, wanted: Wanted, tensor: Tensor, inverse: bool, counts: bool, dim: int | None
+) -> Tensors:
+    return _unique(emit, wanted, tensor, dim, sorts=False)
+
+
+def _unique(
+    emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int | None, *, sorts: bool
+) -> Tensors:
+    if tensor.dtype == C64:
+        raise Declined(f"complex64 of shape {show(tensor.shape)} has no order")
+    along = None if dim is None or not tensor.rank else wrap_dim(dim, tensor.rank)
+    keys = tensor.flatten() if along is None else _keys_of_slices(emit, tensor, along)
+    (length,), order = keys.shape, None
+    if sorts:
+        keys, order = emit.sort(keys, 0, ASCENDING)
+    counted = emit.count(_begins_run(emit, keys))
+    everywhere = linalg.positions(emit.builder, [length])
+    if along is None:
+        values = firsts = emit.compact(counted, keys)
+    else:
+        firsts = emit.compact(counted, order or everywhere)
+        values = pick(emit, tensor, firsts, NEAREST, along)
+
+    # What the call did not ask for is declared to be empty.
+    inverse = counts = Tensor.empty(emit.builder, [0], I64)
+    asked = [kind is not None and 0 not in kind.shape for kind in [*wanted, None]]
+    if asked[1]:
+        numbers = emit.scan(linalg.converted(_begins_run(emit, keys), I64), 0)
+        inverse = linalg.elementwise(lambda number: number - 1, I64, numbers)
+        if order:
+            access = Access(emit.plan.advanced([length], [[length]]), (Index(order, TRUSTED),))
+            inverse = emit.scatter(access, emit.full([length], 0, I64), inverse, Combine.REPLACE)
+        inverse = inverse.reshape(tensor.shape) if along is None else inverse
+    elif wanted[1] and along is None and tensor.is_empty:
+        inverse = Tensor.empty(emit.builder, [size or 0 for size in wanted[1].shape], I64)
+    if asked[2]:
+        room = Tensor.empty(emit.builder, firsts.shape, I64)
+        starts = emit.compact_into(counted, everywhere, room)
+        counts = linalg.elementwise(Scalar.__sub__, I64, ends_from(emit, starts, length), starts)
+    return values, inverse, counts
+
+
+def _begins_run(emit: Emitter, keys: Tensor) -> Tensor:
+    before = pick(emit, keys, linalg.positions(emit.builder, keys.shape, first=-1), NEAREST)
+
+    def begins(key: Scalar, previous: Scalar) -> Scalar:
+        return linalg.position(emit.builder, 0).eq(0) | ~equal(key, previous)
+
+    return linalg.elementwise(begins, BOOL, keys, before)
+
+
+def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
+    """A number for each slice, in lexicographic order.
+
+    Each round replaces the keys by their ranks, and joins the ranks of neighbouring elements.
+    """
+    length, others = tensor.shape[dim], [*tensor.shape[:dim], *tensor.shape[dim + 1 :]]
+    width, builder = product(others), emit.builder
+    if not isinstance(width, int) or (width == 0 and length != 0):
+        raise Declined(f"the slices of shape {show(tensor.shape)} need a static size, and not 0")
+    axes = [Along(len(others) if d == dim else d - (d > dim)) for d in range(tensor.rank)]
+    keys = emit.follow(tensor, axes, [*others, length]).reshape([width, length])
+
+    def rank(key: Scalar, place: Scalar, count: Scalar) -> Scalar:
+        own = count + linalg.position(builder, 1).to(I64)  # No NaN equals another.
+        return is_nan(key).select(own, place) if key.dtype.is_float else place
+
+    while width > 1:
+        bits = linalg.elementwise(ASCENDING.key, key_type(keys.dtype), keys)
+        places = emit.search(emit.sort(bits, 1, ASCENDING)[0], bits, right=False)
+        ranks = linalg.elementwise(rank, I64, keys, places, emit.full(keys.shape, length, I64))
+        width = (width + 1) // 2
+        rows = linalg.positions(builder, [width])
+        high, low = (
+            pick(emit, ranks, linalg.elementwise(part, I64, rows), NEAREST)
+            for part in (lambda row: row * 2, lambda row: row * 2 + 1)
+        )
+        base = emit.full(high.shape, length * 2, I64)
+        keys = linalg.elementwise(lambda a, b, n: a * n + b, I64, high, low, base)
+    return keys.reshape([length])
