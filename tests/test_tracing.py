@@ -69,6 +69,29 @@ def test_random_numbers_follow_the_seed(target):
     assert (series.corrcoef() - torch.eye(len(series))).abs().max() < 0.04
 
 
+def test_multinomial_follows_the_weights_and_the_seed(target):
+    weights = torch.tensor([4.0, 0, 1, 2, 0, 1]).repeat(4000, 1)
+    program = tmi.compile(
+        lambda w: (w.multinomial(1), w.multinomial(4), w[0].multinomial(4000, replacement=True)),
+        (weights,),
+        target,
+    )
+    draws = []
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        draws.append(program(weights))
+    assert all(map(torch.equal, draws[0], draws[2]))
+    assert not any(map(torch.equal, draws[0], draws[1]))
+    one, four, replaced = draws[0]
+    assert (four.sort().values == torch.tensor([0, 2, 3, 5])).all()
+    for drawn in (one[:, 0], four[:, 0], replaced):
+        shares = drawn.bincount(minlength=6) / len(drawn)
+        torch.testing.assert_close(shares, weights[0] / 8, atol=0.03, rtol=0)
+        assert shares[1] == shares[4] == 0
+    with pytest.raises(RuntimeError, match="not negative"):
+        program(-weights)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

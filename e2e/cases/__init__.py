@@ -16,6 +16,7 @@ from . import (
     dynamic,
     family,
     float8,
+    gradients,
     huge,
     index_put,
     moves,
@@ -27,6 +28,7 @@ from . import (
     reported,
     rules,
     searching,
+    sharing,
     statistics,
     sums,
     views,
@@ -36,7 +38,7 @@ _FILES = (
     *(builder, index_put, reported, family, rules, dtypes, arithmetic, statistics),
     *(moves, old_contents, operands, sums, compaction, dynamic, bounds, deterministic),
     *(views, positions, neighbours, float8),
-    *(ordering, searching, bags),
+    *(ordering, searching, bags, gradients, sharing),
     *(programs, huge),
 )
 CASES = [

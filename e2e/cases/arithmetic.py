@@ -42,4 +42,10 @@ CASES = [
         lambda x, i: (x[i.roll(3)], x.roll((-1, 5), (0, 1))),
         lambda: (rand(50, 301), index(50, 1000)),
     ),
+    case(
+        "dynamic_roll_back",
+        lambda x: x.roll(-4, 1),
+        *(lambda n=n: (rand(2, n),) for n in (6, 9, 3)),
+        dynamic=[(1,)],
+    ),
 ]

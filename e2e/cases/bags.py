@@ -1,11 +1,11 @@
 """Bags of embeddings with their gradients, segments, and `max_norm`."""
 
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from ..case import Fails, case
 from ..inputs import index, rand, spoiled, summable, zipf
+from .gradients import traced
 from .ordering import awkward, unequal
 
 
@@ -41,23 +41,13 @@ def _spoiled(place, value):
 
 
 def _gradient(name, mode, make, **options):
-    """The backward pass is traced once, and then holds the ops that autograd calls."""
-
     def backward(table, ids, starts, upstream, *weights):
         leaves = [x.detach().requires_grad_() for x in (table, *weights)]
         with torch.enable_grad():
             found = bag(mode, **options)(leaves[0], ids, starts, *leaves[1:])
             return torch.autograd.grad(found, leaves, upstream)
 
-    class Traced(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.graph = make_fx(backward, tracing_mode="fake")(*make())
-
-        def forward(self, *arguments):
-            return self.graph(*arguments)
-
-    return case(name, Traced, make, reference=backward, tolerance=1e-5)
+    return traced(name, backward, make, tolerance=1e-5)
 
 
 def segments(reduce, **options):

@@ -14,10 +14,10 @@ func.func @one_index(%x: tensor<90x64xf32>, %v: tensor<1x64xf32>, %i: tensor<1xi
   return %0 : tensor<90x64xf32>
 }
 
-// More indices are checked first.
+// A failed call throws the copy away, so the kernel that writes it can check more indices too.
 // CHECK-LABEL: @plain$queued(
 // CHECK: flow.dispatch @tmi_copy_map_
-// CHECK: flow.dispatch @tmi_copy_check_
+// CHECK-NOT: flow.dispatch @tmi_copy_check_
 // CHECK: flow.dispatch @tmi_copy_scatter_
 // CHECK-NOT: flow.dispatch
 func.func @plain(%x: tensor<90x64xf32>, %v: tensor<30x64xf32>, %i: tensor<30xi64>) -> tensor<90x64xf32> {
@@ -39,7 +39,6 @@ func.func @few_destinations(%x: tensor<64xf32>, %v: tensor<100000xf32>, %i: tens
 // Single floats are added by atomics, where the device has those.
 // CHECK-LABEL: @float_atomics$queued(
 // CHECK: flow.dispatch @tmi_copy_map_
-// METAL: flow.dispatch @tmi_copy_check_
 // METAL: flow.dispatch @tmi_copy_atomic_
 // VULKAN: flow.dispatch @tmi_copy_count_digits_
 // VULKAN: flow.dispatch @tmi_copy_place_digits_
@@ -63,7 +62,23 @@ func.func @float_atomics(%x: tensor<90000xf32>, %v: tensor<1000xf32>, %i: tensor
 // CPU: flow.dispatch @tmi_copy_check_
 // CPU: flow.dispatch @tmi_copy_in_order_
 // CHECK-NOT: flow.dispatch
-func.func @wide_rows(%x: tensor<200x768xf32>, %v: tensor<20000x768xf32>, %i: tensor<20000xi64>) -> tensor<200x768xf32> {
+func.func @wide_rows(%x: tensor<50000x768xf32>, %v: tensor<20000x768xf32>, %i: tensor<20000xi64>) -> tensor<50000x768xf32> {
+  %0 = "tmi.scatter"(%x, %v, %i) {axes = [[0], 1], combine = "add", indices = [{bounds = "error", wraps = true}], shape = [20000, 768]} : (tensor<50000x768xf32>, tensor<20000x768xf32>, tensor<20000xi64>) -> tensor<50000x768xf32>
+  return %0 : tensor<50000x768xf32>
+}
+
+// Where most rows of the target get updates, each row is a segment with threads of its own.
+// CHECK-LABEL: @busy_rows$queued(
+// CHECK: flow.dispatch @tmi_copy_map_
+// GPU: flow.dispatch @tmi_copy_count_digits_
+// GPU: flow.dispatch @tmi_copy_place_digits_
+// GPU: flow.dispatch @tmi_copy_find_runs_
+// GPU: flow.dispatch @tmi_copy_sum_blocks_
+// GPU: flow.dispatch @tmi_copy_sum_segments_
+// CPU: flow.dispatch @tmi_copy_check_
+// CPU: flow.dispatch @tmi_copy_in_order_
+// CHECK-NOT: flow.dispatch
+func.func @busy_rows(%x: tensor<200x768xf32>, %v: tensor<20000x768xf32>, %i: tensor<20000xi64>) -> tensor<200x768xf32> {
   %0 = "tmi.scatter"(%x, %v, %i) {axes = [[0], 1], combine = "add", indices = [{bounds = "error", wraps = true}], shape = [20000, 768]} : (tensor<200x768xf32>, tensor<20000x768xf32>, tensor<20000xi64>) -> tensor<200x768xf32>
   return %0 : tensor<200x768xf32>
 }
@@ -87,7 +102,7 @@ func.func @last_wins(%x: tensor<90x64xf32>, %v: tensor<30x64xf32>, %i: tensor<30
 // CHECK: flow.dispatch @tmi_copy_map_
 // CHECK: flow.dispatch @tmi_copy_table_
 // CHECK: flow.dispatch @tmi_copy_merge_
-// CHECK: flow.dispatch @tmi_copy_check_
+// CPU: flow.dispatch @tmi_copy_check_
 // GPU: flow.dispatch @tmi_copy_atomic_
 // CPU: flow.dispatch @tmi_copy_in_order_
 // CHECK-NOT: flow.dispatch

@@ -71,8 +71,8 @@ func.func @without_self(%x: !torch.vtensor<[5,4],f32>, %i: !torch.vtensor<[2,3],
 
 // A mean is a sum over a count.
 // CHECK-LABEL: func.func @mean(
-// CHECK: tm_tensor.scatter {{.*}}ins({{.*}} : tensor<6x1x1xf32>, tensor<6x2xi32>) outs({{.*}} : tensor<5x4xf32>)
 // CHECK: tm_tensor.scatter {{.*}}ins({{.*}} : tensor<6x1x1xi32>, tensor<6x2xi32>) outs({{.*}} : tensor<5x4xi32>)
+// CHECK: tm_tensor.scatter {{.*}}ins({{.*}} : tensor<6x1x1xf32>, tensor<6x2xi32>) outs({{.*}} : tensor<5x4xf32>)
 // CHECK: arith.divf
 func.func @mean(%x: !torch.vtensor<[5,4],f32>, %i: !torch.vtensor<[2,3],si64>, %v: !torch.vtensor<[2,4],f32>) -> !torch.vtensor<[5,4],f32> {
   %int0 = torch.constant.int 0
