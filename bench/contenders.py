@@ -105,9 +105,11 @@ def _timed(enqueue: Callable[[], object], device: str) -> dict[str, float]:
 
 
 def _copies(name: str, device: str) -> list[Tensor]:
-    """With the strides of the originals."""
+    """Each lies in its storage as the original does."""
     return [
-        torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device).copy_(x)
+        x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
+        .to(device, copy=True)
+        .as_strided(x.shape, x.stride(), x.storage_offset())
         for x in arguments_of(name)
     ]
 

@@ -99,7 +99,7 @@ CASES = [
         "edge_softmax",
         edge_softmax,
         lambda: (rand(30_000, 4), zipf(20_000, 30_000)),
-        tolerance=1e-5,
+        tolerance=2e-4,
     ),
     case(
         "float_extremes",

@@ -19,8 +19,10 @@ class Family(Enum):
 class Tuning:
     """Numbers that change a kernel's speed, and never its answer. The defaults suit an H100."""
 
-    # From this many elements in a slice, sorting the indices costs less than an atomic for each.
+    # Below this many elements in a slice, neighbouring threads can meet at one element.
     wide_slice: int = 32
+    # From this many, sorting the indices costs less than an atomic for each element.
+    sorted_slice: int = 8
     # Up to this many updates, one kernel of atomics beats several kernels that sort.
     few_updates: int = 1 << 22
     # Below this many updates, contention is cheap, so `atomic` skips its threadgroup cache.

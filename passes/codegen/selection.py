@@ -93,7 +93,9 @@ def _suits_atomics(host: Host, updates: Updates) -> bool:
     count = volume(updates.shape).static
     is_small = count is not None and count <= host.machine.tuning.few_updates
     is_possible = updates.takes_any_order and has_native_atomic(host.machine, updates)
-    return is_possible and (updates.has_short_slices(host) or is_small)
+    width = updates.count_over(updates.slice_dims).static
+    is_narrow = width is not None and width < host.machine.tuning.sorted_slice
+    return is_possible and (is_narrow or is_small)
 
 
 def _always(host: Host, updates: Updates) -> bool:

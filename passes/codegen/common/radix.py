@@ -131,7 +131,8 @@ class Pass:
         if like is None or self.number == self.keys.passes - 1:
             return None
         elements = replace(like, value=None)
-        return Sorted(elements, replace(elements, dtype=U32), self.keys.length)
+        positions = self.result.positions and replace(elements, dtype=U32)
+        return Sorted(elements, positions, self.keys.length)
 
     def storing(
         self, kernel: Kernel, row: Scalar, spare: Sorted | None

@@ -23,6 +23,9 @@ Add = Callable[[Scalar, Scalar], object]  # Joins a total to what an address hol
 Span = tuple[Scalar, Scalar]
 
 _GOLDEN = 0x9E3779B1
+_RUN = (
+    8  # Adjacent single elements that a thread takes, so that it can join those of a sorted index.
+)
 
 
 def has_native_atomic(machine: Machine, updates: Updates) -> bool:
@@ -38,7 +41,9 @@ def atomic(host: Host, updates: Updates) -> Tensor:
     target, address = updates.destination.tensor, updates.destination.address
     space = update_space(updates, address)
     count = host.size(space.count)
-    groups = clamp(ceil_div(count, GROUP_SIZE * UNROLL), 1, host.machine.tuning.atomic_groups)
+    groups = clamp(
+        ceil_div(count, GROUP_SIZE * _spacing(updates)[0]), 1, host.machine.tuning.atomic_groups
+    )
     each = even_share(count, groups)
     many = host.machine.tuning.contended_updates
     may_contend = updates.has_short_slices(host) and (space.count.static or many) >= many
@@ -56,18 +61,22 @@ def atomic(host: Host, updates: Updates) -> Tensor:
 
 
 def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scalar) -> None:
-    """The bits of floats are ordered as signed integers if positive, and in reverse if negative."""
+    """The bits of floats are ordered as signed integers if positive, and in reverse if negative.
+
+    Each test uses the old value once: Metal's shader loads it anew for each use.
+    """
     old, is_maximum = buffer[where], combine is Combine.MAXIMUM
-    with when(combine.apply(old, update).bits().ne(old.bits())):
-        # A NaN takes the sign with which it wins. One that was there is never replaced.
-        bits = is_nan(update).select(
-            update.bits().like(I32.limits[1] if is_maximum else -1), update.bits()
-        )
-        is_negative = bits.seen_as(I32) < 0
-        with when(~is_negative):
-            buffer.atomic(combine, where, bits.seen_as(I32))
-        with when(is_negative):
-            buffer.atomic(Combine.MINIMUM if is_maximum else Combine.MAXIMUM, where, bits)
+    # A NaN takes the sign with which it wins. One that was there is never replaced.
+    winner = update.bits().like(I32.limits[1] if is_maximum else -1)
+    bits = is_nan(update).select(winner, update.bits())
+    is_negative = bits.seen_as(I32) < 0
+    for applies, word, takes_larger in (
+        (~is_negative, I32, is_maximum),
+        (is_negative, U32, not is_maximum),
+    ):
+        new, held = bits.seen_as(word), old.bits().seen_as(word)
+        with when(applies & (new > held if takes_larger else new < held) & ~is_nan(old)):
+            buffer.atomic(Combine.MAXIMUM if takes_larger else Combine.MINIMUM, where, new)
 
 
 @contextmanager
@@ -110,6 +119,11 @@ def update_space(updates: Updates, address: Address) -> Space:
     return Space(updates.shape, roots)
 
 
+def _spacing(updates: Updates) -> tuple[int, int]:
+    """How many updates a thread takes in a round, and how far apart they are."""
+    return (_RUN, 1) if updates.count_over(updates.slice_dims) == 1 else (UNROLL, GROUP_SIZE)
+
+
 def each_run(
     kernel: Kernel,
     updates: Updates,
@@ -119,7 +133,7 @@ def each_run(
     add: Add,
 ) -> None:
     """A thread joins its successive updates to one element first, so that skew costs little."""
-    identity, (start, stop) = updates.identity(kernel), span
+    identity, (start, stop), (each, gap) = updates.identity(kernel), span, _spacing(updates)
 
     def flush(where: Scalar, total: Scalar, is_due: Scalar | bool) -> None:
         with when(total.bits().ne(identity.bits()) & is_due):
@@ -127,8 +141,8 @@ def each_run(
 
     def tile(first: Scalar, pending: Scalars) -> Scalars:
         loaded = []
-        for step in range(UNROLL):
-            place = first + step * GROUP_SIZE
+        for step in range(each):
+            place = first + step * gap
             reader, counts = space.reader(kernel, place.min(stop - 1)), place < stop
             if updates.valid:
                 counts &= reader(updates.valid)[0]
@@ -143,5 +157,6 @@ def each_run(
         return where, total
 
     pending = [kernel.number(0), identity]
-    where, total = loop(start + kernel.lane, stop, GROUP_SIZE * UNROLL, tile, pending)
+    first = start + kernel.lane * (each if gap == 1 else 1)
+    where, total = loop(first, stop, GROUP_SIZE * each, tile, pending)
     flush(where, total, True)

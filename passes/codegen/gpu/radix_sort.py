@@ -1,4 +1,10 @@
-"""The kernels of a pass of the radix sort on a GPU. A group takes one part of a row."""
+"""The kernels of a pass of the radix sort on a GPU.
+
+A group counts one part of a row, and a group moves one tile. Groups that run together then store
+next to each other, which keeps the lines that are partly written in the cache.
+"""
+
+from dataclasses import dataclass
 
 from ...analysis.poly import ceil_div, larger
 from ...emit.combine import Combine
@@ -24,13 +30,22 @@ def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
     return cut(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
 
 
+@dataclass(frozen=True)
+class _Counts:
+    """Each has an entry for each digit."""
+
+    of_parts: Tensor
+    before_tiles: Tensor | None  # Within the tile's part. None if each part is one tile.
+
+
 def run(host: Host, step: Pass) -> Pass:
-    step, counts = _count(host, step)
+    tiles = ceil_div(step.keys.length, TILE)  # In a row.
+    step, counts = _count(host, step, tiles)
     is_many, sums = step.parts > _FEW_PARTS, None
     if is_many is not False:
         with host.only_if(is_many):
-            sums = _scan(host, step, counts)
-    return _place(host, step, counts, sums)
+            sums = _scan(host, step, counts.of_parts)
+    return _place(host, step, tiles, counts, sums)
 
 
 def _has_work(kernel: Kernel, step: Pass, groups: Size) -> Scalar:
@@ -41,8 +56,10 @@ def _has_work(kernel: Kernel, step: Pass, groups: Size) -> Scalar:
     )
 
 
-def _count(host: Host, step: Pass) -> tuple[Pass, Tensor]:
-    counts = host.scratch(step.units * DIGITS, U32)
+def _count(host: Host, step: Pass, tiles: Size) -> tuple[Pass, _Counts]:
+    counts, before = host.scratch(step.units * DIGITS, U32), None
+    if step.span != TILE:
+        before = host.scratch(step.keys.rows * tiles * DIGITS, U32)
     with (
         host.kernel("count_digits", step.units, *step.keys.extents) as kernel,
         when(_has_work(kernel, step, step.units)),
@@ -56,15 +73,21 @@ def _count(host: Host, step: Pass) -> tuple[Pass, Tensor]:
         read = step.counting(kernel, row)
 
         def count(first: Scalar, differing: Scalars) -> Scalars:
-            places = [first + n * GROUP_SIZE for n in range(EACH)]
+            places = [first + lane + n * GROUP_SIZE for n in range(EACH)]
             digits, bits = read([place.min(stop - 1) for place in places], differing[0])
+            if before:
+                tile = (first - row * kernel.size(step.keys.length)) // TILE
+                kernel.barrier()
+                slot = (row * kernel.size(tiles) + tile) * DIGITS + lane
+                kernel.write(before)[slot] = seen[lane]
+                kernel.barrier()
             for place, digit in zip(places, digits):
                 with when(place < stop):
                     seen.atomic(Combine.ADD, digit, digit.like(1))
             return [bits]
 
         none = constant(kernel.builder, 0, key_type(step.keys.dtype))
-        (differing,) = loop(start + lane, stop, TILE, count, [none])
+        (differing,) = loop(start, stop, TILE, count, [none])
         if step.measures:
             seen.atomic(Combine.MAXIMUM, DIGITS, step.digits_in(differing))
         kernel.barrier()
@@ -72,7 +95,7 @@ def _count(host: Host, step: Pass) -> tuple[Pass, Tensor]:
         if step.measures:
             with when(lane.eq(0)):
                 step.note_digits(kernel, seen[DIGITS])
-    return step.counted(kernel), kernel.result(counts)
+    return step.counted(kernel), _Counts(kernel.result(counts), before and kernel.result(before))
 
 
 def _scan(host: Host, step: Pass, counts: Tensor) -> Tensor:
@@ -100,10 +123,11 @@ def _scan(host: Host, step: Pass, counts: Tensor) -> Tensor:
     return kernel.result(sums)
 
 
-def _counts_before(kernel: Kernel, step: Pass, counts: Tensor, sums: Tensor | None) -> Scalars:
+def _counts_before(
+    kernel: Kernel, step: Pass, counts: Tensor, sums: Tensor | None, row: Scalar, part: Scalar
+) -> Scalars:
     """Of this thread's digit: how many the row has in earlier parts, and in all."""
     parts, lane, zero = kernel.number(step.parts), kernel.lane, kernel.lane.to(U32).like(0)
-    row, part = kernel.divide(kernel.group, parts)
 
     def add(first: Scalar, totals: Scalars) -> Scalars:
         before, total = totals
@@ -124,43 +148,42 @@ def _counts_before(kernel: Kernel, step: Pass, counts: Tensor, sums: Tensor | No
     )
 
 
-def _place(host: Host, step: Pass, counts: Tensor, sums: Tensor | None) -> Pass:
-    spare = step.spare()
+def _place(host: Host, step: Pass, tiles: Size, counts: _Counts, sums: Tensor | None) -> Pass:
+    spare, groups, dtype = step.spare(), step.keys.rows * tiles, step.keys.dtype
     with (
-        host.kernel("place_digits", step.units, step.keys.extents[0]) as kernel,
-        when(_has_work(kernel, step, step.units)),
+        host.kernel("place_digits", groups, step.keys.extents[0]) as kernel,
+        when(_has_work(kernel, step, groups)),
     ):
-        tile, lane = _Tile(kernel), kernel.lane.to(U32)
-        before, total = _counts_before(kernel, step, counts, sums)
-        tile.free[lane] = tile.scan(total)[0] + before
-        row, start, stop = step.bounds(kernel, kernel.group)
-        store, dtype = step.storing(kernel, row, spare), step.keys.dtype
+        tile, length = _Tile(kernel), kernel.number(step.keys.length)
+        row, number = kernel.divide(kernel.group, kernel.size(tiles))
+        column = number * TILE
+        count = (length - column).min(TILE).to(U32)
+        places = [row * length + column + s.min(count - 1).to(kernel.word) for s in tile.striped]
+        elements = [step.element(kernel, place) for place in places]
+        positions = [step.position(kernel, row, place) for place in places]
+        part = column // kernel.size(step.span)
+        before, total = _counts_before(kernel, step, counts.of_parts, sums, row, part)
+        if counts.before_tiles:
+            source = kernel.read(counts.before_tiles.value, U32)
+            before += source[kernel.group * DIGITS + kernel.lane]
+        tile.free[kernel.lane] = tile.scan(total)[0] + before
+        digits = [
+            (slot < count).select(step.digit(kernel, element), DIGITS - 1)
+            for slot, element in zip(tile.striped, elements)
+        ]
         halves = 1 if step.keys.bits - step.number * DIGIT_BITS <= _HALF else 2
-
-        def visit(first: Scalar, _: Scalars) -> None:
-            count = (stop - first).min(TILE).to(U32)
-            places = [first + slot.min(count - 1).to(kernel.word) for slot in tile.striped]
-            elements = [step.element(kernel, place) for place in places]
-            positions = [step.position(kernel, row, place) for place in places]
-            digits = [
-                (slot < count).select(step.digit(kernel, element), DIGITS - 1)
-                for slot, element in zip(tile.striped, elements)
-            ]
-            origins, slots = tile.rank(digits, halves)
-            bits = [element.bits() for element in elements]
-            words = [[(b >> shift).to(U32) for b in bits] for shift in range(0, dtype.bits, 32)]
-            *words, positions = (tile.permute(w, origins) for w in (*words, positions))
-            for n, slot in enumerate(tile.striped):
-                whole = (
-                    words[0][n]
-                    if len(words) == 1
-                    else words[0][n].to(U64) | words[1][n].to(U64) << 32
-                )
-                with when(slot < count):
-                    store(slots[n], whole.to(unsigned(dtype.bits)).bits_as(dtype), positions[n])
-            kernel.barrier()
-
-        loop(start, stop, TILE, visit)
+        origins, slots = tile.rank(digits, halves)
+        words = [
+            tile.permute([(element.bits() >> shift).to(U32) for element in elements], origins)
+            for shift in range(0, dtype.bits, 32)
+        ]
+        if step.result.positions:
+            positions = tile.permute(positions, origins)
+        store = step.storing(kernel, row, spare)
+        for slot, place, position, (low, *high) in zip(tile.striped, slots, positions, zip(*words)):
+            whole = low.to(U64) | high[0].to(U64) << 32 if high else low
+            with when(slot < count):
+                store(place, whole.to(unsigned(dtype.bits)).bits_as(dtype), position)
     return step.placed(kernel, spare)
 
 
@@ -170,10 +193,7 @@ class _Tile:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._lane, self.scan = kernel, kernel.lane.to(U32), GroupScan(kernel, U32)
         self._words, self._spare = kernel.shared(PADDED_TILE), kernel.shared(PADDED_TILE)
-        self.free = kernel.shared(DIGITS)  # The next slot of the row for each digit.
-        self._shifts = kernel.shared(
-            DIGITS
-        )  # From a digit's slots in the tile to those in the row.
+        self.free = kernel.shared(DIGITS)  # The first slot in the row for each of its digits.
         self.striped = [self._lane + n * GROUP_SIZE for n in range(EACH)]
         self._blocked = [self._lane * EACH + n for n in range(EACH)]
 
@@ -190,14 +210,9 @@ class _Tile:
         earlier = [words[padded(slot.max(1) - 1)] >> TILE_BITS for slot in self.striped]
         for slot, digit, before in zip(self.striped, digits, earlier):
             with when(slot.eq(0) | digit.ne(before)):
-                self._shifts[digit] = self.free[digit] - slot
+                self.free[digit] -= slot
         kernel.barrier()
-        slots = [self._shifts[digit] + slot for slot, digit in zip(self.striped, digits)]
-        for slot, digit, before in zip(self.striped, digits, earlier):
-            with when(digit.ne(before)):
-                self.free[before] = self._shifts[before] + slot
-        with when(self._lane.eq(GROUP_SIZE - 1)):
-            self.free[digits[-1]] = slots[-1] + 1
+        slots = [self.free[digit] + slot for slot, digit in zip(self.striped, digits)]
         return [word & TILE - 1 for word in own], slots
 
     def _split(self, shift: Scalar) -> None:

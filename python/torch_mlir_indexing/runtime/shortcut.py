@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 from ..manifest import ALIGNMENT, Signature
 from . import arguments, overlap
@@ -21,7 +22,8 @@ class _Known:
     """Of calls with one set of shapes, which the function takes."""
 
     bases: Bases | None
-    apart: set[tuple[int, ...]] = field(default_factory=set)  # Addresses that need no snapshot.
+    apart: set[tuple[int, ...]] = field(default_factory=set)  # Addresses that need no copy.
+    guards: TensorGuards | None = None  # Hold all but the addresses against an earlier call's.
 
 
 class Shortcut:
@@ -34,6 +36,7 @@ class Shortcut:
         self._written = [number for number, spec in enumerate(self._inputs) if spec.is_written]
         self._sizes = SizeRules(signature)
         self._known: dict[tuple[torch.Size, ...], _Known] = {}
+        self._latest, self._address_of = _Known(None), device.address_of
         self.prepare = self._torch_tensors if device.torch_device else self._device_tensors
 
     @staticmethod
@@ -48,8 +51,11 @@ class Shortcut:
         )
 
     def _torch_tensors(self, leaves: Sequence[Any]) -> Sequence[Any] | None:
-        place, starts, shapes = self._device.torch_device, [], []
-        address_of, strided = self._device.address_of, torch.strided
+        known, address_of = self._latest, self._address_of
+        is_alike = known.guards and known.guards.check(*leaves)
+        if is_alike and tuple(map(address_of, leaves)) in known.apart:
+            return known.bases.of(leaves) if known.bases else leaves
+        place, strided, starts, shapes = self._device.torch_device, torch.strided, [], []
         for leaf, dtype, is_view in zip(leaves, self._dtypes, self._is_view):
             if not (
                 type(leaf) in _TENSORS
@@ -66,12 +72,15 @@ class Shortcut:
             shapes.append(leaf.shape)
         known = self._known.get(tuple(shapes)) or self._learn(tuple(shapes), leaves)
         prepared = known.bases.of(leaves) if known.bases else leaves
-        if prepared and self._written and tuple(starts) not in known.apart:
-            if self._may_overlap(leaves, starts) and overlap.to_snapshot(self._inputs, leaves):
+        if prepared and tuple(starts) not in known.apart:
+            may_overlap = self._written and self._may_overlap(leaves, starts)
+            if may_overlap and overlap.to_snapshot(self._inputs, leaves):
                 return None
             if len(known.apart) >= _MAX_PLACES:
                 known.apart.clear()
             known.apart.add(tuple(starts))
+        elif prepared:
+            known.guards, self._latest = known.guards or _guards_for(leaves), known
         return prepared
 
     def _may_overlap(self, leaves: Sequence[Any], starts: list[int]) -> bool:
@@ -115,6 +124,15 @@ class Shortcut:
         bases = Bases(self._inputs, leaves, self._device) if self._on_bases else None
         known = self._known[shapes] = _Known(bases)
         return known
+
+
+def _guards_for(leaves: Sequence[torch.Tensor]) -> TensorGuards:
+    """Dynamo's check of the types, dtypes, devices, shapes and strides, which is one C++ call."""
+    return TensorGuards(
+        *leaves,
+        dynamic_dims_sizes=[list(leaf.shape) for leaf in leaves],
+        dynamic_dims_strides=[list(leaf.stride()) for leaf in leaves],
+    )
 
 
 def _extent(view: torch.Tensor) -> int:
