@@ -37,20 +37,31 @@ def test_public_names():
     assert tmi.__all__ == [
         *("CompileError", "DeviceError", "DeviceTensor", "Explanation", "LoadError", "Mismatch"),
         *("Program", "available_targets", "compile", "explain", "load", "lower", "to_device"),
-        "verify",
+        *("tune", "verify"),
     ]
     common = "target dynamic_shapes bounds deterministic"
     for function, names in [
-        (tmi.compile, f"source args {common} kwargs tune flags parameters"),
-        (tmi.explain, f"source args {common} kwargs flags"),
+        (tmi.compile, f"source args {common} kwargs tune flags parameters timeout"),
+        (tmi.explain, f"source args {common} kwargs flags graph programs"),
         (tmi.verify, f"source calls {common} rtol atol tune flags"),
         (tmi.load, "path parameters"),
-        (tmi.lower, "module bounds deterministic"),
+        (tmi.lower, "module bounds deterministic guards"),
+        (tmi.tune, "module target bounds deterministic index_bits fresh_results until"),
         (tmi.to_device, "tensor target"),
     ]:
         assert list(inspect.signature(function).parameters) == names.split()
     public = {name for name in vars(tmi.Program) if not name.startswith("_")}
-    assert public == {"enqueue", "functions", "kernels", "reset", "save", "state", "target", "wait"}
+    assert public == {
+        "enqueue",
+        "functions",
+        "kernels",
+        "reset",
+        "save",
+        "state",
+        "target",
+        "wait",
+        "wait_for_checks",
+    }
 
 
 @pytest.mark.parametrize("tune", [True, False])

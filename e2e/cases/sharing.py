@@ -131,6 +131,12 @@ CASES = [
         dynamic=[(), (1,), (0,), (0,), (0,)],
     ),
     case(
+        "dynamic_counts",
+        lambda truth, guess: torch.bincount(truth * 21 + guess, minlength=441),
+        *(lambda n=n: (zipf(21, n), index(21, n).sort().values) for n in (70_001, 5)),
+        dynamic=[(0,)] * 2,
+    ),
+    case(
         "dynamic_gather_into_a_sum",
         gather_into_a_sum,
         *(lambda sizes=sizes: _edges(*sizes) for sizes in [(200, 9000), (9000, 200), (5, 3)]),

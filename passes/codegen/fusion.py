@@ -1,5 +1,7 @@
 """Turns the ops that make a kernel's operand into an expression that the kernel evaluates."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,9 +22,9 @@ from ..analysis.poly import Poly, Sizes, clamp, polys
 from ..analysis.views import Elementwise, Place, Views, readers, viewed, without_reshapes
 from ..dialect.access import Access, Check
 from ..dialect.ops import Compute, Gather, Lazy, behind
-from ..ir.bindings import Value, body, made_by, operations, producer
+from ..ir.bindings import Value, attributes, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, INDEX, DType
-from ..ir.scalar import Size
+from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of
 from ..options import Bounds
 from ..plan import Along, Axis, Direct, Fit, Lookup
@@ -31,6 +33,7 @@ from .bodies import Body
 # With the target, the status and scratch, a kernel stays within Metal's 16 bindings.
 _MAX_FUSED_INPUTS = 6
 _MAX_FUSED_OPS = 48
+_MAX_LISTED = 16  # Elements of a constant that goes into a kernel's code.
 
 
 def can_fuse(generic: Elementwise) -> bool:
@@ -135,7 +138,7 @@ class Fuser:
         if isinstance(lazy, Gather) and not lazy.pinned and self._spend(len(lazy.access.indices)):
             return self.gather(lazy, place.at, checking=False)
         tensor = without_reshapes(value)
-        return Load(dtype, place.address, tensor, _is_aligned(tensor))
+        return _listed(tensor, place) or Load(dtype, place.address, tensor, _is_aligned(tensor))
 
     def _uniform(self, value: Value, dtype: DType) -> Number | None:
         if made_by(value, "tensor.empty"):
@@ -183,6 +186,26 @@ class Fuser:
         return Apply(
             dtype_of(place.value), function, (*inputs, Number(INDEX, 0)), function.vectorizes
         )
+
+
+def _listed(tensor: Value, place: Place) -> Expression | None:
+    """A short constant, as in `x[[0, 2]]`. A program with constant buffers cannot be replayed."""
+    literal, dtype = made_by(tensor, "arith.constant"), dtype_of(tensor)
+    if not literal or not hasattr(literal.attributes["value"], "is_splat") or dtype == C64:
+        return None
+    shape = tuple(tensor.type.shape)
+    if not 0 < math.prod(shape) <= _MAX_LISTED:
+        return None
+
+    def element(address: Scalar) -> Scalar:
+        copy = address.builder.op(literal.name, [], [tensor.type], attributes(literal)).result
+        table = Tensor(address.builder, copy, dtype, shape)
+        found, *others = map(table.element, itertools.product(*map(range, shape)))
+        for number, other in enumerate(others, 1):
+            found = address.eq(number).blend(other, found)
+        return found
+
+    return Apply(dtype, element, (Position(INDEX, place.address),), False)
 
 
 def checked(inner: Expression, check: Check) -> Checked:

@@ -61,7 +61,8 @@ def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
     is_static = volume(polys(updates.op.shape)).static is not None
     if updates.combine is Combine.REPLACE or not updates.takes_any_order:
         return False
-    if updates.accumulator.bits != 32 or not (updates.has_short_slices(host) or is_static):
+    fits = updates.accumulator.bits == 32 or updates.is_count
+    if not fits or not (updates.has_short_slices(host) or is_static):
         return False
     return _is_contended(host, updates, TABLE_SIZE, 4, 0)
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...analysis.expression import Address, Expression, Valid, here, row_major, varies_along
+from ...analysis.expression import Address, Expression, Number, Valid, here, row_major, varies_along
 from ...analysis.poly import Poly, Sizes, polys, volume
 from ...analysis.views import address_in
 from ...dialect.ops import Scatter
 from ...emit.combine import Combine, accumulator_of
-from ...ir.dtypes import DType
+from ...ir.bindings import made_by
+from ...ir.dtypes import U32, DType
 from ...ir.scalar import Scalar
 from ...options import Bounds
 from ...plan import Along
@@ -25,6 +26,7 @@ class Updates:
     at: list[Address]  # The coordinates that each update goes to, in the written view.
     valid: Expression | None  # False for an update that is to be left out.
     is_aligned: bool
+    in_32_bits: bool = False  # The totals of a 64-bit count, for a part of the updates.
 
     @classmethod
     def of(cls, host: Host, op: Scatter, is_aligned: bool, *, checking: bool) -> "Updates":
@@ -64,6 +66,14 @@ class Updates:
         return width is not None and width < host.machine.tuning.wide_slice
 
     @property
+    def is_count(self) -> bool:
+        """Whether each update adds one to an integer."""
+        one = isinstance(self.values, Number) and self.values.value
+        literal = not isinstance(one, int | float) and made_by(one, "arith.constant")
+        number = literal.attributes["value"].value if literal else one
+        return self.combine is Combine.ADD and self.dtype.is_integer and number == 1
+
+    @property
     def combine(self) -> Combine:
         return self.op.combine
 
@@ -73,6 +83,8 @@ class Updates:
 
     @property
     def accumulator(self) -> DType:
+        if self.in_32_bits:
+            return U32
         return self.dtype if self.combine is Combine.REPLACE else accumulator_of(self.dtype)
 
     @cached_property
@@ -102,7 +114,7 @@ class Updates:
         return row_major([self.at[dim] for dim in dims], shape), volume(shape)
 
     def identity(self, kernel: Kernel) -> Scalar:
-        return self.combine.start(kernel.builder, self.dtype)
+        return self.combine.start(kernel.builder, U32 if self.in_32_bits else self.dtype)
 
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
         """What an element of the target becomes, given its accumulated updates."""

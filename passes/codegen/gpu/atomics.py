@@ -23,9 +23,7 @@ Add = Callable[[Scalar, Scalar], object]  # Joins a total to what an address hol
 Span = tuple[Scalar, Scalar]
 
 _GOLDEN = 0x9E3779B1
-_RUN = (
-    8  # Adjacent single elements that a thread takes, so that it can join those of a sorted index.
-)
+_RUN = 8  # Single elements that a thread takes in a round.
 
 
 def has_native_atomic(machine: Machine, updates: Updates) -> bool:
@@ -42,7 +40,7 @@ def atomic(host: Host, updates: Updates) -> Tensor:
     space = update_space(updates, address)
     count = host.size(space.count)
     groups = clamp(
-        ceil_div(count, GROUP_SIZE * _spacing(updates)[0]), 1, host.machine.tuning.atomic_groups
+        ceil_div(count, GROUP_SIZE * _per_round(updates)), 1, host.machine.tuning.atomic_groups
     )
     each = even_share(count, groups)
     many = host.machine.tuning.contended_updates
@@ -119,9 +117,19 @@ def update_space(updates: Updates, address: Address) -> Space:
     return Space(updates.shape, roots)
 
 
-def _spacing(updates: Updates) -> tuple[int, int]:
-    """How many updates a thread takes in a round, and how far apart they are."""
-    return (_RUN, 1) if updates.count_over(updates.slice_dims) == 1 else (UNROLL, GROUP_SIZE)
+def _per_round(updates: Updates) -> int:
+    return _RUN if updates.count_over(updates.slice_dims) == 1 else UNROLL
+
+
+def _comes_in_runs(kernel: Kernel, space: Space, address: Address, span: Span) -> Scalar:
+    """Whether three of the first five updates in a row go to one element, as if sorted."""
+    start, stop = span
+
+    def sample() -> Scalars:
+        a, b, c, d, e = (space.reader(kernel, start + n).address(address) for n in range(5))
+        return [a.eq(b) & b.eq(c) | c.eq(d) & d.eq(e)]
+
+    return choose(start + 4 < stop, sample, [start.ne(start)])[0]
 
 
 def each_run(
@@ -132,8 +140,15 @@ def each_run(
     span: Span,
     add: Add,
 ) -> None:
-    """A thread joins its successive updates to one element first, so that skew costs little."""
-    identity, (start, stop), (each, gap) = updates.identity(kernel), span, _spacing(updates)
+    """A thread joins its successive updates to one element first, so that skew costs little.
+
+    Neighbouring threads take neighbouring updates, unless those come in runs: then one thread does.
+    """
+    identity, (start, stop), each = updates.identity(kernel), span, _per_round(updates)
+    own, gap = kernel.lane, kernel.number(GROUP_SIZE)
+    if each == _RUN:
+        has_runs = _comes_in_runs(kernel, space, address, span)
+        own, gap = has_runs.select(own * each, own), has_runs.select(gap.like(1), gap)
 
     def flush(where: Scalar, total: Scalar, is_due: Scalar | bool) -> None:
         with when(total.bits().ne(identity.bits()) & is_due):
@@ -142,7 +157,7 @@ def each_run(
     def tile(first: Scalar, pending: Scalars) -> Scalars:
         loaded = []
         for step in range(each):
-            place = first + step * gap
+            place = first + gap * step
             reader, counts = space.reader(kernel, place.min(stop - 1)), place < stop
             if updates.valid:
                 counts &= reader(updates.valid)[0]
@@ -157,6 +172,5 @@ def each_run(
         return where, total
 
     pending = [kernel.number(0), identity]
-    first = start + kernel.lane * (each if gap == 1 else 1)
-    where, total = loop(first, stop, GROUP_SIZE * each, tile, pending)
+    where, total = loop(start + own, stop, GROUP_SIZE * each, tile, pending)
     flush(where, total, True)

@@ -1,5 +1,7 @@
 """Accumulating into few elements, by way of private tables."""
 
+from dataclasses import replace
+
 from ...analysis.expression import row_major
 from ...analysis.poly import ceil_div, clamp, polys, volume
 from ...ir.control import Scalars, loop, when
@@ -34,8 +36,9 @@ def table(host: Host, updates: Updates) -> Tensor:
     with host.kernel("table", parts * window_count, *space.extents(host)) as kernel:
         size, width, copies = map(kernel.size, (length, window_length, repeats))
         part, window = kernel.divide(kernel.group, kernel.size(window_count))
-        room, identity = width * copies, updates.identity(kernel)
-        slots = SharedTotals(kernel, updates, room if isinstance(room, int) else _SLOTS)
+        own = replace(updates, in_32_bits=updates.accumulator.bits > 32)
+        room, identity = width * copies, own.identity(kernel)
+        slots = SharedTotals(kernel, own, room if isinstance(room, int) else _SLOTS)
         strided(kernel, kernel.number(0), room, lambda n, _: slots.clear(n))
         kernel.barrier()
 
@@ -44,7 +47,7 @@ def table(host: Host, updates: Updates) -> Tensor:
             with when(window_count == 1 or place < width):
                 slots.add((kernel.lane & copies - 1) * width + place, total)
 
-        each_run(kernel, updates, space, address, share(kernel, space.count, each, part), add)
+        each_run(kernel, own, space, address, share(kernel, space.count, each, part), add)
         kernel.barrier()
 
         def publish(key: Scalar, _: Scalars) -> None:
@@ -52,7 +55,7 @@ def table(host: Host, updates: Updates) -> Tensor:
                 return [combine.apply(total[0], slots[copy * width + key - window * width])]
 
             (total,) = loop(kernel.number(0), copies, 1, step, [identity])
-            kernel.write(tables)[part * size + key] = total
+            kernel.write(tables)[part * size + key] = total.to(tables.dtype)
 
         strided(kernel, *share(kernel, length, window_length, window), publish)
     return merge_tables(host, updates, kernel.result(tables), parts, length)
