@@ -65,7 +65,7 @@ def test_writes_through_views_touch_only_what_they_write(costs):
 
     arguments = rand(4, 900, 64), distinct(400, 3), rand(3, 64)
     assert costs(through_views, *arguments) == {
-        "dispatches": 6,
+        "dispatches": 5,
         "copies": 0,
         "scratch": 0,
         "waits": 0,
@@ -148,7 +148,7 @@ def metal_launches(tmp_path, *arguments, **options):
 
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_no_metal_kernel_leaves_the_input_to_one_group(tmp_path, deterministic):
-    rows, n = 1 << 16, 1 << 22
+    rows, n = 1 << 17, 1 << 22
     by_row = torch.empty(rows, 256), index(rows, rows), torch.empty(rows, 256)
     by_element = torch.empty(1024), torch.empty(n), index(1024, n), torch.empty(n), mask(n)
     arguments = *by_row, *by_element

@@ -100,6 +100,7 @@ def test_the_examples_of_the_page_on_the_ops(tune, tmp_path):
     assert_close(program.scatter(x, v, i), x.index_add(1, i[::2], v[:, ::2]))
     assert_close(program.assign(x[0], x[1], mask), torch.where(mask, x[1], x[0]))
     assert_close(program.compact(x[0], mask), x[0][mask])
+    assert_close(program.top(x), x.topk(2).indices)
     assert program.reduce(i.abs()) == 4
     with pytest.raises(RuntimeError, match=r"digits: .* is not under 10"):
         program.reduce(i)
