@@ -261,9 +261,9 @@ def test_the_input_may_be_the_output(opt: Opt) -> None:
 
 def test_a_crash_of_the_real_tool_is_one_message(opt: Opt, monkeypatch: pytest.MonkeyPatch) -> None:
     native.vocabulary()
-    mock = Path(write("#!/bin/sh\necho 'Stack dump:' >&2\nkill -KILL $$\n", "mock")).resolve()
+    mock = Path(write("#!/bin/sh\necho 'Stack dump:' >&2\nkill -KILL $$\n", "torch-mlir-opt"))
     mock.chmod(0o755)
-    monkeypatch.setattr(native, "binary", lambda in_iree: mock)
+    monkeypatch.setattr(native, "binary", lambda in_iree: mock.resolve())
     status, _, err = opt(write(PLAIN), "--cse")
     assert status == 1
     assert err.startswith(b"torch-mlir-indexing-opt: error: torch-mlir-opt crashed on this input")

@@ -64,7 +64,7 @@ def renormed(table, ids):
 
 CASES = [
     case("sum", bag("sum"), _bags()),
-    case("sum_of_odd_width", bag("sum", padding_idx=0), _bags(width=5)),
+    case("sum_of_odd_width", bag("sum", padding_idx=-500), _bags(width=5)),
     case("mean", bag("mean", padding_idx=1), _bags(width=24), tolerance=1e-6),
     case("mean_bfloat16", bag("mean"), _bags(lambda *s: summable(*s).bfloat16()), tolerance=1e-2),
     case("max", bag("max", padding_idx=2), _bags(lambda *s: awkward(*s) + 0, width=12)),

@@ -39,7 +39,13 @@ CASES = [
     case("cumsum_columns", cumsum(1), lambda: (rand(2, 3000, 7, dtype=torch.int32),)),
     case("cumsum_bfloat16", cumsum(0), lambda: (summable(5000, 40, dtype=torch.bfloat16),)),
     case("cumsum_complex", cumsum(0), lambda: (summable(300, dtype=torch.complex64),)),
-    case("cumsum_inexact", cumsum(0), lambda: (torch.rand(300_000),), tolerance=1e-6),
+    case(
+        "cumsum_inexact",
+        cumsum(0),
+        lambda: (torch.rand(300_000),),
+        tolerance=1e-6,
+        not_portable="`tm_tensor.scan` adds float32 in float32, one term after another",
+    ),
     case("searchsorted", both_sides, lambda: (awkward(5000).sort().values, awkward(70, 900))),
     case(
         "searchsorted_rows", both_sides, lambda: (index(99, 6, 50).sort().values, index(99, 6, 7))
@@ -64,7 +70,7 @@ CASES = [
     case("unique_edges", unique(dim=1), lambda: (index(40, 2, 3000),)),
     case("unique_rows", unique(dim=0), lambda: (index(2, 200, 5).float(),)),
     case("unique_consecutive", consecutive(), lambda: (index(2, 70_000),)),
-    case("unique_consecutive_rows", consecutive(dim=0), lambda: (index(2, 90, 3),)),
+    case("unique_consecutive_columns", consecutive(dim=-1), lambda: (index(2, 3, 90),)),
     case("unique_of_nothing", unique(), lambda: (index(2, 0),)),
     case(
         "repeat_by_counts",

@@ -112,10 +112,12 @@ def generic(
     ]
     iterators = ["parallel" if Along(d) in output[1] else "reduction" for d in range(len(shape))]
     followed = [*(axes for _, axes in inputs), *[()] * len(sizes), output[1]]
+    # IREE 3.14 crashes on an input of type `index` if the body has a branch or a loop.
+    numbers = [Scalar(builder, size, INDEX).to(I64).value for size in sizes]
     maps = [_indexing_map(builder, len(shape), axes) for axes in followed]
     operation = builder.segmented(
         "linalg.generic",
-        [[*(operand.value for operand in operands), *sizes], [result.value]],
+        [[*(operand.value for operand in operands), *numbers], [result.value]],
         [result.value.type],
         {
             "indexing_maps": builder.array(maps),
@@ -125,7 +127,7 @@ def generic(
         },
         regions=1,
     )
-    dtypes = [*(tensor.dtype for tensor in operands), *[INDEX] * len(sizes), result.dtype]
+    dtypes = [*(tensor.dtype for tensor in operands), *[I64] * len(sizes), result.dtype]
     with builder.region(operation, [builder.scalar_type(dtype) for dtype in dtypes]) as block:
         scalars = [Scalar(builder, value, dtype) for value, dtype in zip(block.arguments, dtypes)]
         builder.op("linalg.yield", [body(*scalars).value])

@@ -31,26 +31,49 @@ class _Bags:
     ids: Tensor
     starts: Tensor
     ends: Tensor
-    padding: int  # An id that counts for nothing, unless it is negative.
+    padding: Size | None  # An id that counts for nothing.
 
     def reduce(self, values: Tensor, combine: Combine) -> Tensor:
         """Of the ids that are not padding."""
 
         def unless_padding(value: Scalar, id_: Scalar) -> Scalar:
-            return id_.ne(self.padding).blend(value, value.like(combine.identity(value.dtype)))
+            counts = id_.to(I64).ne(as_scalar(id_.builder, self.padding or 0, I64))
+            return counts.blend(value, value.like(combine.identity(value.dtype)))
 
-        if self.padding >= 0:
+        if self.padding is not None:
             values = _by_row(unless_padding, values.dtype, values, self.ids)
         return self.emit.reduce_segments(values, self.starts, self.ends, combine)
 
     def sizes(self) -> Tensor:
-        if self.padding < 0:
+        if self.padding is None:
             return linalg.elementwise(Scalar.__sub__, I64, self.ends, self.starts)
         return self.reduce(self.emit.full(self.ids.shape, 1, I64), Combine.ADD)
 
 
-@pattern("_embedding_bag", "_embedding_bag_forward_only")
-@pattern("embedding_bag", "embedding_bag.padding_idx")
+@pattern("embedding_bag.padding_idx")
+def embedding_bag_with_padding(
+    emit: Emitter,
+    wanted: Wanted,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    weights: Tensor | None,
+    include_last_offset: bool,
+    padding: Size | None,
+) -> Tensors:
+    """Here a negative `padding` counts from the end. In the other forms it stands for none."""
+    if isinstance(padding, int) and padding < 0 and table.rank:
+        message = f"padding_idx is out of range for a table of shape {show(table.shape)}"
+        emit.plan.require(-padding, Relation.AT_MOST, table.shape[0], message)
+        padding = table.shape[0] + padding
+    options = by_frequency, mode, sparse, weights, include_last_offset
+    return embedding_bag(emit, wanted, table, ids, offsets, *options, padding)
+
+
+@pattern("_embedding_bag", "_embedding_bag_forward_only", "embedding_bag")
 def embedding_bag(
     emit: Emitter,
     wanted: Wanted,
@@ -62,14 +85,15 @@ def embedding_bag(
     sparse: bool,
     weights: Tensor | None,
     include_last_offset: bool,
-    padding: int | None = None,
+    padding: Size | None = None,
 ) -> Tensors:
     if (table.rank, ids.rank, offsets.rank) != (2, 1, 1) or not table.dtype.is_float:
         shapes = ", ".join(f"{x.dtype.name} {show(x.shape)}" for x in (table, ids, offsets))
         raise Declined(f"expected a matrix of floats and two vectors, not {shapes}")
     if mode not in tuple(Mode) or (weights and mode != Mode.SUM):
         raise Declined(f"there is no mode {mode}{' with weights' if weights else ''}")
-    bags = _bags(emit, ids, offsets, include_last_offset, -1 if padding is None else padding)
+    padding = None if isinstance(padding, int) and padding < 0 else padding
+    bags = _bags(emit, ids, offsets, include_last_offset, padding)
     wide, chosen = accumulator_of(table.dtype), None
     if mode == Mode.MAX:
         result, chosen = _maximum(bags, table, with_ids=wanted[3] is not None)
@@ -188,7 +212,9 @@ def _raised(number: Scalar, power: float) -> Scalar:
     return number.apply("math.powf", power)
 
 
-def _bags(emit: Emitter, ids: Tensor, offsets: Tensor, has_last: bool, padding: int) -> _Bags:
+def _bags(
+    emit: Emitter, ids: Tensor, offsets: Tensor, has_last: bool, padding: Size | None
+) -> _Bags:
     (length,), (count,) = ids.shape, offsets.shape
     emit.plan.require(int(has_last), Relation.AT_MOST, count, "the last offset is missing")
     offsets = linalg.converted(emit.index(offsets, wraps=False).tensor, I64)

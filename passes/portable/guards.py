@@ -18,6 +18,7 @@ from ..upstream.private_copies import (
     private_copy,
 )
 from ..upstream.strided_gathers import keep_strided_reads_scalar
+from ..upstream.unused_results import also_reading
 from .landmarks import Landmark, marked
 
 
@@ -43,6 +44,10 @@ class Guards:
     def scratch(self, tensor: Tensor) -> Tensor:
         """What a sort rearranges."""
         return tensor
+
+    def sorted(self, keys: Tensor, positions: Tensor) -> list[Tensor]:
+        """What a sort gives."""
+        return [keys, positions]
 
     def searched(self, tensor: Tensor) -> Tensor:
         """What is read inside a loop."""
@@ -89,7 +94,10 @@ class IreeGuards(Guards):
         return target if is_own else private_copy(target)
 
     def scratch(self, tensor: Tensor) -> Tensor:
-        return private_copy(tensor)
+        return hard_to_inline(tensor)
+
+    def sorted(self, keys: Tensor, positions: Tensor) -> list[Tensor]:
+        return [also_reading(keys, positions), also_reading(positions, keys)]
 
     def searched(self, tensor: Tensor) -> Tensor:
         return tensor if is_argument(tensor.value) else hard_to_inline(tensor)

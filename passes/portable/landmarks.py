@@ -13,9 +13,10 @@ from ..emit.combine import Combine
 from ..emit.index import Rule
 from ..emit.order import ASCENDING, Order
 from ..errors import Fault
-from ..ir.bindings import Operation, Value, producer
+from ..ir.bindings import Operation, Value, made_by, producer
 from ..ir.builder import Builder
-from ..ir.scalar import Size
+from ..ir.dtypes import I64, INDEX
+from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor
 from ..plan import Axis
 
@@ -100,5 +101,10 @@ def made_as(value: Value, landmark: Landmark) -> Operation:
 def record_at(
     builder: Builder, operation: Operation, landmark: Landmark, kind: type[Record]
 ) -> Record:
-    scalars = [value for value in operation.operands if str(value.type) == "index"]
-    return Decoder(builder, scalars).read(kind, operation.attributes[landmark])
+    sizes = [_size(builder, value) for value in operation.operands if str(value.type) == "i64"]
+    return Decoder(builder, sizes).read(kind, operation.attributes[landmark])
+
+
+def _size(builder: Builder, number: Value) -> Value:
+    cast = made_by(number, "arith.index_cast")
+    return cast.operands[0] if cast else Scalar(builder, number, I64).to(INDEX).value

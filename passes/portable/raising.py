@@ -40,7 +40,7 @@ def raise_portable(root: Operation, options: Options) -> None:
 
 
 def _remove_guard(builder: Builder, guard: Operation) -> None:
-    source = source_of(guard)
+    source = next(iter([*inputs_of(guard), *reads_of(guard)]), None)
     if source is not None and source.type.rank == guard.result.type.rank:
         with builder.before(guard):
             _replace(builder, guard.result, source)
@@ -175,8 +175,8 @@ class _Raising:
 
     def _search(self, generic: Operation) -> None:
         found = record_at(self._builder, generic, Landmark.SEARCH, Ordering)
-        if len(operands := [*reads_of(generic), *inputs_of(generic)]) == 2:
-            edges, values = (self._tensor(value, found.is_unsigned) for value in operands)
+        if len(operands := [*inputs_of(generic), *reads_of(generic)]) == 2:
+            values, edges = (self._tensor(value, found.is_unsigned) for value in operands)
             if values.value.type.shape == generic.result.type.shape:
                 emit = self._emitter(found.origin, generic, edges, values)
                 self._give(generic, emit.search(edges, values, right=found.right))

@@ -34,7 +34,7 @@ def sort(op: Sort, guards: Guards) -> list[Tensor]:
         builder.op("tm_tensor.yield", [one.eq(other).select(first <= second, one < other).value])
     record = Ordering(op.origin, op.order, keys.dtype.kind is Kind.UNSIGNED)
     mark(builder, operation, Landmark.SORT, record)
-    results = [tensor.holding(value) for tensor, value in zip(whole, operation.results)]
+    results = guards.sorted(*(t.holding(value) for t, value in zip(whole, operation.results)))
     if op.keep == keys.shape[op.dim]:
         return results
     return [result.corner(op.results()[0].shape) for result in results]
@@ -50,7 +50,9 @@ def search(op: Search, guards: Guards) -> Tensor:
     edges, values, builder = guards.searched(op.edges), op.values, op.values.builder
     length = edges.shape[-1]
 
-    def place(value: Scalar) -> Scalar:
+    def place() -> Scalar:
+        # As an input, a narrow value would make IREE take the search for a cast, and inline it.
+        value = linalg.read(values, linalg.identity(values.rank))
         row = [linalg.position(builder, dim) for dim in range(edges.rank - 1)]
 
         def halve(low: Scalar, high: Scalar) -> Scalars:
@@ -68,7 +70,8 @@ def search(op: Search, guards: Guards) -> Tensor:
         return loop(zero, steps, 1, step, [zero, as_scalar(builder, length, INDEX)])[0].to(I64)
 
     record = Ordering(op.origin, is_unsigned=values.dtype.kind is Kind.UNSIGNED, right=op.right)
-    return marked(linalg.elementwise(place, I64, values), Landmark.SEARCH, record)
+    places = linalg.generate(builder, values.shape, I64, [], place)
+    return marked(places, Landmark.SEARCH, record)
 
 
 def segment_reduce(op: SegmentReduce, guards: Guards) -> Tensor:

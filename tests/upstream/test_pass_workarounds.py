@@ -50,6 +50,44 @@ func.func @main(%x: tensor<8xf32>, %i: tensor<100000x1xi32>, %h: tensor<100000xf
 }}""")
 
 
+@workaround("passes/upstream/unused_results.py")
+def test_a_result_of_a_sort_may_be_unused():
+    compiled("""
+func.func @main(%x: tensor<9000xi64>, %i: tensor<9000xi64>) -> tensor<9000xi64> {
+  %r:2 = tm_tensor.sort dimension(0) outs(%x, %i : tensor<9000xi64>, tensor<9000xi64>) {
+  ^bb0(%a: i64, %b: i64, %c: i64, %d: i64):
+    %less = arith.cmpi sle, %a, %b : i64
+    tm_tensor.yield %less : i1
+  } -> tensor<9000xi64>, tensor<9000xi64>
+  return %r#0 : tensor<9000xi64>
+}""")
+
+
+@workaround("the scalar inputs of `generic` in passes/ir/linalg.py")
+def test_an_input_may_be_an_index():
+    compiled("""
+func.func @main(%x: tensor<?xi64>, %n: index) -> tensor<?xi32> {
+  %c0 = arith.constant 0 : index
+  %length = tensor.dim %x, %c0 : tensor<?xi64>
+  %empty = tensor.empty(%length) : tensor<?xi32>
+  %r = linalg.generic {indexing_maps = [affine_map<(d) -> ()>, affine_map<(d) -> (d)>], iterator_types = ["parallel"]} ins(%n : index) outs(%empty : tensor<?xi32>) {
+  ^bb0(%limit: index, %old: i32):
+    %at = linalg.index 0 : index
+    %is_inside = arith.cmpi ult, %at, %limit : index
+    %new = scf.if %is_inside -> i32 {
+      %wide = tensor.extract %x[%at] : tensor<?xi64>
+      %narrow = arith.trunci %wide : i64 to i32
+      scf.yield %narrow : i32
+    } else {
+      %zero = arith.constant 0 : i32
+      scf.yield %zero : i32
+    }
+    linalg.yield %new : i32
+  } -> tensor<?xi32>
+  return %r : tensor<?xi32>
+}""")
+
+
 @workaround("passes/upstream/private_copies.py")
 def test_an_out_of_place_scatter_leaves_its_argument():
     text = f"""

@@ -91,6 +91,12 @@ def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.clone()
 
 
+@replaces(aten.kthvalue.default)
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    """The torch dialect's verifier refuses a 0-d tensor."""
+    return NotImplemented if x.ndim else tuple(x.reshape(1).kthvalue(k))
+
+
 @replaces(aten.sub.Tensor)
 def _subtract(x: Any, y: Any, *, alpha: Any = 1) -> Any:
     """`size - tensor` has the size first, where the torch dialect takes only a tensor."""

@@ -21,6 +21,7 @@ aten = torch.ops.aten
 
 _SELECTS = (Tensor.select, torch.select, aten.select.int)
 _NARROWS = (Tensor.narrow, torch.narrow, aten.narrow.default)
+_CONSECUTIVE = (Tensor.unique_consecutive, torch.unique_consecutive)
 
 
 class Subscripts(TorchFunctionMode):
@@ -36,6 +37,8 @@ class Subscripts(TorchFunctionMode):
             return self._subscript(func, args)
         if func is Tensor.fill_diagonal_:
             return fill_diagonal(*args, **kwargs)
+        if func in _CONSECUTIVE and kwargs.get("dim") == -1 and args[0].ndim:
+            kwargs = kwargs | {"dim": args[0].ndim - 1}  # Or torch 2.13 traces a wrong shape.
         if func in _SELECTS or func in _NARROWS:
             names = ("input", "dim", "index" if func in _SELECTS else "start", "length")
             given = dict(zip(names, args)) | kwargs

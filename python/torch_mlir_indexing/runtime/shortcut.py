@@ -128,11 +128,9 @@ class Shortcut:
 
 def _guards_for(leaves: Sequence[torch.Tensor]) -> TensorGuards:
     """Dynamo's check of the types, dtypes, devices, shapes and strides, which is one C++ call."""
-    return TensorGuards(
-        *leaves,
-        dynamic_dims_sizes=[list(leaf.shape) for leaf in leaves],
-        dynamic_dims_strides=[list(leaf.stride()) for leaf in leaves],
-    )
+    sizes: list[Any] = [list(leaf.shape) for leaf in leaves]  # torch's stub has them flat.
+    strides: list[Any] = [list(leaf.stride()) for leaf in leaves]
+    return TensorGuards(*leaves, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
 
 
 def _extent(view: torch.Tensor) -> int:
