@@ -20,7 +20,7 @@ from .suites import BY_NAME
 from .timestamps import device_time
 from .timing import both_ways, median
 
-# The torch device that shares a target's hardware. Vulkan has none: it is held against our CUDA.
+# The torch device that shares a target's hardware. Vulkan has none, and borrows CUDA's.
 PEER_DEVICES = {"cpu": "cpu", "cuda": "cuda", "metal": "mps"}
 # The routes that begin with the pass, as in `e2e.routes`.
 PASS_ROUTES = ("scatter", "plain", "portable")

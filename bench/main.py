@@ -102,7 +102,7 @@ def _build(worker: Worker, folder: Path, options: argparse.Namespace) -> bool:
 def _run(worker: Worker, folder: Path, options: argparse.Namespace) -> bool:
     built = [target for target in TARGETS if any(folder.glob(f"*.{target}.ours.vmfb"))]
     results: dict[str, Any] = {}
-    # Vulkan goes last, to be held against CUDA.
+    # Vulkan goes last, to be held against our CUDA and its peers, which ran on the same GPU.
     for target in sorted(options.target or built, key="vulkan".__eq__):
         machine = why_missing(target) or worker.call(contenders.machine, target, timeout=_TIMEOUT)
         if not isinstance(machine, dict):
@@ -110,12 +110,14 @@ def _run(worker: Worker, folder: Path, options: argparse.Namespace) -> bool:
             return False
         rows: dict[str, report.Row] = {}
         results[target] = {"machine": machine, "rows": rows}
+        cuda = results.get("cuda", {}).get("rows", {}) if target == "vulkan" else {}
+        borrowed = [who for who in report.PEERS if cuda and who not in options.skip]
         for suite in options.suite:
             entrants, names = _contenders(suite, target, options), _names(suite, options)
-            print(report.header(target, machine, entrants))
+            print(report.header(target, machine, entrants + borrowed))
             for name in names:
                 rows[name] = {who: _measure(worker, who, folder, name, target) for who in entrants}
-                cuda = results.get("cuda", {}).get("rows", {})
+                rows[name] |= {who: cuda[name][who] for who in borrowed}
                 print(report.line(name, rows, machine["rate"], cuda), flush=True)
                 if options.json:
                     options.json.write_text(json.dumps(results, indent=1))

@@ -8,12 +8,13 @@ from .suites import BY_NAME
 Row = dict[str, dict[str, Any]]  # For each contender: its times, or under "failed" the reason.
 
 WAYS = ("queued", "single")
+PEERS = ("eager", "inductor")
 
 
 def time_of(row: Row, contender: str, way: str) -> float | None:
     """Of several, `peer` is the faster of eager and Inductor."""
     if contender == "peer":
-        times = [time_of(row, peer, way) for peer in ("eager", "inductor")]
+        times = [time_of(row, peer, way) for peer in PEERS]
         return min(filter(None, times), default=None)
     return row.get(contender, {}).get(way)
 

@@ -20,7 +20,9 @@ _TOOLS = Path(iree._runtime_libs.__file__).parent
 _TYPES = {
     torch.bool: "i1",
     torch.int8: "i8",
+    torch.int32: "i32",
     torch.int64: "i64",
+    torch.bfloat16: "bf16",
     torch.float16: "f16",
     torch.float32: "f32",
 }
