@@ -1,7 +1,10 @@
 """The `--long` flag, and what happens to a test whose target is missing."""
 
+import functools
 import gc
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -63,8 +66,20 @@ def require():
             if os.environ.get("CI") and target in REQUIRED_IN_CI:
                 pytest.fail(f"CI must be able to run {target}: {reason}")
             pytest.skip(f"no {target}: {reason}")
+        if target == "vulkan" and sys.platform == "linux":
+            open_vulkan_at_low_priority()
 
     return check
+
+
+@functools.cache
+def open_vulkan_at_low_priority():
+    """On Linux each thread has its own priority, which those that spin inherit from this one."""
+    from torch_mlir_indexing.runtime.devices import device_for
+    from torch_mlir_indexing.targets import Target
+
+    with ThreadPoolExecutor(1, initializer=os.nice, initargs=[19]) as thread:
+        thread.submit(device_for, Target.VULKAN).result()
 
 
 @pytest.fixture(params=["cpu", "vulkan", "metal-emulated", "cuda", "metal"])

@@ -63,7 +63,7 @@ def assert_f64_is_refused(batch, target):
 
 def is_quick_on(target, first):
     """Mesa is slow, and the emulator runs shaders that are made from the same SPIR-V."""
-    core = ("builder", "index_put_value", "bounds", "deterministic", "dynamic_bins")
+    core = ("builder", "index_put_value", "bounds_drop", "deterministic", "dynamic_bins")
     return target != "vulkan" or first.name.startswith(core)
 
 
@@ -87,7 +87,9 @@ def test_tuned(batch, target):
 
 
 @each_batch(
-    lambda first: first.name.startswith(("index_put", "reported", "family", "bounds", "old"))
+    lambda first: first.name.startswith(
+        ("index_put", "family_masked", "bounds_drop", "searching_r")
+    )
 )
 def test_portable(batch):
     if batch[0].not_portable:

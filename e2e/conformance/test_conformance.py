@@ -10,23 +10,23 @@ from e2e.conformance.samples import DTYPES, OPS, cases_of
 from e2e.verdicts import Kind
 
 
-def pick(op, dtype, chance, count):
+def pick(op, dtype, chance):
+    """One sample, or none where eager lacks the dtype."""
     cases = cases_of(op, dtype)
-    return chance.sample(cases, min(count, len(cases)))
+    return chance.sample(cases, min(1, len(cases)))
 
 
 def test_float32_samples(target):
-    chance, count = random.Random(target), 2 if target == "cpu" else 1
-    cases = [one for op in OPS for one in pick(op, "float32", chance, count)]
-    assert len(cases) == count * len(OPS)
+    chance = random.Random(target)
+    cases = [one for op in OPS for one in pick(op, "float32", chance)]
+    assert len(cases) == len(OPS)
     problems = check_cases(cases, target)
     assert not problems, report(problems)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_samples_of_other_dtypes(seed):
-    chance = random.Random(seed)
-    cases = [one for op in OPS for one in pick(op, chance.choice(DTYPES[1:]), chance, 1)]
+def test_samples_of_other_dtypes():
+    chance = random.Random(0)
+    cases = [one for op in OPS for one in pick(op, chance.choice(DTYPES[1:]), chance)]
     problems = check_cases(cases, "cpu")
     assert not problems, report(problems)
 

@@ -56,7 +56,9 @@ def test_a_result_of_a_sort_may_be_unused():
 func.func @main(%x: tensor<9000xi64>, %i: tensor<9000xi64>) -> tensor<9000xi64> {
   %r:2 = tm_tensor.sort dimension(0) outs(%x, %i : tensor<9000xi64>, tensor<9000xi64>) {
   ^bb0(%a: i64, %b: i64, %c: i64, %d: i64):
-    %less = arith.cmpi sle, %a, %b : i64
+    %one = arith.addi %a, %c : i64
+    %other = arith.addi %b, %d : i64
+    %less = arith.cmpi sle, %one, %other : i64
     tm_tensor.yield %less : i1
   } -> tensor<9000xi64>, tensor<9000xi64>
   return %r#0 : tensor<9000xi64>
