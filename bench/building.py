@@ -1,6 +1,7 @@
 """Compiles a workload into a folder. Runs in a child process."""
 
 import functools
+import inspect
 from pathlib import Path
 
 import torch
@@ -29,6 +30,8 @@ def build(folder: Path, name: str, target: str, form: str) -> None:
         stock.build(workload, arguments, target, file)
         return
     shapes = tuple(dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in workload.dynamic)
+    if shapes:  # `torch.export` takes those of `*args` as one tuple.
+        shapes = tuple(inspect.signature(workload.run).bind(*shapes).arguments.values())
     route = "direct" if form == "ours" else form
     options = {"deterministic": workload.deterministic}
     compile_by(route, workload.run, arguments, target, shapes or None, **options).save(file)
