@@ -32,6 +32,13 @@ def write_through_views(x, i, v):
     x[:, ::2, i] += v
 
 
+def write_to_a_piece(x, i, v):
+    head, rest = x.split([1, x.shape[0] - 1])
+    rest.add_(head)
+    head[:, i] = v
+    return rest * 2
+
+
 def _binned(bins, count, last=None):
     places = index(bins, count)
     if last is not None:
@@ -86,6 +93,12 @@ CASES = [
         write_split,
         lambda r, n, w: (rand(r, w, 3), distinct(r, n), signed(3, n), rand(n, w)),
         *(ALL, FIRST, FIRST, ALL),
+    ),
+    sized(
+        "pieces",
+        write_to_a_piece,
+        lambda r, n, w: (rand(r, 7), distinct(7, n % 7), rand(1)),
+        *(FIRST, FIRST),
     ),
     sized(
         "two_indices",

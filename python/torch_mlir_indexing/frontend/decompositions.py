@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -89,6 +90,13 @@ def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     for dim in dims if x.ndim else ():
         x = x.index_select(dim, x.shape[dim] - 1 - torch.arange(x.shape[dim], device=x.device))
     return x.clone()
+
+
+@replaces(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
+def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> Any:
+    """torch-mlir takes only constant sizes."""
+    bounds = pairwise(accumulate(sizes, initial=0))
+    return [aten.slice.Tensor(x, dim, start, end) for start, end in bounds]
 
 
 @replaces(aten.kthvalue.default)
