@@ -1,5 +1,8 @@
 """Every case on every target. To run one alone: `python -m e2e check -k NAME --target T`."""
 
+import math
+import re
+
 import pytest
 
 import torch_mlir_indexing as tmi
@@ -147,14 +150,28 @@ def assert_compiles(batch, target):
         pytest.skip("this machine runs them")
     if batch[0].uses_f64 and target in WITHOUT_F64:
         assert_f64_is_refused(batch, target)
-        return
-    outcomes = halving(lambda part: compile_batch(part, target), batch)
+        return []
+    outcomes = list(halving(lambda part: compile_batch(part, target), batch))
     problems = {part[0].name: describe(o) for part, o in outcomes if isinstance(o, Exception)}
     assert not problems, report(problems)
+    return [program for _, program in outcomes]
+
+
+def assert_launches_fit_their_kernels(launches):
+    """The driver refuses a launch that has more parameters or threads than the PTX declares."""
+    for function in launches.get("functions", {}).values():
+        for _, name, _, addresses, numbers in (s for s in function["steps"] if s[0] == "launch"):
+            kernel = launches["kernels"][name]
+            entry = rf"\.entry {name}\(([^)]*)\)\s*\.maxntid ([\d, ]+)"
+            parameters, threads = re.search(entry, launches["modules"][kernel["module"]]).groups()
+            widths = re.findall(r"\.param \.\w(\d+)", parameters)
+            assert widths == ["64"] * len(addresses) + ["32"] * len(numbers), name
+            assert math.prod(map(int, threads.split(","))) >= math.prod(kernel["block"]), name
 
 
 # Every run builds all of Metal's shaders for the emulator, and CUDA gets the same kernels. So a
 # quick run adds only what differs: the packaging, the atomics and the launches.
+_QUICK_ON_CUDA = ("bounds_drop", "deterministic", "dynamic_bins", "index_put_through_views")
 
 
 @each_batch(lambda first: first.name.startswith("bounds_drop") or first.uses_f64)
@@ -162,8 +179,9 @@ def test_compiles_for_metal(batch):
     assert_compiles(batch, "metal")
 
 
-@each_batch(lambda first: first.name.startswith(("bounds_drop", "deterministic", "dynamic_bins")))
+@each_batch(lambda first: first.name.startswith(_QUICK_ON_CUDA))
 def test_compiles_for_cuda(batch):
     if reason := why_not_built("cuda"):
         pytest.skip(reason)
-    assert_compiles(batch, "cuda")
+    for program in assert_compiles(batch, "cuda"):
+        assert_launches_fit_their_kernels(program._manifest.launches)

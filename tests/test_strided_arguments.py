@@ -144,3 +144,24 @@ def test_under_torch_compile(copies):
     torch.compile(function, backend="torch_mlir_indexing")(*ours), function(*theirs)
     assert_close(ours, theirs)
     assert not copies
+
+
+@pytest.mark.parametrize("example", ["contiguous", "step"])
+def test_a_returned_contiguous_is_a_copy_where_it_is_in_eager(example):
+    def function(index, x, y):
+        y[index] = 1.0
+        rest = x[1:]
+        return x.contiguous(), y.contiguous().detach(), rest, rest.contiguous()
+
+    def arguments(view):
+        take = VIEWS.get(view, lambda x: x[:192].view(6, 4, 8))
+        return torch.tensor([1]), *map(take, memory(2))
+
+    program = tmi.compile(function, arguments(example), "cpu")
+    for view in ("contiguous", "step"):
+        given = arguments(view)
+        results = program(*given)
+        assert_close(results, function(*arguments(view)))
+        assert all(result.is_contiguous() for result in results)
+        storages = {x.untyped_storage().data_ptr() for x in (*given[1:], *results)}
+        assert len(storages) == (4 if view == "contiguous" else 6)

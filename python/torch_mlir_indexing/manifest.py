@@ -55,9 +55,9 @@ class Input:
 
 @dataclass
 class Output:
-    """One leaf of what a call returns."""
+    """One leaf of what a call returns. "contiguous" is an input, copied if it is strided."""
 
-    kind: Literal["result", "input", "state", "constant"]
+    kind: Literal["result", "input", "contiguous", "state", "constant"]
     value: Any  # The number of the result or the input, the state's name, or the constant.
 
 

@@ -17,7 +17,7 @@ from .cuts import fixed_cuts
 from .functionalizing import HELD
 from .random_numbers import add_seed
 from .state import State, dtype_name
-from .strides import dependence_of
+from .strides import dependence_of, is_made_contiguous
 
 _MAX_INLINED = 8  # Elements in a constant that goes into the code.
 _NUMBERS = {
@@ -59,9 +59,8 @@ def boundary_of(
         boundary.arguments.append(seed)
     supplied |= _add_state(boundary, program, held, state, prefix)
     supplied |= {final: supplied[node] for node, final in boundary.writes.items()}
-    for spec, value in zip(program.graph_signature.output_specs, _returned(program)):
-        if spec.kind is OutputKind.USER_OUTPUT:
-            signature.outputs.append(_output(boundary, value, supplied))
+    for value, original in zip(_user_outputs(program), _user_outputs(traced), strict=True):
+        signature.outputs.append(_output(boundary, value, supplied, is_made_contiguous(original)))
     return boundary
 
 
@@ -82,6 +81,11 @@ def _placeholders(program: ExportedProgram, *kinds: InputKind) -> list[tuple[Any
 
 def _returned(program: ExportedProgram) -> Any:
     return program.graph.output_node().args[0]
+
+
+def _user_outputs(program: ExportedProgram) -> list[Any]:
+    pairs = zip(program.graph_signature.output_specs, _returned(program))
+    return [value for spec, value in pairs if spec.kind is OutputKind.USER_OUTPUT]
 
 
 def _writes(program: ExportedProgram) -> dict[Node, Node]:
@@ -162,11 +166,19 @@ def _is_tiny(tensor: torch.Tensor) -> bool:
     return 0 < tensor.numel() <= _MAX_INLINED and not tensor.is_complex()
 
 
-def _output(boundary: Boundary, value: Any, supplied: dict[Node, Output]) -> Output:
+def _output(
+    boundary: Boundary, value: Any, supplied: dict[Node, Output], is_made_contiguous: bool
+) -> Output:
     if not isinstance(value, Node):
         return Output("constant", value)
-    while value not in supplied and value.target is torch.ops.aten.alias.default:
-        value = value.args[0]
+    source: Any = value
+    while source not in supplied and source.target is torch.ops.aten.alias.default:
+        source = source.args[0]
+    # `contiguous` gave its operand back in the trace, but with a call's strides eager may copy.
+    if not is_made_contiguous:
+        value = source
+    elif source in supplied and supplied[source].kind == "input":
+        return Output("contiguous", supplied[source].value)
     if value not in supplied:
         example = value.meta["val"]
         supplied[value] = Output("result", len(boundary.results))

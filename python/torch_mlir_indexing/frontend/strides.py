@@ -71,6 +71,17 @@ def family(node: Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
 
 
+def is_made_contiguous(value: Any) -> bool:
+    """Whether it is the result of a plain `contiguous()`, or an alias of that."""
+    while isinstance(value, Node) and family(value) in (aten.alias, aten.detach):
+        value = value.args[0]
+    return (
+        isinstance(value, Node)
+        and family(value) is aten.contiguous
+        and arguments_of(value)["memory_format"] in (0, torch.contiguous_format)
+    )
+
+
 def _may_copy(node: Node) -> bool:
     if family(node) is aten.to:
         return arguments_of(node).get("memory_format") not in (None, torch.preserve_format)

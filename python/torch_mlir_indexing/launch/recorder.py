@@ -63,13 +63,18 @@ def _read_executable(executable: Operation, modules: list[str], kernels: dict[st
     # Fields are numbered as in IREE's schemas/cuda_executable_def.fbs.
     data = bytes(memoryview(operations(body(executable))[0].attributes["data"]))
     root = root_table(data)
+    first = len(modules)
+    modules += [module.text(0) for module in root.tables(1)]
     for export in root.tables(0):
-        kernels[export.text(1)] = {
-            "module": len(modules) + export.number(0),
+        name, module = export.text(1), first + export.number(0)
+        kernels[name] = {
+            "module": module,
             "block": struct.unpack_from("<3I", data, export.field(2)),
             "shared": export.number(3),
         }
-    modules += [module.text(0) for module in root.tables(1)]
+        # A kernel whose work has folded away loses its parameters, and the driver refuses any.
+        if f".entry {name}()" in modules[module]:
+            kernels[name]["is_empty"] = True
 
 
 def _width(value: Value) -> int:
@@ -185,7 +190,7 @@ class _Recorder:
             raise _NotAStraightLine
         return ["integer", kind, _width(operation.operands[0]), register, *operands]
 
-    def _launch(self, operation: Operation) -> list[Any]:
+    def _launch(self, operation: Operation) -> list[Any] | None:
         operands, (*_, constants, bindings, _, _) = (
             list(operation.operands),
             operation.attributes["operandSegmentSizes"],
@@ -198,6 +203,8 @@ class _Recorder:
         kernel = "".join(c if c.isascii() and c.isalnum() else "_" for c in export)
         if kernel not in self._kernels:
             raise _NotAStraightLine
+        if self._kernels[kernel].get("is_empty"):
+            return None
         grid, numbers, rest = operands[3:6], operands[6 : 6 + constants], operands[6 + constants :]
         addresses = [self._address(rest[n], rest[bindings + n]) for n in range(bindings)]
         return ["launch", kernel, [*map(self._use, grid)], addresses, [*map(self._use, numbers)]]

@@ -141,8 +141,10 @@ class Function:
         for output in self._signature.outputs:
             if output.kind == "result":
                 values.append(results[output.value])
-            elif output.kind == "input":
-                values.append(leaves[output.value])
+            elif output.kind in ("input", "contiguous"):
+                leaf = leaves[output.value]
+                may_copy = output.kind == "contiguous" and isinstance(leaf, torch.Tensor)
+                values.append(leaf.contiguous() if may_copy else leaf)
             elif output.kind == "state":
                 values.append(self._copy_out(self._state[output.value], home))
             else:
