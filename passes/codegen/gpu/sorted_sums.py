@@ -91,7 +91,7 @@ class _Slices(Segments):
         if self._fill:
             steps = tuple(s for s in self.destination.address.steps if s[0] in updates.slice_dims)
             address = segment * kernel.size(self.slice.count) + at.address(Address(steps=steps))
-            buffer.store(address, Pack.map(updates.finish, at(self._fill), total), at.lanes)
+            buffer.store(address, Pack.map(self._onto_fill, at(self._fill), total), at.lanes)
             return
         with when((start < stop) & kernel.is_running()):
             first = at.moved(self.coordinates(kernel, start), at.lanes)
@@ -99,3 +99,12 @@ class _Slices(Segments):
             buffer.store(
                 address, Pack.map(updates.finish, buffer.load(address, at.lanes), total), at.lanes
             )
+
+    def _onto_fill(self, fill: Scalar, total: Scalar) -> Scalar:
+        """A sum is -0.0 only if the fill is too. That is said again on the bits, since the total of
+        an empty slice is -0.0, and NVIDIA's Vulkan driver takes `0.0 + total` for `total`."""
+        result = self._updates.finish(fill, total)
+        if self.combine is not Combine.ADD or not result.dtype.is_float:
+            return result
+        bits = result.bits()
+        return (bits << 1).eq(0).select(bits & fill.bits(), bits).bits_as(result.dtype)
