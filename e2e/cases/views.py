@@ -38,6 +38,22 @@ def write_through_diagonals(x, i):
     return x.diagonal_scatter(i, 2), x.view(2, 2, 4).diagonal(1, 2, 0) + 1
 
 
+def copies_of_diagonals(x, i):
+    kept, flat = x.diagonal().contiguous(), x.view(2, 2, 4).diagonal(0, 0, 1).reshape(-1)
+    x[i] = 9.0
+    flat[i] = 7.0
+    return kept, flat
+
+
+def views_and_copies_after_a_write_through_the_transpose(x, i):
+    x.t().masked_fill_(x.t() > 0, 0)
+    x.contiguous()[i[:1]] = 7.0
+    x.flatten()[i] += 1
+    copy = x.t().flatten()
+    copy[i] = 5.0
+    return copy
+
+
 def fill_diagonals(x, i):
     x.view(8, 2).fill_diagonal_(5, wrap=True)
     x.t()[1:].fill_diagonal_(-1)
@@ -124,7 +140,8 @@ CASES = [
             *(constant_positions, write_through_diagonals, fill_diagonals, windows),
             *(write_through_a_restrided_diagonal, scatter_from_another_dtype),
             *(one_picked_element_times_a_row, write_to_a_contiguous_copy),
-            short_mask_and_flip_of_a_strided_slice,
+            *(short_mask_and_flip_of_a_strided_slice, copies_of_diagonals),
+            views_and_copies_after_a_write_through_the_transpose,
         )
     ),
     case(

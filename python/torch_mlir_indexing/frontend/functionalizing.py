@@ -9,10 +9,12 @@ from torch.export.graph_signature import InputKind
 
 from ..errors import CompileError
 from . import decompositions
+from .aliasing import Aliases
 from .positions import resolve_positions
 from .random_numbers import refuse_generators
 from .state import memory_of
 from .strided_views import has_strided_views, prepare_strided_views
+from .strides import choices_that_show, pin_choices
 from .tidying import tidy
 from .upstream.stale_strides import views_may_copy
 
@@ -23,9 +25,10 @@ def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]
     """Gives the program and the tensors that it holds, by name. `traced` stays as it is."""
     refuse_generators(traced.graph)
     merged, twins = _merge_twins(traced)
-    if has_strided_views(merged.graph):
+    if has_strided_views(merged.graph) or choices_that_show(merged.graph, Aliases(merged.graph)):
         module = _copy_of(merged)
         prepare_strided_views(module.graph)
+        pin_choices(module.graph)
         module.recompile()
         merged = merged._update(module, merged.graph_signature)
     try:

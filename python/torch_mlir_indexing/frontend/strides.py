@@ -45,10 +45,34 @@ class Dependence:
     sizes: set[str] = field(default_factory=set)
 
 
-def dependence_of(graph: Graph, aliases: Aliases) -> Dependence:
-    found, trees = Dependence(), defaultdict(list)
+def choices_that_show(graph: Graph, aliases: Aliases) -> list[Node]:
+    """The ops for which a later write tells whether they gave a view or a copy."""
+    trees = defaultdict(list)
     for node in graph.nodes:
         trees[aliases.root(node)].append(node)
+    return [
+        node
+        for node in graph.nodes
+        if _may_copy(node) and _choice_shows(node, trees[aliases.root(node)], aliases)
+    ]
+
+
+def pin_choices(graph: Graph) -> None:
+    """Spells each as the copy or the view that the trace made. Functionalization would choose
+    again, by strides that are not eager's after a `diagonal` or a write through a transpose."""
+    choices = choices_that_show(graph, Aliases(graph))
+    for node, is_view in [(node, share_storage(node, node.all_input_nodes[0])) for node in choices]:
+        with graph.inserting_before(node):
+            either = graph.node_copy(node)
+        if is_view:
+            node.target, node.args = aten.view_as.default, (node.all_input_nodes[0], either)
+        else:
+            node.target, node.args = aten.clone.default, (either,)
+        node.kwargs = {}
+
+
+def dependence_of(graph: Graph, aliases: Aliases) -> Dependence:
+    found, showing = Dependence(), set(choices_that_show(graph, aliases))
     for node in graph.nodes:
         if family(node) in ADDRESSING:
             found.strides |= _inputs_behind(node.all_input_nodes[0], aliases)
@@ -57,7 +81,7 @@ def dependence_of(graph: Graph, aliases: Aliases) -> Dependence:
         elif _hides_a_choice(node):
             for operand in node.all_input_nodes:
                 found.strides |= _inputs_behind(operand, aliases)
-        elif _may_copy(node) and _choice_shows(node, trees[aliases.root(node)], aliases):
+        elif node in showing:
             source = node.all_input_nodes[0]
             found.strides |= _inputs_behind(source, aliases)
             if not share_storage(node, source):
