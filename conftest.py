@@ -38,6 +38,10 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Or IREE's bindings report their frozen objects as leaks.
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """A test that stops because the compiler has no CUDA target is skipped, as on a Mac."""

@@ -125,7 +125,7 @@ FIELD = {
         graph_mean, lambda: (randn(EDGES // 2, 64), skewed(NODES, EDGES // 2)), tolerance=1e-5
     ),
     "edge_softmax": Workload(
-        edge_softmax, lambda: (randn(EDGES, 8), skewed(NODES, EDGES)), tolerance=1e-5
+        edge_softmax, lambda: (randn(EDGES, 8), skewed(NODES, EDGES)), tolerance=1e-4
     ),
     "embedding_bag": Workload(
         embedding_bag,

@@ -87,6 +87,8 @@ def _case(name: str, info: Any, sample: Any, dtype: torch.dtype) -> Case:
     function, tensors = as_function(info, sample)
     if info.name in ("topk", "kthvalue"):
         function = _whichever_tie(function, info.name, sample)
+    elif info.name in ("sort", "argsort") and _has_open_ties(function, tensors[0]):
+        function = _whichever_order(function)
     reduces = _reduces(info.name, sample)
     return case(
         name,
@@ -114,6 +116,26 @@ def _whichever_tie(function: Any, op: str, sample: Any) -> Any:
         if op == "topk" and flags[1:] == [False]:
             values, taken = values.sort(dim).values, taken.sort(dim).values
         return values, taken, hits
+
+    return keys
+
+
+def _has_open_ties(function: Any, x: Tensor) -> bool:
+    """Whether eager's order of equal keys is not the stable one, as with AVX-512 it may not be."""
+    if x.ndim != 1:
+        return False
+    indices = pytree.tree_leaves(function(x))[-1]
+    keys = x[indices]
+    return bool(((keys[1:] == keys[:-1]) & (indices[1:] < indices[:-1])).any())
+
+
+def _whichever_order(function: Any) -> Any:
+    """The keys at the indices are compared, and how often each index comes."""
+
+    def keys(x: Tensor) -> tuple[Tensor, ...]:
+        *values, indices = pytree.tree_leaves(function(x))
+        ones = torch.ones_like(indices)
+        return *values, x[indices], torch.zeros_like(indices).index_add(0, indices, ones)
 
     return keys
 

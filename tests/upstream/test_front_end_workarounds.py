@@ -46,6 +46,17 @@ def test_a_view_after_a_write_through_a_transpose():
     functional(function, torch.ones(4, 4))
 
 
+@workaround("frontend/strides.py: pin_choices")
+def test_contiguous_stays_a_view_after_a_write_through_a_transpose():
+    def function(_, x):
+        x.t().masked_fill_(x.t() > 0, 2)
+        torch.ops.aten.contiguous.default(torch.ops.aten.alias.default(x))[torch.arange(4)] = 3
+
+    x = torch.ones(4, 4)
+    functional(function, x.clone()).module()(x)
+    assert x.eq(3).all()
+
+
 @workaround("frontend/upstream/conversions.py: _copy")
 def test_a_copy_into_a_buffer_broadcasts():
     program = functional(lambda module, v: module.held.copy_(v) + 0, torch.ones(2))
