@@ -111,7 +111,11 @@ def embedding_bag(
             result = _by_row(_mean, wide, result, bags.sizes())
 
     # The other results are for the gradients. PyTorch leaves out or pads what it will not read.
-    makers = (lambda: _bag_of_each(emit, ids, offsets), bags.sizes, lambda: chosen or bags.sizes())
+    makers: list[Callable[[], Tensor]] = [
+        lambda: _bag_of_each(emit, ids, offsets),
+        bags.sizes,
+        lambda: chosen or bags.sizes(),
+    ]
     results: list[Tensor | None] = [linalg.converted(result, table.dtype)]
     for kind, make in zip(wanted[1:], makers):
         made = make() if kind else None
