@@ -9,6 +9,7 @@ from .passes.ir.bindings import Operation
 from .passes.options import PASS_NAME, Options
 
 TUNER_NAME = "torch-tune-indexing"
+CROSSED_READS = "tmi-separate-crossed-reads"
 
 _MEANING = ("bounds", "deterministic")
 _TARGET = ("target", "index_bits", "for_driver")
@@ -71,6 +72,7 @@ PASSES = {
                 "tmi-share-work",
                 "tmi-place-buffers",
                 "tmi-make-kernels",
+                CROSSED_READS,
             ),
             needs_iree=True,
         ),
@@ -132,6 +134,12 @@ PASSES = {
             "Turn tmi ops into kernels for a target",
             _TARGET,
             "compiler.tuning:generate",
+            needs_iree=True,
+        ),
+        NamedPass(
+            CROSSED_READS,
+            "Keep IREE from fusing a reduction with an op that reads it in two directions",
+            function="passes.upstream.crossed_reads:separate_crossed_reads",
             needs_iree=True,
         ),
     )

@@ -260,3 +260,39 @@ def test_a_launch_over_no_elements_is_skipped():
 def test_no_vulkan_buffer_is_marked_read_only():
     """The fault is in NVIDIA's driver 580. This only tells whether IREE still meets it."""
     assert b"non_writable" not in compiled(DOUBLED, "vulkan", "--compile-to=executable-targets")
+
+
+ROW_SUMS = """
+  %zero = arith.constant 0.0 : f32
+  %empty = tensor.empty() : tensor<4xf32>
+  %zeros = linalg.fill ins(%zero : f32) outs(%empty : tensor<4xf32>) -> tensor<4xf32>
+  %s = linalg.reduce {{ arith.addf }} ins(%x : tensor<4x{0}xf32>) outs(%zeros : tensor<4xf32>) dimensions = [1]
+"""
+
+
+@workaround("passes/upstream/crossed_reads.py")
+def test_a_reduction_may_be_read_in_two_directions():
+    text = f"""
+func.func @main(%x: tensor<4x3xf32>) -> tensor<4x4xf32> {{
+  {ROW_SUMS.format(3)}
+  %out = tensor.empty() : tensor<4x4xf32>
+  %r = linalg.generic {{indexing_maps = [affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}} ins(%s, %s : tensor<4xf32>, tensor<4xf32>) outs(%out : tensor<4x4xf32>) {{
+  ^bb0(%a: f32, %b: f32, %_: f32):
+    %product = arith.mulf %a, %b : f32
+    linalg.yield %product : f32
+  }} -> tensor<4x4xf32>
+  return %r : tensor<4x4xf32>
+}}"""
+    result, _ = called(text, np.ones((4, 3), np.float32))
+    assert (result.to_host() == 9).all()
+
+
+@workaround("frontend/upstream/long_sums.py")
+def test_a_long_sum_keeps_its_digits():
+    text = f"""
+func.func @main(%x: tensor<4x4000003xf32>) -> tensor<4xf32> {{
+  {ROW_SUMS.format(4000003)}
+  return %s : tensor<4xf32>
+}}"""
+    result, _ = called(text, np.full((4, 4000003), 0.3, np.float32))
+    assert np.allclose(result.to_host(), 1200001, rtol=2e-5)

@@ -8,7 +8,7 @@ from pathlib import Path
 from iree.compiler import ir
 
 from ..metal.errors import EmulatorError
-from ..named_passes import PASSES, TUNER_NAME, run_steps
+from ..named_passes import CROSSED_READS, PASSES, TUNER_NAME, run_steps
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
@@ -117,6 +117,7 @@ def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome
         if not job.tune:
             to_plain_iree_input(module, demote_f64=demote_f64)
             _emit_if_asked(job, "tmi-to-iree-input", module)
+            run_steps((CROSSED_READS,), module, options, lambda s: _emit_if_asked(job, s, module))
     except ir.MLIRError as error:
         raise Blocked(other_blockers(_prepared(job)) or reasons_of(error)) from None
     finally:
