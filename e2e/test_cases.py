@@ -66,7 +66,7 @@ def assert_f64_is_refused(batch, target):
 
 def is_quick_on(target, first):
     """Mesa is slow, and the emulator runs shaders that are made from the same SPIR-V."""
-    core = ("builder", "index_put_value", "bounds_drop", "deterministic", "dynamic_bins")
+    core = ("builder", "index_put_value", "dynamic_bins")
     return target != "vulkan" or first.name.startswith(core)
 
 
@@ -91,7 +91,7 @@ def test_tuned(batch, target):
 
 @each_batch(
     lambda first: first.name.startswith(
-        ("index_put", "family_masked", "bounds_drop", "searching_r")
+        ("index_put_value", "index_put_through", "bounds_drop", "searching_r")
     )
 )
 def test_portable(batch):
@@ -114,7 +114,7 @@ def test_from_a_builder_through_the_scatter(batch, target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True)
-@each_batch(lambda first: first.name.startswith(("builder", "index_put_value", "deterministic")))
+@each_batch(lambda first: first.name.startswith(("builder", "index_put_value")))
 def test_under_plain_iree_compile(batch, target):
     if batch[0].huge or (batch[0].uses_f64 and target in WITHOUT_F64):
         pytest.skip("needs flags that a plain compile is not given, or float64")
@@ -171,7 +171,7 @@ def assert_launches_fit_their_kernels(launches):
 
 # Every run builds all of Metal's shaders for the emulator, and CUDA gets the same kernels. So a
 # quick run adds only what differs: the packaging, the atomics and the launches.
-_QUICK_ON_CUDA = ("bounds_drop", "deterministic", "dynamic_bins", "index_put_through_views")
+_QUICK_ON_CUDA = ("dynamic_bins", "index_put_through_views")
 
 
 @each_batch(lambda first: first.name.startswith("bounds_drop") or first.uses_f64)

@@ -80,12 +80,12 @@ def test_on_mps_tensors(program, batch):
     assert_passes_on_mps(program, batch, fast_math=False)
 
 
-@each_batch("index_put", "compaction", "family")
+@each_batch("index_put_value", "family_masked")
 def test_under_fast_math(program, batch):
     assert_passes_on_mps(program, batch, fast_math=True)
 
 
-@each_batch("index_put", "compaction", "bounds", "dynamic", "builder")
+@each_batch("index_put_through", "bounds_drop", "dynamic_bins", "builder")
 def test_through_irees_driver(program, batch):
     with on_a_mac():
         problems = Run(program, batch, "metal").problems()

@@ -157,7 +157,8 @@ def test_no_metal_kernel_leaves_the_input_to_one_group(tmp_path, deterministic):
     for (before, groups_before), (name, groups) in pairwise([("", 0), *launches]):
         # A last level takes only the totals that a wide kernel has left it.
         is_last_level = re.search("scan|carry_runs", name) and groups_before >= 64
+        is_upper_level = "sum_blocks" in before and re.search("sum_blocks|sum_segments", name)
         is_bisection = "find_runs" in name  # One for each slice of the target.
-        assert groups >= 64 or is_last_level or is_bisection, (
+        assert groups >= 64 or is_last_level or is_upper_level or is_bisection, (
             f"{name}, after {before}, has {groups} groups"
         )

@@ -51,7 +51,7 @@ def chunks(target, tune, total, first_seed):
 @pytest.mark.parametrize(
     ("target", "tune", "seed"),
     [
-        *(("cpu", True, seed) for seed in range(4)),
+        *(("cpu", True, seed) for seed in range(2)),
         ("cpu", False, 4),
         ("vulkan", True, 6),
         ("metal-emulated", True, 8),

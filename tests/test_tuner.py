@@ -107,12 +107,12 @@ def test_the_examples_of_the_page_on_the_ops(tune, tmp_path):
 
 
 def test_the_steps_one_at_a_time_through_text_give_the_same():
-    *first, last = PASSES[TUNER_NAME].steps
+    *first, kernels, last = PASSES[TUNER_NAME].steps
     text = opt(PUT, *(f"--{name}" for name in first[:-2]))
     for name in first[-2:]:
         text = opt(text, f"--{name}")
-    stepwise, whole = opt(text, f"--{last}=target=metal"), opt(PUT, f"--{TUNER_NAME}=target=metal")
-    assert stepwise == whole
+    stepwise = opt(text, f"--{kernels}=target=metal", f"--{last}")
+    assert stepwise == opt(PUT, f"--{TUNER_NAME}=target=metal")
 
 
 class Everything(torch.nn.Module):

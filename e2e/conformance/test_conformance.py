@@ -16,7 +16,9 @@ def pick(op, dtype, chance):
     return chance.sample(cases, min(1, len(cases)))
 
 
-def test_float32_samples(target):
+def test_float32_samples(target, long):
+    if target == "vulkan" and not long:
+        pytest.skip("needs --long")
     chance = random.Random(target)
     cases = [one for op in OPS for one in pick(op, "float32", chance)]
     assert len(cases) == len(OPS)

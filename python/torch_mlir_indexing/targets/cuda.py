@@ -9,7 +9,7 @@ from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
 from .backends import why_not_built
-from .description import REPLAYABLE, Description, Findings, LatePass
+from .description import DROP_BARRIERS, REPLAYABLE, Description, Findings, LatePass
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -27,6 +27,7 @@ class Cuda(Description):
     )
     torch_device_type = "cuda"
     late_passes = (
+        DROP_BARRIERS,
         LatePass("hal", "tmi-record-launches", _record_launches),
         LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
     )

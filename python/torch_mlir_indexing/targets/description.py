@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..passes.codegen.machine import Machine
 from ..passes.ir.bindings import Operation
+from ..passes.upstream.crossed_reads import drop_barriers
 from ..passes.upstream.duplicate_threads import drop_duplicate_threads
 from ..passes.upstream.missing_barriers import add_missing_barriers
 from ..passes.upstream.spirv_kernels import finish_kernels
@@ -90,7 +91,9 @@ def spirv_device(name: str, binary: str, arch: str, features: str, compute: str,
     )
 
 
+DROP_BARRIERS = LatePass.rewrite("flow", "tmi-drop-barriers", drop_barriers)
 SPIRV_PASSES = (
+    DROP_BARRIERS,
     LatePass.rewrite("executable-sources", "tmi-fuse-casts", fuse_casts_into_products),
     LatePass.rewrite("executable-sources", "tmi-bfloat16-as-integers", pass_bfloat16_as_integers),
     LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
