@@ -5,7 +5,7 @@
 // `m + m.t()` reads the product in two directions, so the product gets a barrier.
 // CHECK-LABEL: @crossed$async(
 // CHECK: %[[M:.+]] = linalg.matmul
-// CHECK-NEXT: util.optimization_barrier %[[M]]
+// CHECK-NEXT: util.optimization_barrier {tmi.crossed} %[[M]]
 func.func @crossed(%x: !square) -> !square {
   %one = torch.constant.int 1
   %m = torch.aten.mm %x, %x : !square, !square -> !square
