@@ -166,16 +166,14 @@ def _is_tiny(tensor: torch.Tensor) -> bool:
     return 0 < tensor.numel() <= _MAX_INLINED and not tensor.is_complex()
 
 
-def _output(
-    boundary: Boundary, value: Any, supplied: dict[Node, Output], is_made_contiguous: bool
-) -> Output:
+def _output(boundary: Boundary, value: Any, supplied: dict[Node, Output], may_copy: bool) -> Output:
     if not isinstance(value, Node):
         return Output("constant", value)
     source: Any = value
     while source not in supplied and source.target is torch.ops.aten.alias.default:
         source = source.args[0]
     # `contiguous` gave its operand back in the trace, but with a call's strides eager may copy.
-    if not is_made_contiguous:
+    if not may_copy:
         value = source
     elif source in supplied and supplied[source].kind == "input":
         return Output("contiguous", supplied[source].value)

@@ -25,7 +25,7 @@ def is_long(x: Tensor, dim: Dims) -> bool:
     return x.is_floating_point() and math.prod(n for n in sizes if isinstance(n, int)) > _LONG
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
@@ -54,14 +54,14 @@ def _along(x: Tensor, dim: int, keepdim: bool) -> Tensor:
 def _sum(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     if not is_long(x, dim) or not (dtype := dtype or x.dtype).is_floating_point:
         return NotImplemented
-    return _total(_widened(x.to(dtype)), dim, keepdim).to(dtype)
+    return _total(widened(x.to(dtype)), dim, keepdim).to(dtype)
 
 
 @replaces(aten.mean.default, aten.mean.dim)
 def _mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     if not is_long(x, dim) or not (dtype := dtype or x.dtype).is_floating_point:
         return NotImplemented
-    return (_total(_widened(x.to(dtype)), dim, keepdim) / _count(x, dim)).to(dtype)
+    return (_total(widened(x.to(dtype)), dim, keepdim) / _count(x, dim)).to(dtype)
 
 
 @replaces(aten.linalg_vector_norm.default)
@@ -70,7 +70,7 @@ def _norm(
 ) -> Any:
     if not is_long(x, dim) or ord not in (1, 2):
         return NotImplemented
-    wide = _widened(x.to(dtype or x.dtype))
+    wide = widened(x.to(dtype or x.dtype))
     total = _total(wide * wide if ord == 2 else wide.abs(), dim, keepdim)
     return (total.sqrt() if ord == 2 else total).to(dtype or x.dtype)
 
@@ -78,7 +78,7 @@ def _norm(
 def variance_and_mean(
     x: Tensor, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
-    wide, count = _widened(x), _count(x, dim)
+    wide, count = widened(x), _count(x, dim)
     mean = _total(wide, dim, True) / count
     squares = _total((wide - mean) * (wide - mean), dim, keepdim)
     variance = squares / (count - (1 if correction is None else correction))

@@ -13,16 +13,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from ..replacements import replaces
-from .long_sums import Dims, is_long, variance_and_mean
+from .long_sums import Dims, is_long, variance_and_mean, widened
 
 aten = torch.ops.aten
 
 # Their sum is pi/2. The first three are short enough for a product with them to be exact.
 _QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.5633440682570896e-12)
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 @replaces(aten.mm.default, aten.bmm.default)
@@ -68,7 +64,7 @@ def _variance_and_mean(x: Tensor, dim: Dims = None, **settings: Any) -> Any:
 def _deviation(x: Tensor, dim: Dims = None, **settings: Any) -> Any:
     if not is_long(x, dim):
         return NotImplemented
-    return variance_and_mean(_widened(x), dim, **settings)[0].sqrt().to(x.dtype)
+    return variance_and_mean(widened(x), dim, **settings)[0].sqrt().to(x.dtype)
 
 
 @replaces(aten.avg_pool3d.default)
@@ -83,7 +79,7 @@ def _avg_pool3d(
 ) -> Tensor:
     """torch-mlir sums the wrong elements. This sums along one dimension after another."""
     settings = (list(values) * 3 for values in (kernel_size, stride or kernel_size, padding))
-    total, counts = _widened(x), torch.ones([], dtype=torch.int64, device=x.device)
+    total, counts = widened(x), torch.ones([], dtype=torch.int64, device=x.device)
     for dim, width, step, pad in zip((-3, -2, -1), *settings):
         size = x.shape[dim]
         count = (size + 2 * pad - width + (step - 1) * ceil_mode) // step + 1
@@ -123,7 +119,7 @@ def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """torch-mlir takes `log(cumsum(exp(x)))`, which overflows from 89 on."""
     if not x.ndim:
         return x.clone()
-    total, size = _widened(x).movedim(dim, -1), x.shape[dim]
+    total, size = widened(x).movedim(dim, -1), x.shape[dim]
     places = torch.arange(size, device=x.device)
     if isinstance(size, torch.SymInt):
         size = size.node.shape_env.bound_sympy(size.node.expr).upper
