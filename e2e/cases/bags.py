@@ -65,6 +65,7 @@ def renormed(table, ids):
 CASES = [
     case("sum", bag("sum"), _bags()),
     case("sum_of_odd_width", bag("sum", padding_idx=-500), _bags(width=5)),
+    case("sum_of_blocks_and_rest", bag("sum"), _bags(width=203, bags=70, count=2100)),
     case("mean", bag("mean", padding_idx=1), _bags(width=24), tolerance=1e-6),
     case("mean_bfloat16", bag("mean"), _bags(lambda *s: summable(*s).bfloat16()), tolerance=1e-2),
     case("max", bag("max", padding_idx=2), _bags(lambda *s: awkward(*s) + 0, width=12)),
@@ -113,5 +114,11 @@ CASES = [
         bag("sum"),
         *(_bags(summable, 30, 8, bags, count) for bags, count in [(5, 20), (40, 9000), (3, 2)]),
         dynamic=[(), (0,), (0,)],
+    ),
+    case(
+        "dynamic_width",
+        bag("sum"),
+        *(_bags(summable, 30, width, 5, 40) for width in (139, 64, 3)),
+        dynamic=[(0, 1), (), ()],
     ),
 ]

@@ -80,6 +80,13 @@ class Buffer:
         (word,) = choose(condition, lambda: [self._load_word(address, self.lanes)], [zeros])
         return self._unpacked(word)
 
+    def prefetch(self, address: Size) -> None:
+        """On the CPU. Any address will do: a prefetch never faults."""
+        flag = self.builder.ir.BoolAttr.get
+        hints = {"isWrite": flag(False), "isDataCache": flag(True)}
+        hints["localityHint"] = self.builder.integer(3, "i32")  # Into every level of the cache.
+        self.builder.op("memref.prefetch", [self.memref, self._index(address)], [], hints)
+
     def _load_word(self, address: Size, lanes: int) -> Scalar:
         part, count = self._word(lanes)
         name = "vector.load" if lanes > self.lanes else "memref.load"

@@ -1,46 +1,104 @@
 """Reducing segments on the CPU: each in order, with its totals in registers."""
 
+from itertools import accumulate
+
+from ...analysis.expression import Expression, Load, nodes
 from ...analysis.poly import ceil_div, larger, volume
 from ...ir.control import Scalars, loop
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..common.loops import along_row, for_each, groups_for
+from ..common.loops import for_each, groups_for
 from ..common.segments import Segments
 from ..kernel import Host
 from ..memory import Pack
 from ..space import Reader
 
-_MAX_LANES = 64  # Several cache lines of a row are then asked for at once.
+_BLOCK = 64  # Columns whose totals take half of AVX2's registers, in float32.
+_AHEAD = 16  # Items between the one that is added and the one whose row is prefetched.
+_CACHE_LINE = 64
 
 
 def reduce_segments(host: Host, segments: Segments) -> Tensor:
-    space, combine = segments.slice, segments.combine
-    lanes = space.lanes(host, segments.destination)
-    while 1 < lanes < _MAX_LANES and space.width.is_multiple_of(2 * lanes):
-        lanes *= 2
+    space = segments.slice
+    passes = _passes(space.width.static, space.lanes(host, segments.destination))
     each = (ceil_div(segments.items, larger(segments.count, 1)) + 1) * host.size(space.count)
     tasks = groups_for(host, segments.count, each)
     with host.kernel("sum_segments", tasks, *segments.extents) as kernel:
-        zero = kernel.number(0)
+        zero, width = kernel.number(0), kernel.number(space.width)
 
         def visit(segment: Scalar) -> None:
             span = segments.bounds(kernel, segment)
 
-            def reduce(at: Reader) -> None:
-                def add(item: Scalar, total: Scalars) -> Scalars:
-                    (value,) = at.moved(segments.coordinates(kernel, item), at.lanes)(
-                        segments.values
-                    )
-                    return [combine.apply(total[0], value.to(total[0].dtype))]
+            def repeat(row: Reader, start: Scalar, vectors: list[int], spared: int) -> Scalar:
+                """Pass over the segment for as many columns as there are. Gives their end."""
+                *offsets, step = accumulate(vectors, initial=0)
 
-                total = loop(*span, 1, add, [segments.start(kernel).spread(at.lanes)])
-                segments.store(at, segment, span, Pack(total))
+                def one_pass(column: Scalar, _: Scalars) -> None:
+                    places = ({space.inner: column + offset} for offset in offsets)
+                    _reduce(segments, segment, span, list(map(row.moved, places, vectors)))
+
+                stop = start + (width - spared - start) // step * step
+                loop(start, stop, step, one_pass)
+                return stop
 
             def visit_row(number: Scalar, _: Scalars) -> None:
                 row = Reader(kernel, space, space.coordinates(kernel, number, rows=True))
-                along_row(row, zero, kernel.number(space.width), lanes, reduce)
+                start = zero
+                for vectors, spared in passes:
+                    start = repeat(row, start, vectors, spared)
 
             loop(zero, kernel.size(volume(size for _, size in space.runs[:-1])), 1, visit_row)
 
         for_each(kernel, segments.count, tasks, visit)
     return kernel.result(segments.target)
+
+
+def _passes(width: int | None, lanes: int) -> list[tuple[list[int], int]]:
+    """For each kind of pass over a segment: its vectors' lanes, and the columns left to later ones.
+
+    Each pass waits for memory anew, so the columns past the last block go along with that block.
+    """
+    if lanes == 1:
+        return [([1], 0)]
+    if not width:
+        return [([_BLOCK], 0), ([lanes], 0), ([1], 0)]
+    last = min(width, _BLOCK + width % _BLOCK) if width % _BLOCK else 0
+    powers = [1 << bit for bit in reversed(range(last.bit_length())) if last >> bit & 1]
+    return [([_BLOCK], last)] * (width > last) + [(powers, 0)] * (last > 0)
+
+
+def _reduce(
+    segments: Segments, segment: Scalar, span: tuple[Scalar, Scalar], vectors: list[Reader]
+) -> None:
+    kernel = vectors[0].kernel
+
+    def add(item: Scalar, totals: Scalars) -> Scalars:
+        later = (item + _AHEAD).min(kernel.number(segments.items) - 1)
+        for at in vectors:
+            _prefetch(at.moved(segments.coordinates(kernel, later), at.lanes), segments.values)
+        readers = [at.moved(segments.coordinates(kernel, item), at.lanes) for at in vectors]
+        return [
+            segments.combine.apply(total, reader(segments.values)[0].to(total.dtype))
+            for total, reader in zip(totals, readers)
+        ]
+
+    totals = loop(*span, 1, add, [segments.start(kernel).spread(at.lanes) for at in vectors])
+    for at, total in zip(vectors, totals):
+        segments.store(at, segment, span, Pack([total]))
+
+
+def _gathers(*roots: Expression) -> list[Load]:
+    return [node for node in nodes(*roots) if isinstance(node, Load) and node.address.lookups]
+
+
+def _prefetch(at: Reader, values: Expression) -> None:
+    """The processor cannot foresee which rows an index picks.
+
+    An index that is itself gathered is left alone: reading it may need a guard.
+    """
+    for load in _gathers(values):
+        if at.is_vector(load) and not _gathers(*load.children()):
+            table = at.kernel.read(load.tensor, load.dtype, at.lanes)
+            start = at.address(load.address)
+            for lane in range(0, at.lanes, _CACHE_LINE // load.dtype.bytes):
+                table.prefetch(start + lane)
