@@ -81,10 +81,13 @@ def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scal
 def _cached(
     kernel: Kernel, updates: Updates, space: Space, address: Address, span: Span, add: Add
 ) -> Iterator[Add]:
-    """A group keeps totals for a sample of its destinations. A hot one will be among them."""
+    """A group keeps totals for a sample of its destinations. A hot one will be among them.
+
+    If the sample holds no destination twice, none is hot, and the updates skip the look-up.
+    """
     lane, (start, stop), identity = kernel.lane, span, updates.identity(kernel)
     keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
-    totals = SharedTotals(kernel, updates, GROUP_SIZE)
+    totals, repeats = SharedTotals(kernel, updates, GROUP_SIZE), kernel.shared(1)
 
     def slot_of(where: Scalar) -> Scalar:
         return where.to(U32) * _GOLDEN >> 33 - GROUP_SIZE.bit_length()
@@ -92,9 +95,12 @@ def _cached(
     def sample() -> Scalars:
         return [space.reader(kernel, start + lane).address(address)]
 
-    def add_nearby(where: Scalar, total: Scalar) -> None:
+    def look_up(where: Scalar) -> Scalars:
         keeper = keepers[slot_of(where)]
-        is_kept = places[keeper].eq(where)
+        return keeper, places[keeper].eq(where)
+
+    def add_nearby(where: Scalar, total: Scalar) -> None:
+        keeper, is_kept = choose(is_hot, partial(look_up, where), [lane.to(U32), lane.ne(lane)])
         with when(is_kept):
             totals.add(keeper, total)
         with when(~is_kept):
@@ -103,9 +109,16 @@ def _cached(
     (own,) = choose(start + lane < stop, sample, [kernel.number(0)])
     keepers[lane], places[lane] = 0, own
     totals.clear(lane)
+    with when(lane.eq(0)):
+        repeats[0] = 0
     kernel.barrier()
     keepers.atomic(Combine.MAXIMUM, slot_of(own), lane.to(U32))
     kernel.barrier()
+    keeper, is_kept = look_up(own)
+    with when(is_kept & keeper.ne(lane.to(U32)) & (start + lane < stop)):
+        repeats[0] = 1
+    kernel.barrier()
+    is_hot = repeats[0].ne(0)
     yield add_nearby
     kernel.barrier()
     with when(totals[lane].bits().ne(identity.bits())):
