@@ -32,7 +32,7 @@ class Tuning:
     # From this many vectors of updates, a thread for each block of a sorted run fills the GPU.
     walked_vectors: int = 1 << 21
     # The most groups of the kernels that loop over their share of the input.
-    atomic_groups: int = 2048
+    atomic_groups: int = 8192
     check_groups: int = 4096
     row_groups: int = 1024
     table_groups: int = 528

@@ -36,24 +36,34 @@ util.func private @__fence_afresh(%device: !hal.device) -> !hal.fence {{
 
 
 def pool_large_results(module: Operation) -> None:
-    """At the `hal` phase: take results that may be larger from the device's caching allocator."""
+    """At the `hal` phase: take buffers that may be larger from the device's caching allocator.
+
+    A function without results keeps its scratch memory on the queue. Nobody waits for its calls,
+    and each call that is queued would hold a buffer of its own.
+    """
     builder = Builder(module)
     with module.context:
-        for alloca in [op for op in nested(module) if op.name == "hal.device.queue.alloca"]:
-            device, affinity, wait, signal, _, memory, usage, size = alloca.operands
-            is_scratch = any(op.name == "hal.device.queue.dealloca" for op in users(alloca.result))
-            if is_scratch or not _may_be_large(size):
+        for function in [op for op in operations(body(module)) if op.name == "util.func"]:
+            if not function.attributes["function_type"].value.results:
                 continue
-            with builder.before(alloca):
-                allocator = builder.value(
-                    "hal.device.allocator", [device], builder.type("!hal.allocator")
-                )
-                operands = [allocator, affinity, memory, usage, size]
-                buffer = builder.value("hal.allocator.allocate", operands, alloca.result.type)
-                flags = {"flags": builder.integer(0)}
-                builder.op("hal.device.queue.barrier", [device, affinity, wait, signal], [], flags)
-            alloca.result.replace_all_uses_with(buffer)
-            alloca.erase()
+            for alloca in [op for op in nested(function) if op.name == "hal.device.queue.alloca"]:
+                if _may_be_large(alloca.operands[7]):
+                    _allocate_on_host(builder, alloca)
+
+
+def _allocate_on_host(builder: Builder, alloca: Operation) -> None:
+    device, affinity, _, _, _, memory, usage, size = alloca.operands
+    with builder.before(alloca):
+        allocator = builder.value("hal.device.allocator", [device], builder.type("!hal.allocator"))
+        operands = [allocator, affinity, memory, usage, size]
+        buffer = builder.value("hal.allocator.allocate", operands, alloca.result.type)
+    releases = [op for op in users(alloca.result) if op.name == "hal.device.queue.dealloca"]
+    alloca.result.replace_all_uses_with(buffer)
+    for operation in (alloca, *releases):
+        with builder.before(operation):  # Its fence must still be signalled.
+            flags = {"flags": builder.integer(0)}
+            builder.op("hal.device.queue.barrier", list(operation.operands)[:4], [], flags)
+        operation.erase()
 
 
 def allocate_at_once(module: Operation) -> None:
