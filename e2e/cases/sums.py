@@ -36,6 +36,8 @@ CASES = [
     _case("table_maximum", index_reduce("amax"), [300], 70_000, torch.int32, values=rand),
     _case("atomic_float32", accumulate, [50_000], 120_000),
     _case("atomic_int32_rows", index_add, [9000, 3], 50_000, torch.int32, zipf),
+    # Some groups sample a destination twice, and the others do not.
+    _case("atomic_spread", accumulate, [60_000], 30_000, torch.int32),
     _case("atomic_all_equal", accumulate, [20_000], 30_000, pick=all_equal),
     _case("atomic_minimum", index_reduce("amin"), [50_000], 40_000, torch.int32, zipf, rand),
     _case("sorted_few_indices", index_add, [300, 1100], 1000),
