@@ -47,6 +47,15 @@ def test_addresses_are_as_narrow_as_the_sizes_allow():
     assert "ulong" in select(10**8)
 
 
+def test_no_thread_walks_a_long_row_for_a_reduction():
+    def function(x):
+        return x.softmax(1), x / x.sum(1, keepdim=True), *x.min(1), (x > 0).sum(), x.long().max()
+
+    kernels = tmi.compile(function, (torch.ones(2, 50257),), target="metal").kernels()
+    stock = "".join(text for name, text in kernels.items() if not name.startswith("tmi_"))
+    assert max(map(int, re.findall(r"for \(.* < int\((\d+)u\)", stock))) <= 1024
+
+
 def decorations(spirv):
     """The kind of every OpDecorate in a binary."""
     words, at = array("I", spirv), 5

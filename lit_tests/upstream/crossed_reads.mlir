@@ -24,3 +24,12 @@ func.func @aligned(%x: !square) -> !square {
   %0 = torch.aten.add.Tensor %m, %t, %one : !square, !square, !torch.int -> !square
   return %0 : !square
 }
+
+// A sum of four is spread along rows of 9,000.
+// CHECK-LABEL: @spread$async(
+// CHECK: util.optimization_barrier {tmi.crossed} %{{.+}} : tensor<4x1xf32>
+func.func @spread(%x: !square, %v: !torch.vtensor<[4,1],f32>, %rows: !torch.vtensor<[4,9000],f32>) -> !torch.vtensor<[4,9000],f32> {
+  %sums = torch.aten.mm %x, %v : !square, !torch.vtensor<[4,1],f32> -> !torch.vtensor<[4,1],f32>
+  %0 = torch.aten.div.Tensor %rows, %sums : !torch.vtensor<[4,9000],f32>, !torch.vtensor<[4,1],f32> -> !torch.vtensor<[4,9000],f32>
+  return %0 : !torch.vtensor<[4,9000],f32>
+}

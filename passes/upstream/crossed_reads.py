@@ -2,8 +2,12 @@
 
 In `s = x.sum(1); s[:, None] - s[None]`, each tile then has only its own part of `s`, and the result
 is wrong off the diagonal. A barrier after such a reduction keeps it in a dispatch of its own.
+
+So it does where a short reduction is spread along a long row, as the last step of a softmax in
+blocks is. Fused, the row would be written by the one thread that reduces.
 """
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -12,6 +16,7 @@ from ..ir.builder import Builder
 from ..ir.tensor import Tensor
 
 _MARK = "tmi.crossed"
+_LONG_ROW = 8192
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "flow.tensor.reshape")
 _ELEMENTWISE = ("linalg.transpose", "linalg.broadcast", "linalg.map", "linalg.fill", "linalg.copy")
 
@@ -62,6 +67,14 @@ def _shape(tensor: Value) -> tuple[int, ...]:
     return tuple(size for size in getattr(tensor.type, "shape", ()) if size != 1)
 
 
+def _static_size(tensor: Value) -> int:
+    return math.prod(size for size in _shape(tensor) if size >= 0)
+
+
+def _work(operation: Operation) -> int:
+    return max(map(_static_size, operation.operands))
+
+
 def _whole(tensor: Value) -> Layout:
     return _shape(tensor), tuple(range(len(_shape(tensor))))
 
@@ -80,6 +93,9 @@ def _follow(
             layout = shape, tuple(along[dim] for dim in dims if dim < len(along))
             if found.setdefault(root, layout) != layout:
                 crossed[root] = None
+    for root in found:
+        if _work(operation) > max(_work(root.owner), _LONG_ROW * _static_size(root)):
+            crossed[root] = None
     for result, along in zip(operation.results, loops[-len(operation.results) :]):
         known[result] = {
             root: (shape, tuple(along.index(loop) for loop in own if loop in along))

@@ -1,32 +1,37 @@
-"""Matrix products that IREE 3.14 cannot lower to SPIR-V. Call at its `executable-sources` phase."""
+"""Products and reductions that IREE 3.14 cannot lower to SPIR-V. Call at `executable-sources`."""
 
 from ..codegen.kernel import KERNEL_PREFIX
-from ..ir.bindings import Operation, Value, made_by, nested, run_pipeline, users
+from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
 from ..ir.builder import Builder
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 _GENERALIZE = "func.func(iree-codegen-gpu-generalize-named-ops)"
+_WIDENING = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp")
 _FUSE = "func.func(linalg-fuse-elementwise-ops,canonicalize,cse)"
 
 
-def fuse_casts_into_products(module: Operation) -> None:
+def fuse_casts(module: Operation) -> None:
     """IREE clones a widening cast into the dispatch of a product that reads it, and then gives each
     thread a private copy of the whole widened tile: 1 MiB for attention over 2,048 float16 keys.
 
-    The compile then does not end, or NVIDIA's driver refuses the pipeline.
+    The compile then does not end, or NVIDIA's driver refuses the pipeline. For any other reduction
+    the tile goes into threadgroup memory, which a float16 softmax over 4,099 columns overflows.
     """
-    for function in _functions_with_products(module):
+    for function in _functions(module):
         operands = (
             value for product in _products(function) for value in list(product.operands)[:2]
         )
-        if any(made_by(value, "linalg.generic") for value in operands):
+        casts = [op for op in nested(function) if _is_reduced_cast(op)]
+        for cast in casts:
+            _clone_for_each_use(cast)
+        if casts or any(made_by(value, "linalg.generic") for value in operands):
             run_pipeline(function, _FUSE)
 
 
 def pass_bfloat16_as_integers(module: Operation) -> None:
     """A product reads its operands in 16-byte vectors, which IREE cannot cast to bfloat16."""
     builder = Builder(module)
-    for function in _functions_with_products(module):
+    for function in filter(_products, _functions(module)):
         bindings = [op.result for op in nested(function) if _is_plain_bfloat16(op)]
         with module.context, function.location:
             for binding in bindings:
@@ -35,7 +40,8 @@ def pass_bfloat16_as_integers(module: Operation) -> None:
             run_pipeline(function, _FUSE)
 
 
-def _functions_with_products(module: Operation) -> list[Operation]:
+def _functions(module: Operation) -> list[Operation]:
+    """IREE's own kernels."""
     functions = [
         function
         for function in nested(module, opaque="func.func")
@@ -45,17 +51,30 @@ def _functions_with_products(module: Operation) -> list[Operation]:
     for function in functions:
         if any(op.name.endswith("matmul") for op in nested(function)):
             run_pipeline(function, _GENERALIZE)  # As IREE does next.
-    return [function for function in functions if _products(function)]
+    return functions
+
+
+def _reduces(operation: Operation) -> bool:
+    is_generic = operation.name == "linalg.generic"
+    return is_generic and "reduction" in str(operation.attributes["iterator_types"])
 
 
 def _products(function: Operation) -> list[Operation]:
-    return [
-        operation
-        for operation in nested(function)
-        if operation.name == "linalg.generic"
-        and len(operation.operands) == 3
-        and "reduction" in str(operation.attributes["iterator_types"])
-    ]
+    return [op for op in nested(function) if _reduces(op) and len(op.operands) == 3]
+
+
+def _is_reduced_cast(operation: Operation) -> bool:
+    if operation.name != "linalg.generic":
+        return False
+    steps = [op.name for op in operations(body(operation))]
+    return len(steps) == 2 and steps[0] in _WIDENING and any(map(_reduces, users(operation.result)))
+
+
+def _clone_for_each_use(cast: Operation) -> None:
+    """MLIR fuses only a producer that has one use."""
+    builder = Builder(cast)
+    for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
+        user.operands[number] = cast.clone(builder.ir.InsertionPoint(cast)).result
 
 
 def _is_plain_bfloat16(operation: Operation) -> bool:

@@ -91,6 +91,8 @@ WRONG_OPS = {
     "conversions.py: _convert": (lambda x: x.byte().float(), -count(36) - 70),
     "conversions.py: _full_like": (lambda x: x * torch.ones_like(x, dtype=torch.uint8), count(4)),
     "conversions.py: _slice_scatter": (lambda x: x.slice_scatter(x[:2].long(), 0, 2), count(4)),
+    "conversions.py: _accumulate": (lambda x: x.byte().sum(), count(4) + 200),
+    "conversions.py: _trace": (lambda x: x.byte().trace(), count(2, 2) + 200),
     "numerics.py: _matrix_product": (lambda x: x[1:2][None] @ x.view(2, 4)[:1], count(8)),
     "numerics.py: _along_no_dimension": (lambda x: x.sum().var(0, correction=0), count(4)),
     "numerics.py: _avg_pool3d": (lambda x: F.avg_pool3d(x, 2), count(2, 3, 3, 4, 4)),

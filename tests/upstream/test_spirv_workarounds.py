@@ -18,7 +18,7 @@ def for_metal(text, *flags):
     return run_tool("iree-compile", "-", *PLAIN_FLAGS["metal"], *flags, given=text.encode())
 
 
-@workaround("spirv_products.py, fuse_casts_into_products")
+@workaround("spirv_products.py, fuse_casts")
 def test_a_widened_operand_is_not_stored_by_each_thread():
     module = for_metal("""
 !wide = tensor<4x64x256xf32>
@@ -38,6 +38,18 @@ func.func @main(%a: tensor<4x8x64xf32>, %b: tensor<4x256x64xf16>) -> !out {
   return %r : !out
 }""")
     assert all(int(n) < 1024 for n in re.findall(rb"spvUnsafeArray<\w+, (\d+)>", module))
+
+
+@workaround("spirv_products.py, fuse_casts")
+def test_a_widened_row_is_not_stored_for_its_sum():
+    for_metal("""
+func.func @main(%x: tensor<95x1024xf16>) -> tensor<95xf32> {
+  %wide = arith.extf %x : tensor<95x1024xf16> to tensor<95x1024xf32>
+  %zero = arith.constant dense<0.0> : tensor<95xf32>
+  %r = linalg.reduce {arith.addf} ins(%wide : tensor<95x1024xf32>) outs(%zero : tensor<95xf32>)
+      dimensions = [1]
+  return %r : tensor<95xf32>
+}""")
 
 
 @workaround("spirv_products.py, pass_bfloat16_as_integers")

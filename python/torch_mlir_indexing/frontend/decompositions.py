@@ -14,7 +14,7 @@ from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from ..passes.patterns import PATTERNS
 from . import float8, random_numbers, strided_views  # noqa: F401 (they fill the register)
-from .replacements import REPLACEMENTS, Decomposition, Table, replaces
+from .replacements import REPLACEMENTS, Table, either, replaces
 from .upstream import conversions, numerics  # noqa: F401
 
 aten = torch.ops.aten
@@ -38,15 +38,7 @@ def table() -> Table:
     everything = {**composite, **get_decomposition_table(), **get_decompositions(_BORROWED)}
     # Our patterns need their ops whole: `index_add` as an `index_put` would accept index -1.
     theirs = {op: how for op, how in everything.items() if _mlir_name(op) not in PATTERNS}
-    return theirs | {op: _either(ours, theirs.get(op)) for op, ours in REPLACEMENTS.items()}
-
-
-def _either(ours: Decomposition, theirs: Decomposition | None) -> Decomposition:
-    def decompose(*args: Any, **kwargs: Any) -> Any:
-        result = ours(*args, **kwargs)
-        return theirs(*args, **kwargs) if result is NotImplemented and theirs else result
-
-    return decompose
+    return theirs | {op: either(ours, theirs.get(op)) for op, ours in REPLACEMENTS.items()}
 
 
 def _mlir_name(op: Any) -> str:

@@ -13,8 +13,15 @@ def replaces(*ops: Any) -> Callable[[Decomposition], Decomposition]:
     """The function may give `NotImplemented`, to leave a call to whoever else has the op."""
 
     def register(function: Decomposition) -> Decomposition:
-        assert not REPLACEMENTS.keys() & set(ops), f"one of {ops} is replaced twice"
-        REPLACEMENTS.update(dict.fromkeys(ops, function))
+        REPLACEMENTS.update({op: either(function, REPLACEMENTS.get(op)) for op in ops})
         return function
 
     return register
+
+
+def either(first: Decomposition, second: Decomposition | None) -> Decomposition:
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        result = first(*args, **kwargs)
+        return second(*args, **kwargs) if result is NotImplemented and second else result
+
+    return decompose

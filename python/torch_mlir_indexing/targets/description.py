@@ -11,7 +11,7 @@ from ..passes.upstream.crossed_reads import drop_barriers
 from ..passes.upstream.duplicate_threads import drop_duplicate_threads
 from ..passes.upstream.missing_barriers import add_missing_barriers
 from ..passes.upstream.spirv_kernels import finish_kernels
-from ..passes.upstream.spirv_products import fuse_casts_into_products, pass_bfloat16_as_integers
+from ..passes.upstream.spirv_products import fuse_casts, pass_bfloat16_as_integers
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -94,7 +94,7 @@ def spirv_device(name: str, binary: str, arch: str, features: str, compute: str,
 DROP_BARRIERS = LatePass.rewrite("flow", "tmi-drop-barriers", drop_barriers)
 SPIRV_PASSES = (
     DROP_BARRIERS,
-    LatePass.rewrite("executable-sources", "tmi-fuse-casts", fuse_casts_into_products),
+    LatePass.rewrite("executable-sources", "tmi-fuse-casts", fuse_casts),
     LatePass.rewrite("executable-sources", "tmi-bfloat16-as-integers", pass_bfloat16_as_integers),
     LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
     LatePass.rewrite("executable-targets", "tmi-drop-threads", drop_duplicate_threads),

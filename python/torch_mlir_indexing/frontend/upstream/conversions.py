@@ -58,3 +58,22 @@ def _convert(x: Tensor, dtype: torch.dtype) -> Any:
     if dtype is not torch.uint8 or not x.is_floating_point():
         return NotImplemented
     return x.long().to(dtype)
+
+
+def _accumulate(op: Any, x: Tensor, *where: Any, dtype: Any = None, **named: Any) -> Any:
+    """torch-mlir 20261001 widens the terms of a sum or a product as if they had a sign."""
+    if x.dtype.is_signed or x.dtype in (torch.bool, dtype):
+        return NotImplemented
+    return op(x.to(dtype or torch.int64), *where, dtype=dtype, **named)
+
+
+for _op in (
+    *(aten.sum.default, aten.sum.dim_IntList, aten.prod.default, aten.prod.dim_int),
+    *(aten.mean.default, aten.mean.dim),
+):
+    replaces(_op)(functools.partial(_accumulate, _op))
+
+
+@replaces(aten.trace.default)
+def _trace(x: Tensor) -> Any:
+    return NotImplemented if x.dtype.is_signed else x.diagonal().sum()

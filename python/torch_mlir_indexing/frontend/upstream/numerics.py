@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from ..replacements import replaces
-from .long_sums import Dims, is_long, variance_and_mean, widened
+from .long_reductions import widened
 
 aten = torch.ops.aten
 
@@ -41,30 +41,9 @@ def _along_no_dimension(op: Any, x: Tensor, *settings: Any, **named: Any) -> Any
 
 for _op in (
     *(aten._softmax.default, aten._log_softmax.default, aten.prod.dim_int, aten.cumprod.default),
-    *(aten.min.dim, aten.any.dim, aten.all.dim),
+    *(aten.min.dim, aten.any.dim, aten.all.dim, aten.var.correction, aten.var_mean.correction),
 ):
     replaces(_op)(functools.partial(_along_no_dimension, _op))
-
-
-@replaces(aten.var.correction)
-def _variance(x: Tensor, dim: Dims = None, **settings: Any) -> Any:
-    if is_long(x, dim):
-        return variance_and_mean(x, dim, **settings)[0]
-    return _along_no_dimension(aten.var.correction, x, dim, **settings)
-
-
-@replaces(aten.var_mean.correction)
-def _variance_and_mean(x: Tensor, dim: Dims = None, **settings: Any) -> Any:
-    if is_long(x, dim):
-        return variance_and_mean(x, dim, **settings)
-    return _along_no_dimension(aten.var_mean.correction, x, dim, **settings)
-
-
-@replaces(aten.std.correction)
-def _deviation(x: Tensor, dim: Dims = None, **settings: Any) -> Any:
-    if not is_long(x, dim):
-        return NotImplemented
-    return variance_and_mean(widened(x), dim, **settings)[0].sqrt().to(x.dtype)
 
 
 @replaces(aten.avg_pool3d.default)
