@@ -3,9 +3,11 @@
 import re
 from array import array
 
+import pytest
 import torch
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing.targets.backends import why_not_built
 
 
 def shaders(function, *arguments, **options):
@@ -75,3 +77,12 @@ def test_no_vulkan_buffer_is_declared_read_only(tmp_path):
     found = {kind for file in tmp_path.glob("*.spv") for kind in decorations(file.read_bytes())}
     assert binding in found
     assert non_writable not in found
+
+
+@pytest.mark.skipif(bool(why_not_built("cuda")), reason=str(why_not_built("cuda")))
+def test_only_a_cuda_sum_in_32_bits_shuffles(tmp_path):
+    flags = [f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
+    counts = torch.ones(2, 4096, dtype=torch.int32)
+    tmi.compile(lambda n, x: (n.sum(1), x.sum(1)), (counts, counts.float()), "cuda", flags=flags)
+    kernels = "".join(file.read_text() for file in tmp_path.glob("*.ptx")).split(".entry ")[1:]
+    assert sorted("shfl" in kernel for kernel in kernels if "reduction" in kernel) == [False, True]

@@ -24,6 +24,10 @@ def long_rows(logits):
     return logits.softmax(1) * 1e4, logits.log_softmax(1), *logits.max(1), logits.amin(1)
 
 
+def normalized(x):
+    return x.softmax(1) * 1e3, F.layer_norm(x, x.shape[1:]), x.amax(1), x.sum(1)
+
+
 def long_counts(labels):
     small = labels.byte()
     return labels.max(), (labels == 7).sum(1), (labels < 0).any(), small.sum(), small[:, :9].sum(1)
@@ -32,12 +36,8 @@ def long_counts(labels):
 CASES = [
     case("long_rows", long_rows, lambda: (torch.randn(3, 50257),), tolerance=1e-4),
     case("long_counts", long_counts, lambda: (index(1000, 2, 70_001),)),
-    case(
-        "wide_float16_rows",
-        lambda x: (x.softmax(1) * 1e3, F.layer_norm(x, (4099,))),
-        lambda: (torch.randn(5, 4099).half(),),
-        tolerance=1e-2,
-    ),
+    case("float16_rows", normalized, lambda: (torch.randn(5, 4099).half(),), tolerance=1e-2),
+    case("bfloat16_rows", normalized, lambda: (torch.randn(5, 4096).bfloat16(),), tolerance=2e-2),
     *(
         case(name, function, lambda: (summable(64, 768) / 7, index(64, 40)), tolerance=1e-4)
         for name, function in {

@@ -6,7 +6,7 @@ from ..ir.builder import Builder
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 _GENERALIZE = "func.func(iree-codegen-gpu-generalize-named-ops)"
-_WIDENING = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp")
+_CASTS = [f"arith.{name}" for name in ("extf", "extsi", "extui", "sitofp", "uitofp")]
 _FUSE = "func.func(linalg-fuse-elementwise-ops,canonicalize,cse)"
 
 
@@ -21,11 +21,8 @@ def fuse_casts(module: Operation) -> None:
         operands = (
             value for product in _products(function) for value in list(product.operands)[:2]
         )
-        casts = [op for op in nested(function) if _is_reduced_cast(op)]
-        for cast in casts:
-            _clone_for_each_use(cast)
-        if casts or any(made_by(value, "linalg.generic") for value in operands):
-            run_pipeline(function, _FUSE)
+        if _casts(function) or any(made_by(value, "linalg.generic") for value in operands):
+            _fuse(function)
 
 
 def pass_bfloat16_as_integers(module: Operation) -> None:
@@ -41,7 +38,7 @@ def pass_bfloat16_as_integers(module: Operation) -> None:
 
 
 def _functions(module: Operation) -> list[Operation]:
-    """IREE's own kernels."""
+    """IREE's own kernels that reduce."""
     functions = [
         function
         for function in nested(module, opaque="func.func")
@@ -51,7 +48,7 @@ def _functions(module: Operation) -> list[Operation]:
     for function in functions:
         if any(op.name.endswith("matmul") for op in nested(function)):
             run_pipeline(function, _GENERALIZE)  # As IREE does next.
-    return functions
+    return [function for function in functions if any(map(_reduces, nested(function)))]
 
 
 def _reduces(operation: Operation) -> bool:
@@ -63,18 +60,22 @@ def _products(function: Operation) -> list[Operation]:
     return [op for op in nested(function) if _reduces(op) and len(op.operands) == 3]
 
 
-def _is_reduced_cast(operation: Operation) -> bool:
-    if operation.name != "linalg.generic":
-        return False
-    steps = [op.name for op in operations(body(operation))]
-    return len(steps) == 2 and steps[0] in _WIDENING and any(map(_reduces, users(operation.result)))
+def _is_cast(generic: Operation) -> bool:
+    steps = [op.name for op in operations(body(generic))]
+    return len(steps) == 2 and steps[0] in _CASTS
 
 
-def _clone_for_each_use(cast: Operation) -> None:
-    """MLIR fuses only a producer that has one use."""
-    builder = Builder(cast)
-    for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
-        user.operands[number] = cast.clone(builder.ir.InsertionPoint(cast)).result
+def _casts(function: Operation) -> list[Operation]:
+    return [op for op in nested(function) if op.name == "linalg.generic" and _is_cast(op)]
+
+
+def _fuse(function: Operation) -> None:
+    """MLIR fuses only a producer that has one use, so each use gets a cast of its own."""
+    before = Builder(function).ir.InsertionPoint
+    for cast in reversed(_casts(function)):
+        for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
+            user.operands[number] = cast.clone(before(cast)).result
+    run_pipeline(function, _FUSE)
 
 
 def _is_plain_bfloat16(operation: Operation) -> bool:

@@ -296,3 +296,15 @@ func.func @main(%x: tensor<4x4000003xf32>) -> tensor<4xf32> {{
 }}"""
     result, _ = called(text, np.full((4, 4000003), 0.3, np.float32))
     assert np.allclose(result.to_host(), 1200001, rtol=2e-5)
+
+
+@pytest.mark.skipif(bool(why_not_built("cuda")), reason=str(why_not_built("cuda")))
+@workaround("passes/upstream/wide_shuffles.py")
+def test_int32_can_be_summed_into_int64_on_cuda():
+    text = """
+func.func @main(%x: tensor<2x4096xi32>, %start: tensor<2xi64>) -> tensor<2xi64> {
+  %wide = arith.extsi %x : tensor<2x4096xi32> to tensor<2x4096xi64>
+  %r = linalg.reduce {arith.addi} ins(%wide : tensor<2x4096xi64>) outs(%start : tensor<2xi64>) dimensions = [1]
+  return %r : tensor<2xi64>
+}"""
+    compiled(text, "cuda")

@@ -10,7 +10,7 @@ from e2e.routes import PLAIN_FLAGS, run_tool
 
 
 def workaround(where):
-    reason = f"still needed: passes/upstream/{where}"
+    reason = f"still needed: {where}"
     return pytest.mark.xfail(strict=True, raises=(AssertionError, RuntimeError), reason=reason)
 
 
@@ -18,7 +18,7 @@ def for_metal(text, *flags):
     return run_tool("iree-compile", "-", *PLAIN_FLAGS["metal"], *flags, given=text.encode())
 
 
-@workaround("spirv_products.py, fuse_casts")
+@workaround("passes/upstream/spirv_products.py, fuse_casts")
 def test_a_widened_operand_is_not_stored_by_each_thread():
     module = for_metal("""
 !wide = tensor<4x64x256xf32>
@@ -40,19 +40,35 @@ func.func @main(%a: tensor<4x8x64xf32>, %b: tensor<4x256x64xf16>) -> !out {
     assert all(int(n) < 1024 for n in re.findall(rb"spvUnsafeArray<\w+, (\d+)>", module))
 
 
-@workaround("spirv_products.py, fuse_casts")
-def test_a_widened_row_is_not_stored_for_its_sum():
+@workaround("passes/upstream/spirv_products.py, fuse_casts")
+def test_a_widened_row_is_not_stored_for_its_maximum():
     for_metal("""
-func.func @main(%x: tensor<95x1024xf16>) -> tensor<95xf32> {
-  %wide = arith.extf %x : tensor<95x1024xf16> to tensor<95x1024xf32>
-  %zero = arith.constant dense<0.0> : tensor<95xf32>
-  %r = linalg.reduce {arith.addf} ins(%wide : tensor<95x1024xf32>) outs(%zero : tensor<95xf32>)
+!wide = tensor<5x4099xf32>
+func.func @main(%x: tensor<5x4099xf16>, %start: tensor<5xf32>) -> !wide {
+  %wide = arith.extf %x : tensor<5x4099xf16> to !wide
+  %top = linalg.reduce {arith.maximumf} ins(%wide : !wide) outs(%start : tensor<5xf32>)
       dimensions = [1]
-  return %r : tensor<95xf32>
+  %room = tensor.empty() : !wide
+  %tops = linalg.broadcast ins(%top : tensor<5xf32>) outs(%room : !wide) dimensions = [1]
+  %r = arith.subf %wide, %tops : !wide
+  return %r : !wide
 }""")
 
 
-@workaround("spirv_products.py, pass_bfloat16_as_integers")
+@workaround("frontend/upstream/conversions.py, _reduce_in_float32")
+def test_bfloat16_can_be_reduced_by_a_simd_group():
+    for_metal("""
+func.func @main(%x: !torch.vtensor<[2,4096],bf16>) -> !torch.vtensor<[2],bf16> {
+  %no = torch.constant.bool false
+  %last = torch.constant.int 1
+  %dims = torch.prim.ListConstruct %last : (!torch.int) -> !torch.list<int>
+  %0 = torch.aten.amax %x, %dims, %no
+      : !torch.vtensor<[2,4096],bf16>, !torch.list<int>, !torch.bool -> !torch.vtensor<[2],bf16>
+  return %0 : !torch.vtensor<[2],bf16>
+}""")
+
+
+@workaround("passes/upstream/spirv_products.py, pass_bfloat16_as_integers")
 def test_a_bfloat16_product_compiles():
     for_metal("""
 func.func @main(%a: tensor<64x128xbf16>, %b: tensor<128x64xbf16>) -> tensor<64x64xbf16> {
@@ -64,7 +80,7 @@ func.func @main(%a: tensor<64x128xbf16>, %b: tensor<128x64xbf16>) -> tensor<64x6
 }""")
 
 
-@workaround("fast_math.py")
+@workaround("passes/upstream/fast_math.py")
 def test_a_test_for_nan_is_safe_from_fast_math():
     module = for_metal("""
 func.func @main(%a: tensor<64xf32>) -> tensor<64xi1> {

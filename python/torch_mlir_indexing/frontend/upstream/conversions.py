@@ -77,3 +77,21 @@ for _op in (
 @replaces(aten.trace.default)
 def _trace(x: Tensor) -> Any:
     return NotImplemented if x.dtype.is_signed else x.diagonal().sum()
+
+
+def _reduce_in_float32(op: Any, x: Tensor, *where: Any, **named: Any) -> Any:
+    """IREE 3.14 cannot lower a SIMD group's reduction of bfloat16 to SPIR-V."""
+    if x.dtype is not torch.bfloat16 or named.pop("dtype", None) not in (None, x.dtype):
+        return NotImplemented
+    results = op(x.float(), *where, **named)
+    return (
+        (results[0].to(x.dtype), results[1]) if isinstance(results, tuple) else results.to(x.dtype)
+    )
+
+
+for _op in (
+    *(aten.sum.default, aten.sum.dim_IntList, aten.mean.default, aten.mean.dim),
+    *(aten.amax.default, aten.amin.default, aten.max.default, aten.min.default),
+    *(aten.max.dim, aten.min.dim, aten.linalg_vector_norm.default),
+):
+    replaces(_op)(functools.partial(_reduce_in_float32, _op))
