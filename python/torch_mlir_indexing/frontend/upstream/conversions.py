@@ -80,8 +80,12 @@ def _trace(x: Tensor) -> Any:
 
 
 def _reduce_in_float32(op: Any, x: Tensor, *where: Any, **named: Any) -> Any:
-    """IREE 3.14 cannot lower a SIMD group's reduction of bfloat16 to SPIR-V."""
-    if x.dtype is not torch.bfloat16 or named.pop("dtype", None) not in (None, x.dtype):
+    """torch-mlir rounds a 16-bit sum after each term, where eager rounds once.
+
+    Nor can IREE 3.14 lower a SIMD group's reduction of bfloat16 to SPIR-V.
+    """
+    is_narrow = x.dtype in (torch.float16, torch.bfloat16)
+    if not is_narrow or named.pop("dtype", None) not in (None, x.dtype):
         return NotImplemented
     results = op(x.float(), *where, **named)
     return (
