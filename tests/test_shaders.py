@@ -84,5 +84,6 @@ def test_only_a_cuda_sum_in_32_bits_shuffles(tmp_path):
     flags = [f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
     counts = torch.ones(2, 4096, dtype=torch.int32)
     tmi.compile(lambda n, x: (n.sum(1), x.sum(1)), (counts, counts.float()), "cuda", flags=flags)
-    kernels = "".join(file.read_text() for file in tmp_path.glob("*.ptx")).split(".entry ")[1:]
+    (linked,) = tmp_path.glob("*.ptx")  # Of two, the driver would load only the first.
+    kernels = linked.read_text().split(".entry ")[1:]
     assert sorted("shfl" in kernel for kernel in kernels if "reduction" in kernel) == [False, True]

@@ -6,8 +6,9 @@ So the sum of 4,096 int32 does not compile. Call at the `executable-sources` pha
 from ..ir.bindings import Operation, nested
 from ..ir.builder import Builder
 
+_VARIANT = "hal.executable.variant"
 _LIMITS = "wgp = <"
-_NO_WIDE_LOADS = "max_load_instruction_bits = 4, "
+_NO_WIDE_LOADS = "max_load_instruction_bits = 4"
 
 
 def forbid_wide_shuffles(module: Operation) -> None:
@@ -15,12 +16,28 @@ def forbid_wide_shuffles(module: Operation) -> None:
 
     IREE's `setReductionConfig` then declines it. Saying that there are no shuffles does nothing.
     """
-    builder = Builder(module)
-    for variant in list(nested(module, opaque="hal.executable.variant")):
-        if variant.name == "hal.executable.variant" and any(map(_is_wide, nested(variant))):
-            target = str(variant.attributes["target"]).replace(_LIMITS, _LIMITS + _NO_WIDE_LOADS)
-            with module.context:
-                variant.attributes["target"] = builder.attribute(target)
+    for variant in _variants(module):
+        if any(map(_is_wide, nested(variant))):
+            _respell_target(variant, _LIMITS, f"{_LIMITS}{_NO_WIDE_LOADS}, ")
+
+
+def restore_targets(module: Operation) -> None:
+    """Call at `executable-targets`. Kernels for two targets are linked as two variants of one
+    executable, of which the driver loads only the first.
+    """
+    for variant in _variants(module):
+        _respell_target(variant, f", {_NO_WIDE_LOADS}", "")
+
+
+def _variants(module: Operation) -> list[Operation]:
+    return [op for op in nested(module, opaque=_VARIANT) if op.name == _VARIANT]
+
+
+def _respell_target(variant: Operation, old: str, new: str) -> None:
+    """The bindings cannot take this attribute apart."""
+    with variant.context:
+        target = str(variant.attributes["target"]).replace(old, new)
+        variant.attributes["target"] = Builder(variant).attribute(target)
 
 
 def _is_wide(operation: Operation) -> bool:

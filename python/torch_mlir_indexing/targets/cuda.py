@@ -8,7 +8,7 @@ from ..launch.recorder import ptx_kernels, record
 from ..passes.codegen.machine import Family, Machine
 from ..passes.ir.bindings import Operation
 from ..passes.upstream.empty_dispatches import guard_empty_tensors
-from ..passes.upstream.wide_shuffles import forbid_wide_shuffles
+from ..passes.upstream.wide_shuffles import forbid_wide_shuffles, restore_targets
 from .backends import why_not_built
 from .description import DROP_BARRIERS, REPLAYABLE, Description, Findings, LatePass
 
@@ -30,6 +30,7 @@ class Cuda(Description):
     late_passes = (
         DROP_BARRIERS,
         LatePass.rewrite("executable-sources", "tmi-forbid-wide-shuffles", forbid_wide_shuffles),
+        LatePass.rewrite("executable-targets", "tmi-restore-targets", restore_targets),
         LatePass("hal", "tmi-record-launches", _record_launches),
         LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
     )
