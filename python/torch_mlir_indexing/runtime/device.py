@@ -102,6 +102,9 @@ class HalDevice(Device):
     def wrap(self, view: Any, dtype: torch.dtype) -> Resident:
         """The inverse of `view`."""
 
+    def wait(self, fence: Any) -> None:
+        fence.wait()
+
     def drain(self) -> None:
         """Wait for what a call queued before it stopped half way."""
 

@@ -153,7 +153,7 @@ class VmRunner:
 
     def _wait(self, fence: Any) -> None:
         try:
-            fence.wait()
+            self._device.wait(fence)
         except (RuntimeError, ValueError):
             self._start_afresh()  # A semaphore that has failed stays so.
             raise
