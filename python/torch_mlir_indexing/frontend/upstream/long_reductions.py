@@ -18,6 +18,7 @@ from ..replacements import replaces
 aten = torch.ops.aten
 
 _LONG, _BLOCK = 8192, 1024
+_EVEN_BLOCKS = range(_BLOCK, 96, -32)  # With no rest, the rows need no copy.
 Dims = int | Sequence[int] | None
 
 
@@ -55,8 +56,9 @@ class _Blocked:
         size = x.shape[dim]
         if not isinstance(size, int) or size <= _LONG:
             return self.reduce(x, dim, keepdim)
-        blocks, rest = divmod(size, _BLOCK)
-        whole = x.narrow(dim, 0, size - rest).unflatten(dim, (blocks, _BLOCK))  # type: ignore[no-untyped-call]
+        block = next((block for block in _EVEN_BLOCKS if size % block == 0), _BLOCK)
+        blocks, rest = divmod(size, block)
+        whole = x.narrow(dim, 0, size - rest).unflatten(dim, (blocks, block))  # type: ignore[no-untyped-call]
         result = self._along(self.reduce(whole, dim + 1, False), dim, keepdim)
         if not rest:
             return result
