@@ -144,13 +144,9 @@ def test_vulkan_features_and_an_unknown_runtime(require, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="scheduling policies are Linux's")
 def test_a_wait_on_the_cpu_yields_to_the_workers_and_restores_the_policy():
-    class Fence:
-        def wait(self):
-            self.policy = os.sched_getscheduler(0)
-            raise KeyboardInterrupt
-
-    fence, before = Fence(), os.sched_getscheduler(0)
-    with pytest.raises(KeyboardInterrupt):
-        device_for(Target.CPU).wait(fence)
-    assert fence.policy == (os.SCHED_BATCH if before == os.SCHED_OTHER else before)
+    before = os.sched_getscheduler(0)
+    with pytest.raises(KeyboardInterrupt), device_for(Target.CPU).around_launch():
+        during = os.sched_getscheduler(0)
+        raise KeyboardInterrupt
+    assert during == (os.SCHED_BATCH if before == os.SCHED_OTHER else before)
     assert os.sched_getscheduler(0) == before

@@ -77,7 +77,7 @@ class HalDevice(Device):
     is_immediate = False  # A launch returns only when its work is done.
     allocates_late = False  # A result has no address until its call is done.
     before_launch: Callable[[], None] | None = None
-    around_launch: Callable[[], AbstractContextManager[None]] | None = None
+    around_launch: Callable[[], AbstractContextManager[None]] | None = None  # And a wait.
     backlog: Backlog | None = None
     imports: Sequence[Any] = ()  # The modules that a program may call, beside IREE's own.
     most_running = 256  # Each call that has not finished holds its results and its scratch memory.
@@ -101,9 +101,6 @@ class HalDevice(Device):
     @abstractmethod
     def wrap(self, view: Any, dtype: torch.dtype) -> Resident:
         """The inverse of `view`."""
-
-    def wait(self, fence: Any) -> None:
-        fence.wait()
 
     def drain(self) -> None:
         """Wait for what a call queued before it stopped half way."""

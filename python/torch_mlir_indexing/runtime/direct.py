@@ -16,7 +16,7 @@ from ..targets import Target, usable_cores
 from .device import CACHING, FLOAT8, Device, HalDevice, bytes_of, element_type
 from .device_tensor import DeviceTensor
 from .faults import STATUS_WORDS
-from .waiting import wait_without_preempting
+from .waiting import without_preempting
 
 
 class TorchDevice(Device):
@@ -82,12 +82,8 @@ class HostDevice(DirectDevice):
         self.is_immediate, self.allocates_late = not threaded, threaded
         if target is Target.METAL_EMULATED:
             self.around_launch = emulating
-
-    def wait(self, fence: Any) -> None:
-        if self.is_immediate:
-            fence.wait()
-        else:
-            wait_without_preempting(fence)
+        elif threaded:  # A launch waits too, for each size that depends on the data.
+            self.around_launch = without_preempting
 
     def fillable_view(self, resident: torch.Tensor) -> Any:
         # The host's fills and copies ask to discard what was there, which DLPack's import forbids.

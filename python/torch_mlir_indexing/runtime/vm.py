@@ -153,7 +153,7 @@ class VmRunner:
 
     def _wait(self, fence: Any) -> None:
         try:
-            self._device.wait(fence)
+            self._guarded(fence.wait)()
         except (RuntimeError, ValueError):
             self._start_afresh()  # A semaphore that has failed stays so.
             raise

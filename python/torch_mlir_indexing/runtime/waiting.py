@@ -7,17 +7,18 @@ A thread under `SCHED_BATCH` does not take a core as it wakes.
 
 import os
 import sys
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 
-def wait_without_preempting(fence: Any) -> None:
+@contextmanager
+def without_preempting() -> Iterator[None]:
     if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
-        fence.wait()
+        yield
         return
     try:
         _set_policy(os.SCHED_BATCH)
-        fence.wait()
+        yield
     finally:
         _set_policy(os.SCHED_OTHER)
 
