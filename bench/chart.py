@@ -1,5 +1,6 @@
 """The README's chart: our speed over the peer's, one panel for each target."""
 
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,9 @@ def draw(results: dict[str, Any], suite: str, file: Path) -> None:
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set_yticks(range(len(rows)), list(rows))
         axes.invert_yaxis()
-        axes.set(title=title, xlabel="speed over the faster of eager and Inductor")
+        queued = [ratio for row in rows.values() if (ratio := speedup(row, "peer", "queued"))]
+        means = f"queued: mean {statistics.geometric_mean(queued):.2f}, worst {min(queued):.2f}"
+        axes.set(title=f"{title}\n{means}", xlabel="speed over the faster of eager and Inductor")
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(file, dpi=150)

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing.runtime.devices import device_for
+from torch_mlir_indexing.targets import Target
 
 from . import stock
 from .building import arguments_of, file_of
@@ -75,7 +77,11 @@ def machine(target: str) -> dict[str, Any]:
     """The hardware, and the bytes that a plain copy reads and writes in a microsecond."""
     device = PEER_DEVICES.get(target)
     if device is None:
-        return {"hardware": target, "torch": torch.__version__, "rate": None}
+        return {
+            "hardware": device_for(Target(target)).name,
+            "torch": torch.__version__,
+            "rate": None,
+        }
     source = torch.ones(256 << 20, dtype=torch.uint8, device=device).view(torch.float32)
     copy = torch.empty_like(source)
     rate = 2 * source.nbytes / _timed(lambda: copy.copy_(source), device)["queued"]
