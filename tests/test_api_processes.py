@@ -69,12 +69,15 @@ def is_running(pid):
 
 
 def test_a_crash_becomes_an_error_with_a_reproducer(tmp_path, empty_cache):
-    flag = linker(tmp_path, "kill -SEGV 0")  # The compiler has a process group of its own.
-    with pytest.raises(tmi.CompileError, match=r"crashed \(SIGSEGV\) while generating") as caught:
+    # The compiler has a process group of its own. The signal is one that has no handler there:
+    # a SIGSEGV from outside does not always end the process before the compile ends.
+    flag = linker(tmp_path, "kill -ALRM 0")
+    with pytest.raises(tmi.CompileError, match=r"crashed \(SIGALRM\) while generating") as caught:
         tmi.compile(count, count_args(), "cpu", flags=[flag])
     reproducer = Path(caught.value.reproducer)
     again = [sys.executable, "-m", "torch_mlir_indexing.compiler.worker", reproducer]
-    assert subprocess.run(again, capture_output=True, start_new_session=True).returncode == -11
+    repeated = subprocess.run(again, capture_output=True, start_new_session=True)
+    assert repeated.returncode == -signal.SIGALRM
     reproducer.unlink()
 
 
