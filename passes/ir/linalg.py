@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..plan import Along, Direct, Fit
-from .bindings import Attribute, Value
+from .bindings import Attribute, Operation, Value
 from .builder import Builder
 from .dtypes import I64, INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar
@@ -132,6 +132,11 @@ def generic(
         scalars = [Scalar(builder, value, dtype) for value, dtype in zip(block.arguments, dtypes)]
         builder.op("linalg.yield", [body(*scalars).value])
     return result.holding(operation.result)
+
+
+def is_generic_reduction(operation: Operation) -> bool:
+    is_generic = operation.name == "linalg.generic"
+    return is_generic and "reduction" in str(operation.attributes["iterator_types"])
 
 
 def _indexing_map(builder: Builder, rank: int, axes: Sequence[Direct]) -> Attribute:

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..ir.bindings import Operation, Value, bindings, nested
 from ..ir.builder import Builder
+from ..ir.linalg import is_generic_reduction
 from ..ir.tensor import Tensor
 
 _MARK = "tmi.crossed"
@@ -59,7 +60,7 @@ def drop_barriers(module: Operation) -> None:
 
 def _reduces(operation: Operation) -> bool:
     if operation.name == "linalg.generic":
-        return any("reduction" in str(kind) for kind in operation.attributes["iterator_types"])
+        return is_generic_reduction(operation)
     return operation.name not in _ELEMENTWISE
 
 

@@ -3,6 +3,7 @@
 from ..codegen.kernel import KERNEL_PREFIX
 from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
 from ..ir.builder import Builder
+from ..ir.linalg import is_generic_reduction
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 _GENERALIZE = "func.func(iree-codegen-gpu-generalize-named-ops)"
@@ -21,8 +22,11 @@ def fuse_casts(module: Operation) -> None:
         operands = (
             value for product in _products(function) for value in list(product.operands)[:2]
         )
-        if _casts(function) or any(made_by(value, "linalg.generic") for value in operands):
-            _fuse(function)
+        casts = [op for op in nested(function) if _is_cast(op)]
+        for cast in reversed(casts):
+            _clone_for_each_use(cast)
+        if casts or any(made_by(value, "linalg.generic") for value in operands):
+            run_pipeline(function, _FUSE)
 
 
 def pass_bfloat16_as_integers(module: Operation) -> None:
@@ -48,34 +52,24 @@ def _functions(module: Operation) -> list[Operation]:
     for function in functions:
         if any(op.name.endswith("matmul") for op in nested(function)):
             run_pipeline(function, _GENERALIZE)  # As IREE does next.
-    return [function for function in functions if any(map(_reduces, nested(function)))]
-
-
-def _reduces(operation: Operation) -> bool:
-    is_generic = operation.name == "linalg.generic"
-    return is_generic and "reduction" in str(operation.attributes["iterator_types"])
+    return [function for function in functions if any(map(is_generic_reduction, nested(function)))]
 
 
 def _products(function: Operation) -> list[Operation]:
-    return [op for op in nested(function) if _reduces(op) and len(op.operands) == 3]
+    return [op for op in nested(function) if is_generic_reduction(op) and len(op.operands) == 3]
 
 
-def _is_cast(generic: Operation) -> bool:
-    steps = [op.name for op in operations(body(generic))]
+def _is_cast(operation: Operation) -> bool:
+    if operation.name != "linalg.generic":
+        return False
+    steps = [op.name for op in operations(body(operation))]
     return len(steps) == 2 and steps[0] in _CASTS
 
 
-def _casts(function: Operation) -> list[Operation]:
-    return [op for op in nested(function) if op.name == "linalg.generic" and _is_cast(op)]
-
-
-def _fuse(function: Operation) -> None:
-    """MLIR fuses only a producer that has one use, so each use gets a cast of its own."""
-    before = Builder(function).ir.InsertionPoint
-    for cast in reversed(_casts(function)):
-        for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
-            user.operands[number] = cast.clone(before(cast)).result
-    run_pipeline(function, _FUSE)
+def _clone_for_each_use(cast: Operation) -> None:
+    """MLIR fuses only a producer that has one use."""
+    for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
+        user.operands[number] = cast.clone(Builder(cast).ir.InsertionPoint(cast)).result
 
 
 def _is_plain_bfloat16(operation: Operation) -> bool:

@@ -5,6 +5,7 @@ So the sum of 4,096 int32 does not compile. Call at the `executable-sources` pha
 
 from ..ir.bindings import Operation, nested
 from ..ir.builder import Builder
+from ..ir.linalg import is_generic_reduction
 
 _VARIANT = "hal.executable.variant"
 _LIMITS = "wgp = <"
@@ -41,8 +42,6 @@ def _respell_target(variant: Operation, old: str, new: str) -> None:
 
 
 def _is_wide(operation: Operation) -> bool:
-    return (
-        operation.name == "linalg.generic"
-        and "reduction" in str(operation.attributes["iterator_types"])
-        and any(str(result.type.element_type) in ("i64", "f64") for result in operation.results)
+    return is_generic_reduction(operation) and any(
+        str(result.type.element_type) in ("i64", "f64") for result in operation.results
     )

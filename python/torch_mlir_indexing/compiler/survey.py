@@ -10,6 +10,7 @@ from ..manifest import Input, Output, Signature
 from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
+from ..passes.ir.linalg import is_generic_reduction
 from ..passes.ir.torch_values import TorchType
 from ..passes.mutation import READ
 from .diagnostics import Blocked, located
@@ -48,8 +49,7 @@ def reduces_i64(module: Operation) -> bool:
     return any(
         str(result.type.element_type) == "i64" and users(result)
         for operation in nested(module)
-        if operation.name == "linalg.generic"
-        and "reduction" in str(operation.attributes["iterator_types"])
+        if is_generic_reduction(operation)
         for result in operation.results
     )
 

@@ -127,8 +127,9 @@ def _softmax(is_log: bool, x: Tensor, dim: int, half_to_float: bool) -> Any:
     if not _is_long(x, dim):
         return NotImplemented
     shifted = widened(x) - widened(_greatest(x, dim, True))
-    total = _total(shifted.exp(), dim, True)
-    result = shifted - total.log() if is_log else shifted.exp() / total
+    weights = shifted.exp()
+    total = _total(weights, dim, True)
+    result = shifted - total.log() if is_log else weights / total
     return result if half_to_float else result.to(x.dtype)
 
 
