@@ -1,0 +1,43 @@
+"""The private names of torch that this package uses. No other module imports one.
+
+Import them from here: `from ..torch_compat import pytree`. Each is looked up on first use, so a
+release of torch that drops one breaks only the feature that needs it, with a clear error.
+"""
+
+import pkgutil
+from typing import Any
+
+from .versions import TESTED, installed
+
+# Our name for each, and its place as `module:attribute`.
+PRIVATE_NAMES = {
+    "pytree": "torch.utils._pytree:",
+    # Calls.
+    "TensorGuards": "torch._C._dynamo.guards:TensorGuards",
+    "current_raw_stream": "torch._C:_cuda_getCurrentRawStream",
+    "empty_strided_cuda": "torch._C._dynamo.guards:_empty_strided_cuda",
+    "from_dlpack": "torch._C:_from_dlpack",
+    "increment_version": "torch._C:_increment_version",
+    "make_contiguous_strides_for": "torch._prims_common:make_contiguous_strides_for",
+    "to_dlpack": "torch._C:_to_dlpack",
+    # Tracing.
+    "UserError": "torch._dynamo.exc:UserError",
+    "combine_args": "torch.export.dynamic_shapes:_combine_args",
+    "tree_map_with_path": "torch.export.dynamic_shapes:_tree_map_with_path",
+    # The back end of `torch.compile`.
+    "OpOverload": "torch._ops:OpOverload",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PRIVATE_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        value = globals()[name] = pkgutil.resolve_name(PRIVATE_NAMES[name])
+    except (ImportError, AttributeError) as error:
+        place = PRIVATE_NAMES[name].replace(":", ".").rstrip(".")
+        raise ImportError(
+            f"torch-mlir-indexing needs {place}, which torch {installed('torch')} does not have. "
+            f"It has been tested with torch {', '.join(TESTED['torch'])}."
+        ) from error
+    return value
