@@ -31,6 +31,13 @@ class Refusal:
         return f"{line}: {self.message}" if line else self.message
 
 
+class Refused(Exception):
+    """A pass cannot go on, for these reasons."""
+
+    def __init__(self, refusals: list[Refusal]) -> None:
+        self.refusals = refusals
+
+
 @contextmanager
 def declining_at(location: Location) -> Iterator[None]:
     """Give this location to a refusal that has none."""

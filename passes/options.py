@@ -24,6 +24,7 @@ class Options:
     index_bits: int | None = None
     fresh_results: bool = False
     for_driver: bool = False  # Our own driver compiles the output, and not plain `iree-compile`.
+    late_passes: bool = True  # Whether the tuner runs them, for a target that needs them.
 
     def __post_init__(self) -> None:
         if self.index_bits not in (None, 32, 64):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.manifest import POOLED_BY_IREE
+from torch_mlir_indexing.passes.late.allocations import POOLED_BY_IREE
 from torch_mlir_indexing.runtime.devices import device_for
 from torch_mlir_indexing.targets import Target
 

@@ -1,4 +1,4 @@
-// RUN: torch-mlir-opt %s --torch-tune-indexing=target=metal | FileCheck %s
+// RUN: torch-mlir-opt %s --torch-tune-indexing="target=metal index-bits=32 late-passes=false" | FileCheck %s
 // RUN: not torch-mlir-opt %s --pass-pipeline='builtin.module(func.func(torch-tune-indexing))' 2>&1 | FileCheck %s --check-prefix=NESTED
 // NESTED: torch-tune-indexing runs on the top-level module, not on each 'func.func'
 

@@ -1,5 +1,5 @@
-// RUN: torch-mlir-opt %s --torch-tune-indexing=target=metal | FileCheck %s --check-prefixes=CHECK,GPU,METAL
-// RUN: torch-mlir-opt %s --torch-tune-indexing=target=vulkan | FileCheck %s --check-prefixes=CHECK,GPU,VULKAN
+// RUN: torch-mlir-opt %s --torch-tune-indexing="target=metal late-passes=false" | FileCheck %s --check-prefixes=CHECK,GPU,METAL
+// RUN: torch-mlir-opt %s --torch-tune-indexing="target=vulkan late-passes=false" | FileCheck %s --check-prefixes=CHECK,GPU,VULKAN
 // RUN: torch-mlir-opt %s --torch-tune-indexing=target=cpu | FileCheck %s --check-prefixes=CHECK,CPU
 
 // Each function first copies its target, with a `map` kernel.

@@ -1,4 +1,4 @@
-// RUN: torch-mlir-opt %s --torch-lower-indexing --torch-tune-indexing=target=vulkan | FileCheck %s
+// RUN: torch-mlir-opt %s --torch-lower-indexing --torch-tune-indexing="target=vulkan late-passes=false" | FileCheck %s
 
 // One kernel makes the zeros and the sums. A sum of zero gets its sign in integers, where no
 // driver can drop the `0.0 +` that turns the -0.0 of an empty slice into 0.0.

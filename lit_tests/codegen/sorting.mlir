@@ -1,4 +1,4 @@
-// RUN: torch-mlir-opt %s --torch-tune-indexing=target=metal | FileCheck %s --check-prefixes=CHECK,GPU
+// RUN: torch-mlir-opt %s --torch-tune-indexing="target=metal late-passes=false" | FileCheck %s --check-prefixes=CHECK,GPU
 // RUN: torch-mlir-opt %s --torch-tune-indexing=target=cpu | FileCheck %s --check-prefixes=CHECK,CPU
 
 // Short rows are sorted by one kernel.

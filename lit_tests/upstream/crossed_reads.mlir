@@ -5,7 +5,7 @@
 // `m + m.t()` reads the product in two directions, so the product gets a barrier.
 // CHECK-LABEL: @crossed$async(
 // CHECK: %[[M:.+]] = linalg.matmul
-// CHECK-NEXT: util.optimization_barrier {tmi.crossed} %[[M]]
+// CHECK-NEXT: util.optimization_barrier {tmi.until_flow} %[[M]]
 func.func @crossed(%x: !square) -> !square {
   %one = torch.constant.int 1
   %m = torch.aten.mm %x, %x : !square, !square -> !square
@@ -27,7 +27,7 @@ func.func @aligned(%x: !square) -> !square {
 
 // A sum of four is spread along rows of 9,000.
 // CHECK-LABEL: @spread$async(
-// CHECK: util.optimization_barrier {tmi.crossed} %{{.+}} : tensor<4x1xf32>
+// CHECK: util.optimization_barrier {tmi.until_flow} %{{.+}} : tensor<4x1xf32>
 func.func @spread(%x: !square, %v: !torch.vtensor<[4,1],f32>, %rows: !torch.vtensor<[4,9000],f32>) -> !torch.vtensor<[4,9000],f32> {
   %sums = torch.aten.mm %x, %v : !square, !torch.vtensor<[4,1],f32> -> !torch.vtensor<[4,1],f32>
   %0 = torch.aten.div.Tensor %rows, %sums : !torch.vtensor<[4,9000],f32>, !torch.vtensor<[4,1],f32> -> !torch.vtensor<[4,9000],f32>

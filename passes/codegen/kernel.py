@@ -19,6 +19,7 @@ from ..ir.control import require, when
 from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar, constant
 from ..ir.tensor import Tensor, dynamic_sizes
+from ..upstream.barriers import barrier
 from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD, Status
 from .gpu.wide_division import avoid_wide_division
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
@@ -309,7 +310,9 @@ class Kernel:
         builder, views = self.builder, self.host.views
         if not self._tied:
             # IREE merges equal dispatches, even if their results are then written in place.
-            self._argument(constant(builder, next(self.host.catalog.serials), I32).value, I32)
+            serial = constant(builder, next(self.host.catalog.serials), I32).value
+            # It would hoist one that reads only constants, to run it on the CPU as it compiles.
+            self._argument(barrier(builder, serial), I32)
         if self.machine.family is Family.SPIRV:
             avoid_wide_division(builder, self._function)
         for early in self._made.values():  # New tensors come after all operands.

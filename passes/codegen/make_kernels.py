@@ -16,6 +16,7 @@ from .machine import Machine
 
 SIMPLIFY = "builtin.module(resolve-shaped-type-result-dims,canonicalize,cse)"
 
+INDEX_BITS = "tmi.index_bits"
 _FAULTS, _WORK = "tmi.faults", "tmi.work"
 _DIALECTS = ("flow", "stream", "gpu", "memref", "vector", "math", "llvm", "iree_codegen", "hal")
 
@@ -64,6 +65,7 @@ def make_kernels(module: Operation, machine: Machine) -> None:
         if listed := [p for p, (fault, _) in zip(patterns, catalog.faults) if fault.is_index_error]:
             module.attributes[INDEX_ERRORS] = builder.array(listed)
         module.attributes[_WORK] = builder.ir.DictAttr.get(work)
+        module.attributes[INDEX_BITS] = builder.integer(machine.index_bits)
         if not machine.has_our_driver:
             refuse_demotion(builder, module)
     run_pipeline(module, SIMPLIFY)

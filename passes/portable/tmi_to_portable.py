@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ..dialect import ops
 from ..dialect.access import Check
 from ..dialect.encoding import Encoder
+from ..dialect.remarks import drop_remarks
 from ..emit.combine import Combine
 from ..emit.index import counter_for
 from ..errors import Declined
@@ -16,11 +17,17 @@ from ..ir.control import assertion
 from ..ir.dtypes import I32, I64, Kind
 from ..ir.scalar import Scalar, as_scalar
 from ..ir.tensor import Tensor
+from ..options import Options
 from ..plan import Along, Lookup, Plan
 from ..upstream.private_copies import copy_unchanged_parts
 from . import levels, rows, to_scatter
 from .guards import Guards, IreeGuards
 from .landmarks import Combiner, Landmark, Range, mark, marked
+
+
+def lower_tmi(root: Operation, options: Options) -> None:
+    tmi_to_portable(root, guards=options.guards)
+    drop_remarks(root)
 
 
 def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:

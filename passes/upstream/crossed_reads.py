@@ -15,8 +15,8 @@ from ..ir.bindings import Operation, Value, bindings, nested
 from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction
 from ..ir.tensor import Tensor
+from .barriers import barrier
 
-_MARK = "tmi.crossed"
 _LONG_ROW = 8192
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "flow.tensor.reshape")
 _ELEMENTWISE = ("linalg.transpose", "linalg.broadcast", "linalg.map", "linalg.fill", "linalg.copy")
@@ -48,14 +48,6 @@ def separate_crossed_reads(module: Operation) -> None:
                     _follow(operation, linalg.get_indexing_maps(operation), known, crossed)
         for root in crossed:
             _add_barrier(builder, root)
-
-
-def drop_barriers(module: Operation) -> None:
-    """Call at IREE's `flow` phase. Host code with a barrier in it could not be replayed."""
-    for operation in list(nested(module, opaque="flow.executable")):
-        if operation.name == "util.optimization_barrier" and _MARK in operation.attributes:
-            operation.result.replace_all_uses_with(operation.operands[0])
-            operation.erase()
 
 
 def _reduces(operation: Operation) -> bool:
@@ -107,8 +99,7 @@ def _follow(
 def _add_barrier(builder: Builder, root: Value) -> None:
     uses = [(use.owner, use.operand_number) for use in root.uses]
     with builder.after(root.owner):
-        kept = builder.value("util.optimization_barrier", [root], root.type)
-        kept.owner.attributes[_MARK] = builder.ir.UnitAttr.get()
+        kept = barrier(builder, root)
         if sizes := [size for size in Tensor.of(builder, root).shape if not isinstance(size, int)]:
             tied = [kept, *(size.value for size in sizes)]  # The barrier hides them.
             kept = builder.value("flow.tensor.tie_shape", tied, root.type)

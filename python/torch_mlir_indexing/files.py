@@ -64,3 +64,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if final.exists():
             shutil.copymode(final, partial)
         partial.replace(final)
+
+
+def needs_text(mlir: bytes) -> bool:
+    """Whether bytecode would lose a module's weights, as it does once IREE 3.14 has pooled them."""
+    return b"#util.composite<" in mlir and b"dense_resource<" in mlir

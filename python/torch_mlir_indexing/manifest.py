@@ -11,9 +11,6 @@ Tree: TypeAlias = Any
 # [size, length, index] or [size, length, start, end, step]: a part that must have that length.
 Cut: TypeAlias = list[Expression]
 
-# A Vulkan program asks this module for its fences and buffers.
-POOL_MODULE = "tmi"
-POOLED_BY_IREE = 64 << 20
 # A parameter that each call fills from PyTorch's generator. Since format 3.
 SEED = "random seed"
 ALIGNMENT = 64  # In bytes. IREE's kernels assume it of every buffer.

@@ -1,15 +1,17 @@
-"""The one list of passes. The opt command, `lower`, `tune` and `compile` all run these."""
+"""The registry of passes and pipelines. The commands and the Python functions all run these."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .passes.errors import Declined, Refusal
+from .passes.errors import Declined, Refusal, Refused
 from .passes.ir.bindings import Operation
 from .passes.options import PASS_NAME, Options
 
 TUNER_NAME = "torch-tune-indexing"
 CROSSED_READS = "tmi-separate-crossed-reads"
+# Those of IREE's phases that a compile can stop after, in order, named as in `--compile-to`.
+IREE_PHASES = ("input", "flow", "stream", "executable-sources", "executable-targets", "hal", "vm")
 
 _MEANING = ("bounds", "deterministic")
 _TARGET = ("target", "index_bits", "for_driver")
@@ -23,6 +25,8 @@ class NamedPass:
     function: str = ""  # As `module:name`. It is imported when the pass runs.
     steps: tuple[str, ...] = ()  # Instead of a function: the passes that it consists of.
     needs_iree: bool = False  # It runs on a whole module, of IREE's bindings.
+    phase: str = ""  # A late pass takes the IR that IREE has after this phase.
+    runs_after_refusal: bool = False
 
     def run(self, root: Operation, options: Options) -> list[Refusal]:
         """Rewrite `root` in place. Gives what had to be left as it was."""
@@ -34,113 +38,288 @@ class NamedPass:
             return (function(root, options) if self.options else function(root)) or []
         except Declined as reason:
             return [Refusal(reason.location or root.location, str(reason))]
+        except Refused as refused:
+            return refused.refusals
 
 
 def run_steps(
-    names: tuple[str, ...],
+    names: Sequence[str],
     root: Operation,
     options: Options,
     after: Callable[[str], None] = lambda name: None,
 ) -> list[Refusal]:
-    """Stops after the first step that refuses anything."""
+    """Once a step has refused anything, only those that say so still run."""
+    refusals: list[Refusal] = []
     for name in names:
-        if refusals := PASSES[name].run(root, options):
-            return refusals
-        after(name)
-    return []
+        if not refusals or PASSES[name].runs_after_refusal:
+            refusals += PASSES[name].run(root, options)
+        if not refusals:
+            after(name)
+    return refusals
 
 
 _TO_TMI = ("torch-functionalize-views", "torch-cancel-masks", "torch-indexing-to-tmi")
-PASSES = {
-    each.name: each
-    for each in (
-        NamedPass(
-            PASS_NAME,
-            "Lower PyTorch's indexing ops to tm_tensor and linalg",
-            (*_MEANING, "guards"),
-            "passes.lowering:run_pass",
-        ),
-        NamedPass(
-            TUNER_NAME,
-            "Lower to IREE's input, with writes in place and kernels of our own",
-            (*_MEANING, *_TARGET, "fresh_results"),
-            steps=(
-                "tmi-prepare-input",
-                *_TO_TMI,
-                "tmi-raise-portable",
-                "tmi-to-iree-input",
-                "tmi-share-work",
-                "tmi-place-buffers",
-                "tmi-make-kernels",
-                CROSSED_READS,
-            ),
-            needs_iree=True,
-        ),
-        NamedPass(
+_PIPELINES = (
+    NamedPass(
+        PASS_NAME,
+        "Lower PyTorch's indexing ops to tm_tensor and linalg",
+        (*_MEANING, "guards"),
+        steps=(*_TO_TMI, "tmi-to-portable"),
+    ),
+    NamedPass(
+        TUNER_NAME,
+        "Lower to what iree-compile takes, with writes in place and kernels of our own",
+        (*_MEANING, *_TARGET, "fresh_results", "late_passes"),
+        steps=(
             "tmi-prepare-input",
-            "Inline calls, convert ONNX ops, and drop symbolic shapes",
-            function="passes.prepare:prepare_input",
-            needs_iree=True,
-        ),
-        NamedPass(
-            _TO_TMI[0],
-            "Turn writes through views of mutable tensors into ops on values",
-            function="passes.mutable_views:functionalize_views",
-        ),
-        NamedPass(
-            _TO_TMI[1],
-            "Turn out[mask] = f(x[mask]) into a select",
-            function="passes.cancel_masks:cancel_masks",
-        ),
-        NamedPass(
-            _TO_TMI[2],
-            "Rewrite PyTorch's indexing ops as tmi ops",
-            _MEANING,
-            "passes.patterns.torch_to_tmi:torch_to_tmi",
-        ),
-        NamedPass(
-            "tmi-to-portable",
-            "Lower tmi ops to tm_tensor and linalg",
-            ("guards",),
-            "passes.lowering:lower_tmi",
-        ),
-        NamedPass(
+            *_TO_TMI,
             "tmi-raise-portable",
-            "Raise scatters, and the rest of the portable form, to tmi ops",
-            _MEANING,
-            "passes.portable.raising:raise_portable",
-        ),
-        NamedPass(
             "tmi-to-iree-input",
-            "Lower everything but the tmi ops to IREE's input",
-            (*_MEANING, "target", "fresh_results"),
-            "compiler.tuning:convert",
-            needs_iree=True,
-        ),
-        NamedPass(
             "tmi-share-work",
-            "Count, sort and check once for all ops, and drop checks that cannot fail",
-            function="passes.share_work:share_work",
-            needs_iree=True,
-        ),
-        NamedPass(
             "tmi-place-buffers",
-            "Decide which buffer each write goes to",
-            function="passes.bufferize.place_buffers:place_buffers",
-            needs_iree=True,
-        ),
-        NamedPass(
             "tmi-make-kernels",
-            "Turn tmi ops into kernels for a target",
-            _TARGET,
-            "compiler.tuning:generate",
-            needs_iree=True,
-        ),
-        NamedPass(
             CROSSED_READS,
-            "Keep IREE from fusing a reduction with an op that reads it in two directions",
-            function="passes.upstream.crossed_reads:separate_crossed_reads",
-            needs_iree=True,
+            "tmi-run-late-passes",
         ),
-    )
+        needs_iree=True,
+    ),
+)
+
+_SPIRV = (
+    "tmi-drop-barriers",
+    "tmi-allocate-on-host",
+    "tmi-fuse-casts",
+    "tmi-bfloat16-as-integers",
+    "tmi-finish-spirv",
+    "tmi-drop-threads",
+    "tmi-add-barriers",
+)
+_METAL = (
+    *_SPIRV,
+    "tmi-decide-on-bits",
+    "tmi-check-shaders",
+    "tmi-guard-empty-dispatches",
+    "tmi-use-pool",
+)
+# The late passes of each target. IREE's phases run between them, up to the one that each needs.
+LATE_PIPELINES = {
+    "cpu": (
+        "tmi-drop-barriers",
+        "tmi-pool-large-results",
+    ),
+    "cuda": (
+        "tmi-drop-barriers",
+        "tmi-forbid-wide-shuffles",
+        "tmi-restore-targets",
+        "tmi-record-launches",
+        "tmi-guard-empty-dispatches",
+    ),
+    "vulkan": (
+        *_SPIRV,
+        "tmi-declare-writable",
+        "tmi-note-features",
+        "tmi-guard-empty-dispatches",
+        "tmi-note-queue-order",
+        "tmi-wait-where-needed",
+        "tmi-use-pool",
+    ),
+    "metal": _METAL,
+    "metal-emulated": (*_METAL, "tmi-emulate-metal"),
+}
+
+_STEPS = (
+    NamedPass(
+        "tmi-prepare-input",
+        "Inline calls, convert ONNX ops, and drop symbolic shapes",
+        function="passes.prepare:prepare_input",
+        needs_iree=True,
+    ),
+    NamedPass(
+        "torch-functionalize-views",
+        "Turn writes through views of mutable tensors into ops on values",
+        function="passes.mutable_views:functionalize_views",
+    ),
+    NamedPass(
+        "torch-cancel-masks",
+        "Turn out[mask] = f(x[mask]) into a select",
+        function="passes.cancel_masks:cancel_masks",
+    ),
+    NamedPass(
+        "torch-indexing-to-tmi",
+        "Run the patterns, which rewrite PyTorch's ops as tmi ops",
+        _MEANING,
+        "passes.patterns.torch_to_tmi:torch_to_tmi",
+    ),
+    NamedPass(
+        "tmi-to-portable",
+        "Lower tmi ops to tm_tensor and linalg",
+        ("guards",),
+        "passes.portable.tmi_to_portable:lower_tmi",
+        runs_after_refusal=True,  # The caller keeps the module, and no other tool knows our ops.
+    ),
+    NamedPass(
+        "tmi-raise-portable",
+        "Raise scatters, and the rest of the portable form, to tmi ops",
+        _MEANING,
+        "passes.portable.raising:raise_portable",
+    ),
+    NamedPass(
+        "tmi-to-iree-input",
+        "Lower everything but the tmi ops to IREE's input",
+        (*_MEANING, "target", "fresh_results"),
+        "compiler.tuning:convert",
+        needs_iree=True,
+    ),
+    NamedPass(
+        "tmi-share-work",
+        "Count, sort and check once for all ops, and drop checks that cannot fail",
+        function="passes.share_work:share_work",
+        needs_iree=True,
+    ),
+    NamedPass(
+        "tmi-place-buffers",
+        "Decide which buffer each write goes to",
+        function="passes.bufferize.place_buffers:place_buffers",
+        needs_iree=True,
+    ),
+    NamedPass(
+        "tmi-make-kernels",
+        "Turn tmi ops into kernels for a target",
+        _TARGET,
+        "compiler.tuning:generate",
+        needs_iree=True,
+    ),
+    NamedPass(
+        CROSSED_READS,
+        "Keep IREE from fusing a product with an op that reads it in two directions",
+        function="passes.upstream.crossed_reads:separate_crossed_reads",
+        needs_iree=True,
+    ),
+    NamedPass(
+        "tmi-run-late-passes",
+        "For Metal and Vulkan, run IREE's phases up to hal, with the late passes between them",
+        ("target", "for_driver", "late_passes"),
+        "compiler.tuning:run_late_passes",
+        needs_iree=True,
+    ),
+)
+
+# By the phase that they follow: the name, the function and the summary of each late pass.
+_LATE = {
+    "flow": [
+        (
+            "tmi-drop-barriers",
+            "passes.upstream.barriers:drop_barriers",
+            "Remove the barriers that kept IREE from fusing or hoisting",
+        ),
+    ],
+    "stream": [
+        (
+            "tmi-allocate-on-host",
+            "passes.late.allocations:allocate_at_once",
+            "Allocate on the host, and not on the queue",
+        ),
+    ],
+    "executable-sources": [
+        (
+            "tmi-fuse-casts",
+            "passes.upstream.spirv_products:fuse_casts",
+            "Fuse a widening cast into the product that reads it",
+        ),
+        (
+            "tmi-bfloat16-as-integers",
+            "passes.upstream.spirv_products:pass_bfloat16_as_integers",
+            "Have products load and store bfloat16 as integers",
+        ),
+        (
+            "tmi-forbid-wide-shuffles",
+            "passes.upstream.wide_shuffles:forbid_wide_shuffles",
+            "Keep IREE from planning 64-bit shuffles on CUDA",
+        ),
+    ],
+    "executable-targets": [
+        (
+            "tmi-restore-targets",
+            "passes.upstream.wide_shuffles:restore_targets",
+            "Undo tmi-forbid-wide-shuffles, so that the kernels link as one",
+        ),
+        (
+            "tmi-finish-spirv",
+            "passes.upstream.spirv_kernels:finish_kernels",
+            "Take the fences off atomics, and divide offsets by shifting",
+        ),
+        (
+            "tmi-drop-threads",
+            "passes.upstream.duplicate_threads:drop_duplicate_threads",
+            "Remove the threads of IREE's kernels that repeat another's work",
+        ),
+        (
+            "tmi-add-barriers",
+            "passes.upstream.missing_barriers:add_missing_barriers",
+            "Add the barriers that IREE's kernels lack",
+        ),
+        (
+            "tmi-decide-on-bits",
+            "passes.upstream.fast_math:decide_on_bits",
+            "Compare and select floats as integers, safe from fast math",
+        ),
+        (
+            "tmi-declare-writable",
+            "passes.late.vulkan_queue:declare_buffers_writable",
+            "Remove the NonWritable mark from buffers",
+        ),
+        (
+            "tmi-note-features",
+            "passes.late.vulkan_queue:note_features",
+            "Note the optional Vulkan features that the shaders use",
+        ),
+    ],
+    "hal": [
+        (
+            "tmi-pool-large-results",
+            "passes.late.allocations:pool_large_results",
+            "Take large buffers from the caching allocator",
+        ),
+        (
+            "tmi-record-launches",
+            "compiler.launches:record_cuda_launches",
+            "Record the CUDA launches, to replay them on PyTorch's stream",
+        ),
+        (
+            "tmi-check-shaders",
+            "compiler.launches:check_shaders",
+            "Hold the shaders against Metal's limits, and record their launches",
+        ),
+        (
+            "tmi-guard-empty-dispatches",
+            "passes.upstream.empty_dispatches:guard_empty_tensors",
+            "Skip empty launches, and give empty bindings a length",
+        ),
+        (
+            "tmi-note-queue-order",
+            "passes.late.vulkan_queue:note_queue_order",
+            "Note whether the device keeps calls in order with no fence",
+        ),
+        (
+            "tmi-wait-where-needed",
+            "passes.late.vulkan_queue:wait_where_needed",
+            "Wait after staged transfers, and in branches and loops",
+        ),
+        (
+            "tmi-use-pool",
+            "passes.late.allocations:ask_our_pool",
+            "Take buffers and fences from the runtime's pool, if it is there",
+        ),
+        (
+            "tmi-emulate-metal",
+            "compiler.launches:emulate_metal",
+            "Build the Metal shaders for the CPU",
+        ),
+    ],
+}
+
+PASSES = {each.name: each for each in (*_PIPELINES, *_STEPS)} | {
+    name: NamedPass(name, summary, function=function, needs_iree=True, phase=phase)
+    for phase, passes in _LATE.items()
+    for name, function, summary in passes
 }

@@ -119,13 +119,6 @@ def test_stock_gives_eagers_answer(function, x):
     torch.testing.assert_close(torch.from_numpy(result.to_host()), function(x), rtol=1e-4, atol=0)
 
 
-@pytest.mark.long
-@workaround("api/compile_source.py: _HOISTING")
-def test_the_count_of_a_constant_mask_can_be_hoisted():
-    flags = ["--iree-opt-const-expr-hoisting=true"]
-    tmi.compile(lambda x: x[torch.zeros(4) == 0], (count(4),), "cpu", flags=flags)
-
-
 def spirv_of(function, *args):
     """IREE's own kernels for Metal, before our late passes."""
     job = Job.asking("metal", "error", False, True, ())

@@ -256,7 +256,7 @@ def test_a_launch_over_no_elements_is_skipped():
     assert "scf.if" in text or "cond_br" in text
 
 
-@workaround("targets/vulkan_queue.py", raises=AssertionError)
+@workaround("passes/late/vulkan_queue.py", raises=AssertionError)
 def test_no_vulkan_buffer_is_marked_read_only():
     """The fault is in NVIDIA's driver 580. This only tells whether IREE still meets it."""
     assert b"non_writable" not in compiled(DOUBLED, "vulkan", "--compile-to=executable-targets")

@@ -17,10 +17,6 @@ from ..runtime.program import Program
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
 
-# IREE 3.14 mixes up the results of a kernel that it hoists into an initializer, such as the count
-# of a constant mask. There is little else to hoist: a Python source's weights are arguments.
-_HOISTING = "--iree-opt-const-expr-hoisting"
-
 
 def compile(
     source: Any,
@@ -72,8 +68,6 @@ def read_source(
         translation = translate(source, args, kwargs or {}, dynamic_shapes, with_bases)
         job.ir, job.from_python = translation.ir, True
         job.sizes_are_narrow = translation.sizes_are_narrow
-        if not any(flag.startswith(_HOISTING) for flag in job.flags):
-            job.flags.append(f"{_HOISTING}=false")
         return translation
     if isinstance(source, str | os.PathLike):
         job.name = os.fspath(source)

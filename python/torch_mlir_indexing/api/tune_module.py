@@ -21,6 +21,7 @@ def tune(
     *,
     index_bits: int | None = None,
     fresh_results: bool = False,
+    late_passes: bool = True,
     until: str | None = None,
 ) -> Any:
     """Run `torch-tune-indexing`, or its steps up to `until`, on a copy of `module`.
@@ -32,6 +33,7 @@ def tune(
         target=Target.parse(target).value,
         index_bits=index_bits,
         fresh_results=fresh_results,
+        late_passes=late_passes,
     )
     steps = PASSES[TUNER_NAME].steps
     if until is not None and until not in steps:

@@ -15,16 +15,14 @@ from ..compiler.job import Job
 from ..errors import CompileError
 from ..files import replacing
 from ..mlir_input import InputError, display_name, read_mlir
-from ..named_passes import PASSES, TUNER_NAME
+from ..named_passes import IREE_PHASES, PASSES, TUNER_NAME
 from ..passes.options import PASS_NAME, Bounds
 from ..targets import Target
-from ..targets.description import IREE_PHASES
-from ..targets.registry import DESCRIPTIONS
 from ..versions import installed
 
 NAME = "torch-mlir-indexing"
 
-_LATE_PASSES = {late.name: None for each in DESCRIPTIONS.values() for late in each.late_passes}
+_LATE_PASSES = [name for name, each in PASSES.items() if each.phase]
 _STAGES = (*PASSES[TUNER_NAME].steps, PASS_NAME, *IREE_PHASES, *_LATE_PASSES)
 
 

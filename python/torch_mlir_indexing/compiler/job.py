@@ -22,6 +22,7 @@ class Job:
     from_python: bool = False  # Our front end made the IR, and knows its signatures.
     sizes_are_narrow: bool = False  # No dynamic size can take a tensor past 32-bit addresses.
     emit: str = ""  # A stage: its IR, as text, is then the outcome's module.
+    is_tuned: bool = False  # Only the late passes are left. The outcome is their IR, as text.
 
     @classmethod
     def asking(

@@ -17,21 +17,21 @@ def read_module(data: bytes, name: str) -> Operation:
     context = ir.Context()
     context.allow_unregistered_dialects = True
     try:
-        module = _parse(data, printable(name), context)
+        module = parse(data, printable(name), context)
     except ir.MLIRError as error:
         generic = _through_torch_mlir(data, printable(name))
         if generic is None:
             reasons = reasons_of(error)
             is_located = not data.startswith(BYTECODE_MAGIC)
             raise Blocked(r if is_located else f"{name}: {r}" for r in reasons) from None
-        module = _parse(generic, printable(name), context)
+        module = parse(generic, printable(name), context)
     for operation in nested(module):
         if not context.is_registered_operation(operation.name) and operation.name not in OPS:
             raise Blocked([located(operation.location, f"`{operation.name}` is not a known op")])
     return module
 
 
-def _parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operation:
+def parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operation:
     if data.startswith(BYTECODE_MAGIC):
         # Bytecode is read in place, and needs the alignment that a file gives it.
         with TemporaryDirectory() as folder:
@@ -65,7 +65,7 @@ def _through_torch_mlir(data: bytes, name: str) -> bytes | None:
     stub = other.Module.parse("func.func @stub() { return }", context)
     run_pipeline(stub.operation, "builtin.module(func.func(convert-torch-to-tmtensor))")
     try:
-        module = _parse(data, name, context, other)
+        module = parse(data, name, context, other)
     except other.MLIRError:
         return None
     return bytecode_of(module)

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from ..metal.errors import EmulatorError
-from ..named_passes import CROSSED_READS, PASSES, TUNER_NAME, run_steps
+from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PIPELINES, PASSES, TUNER_NAME, run_steps
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
 from ..passes.errors import Declined, Refusal
 from ..passes.ir.bindings import Operation
 from ..passes.ir.control import index_errors
+from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME, Options
 from ..passes.prepare import public_functions
 from ..targets import Target
-from ..targets.description import IREE_PHASES, Description, Findings
+from ..targets.description import Description
 from ..targets.registry import DESCRIPTIONS
 from .blockers import other_blockers
 from .diagnostics import Blocked, located, reasons_of
@@ -45,15 +45,13 @@ class _Emitted(Exception):
 def run(job: Job, announce: Callable[[str], None]) -> Outcome:
     outcome = Outcome()
     try:
-        _run(job, outcome, announce)
+        (_run_late_passes if job.is_tuned else _run)(job, outcome, announce)
     except _Emitted as emitted:
         outcome.module = emitted.args[0].encode()
     except Blocked as blocked:
         outcome.blockers = blocked.reasons
     except ir.MLIRError as error:
         outcome.blockers = reasons_of(error)
-    except EmulatorError as error:
-        outcome.blockers = [str(error)]
     return outcome
 
 
@@ -69,11 +67,10 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
         outcome.signatures = {signature.symbol: asdict(signature) for signature in signatures}
     outcome.parameter_scopes = parameter_scopes(module)
     facts = survey(module)
-    fits = not facts.has_huge_tensors and (job.sizes_are_narrow or not facts.has_dynamic_sizes)
     options = replace(
         Options.parse(job.bounds, job.deterministic),
         target=job.target,
-        index_bits=32 if fits else 64,
+        index_bits=facts.index_bits(job.sizes_are_narrow),
         fresh_results=job.from_python,
         for_driver=True,
     )
@@ -82,18 +79,23 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     _lower(module, job, options, facts, outcome)
     if reason := target.why_not_compilable():
         raise Blocked([reason])
-    announce("reading the flags")
-    phases = Phases(_flags(target, options, job.flags))
-    announce(_STEPS["flow"])
     describe_device(module, target, job.flags)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "input.mlirbc")
-        path.write_bytes(bytecode_of(module))
-        phases.parse(str(path))
-    vars(outcome).update(vars(_run_phases(job, target, phases, announce)))
+    more = [f"--iree-spirv-index-bits={options.index_bits}"]
+    if job.from_python:  # Its weights are arguments, so there is little to hoist.
+        more.append("--iree-opt-const-expr-hoisting=false")
+    flags = _flags(target, more, job.flags)
+    phases = _run_phases(job, bytecode_of(module), flags, IREE_PHASES, announce)
+    vars(outcome).update(take_findings(phases.module))
     outcome.device_features += target.device_features(job.flags)
     outcome.module = phases.finish()
     outcome.processor = target.processor(job.flags)
+
+
+def _run_late_passes(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
+    flags = _flags(DESCRIPTIONS[Target(job.target)], [], job.flags)
+    phases = _run_phases(job, job.ir, flags, IREE_PHASES[: IREE_PHASES.index("hal") + 1], announce)
+    take_findings(phases.module)  # Only our runtime reads them.
+    outcome.module = phases.module.get_asm(enable_debug_info=True, binary=True)
 
 
 def _prepared(job: Job) -> Operation:
@@ -130,24 +132,36 @@ def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome
 
 
 def _run_phases(
-    job: Job, target: Description, phases: Phases, announce: Callable[[str], None]
-) -> Findings:
-    findings = Findings()
-    for number, phase in enumerate(IREE_PHASES):
-        late_passes = [late for late in target.late_passes if late.phase == phase]
+    job: Job,
+    bytecode: bytes,
+    flags: list[str],
+    wanted: Sequence[str],
+    announce: Callable[[str], None],
+) -> Phases:
+    announce("reading the flags")
+    phases = Phases(flags)
+    announce(_STEPS["flow"])
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "input.mlirbc").write_bytes(bytecode)
+        phases.parse(str(Path(folder, "input.mlirbc")))
+
+    def emit_if_asked(stage: str) -> None:
+        _emit_if_asked(job, stage, phases.module)
+
+    for number, phase in enumerate(wanted):
+        late_passes = [name for name in LATE_PIPELINES[job.target] if PASSES[name].phase == phase]
         if late_passes or job.emit == phase or phase in _STEPS:
             announce(next(_STEPS[later] for later in IREE_PHASES[number:] if later in _STEPS))
             phases.run_to(phase)
-            _emit_if_asked(job, phase, phases.module)
-        for late in late_passes:
-            late.run(phases.module, findings)
-            _emit_if_asked(job, late.name, phases.module)
+            emit_if_asked(phase)
+        if refusals := run_steps(late_passes, phases.module, Options(), emit_if_asked):
+            raise Blocked(map(str, refusals))
         if late_passes:
             phases.verify()
     if job.emit:
         message = f"this compile for {job.target} has no stage {job.emit}"
         raise Blocked([located(phases.module.location, message)])
-    return findings
+    return phases
 
 
 def _emit_if_asked(job: Job, stage: str, module: Operation) -> None:
@@ -155,7 +169,7 @@ def _emit_if_asked(job: Job, stage: str, module: Operation) -> None:
         raise _Emitted(str(module))
 
 
-def _flags(target: Description, options: Options, extra: Sequence[str]) -> list[str]:
+def _flags(target: Description, more: Sequence[str], extra: Sequence[str]) -> list[str]:
     """`extra` overrides our flags of the same name."""
     ours = [
         *target.flags,
@@ -163,7 +177,7 @@ def _flags(target: Description, options: Options, extra: Sequence[str]) -> list[
         "--iree-opt-strip-assertions=false",
         "--iree-opt-const-eval=false",  # It is a second compile; an initializer does as well.
         "--iree-input-demote-f64-to-f32=false",  # What may be narrowed has been.
-        f"--iree-spirv-index-bits={options.index_bits}",
+        *more,
     ]
     overridden = {flag.partition("=")[0] for flag in extra}
     return [*(flag for flag in ours if flag.partition("=")[0] not in overridden), *extra]

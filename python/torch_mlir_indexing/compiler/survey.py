@@ -26,6 +26,11 @@ class Survey:
     has_dynamic_sizes: bool = False
     has_huge_tensors: bool = False
 
+    def index_bits(self, sizes_are_narrow: bool = False) -> int:
+        """32 if that many bits reach every element, in every call."""
+        is_bounded = sizes_are_narrow or not self.has_dynamic_sizes
+        return 32 if is_bounded and not self.has_huge_tensors else 64
+
 
 def survey(module: Operation) -> Survey:
     found, seen = Survey(), set()

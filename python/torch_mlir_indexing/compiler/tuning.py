@@ -1,18 +1,21 @@
-"""The two steps of the tuner that depend on the target."""
+"""The steps of the tuner that depend on the target."""
 
 from dataclasses import replace
 
 from iree.compiler import ir
 
+from ..errors import CompileError
 from ..passes.bufferize.to_iree_input import lower_untuned, to_iree_input
-from ..passes.codegen.machine import Family
-from ..passes.codegen.make_kernels import make_kernels
-from ..passes.errors import Declined
-from ..passes.ir.bindings import Operation
+from ..passes.codegen.make_kernels import INDEX_BITS, make_kernels
+from ..passes.errors import Declined, Refusal
+from ..passes.ir.bindings import Operation, attributes, body, operations
 from ..passes.options import Options
 from ..targets import Target
 from ..targets.description import Description
 from ..targets.registry import DESCRIPTIONS
+from . import client
+from .job import Job
+from .reading import bytecode_of, parse
 from .survey import Survey, reduces_i64, survey
 
 DEVICE_ATTRIBUTE = "hal.device.targets"
@@ -34,11 +37,36 @@ def may_demote_f64(facts: Survey, target: Description) -> bool:
 def generate(module: Operation, options: Options) -> None:
     target = _description(options)
     machine = target.machine()
-    # Unless told otherwise, `iree-compile` addresses SPIR-V buffers with 32 bits.
-    index_bits = options.index_bits or (32 if machine.family is Family.SPIRV else 64)
+    index_bits = options.index_bits or survey(module).index_bits()
     make_kernels(module, replace(machine, index_bits=index_bits, has_our_driver=options.for_driver))
     if not options.for_driver and DEVICE_ATTRIBUTE not in module.attributes:
         describe_device(module, target, [])
+
+
+def run_late_passes(module: Operation, options: Options) -> list[Refusal]:
+    """`iree-compile` takes the IR of its `hal` phase as input, and only finishes it.
+
+    The phases run in a child process, since some of IREE's flags are global.
+    """
+    if options.for_driver or not (options.late_passes and _description(options).needs_late_passes):
+        return []
+    if INDEX_BITS not in module.attributes:
+        raise Declined("tmi-run-late-passes takes the output of tmi-make-kernels")
+    job = Job(bytecode_of(module), "<module>", Target.parse(options.target).value, is_tuned=True)
+    job.flags.append(f"--iree-spirv-index-bits={module.attributes[INDEX_BITS].value}")
+    try:
+        later = parse(client.build(job).module, job.name, module.context)
+    except CompileError as error:
+        return [Refusal(module.location, str(error))]
+    for operation in operations(body(module)):
+        operation.erase()
+    for operation in operations(body(later)):
+        body(module).append(operation)
+    for name in list(module.attributes):
+        del module.attributes[name]
+    for name, attribute in attributes(later).items():
+        module.attributes[name] = attribute
+    return []
 
 
 def describe_device(module: Operation, target: Description, flags: list[str]) -> None:

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from torch_mlir_indexing.files import BYTECODE_MAGIC
+from torch_mlir_indexing.files import BYTECODE_MAGIC, needs_text
 from torch_mlir_indexing.opt import OptError, native
 from torch_mlir_indexing.opt.arguments import Flag, Flags
 from torch_mlir_indexing.opt.schedule import Lower, Native, Step
@@ -18,6 +18,12 @@ _BYTECODE_FLAGS = (
     "emit-bytecode-producer",
     "emit-bytecode-version",
     "elide-resource-data-from-bytecode",
+)
+_LOSSY_FLAGS = (
+    "mlir-elide-elementsattrs-if-larger",
+    "mlir-elide-resource-strings-if-larger",
+    "mlir-pretty-debuginfo",
+    "mlir-print-skip-regions",
 )
 _PASS_REPORTS = ("mlir-timing", "mlir-pass-statistics")
 _READING_FLAGS = ("allow-unregistered-dialect", "no-implicit-module", "irdl-file")
@@ -33,7 +39,7 @@ def run_chain(
     """What the last step printed, or None if a step failed."""
     if b'"tmi.' in source.data or any(isinstance(s, Lower) and s.name != PASS_NAME for s in steps):
         flags = flags.plus(Flag("allow-unregistered-dialect"))  # No tool knows our ops.
-    if steps[1:] and steps[1].in_iree and _iree_reads(steps[0], flags, source):
+    if steps[1:] and steps[1].in_iree > steps[0].in_iree and _iree_reads(steps[0], flags, source):
         steps = [replace(steps[0], in_iree=True), *steps[1:]]
     prelude = scratch / "prelude.mlir"
     prelude.write_text(_PRELUDE)
@@ -49,7 +55,11 @@ def run_chain(
     current = source.path
     for number, step in enumerate(steps):
         own = _with_own_dump_folder(rereading if number and not step.in_iree else flags, number)
-        if via_text or number < len(steps) - 1:
+        is_last = number == len(steps) - 1
+        if step.in_iree and needs_text(Path(current).read_bytes()):
+            own, via_text = own.without(*_BYTECODE_FLAGS), False
+            own = own if is_last else own.without(*_LOSSY_FLAGS).plus(Flag("mlir-print-debuginfo"))
+        elif via_text or not is_last:
             own = own.without(*_BYTECODE_FLAGS).plus(Flag("emit-bytecode"))
         result = scratch / f"step-{number % 2}"
         if not _run_step(step, own, current, result, _explaining(report, current, source)):

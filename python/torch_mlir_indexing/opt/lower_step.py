@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from torch_mlir_indexing.files import clean_mlir
+from torch_mlir_indexing.files import clean_mlir, needs_text
 from torch_mlir_indexing.named_passes import PASSES
 from torch_mlir_indexing.opt.arguments import Flags
 from torch_mlir_indexing.opt.diagnostics import Place, format_diagnostic
@@ -35,6 +35,8 @@ def run_lower(step: Lower, flags: Flags, source: str, result: Path, report: Repo
         if succeeded:
             with result.open("wb") as file:
                 top.write_bytecode(file)
+            if needs_text(result.read_bytes()):
+                result.write_bytes(top.get_asm(enable_debug_info=True, binary=True))
         return succeeded, log
 
     succeeded, log = isolated(work, step.name)
@@ -66,11 +68,10 @@ def _lower(step: Lower, top: Any, flags: Flags, report: Report) -> bool:
         outer.before(operation)
         refusals = [] if inner else _run(step.name, step, operation)
         for dumps in inner:
-            dumps.before(operation)
-            refusals = _run(dumps.name, step, operation)
-            dumps.after(operation, failed=bool(refusals))
-            if refusals:
-                break
+            if not refusals or PASSES[dumps.name].runs_after_refusal:
+                dumps.before(operation)
+                refusals += _run(dumps.name, step, operation)
+                dumps.after(operation, failed=bool(refusals))
         for refusal in refusals:
             report(_error(refusal.location, refusal.message))
         outer.after(operation, failed=bool(refusals))

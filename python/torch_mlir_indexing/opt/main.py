@@ -15,7 +15,7 @@ from torch_mlir_indexing.opt import OptError, native, streams
 from torch_mlir_indexing.opt.arguments import Arguments, parse_arguments
 from torch_mlir_indexing.opt.driver import Result, run_natively, run_steps
 from torch_mlir_indexing.opt.pass_options import help_text
-from torch_mlir_indexing.opt.schedule import schedule
+from torch_mlir_indexing.opt.schedule import in_iree, schedule
 
 _HELP_FLAGS = ("h", "help", "help-hidden", "help-list", "help-list-hidden", "list-passes")
 
@@ -59,7 +59,9 @@ def _run(arguments: Arguments) -> bool:
     path = arguments.inputs[0] if arguments.inputs else "-"
     data = read_mlir(path)
     with tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-opt-") as scratch:
-        if steps:
+        if native.holds_iree_ops(data):
+            result = run_steps(in_iree(steps, flags), flags, path, data, Path(scratch))
+        elif steps:
             result = run_steps(steps, flags, path, data, Path(scratch))
         else:
             result = run_natively(flags, path, data, Path(scratch))

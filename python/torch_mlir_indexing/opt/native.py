@@ -11,11 +11,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
 
+from torch_mlir_indexing.files import BYTECODE_MAGIC
 from torch_mlir_indexing.opt import OptError
 from torch_mlir_indexing.opt.streams import Report
 
 _TORCH_MLIR = ("torch_mlir", "torch-mlir", "_mlir_libs/torch-mlir-opt")
 _IREE = ("iree", "iree-base-compiler", "compiler/_mlir_libs/iree-opt")
+_IREE_DIALECTS = rb"(?:util|flow|stream|hal|iree_linalg_ext|iree_tensor_ext|spirv)"
+_IREE_IN_BYTECODE = re.compile(rb"\0" + _IREE_DIALECTS + rb"\0")
+# An op starts a line or follows `=`. Comments are matched whole, so that they do not count.
+_IREE_IN_TEXT = re.compile(
+    rb'//.*|(?:^|=)[ \t]*"?(' + _IREE_DIALECTS + rb")\.[a-zA-Z]", re.MULTILINE
+)
 _STACK_DUMP = (b"PLEASE submit a bug report", b"Stack dump")
 # The help shows these just as it shows the options that require a value.
 _VALUE_IS_OPTIONAL = {"verify-diagnostics", "mlir-print-ir-before", "mlir-print-ir-after"}
@@ -38,11 +45,18 @@ def binary(in_iree: bool = False) -> Path:
     raise OptError(f"cannot find {Path(tool).name}: install the {wheel} wheel")
 
 
+def holds_iree_ops(mlir: bytes) -> bool:
+    """Such as the globals of turbine's modules. Only iree-opt can read them."""
+    if mlir.startswith(BYTECODE_MAGIC):  # Its table of strings has each dialect's name.
+        return _IREE_IN_BYTECODE.search(mlir) is not None
+    return any(found[1] for found in _IREE_IN_TEXT.finditer(mlir))
+
+
 @cache
-def vocabulary() -> Vocabulary:
+def vocabulary(in_iree: bool = False) -> Vocabulary:
     """Read from the tool's own help, so that it follows the installed version."""
     text = subprocess.run(
-        [binary(), "--help-hidden"], capture_output=True, text=True, errors="replace"
+        [binary(in_iree), "--help-hidden"], capture_output=True, text=True, errors="replace"
     ).stdout
     valued = {*re.findall(r"^  --?([\w-]+)[= ]<", text, re.MULTILINE), "p"}
     return Vocabulary(

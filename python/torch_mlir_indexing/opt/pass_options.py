@@ -15,7 +15,8 @@ _HELP = {
     "deterministic": "Of repeated indices, the last one's value is written",
     "guards": "Step round the faults of IREE's folder (default: true)",
     "target": f"{', '.join(Target)} (default: metal on a Mac, else cpu)",
-    "index_bits": "Of a GPU kernel's addresses: 32 or 64 (default: 32 for SPIR-V, else 64)",
+    "index_bits": "Of a GPU kernel's addresses: 32 or 64 (default: 32 where that must do)",
+    "late_passes": "Run the late passes that Metal and Vulkan need (default: true)",
     "fresh_results": "No result shares a buffer with an argument or another result",
     "for_driver": "The output is for this package's own compile, not for iree-compile",
 }
@@ -62,7 +63,8 @@ def spell_pass(options: Options, name: str = PASS_NAME) -> str:
 def help_text() -> str:
     lines = ["", "Passes added by torch-mlir-indexing:"]
     for each in PASSES.values():
-        lines.append(f"  --{each.name:<28} - {each.summary}")
+        after = f" (after IREE's phase {each.phase})" if each.phase else ""
+        lines.append(f"  --{each.name:<28} - {each.summary}{after}")
         lines += [f"    --{_spelled(field):<26} - {_HELP[field]}" for field in each.options]
     return "\n".join([*lines, ""])
 

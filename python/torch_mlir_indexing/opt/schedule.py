@@ -1,5 +1,6 @@
 """Cutting the passes on the command line into steps: the real tool's, and ours."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -60,6 +61,18 @@ def schedule(flags: Flags) -> list[Step]:
     if isinstance(steps[-1], Lower):
         steps.append(Native(has_passes=False))
     return _moved_to_iree(steps)
+
+
+def in_iree(steps: list[Step], flags: Flags) -> list[Step]:
+    """The steps for an input that only iree-opt can read. It has most of torch-mlir's passes."""
+    named = re.findall(r"[\w-]+", " ".join(pass_flags(flags).words()))
+    lacking = native.vocabulary().passes - native.vocabulary(in_iree=True).passes
+    if missing := next((name for name in named if name.removeprefix("--") in lacking), None):
+        raise OptError(
+            f"{missing} cannot take a module with IREE's ops, such as turbine's globals: "
+            "import the model with torch_mlir.fx instead"
+        )
+    return [replace(step, in_iree=True) for step in steps or [Native(pass_flags(flags))]]
 
 
 def _moved_to_iree(steps: list[Step]) -> list[Step]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import iree.runtime as rt
 
-from ..manifest import POOL_MODULE, POOLED_BY_IREE
+from ..passes.late.allocations import POOL_MODULE, POOLED_BY_IREE
 from .resources import is_layout_known, resource_of
 
 _SPARE_BYTES = 1 << 30  # Sizes may never come again, so a new buffer drives out older ones.

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..passes.codegen.machine import Family, Machine
 from . import Target, processor_features, usable_cores
-from .allocations import pool_large_results
-from .description import Description, LatePass
+from .description import Description
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -23,7 +22,6 @@ class Cpu(Description):
         "--iree-llvmcpu-target-cpu=host",
     )
     torch_device_type = "cpu"
-    late_passes = (LatePass.rewrite("hal", "tmi-pool-large-results", pool_large_results),)
 
     def machine(self) -> Machine:
         return Machine(Family.CPU, cores=usable_cores())

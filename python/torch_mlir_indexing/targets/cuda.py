@@ -4,20 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..launch.recorder import ptx_kernels, record
 from ..passes.codegen.machine import Family, Machine
-from ..passes.ir.bindings import Operation
-from ..passes.upstream.empty_dispatches import guard_empty_tensors
-from ..passes.upstream.wide_shuffles import forbid_wide_shuffles, restore_targets
 from .backends import why_not_built
-from .description import DROP_BARRIERS, REPLAYABLE, Description, Findings, LatePass
+from .description import REPLAYABLE, Description
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
-
-
-def _record_launches(module: Operation, findings: Findings) -> None:
-    findings.launches = record(module, *ptx_kernels(module))
 
 
 class Cuda(Description):
@@ -27,13 +19,6 @@ class Cuda(Description):
         *REPLAYABLE,
     )
     torch_device_type = "cuda"
-    late_passes = (
-        DROP_BARRIERS,
-        LatePass.rewrite("executable-sources", "tmi-forbid-wide-shuffles", forbid_wide_shuffles),
-        LatePass.rewrite("executable-targets", "tmi-restore-targets", restore_targets),
-        LatePass("hal", "tmi-record-launches", _record_launches),
-        LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
-    )
 
     def machine(self) -> Machine:
         return Machine(Family.CUDA, has_float_atomics=True)

@@ -1,53 +1,20 @@
-"""What a target is: its flags, its tuning numbers, its passes and its device."""
+"""What a target is: its flags, its tuning numbers and its device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..passes.codegen.machine import Machine
-from ..passes.ir.bindings import Operation
-from ..passes.upstream.crossed_reads import drop_barriers
-from ..passes.upstream.duplicate_threads import drop_duplicate_threads
-from ..passes.upstream.missing_barriers import add_missing_barriers
-from ..passes.upstream.spirv_kernels import finish_kernels
-from ..passes.upstream.spirv_products import fuse_casts, pass_bfloat16_as_integers
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
-
-# Those of IREE's phases that `--emit` can stop after, in order.
-IREE_PHASES = ("input", "flow", "stream", "executable-sources", "executable-targets", "hal", "vm")
-
-
-@dataclass
-class Findings:
-    """What a target's late passes learn about a module, for the runtime."""
-
-    kernels: dict[str, str] = field(default_factory=dict)  # The text of each Metal shader.
-    launches: dict[str, Any] = field(default_factory=dict)  # See launch/recorder.py.
-    is_in_order: bool = False  # The device keeps calls in order with no fence.
-    device_features: list[str] = field(default_factory=list)  # See runtime/device_features.py.
-
-
-@dataclass(frozen=True)
-class LatePass:
-    """A pass of our driver's, run between two of IREE's phases. `iree-compile` does without."""
-
-    phase: str  # As in IREE's `--compile-to`.
-    name: str
-    run: Callable[[Operation, Findings], object]
-
-    @classmethod
-    def rewrite(cls, phase: str, name: str, function: Callable[[Operation], None]) -> "LatePass":
-        return cls(phase, name, lambda module, _: function(module))
 
 
 class Description(ABC):
     """Compiling and running import their own halves late: each works without the other."""
 
     flags: tuple[str, ...]  # For IREE's compiler.
-    late_passes: tuple[LatePass, ...] = ()
+    needs_late_passes = False  # Without them, IREE can give a wrong program in silence.
     has_float64 = True
     torch_device_type: str | None = None  # PyTorch's tensors there are used with no copy.
 
@@ -91,15 +58,6 @@ def spirv_device(name: str, binary: str, arch: str, features: str, compute: str,
     )
 
 
-DROP_BARRIERS = LatePass.rewrite("flow", "tmi-drop-barriers", drop_barriers)
-SPIRV_PASSES = (
-    DROP_BARRIERS,
-    LatePass.rewrite("executable-sources", "tmi-fuse-casts", fuse_casts),
-    LatePass.rewrite("executable-sources", "tmi-bfloat16-as-integers", pass_bfloat16_as_integers),
-    LatePass.rewrite("executable-targets", "tmi-finish-spirv", finish_kernels),
-    LatePass.rewrite("executable-targets", "tmi-drop-threads", drop_duplicate_threads),
-    LatePass.rewrite("executable-targets", "tmi-add-barriers", add_missing_barriers),
-)
 RECORD_EACH_CALL = ("--iree-hal-indirect-command-buffers=false", "--iree-hal-memoization=false")
 # Host code that launch/recorder.py can follow. A hoisted constant would be a global.
 REPLAYABLE = (*RECORD_EACH_CALL, "--iree-opt-const-expr-hoisting=false")

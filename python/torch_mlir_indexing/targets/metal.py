@@ -6,21 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import DeviceError
-from ..launch.recorder import record
 from ..passes.codegen.machine import Family, Machine
-from ..passes.ir.bindings import Operation
-from ..passes.upstream.empty_dispatches import guard_empty_tensors
-from ..passes.upstream.fast_math import decide_on_bits
 from . import Target, processor_features
-from .allocations import allocate_at_once, ask_our_pool
-from .description import (
-    REPLAYABLE,
-    SPIRV_PASSES,
-    Description,
-    Findings,
-    LatePass,
-    spirv_device,
-)
+from .description import REPLAYABLE, Description, spirv_device
 
 if TYPE_CHECKING:
     from ..runtime.device import Device
@@ -33,25 +21,6 @@ _COMPUTE = (
 )
 
 
-def _check_shaders(module: Operation, findings: Findings) -> None:
-    from ..compiler.diagnostics import Blocked, located
-    from ..metal.direct_bindings import launchable
-    from ..metal.limits import violations
-    from ..metal.shaders import read_shaders
-
-    shaders = read_shaders(module)
-    if problems := [located(s.location, problem) for s in shaders for problem in violations(s)]:
-        raise Blocked(problems)
-    findings.kernels = {shader.name: shader.source for shader in shaders}
-    findings.launches = record(module, *launchable(shaders))
-
-
-def _emulate(module: Operation) -> None:
-    from ..metal.emulator import retarget
-
-    retarget(module)
-
-
 class Metal(Description):
     # The driver compiles the text, so that no Xcode is needed.
     flags = (
@@ -59,14 +28,7 @@ class Metal(Description):
         "--iree-metal-compile-to-metallib=false",
         *REPLAYABLE,
     )
-    late_passes: tuple[LatePass, ...] = (
-        LatePass.rewrite("stream", "tmi-allocate-on-host", allocate_at_once),
-        *SPIRV_PASSES,
-        LatePass.rewrite("executable-targets", "tmi-decide-on-bits", decide_on_bits),
-        LatePass("hal", "tmi-check-shaders", _check_shaders),
-        LatePass.rewrite("hal", "tmi-guard-empty-dispatches", guard_empty_tensors),
-        LatePass.rewrite("hal", "tmi-use-pool", ask_our_pool),
-    )
+    needs_late_passes = True
     has_float64 = False
     torch_device_type = "mps"
 
@@ -84,7 +46,6 @@ class Metal(Description):
 
 
 class EmulatedMetal(Metal):
-    late_passes = (*Metal.late_passes, LatePass.rewrite("hal", "tmi-emulate-metal", _emulate))
     torch_device_type = "cpu"
 
     def processor(self, flags: Sequence[str]) -> list[str]:

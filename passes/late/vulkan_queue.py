@@ -1,9 +1,18 @@
 """Keeping clear of faults and costs in Vulkan drivers."""
 
-from ..passes.ir.bindings import Operation, bindings, body, made_by, nested, operations
+import re
+
+from ..ir.bindings import Operation, bindings, body, made_by, nested, operations
+from .findings import note
 
 _QUEUE = "hal.device.queue."
 _DISPATCH = 2  # A bit of IREE's command categories.
+# SPIR-V's capabilities that a device need not have, with the names that IREE's driver has for them.
+_OPTIONAL = {
+    **{name: f"shader_{name.lower()}" for name in ("Int8", "Int16", "Int64", "Float16", "Float64")},
+    "StorageBuffer8BitAccess": "storage_buffer_8bit_access",
+    "StorageBuffer16BitAccess": "storage_buffer_16bit_access",
+}
 _WAIT = """
 util.func private @wait(%fence: !hal.fence) {
   %forever = arith.constant -1 : i32
@@ -25,7 +34,21 @@ def declare_buffers_writable(module: Operation) -> None:
             del operation.attributes["non_writable"]
 
 
-def keeps_to_one_queue(module: Operation) -> bool:
+def note_features(module: Operation) -> None:
+    """At IREE's `executable-targets` phase: note the optional features that the shaders use."""
+    shaders = [op for op in nested(module, opaque="spirv.module") if op.name == "spirv.module"]
+    # The bindings have no class for this attribute.
+    words = {
+        word for op in shaders for word in re.findall(r"\w+", str(op.attributes["vce_triple"]))
+    }
+    note(module, device_features=[feature for name, feature in _OPTIONAL.items() if name in words])
+
+
+def note_queue_order(module: Operation) -> None:
+    note(module, is_in_order=_keeps_to_one_queue(module))
+
+
+def _keeps_to_one_queue(module: Operation) -> bool:
     """At IREE's `hal` phase: whether all work is on the compute queue, and ends with a barrier.
 
     A barrier also holds back later submissions. A fence between two takes a trip to the host.

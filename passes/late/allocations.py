@@ -1,7 +1,6 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
-from ..manifest import POOL_MODULE, POOLED_BY_IREE
-from ..passes.ir.bindings import (
+from ..ir.bindings import (
     Operation,
     Value,
     attributes,
@@ -11,7 +10,10 @@ from ..passes.ir.bindings import (
     operations,
     users,
 )
-from ..passes.ir.builder import Builder
+from ..ir.builder import Builder
+
+POOL_MODULE = "tmi"  # The runtime's module, from which a program imports its memory.
+POOLED_BY_IREE = 64 << 20  # Bytes. IREE's queues allocate a larger buffer afresh.
 
 _ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
 # The imports are optional, so that IREE's own tools still run the program.

@@ -1,0 +1,1 @@
+"""Passes that run between IREE's phases. Those that work round its faults are in `upstream/`."""

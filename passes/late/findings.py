@@ -1,0 +1,24 @@
+"""What the late passes learn for the runtime. Each finding is an attribute of the module."""
+
+import json
+from typing import Any
+
+from ..ir.bindings import Operation, bindings
+
+_PREFIX = "tmi.found."
+
+
+def note(module: Operation, **findings: Any) -> None:
+    """Each value is stored as JSON, under the name of its field in the manifest."""
+    for name, value in findings.items():
+        text = bindings(module).StringAttr.get(json.dumps(value), module.context)
+        module.attributes[_PREFIX + name] = text
+
+
+def take_findings(module: Operation) -> dict[str, Any]:
+    """Remove the findings from the module, and give them by name."""
+    found = {}
+    for name in [name for name in module.attributes if name.startswith(_PREFIX)]:
+        found[name.removeprefix(_PREFIX)] = json.loads(module.attributes[name].value)
+        del module.attributes[name]
+    return found

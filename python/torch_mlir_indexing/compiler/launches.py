@@ -1,0 +1,31 @@
+"""The late passes that read a module's finished kernels, to check them or record their launches."""
+
+from ..launch.recorder import ptx_kernels, record
+from ..metal.direct_bindings import launchable
+from ..metal.emulator import retarget
+from ..metal.errors import EmulatorError
+from ..metal.limits import violations
+from ..metal.shaders import read_shaders
+from ..passes.errors import Declined, Refusal
+from ..passes.ir.bindings import Operation
+from ..passes.late.findings import note
+
+
+def record_cuda_launches(module: Operation) -> None:
+    note(module, launches=record(module, *ptx_kernels(module)))
+
+
+def check_shaders(module: Operation) -> list[Refusal]:
+    shaders = read_shaders(module)
+    if refusals := [Refusal(s.location, problem) for s in shaders for problem in violations(s)]:
+        return refusals
+    note(module, kernels={shader.name: shader.source for shader in shaders})
+    note(module, launches=record(module, *launchable(shaders)))
+    return []
+
+
+def emulate_metal(module: Operation) -> None:
+    try:
+        retarget(module)
+    except EmulatorError as error:
+        raise Declined(str(error)) from None
