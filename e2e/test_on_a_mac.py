@@ -1,5 +1,6 @@
 """The cases by the two ways that a `metal` program takes on a Mac, over the stand-ins."""
 
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +12,7 @@ from e2e.cases import CASES
 from e2e.check import Run, report
 from e2e.mac import as_metal, on_a_mac
 from e2e.test_cases import marks_of, trace_once  # noqa: F401
+from torch_mlir_indexing.metal import msl
 from torch_mlir_indexing.runtime.streamed import is_recorded
 
 BATCHES = [b for b in batches(CASES) if not b[0].uses_f64 and not b[0].huge]
@@ -74,9 +76,22 @@ def assert_passes_on_mps(program, batch, fast_math):
     assert not problems, report(problems)
 
 
+def assert_slots_match_the_dispatches(program):
+    """IREE's driver sets one slot for each binding. PyTorch is given each buffer once."""
+    launches = program._manifest.launches
+    texts = {re.search(r"kernel void (\w+)", text)[1]: text for text in program.kernels().values()}
+    for function in launches["functions"].values():
+        for _, name, _, addresses, _ in (s for s in function["steps"] if s[0] == "launch"):
+            slots = re.findall(r"\[\[id\((\d+)\)\]\]", msl.without_comments(texts[name]))
+            assert sorted(map(int, slots)) == list(range(len(addresses))), name
+            bound = [addresses[binding] for binding in launches["kernels"][name]["bindings"]]
+            assert len(set(bound)) == len(bound), name
+
+
 @each_batch("")
 def test_on_mps_tensors(program, batch):
     assert is_recorded(program._manifest)
+    assert_slots_match_the_dispatches(program)
     assert_passes_on_mps(program, batch, fast_math=False)
 
 

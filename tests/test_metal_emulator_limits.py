@@ -10,6 +10,7 @@ from torch_mlir_indexing.metal.shaders import Shader
 
 SOURCE = """
 STRUCTS
+struct spvDescriptorSetBuffer0 { SLOTS };
 kernel void k(constant spvDescriptorSetBuffer0& spvDescriptorSet0 [[buffer(0)]])
 {
     BODY
@@ -17,8 +18,10 @@ kernel void k(constant spvDescriptorSetBuffer0& spvDescriptorSet0 [[buffer(0)]])
 """
 
 
-def reasons(body: str = "", structs: str = "", **fields: Any) -> list[str]:
-    source = SOURCE.replace("BODY", body).replace("STRUCTS", structs)
+def reasons(body: str = "", structs: str = "", slots: Any = None, **fields: Any) -> list[str]:
+    slots = slots or range(fields.get("binding_count", 1))
+    members = "".join(f"device _1* buffer{slot} [[id({slot})]];" for slot in slots)
+    source = SOURCE.replace("BODY", body).replace("STRUCTS", structs).replace("SLOTS", members)
     shader = Shader("k", "e", "k", source, None, (32, 1, 1), binding_count=1, constant_count=0)
     return [text.removeprefix("kernel k ") for text in violations(replace(shader, **fields))]
 
@@ -26,6 +29,12 @@ def reasons(body: str = "", structs: str = "", **fields: Any) -> list[str]:
 def test_bindings() -> None:
     assert reasons(binding_count=16) == []
     assert reasons(binding_count=17) == ["has 17 bindings, and IREE's Metal driver allows 16"]
+
+
+@pytest.mark.parametrize("slots", [[0, 2], [0, 1], [0, 1, 2, 3]])
+def test_argument_slots(slots: list[int]) -> None:
+    (found,) = reasons(slots=slots, binding_count=3)
+    assert found.startswith(f"has the argument slots {slots}") and "its 3 bindings" in found
 
 
 def test_constants() -> None:

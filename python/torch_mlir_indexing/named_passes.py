@@ -97,6 +97,7 @@ _SPIRV = (
 _METAL = (
     *_SPIRV,
     "tmi-decide-on-bits",
+    "tmi-keep-argument-slots",
     "tmi-check-shaders",
     "tmi-guard-empty-dispatches",
     "tmi-use-pool",
@@ -262,6 +263,11 @@ _LATE = {
             "tmi-decide-on-bits",
             "passes.upstream.fast_math:decide_on_bits",
             "Compare and select floats as integers, safe from fast math",
+        ),
+        (
+            "tmi-keep-argument-slots",
+            "passes.upstream.argument_slots:keep_argument_slots",
+            "Give each Metal shader an argument slot for every binding of its dispatch",
         ),
         (
             "tmi-declare-writable",

@@ -4,6 +4,7 @@ When one passes, the workaround that it names can go.
 """
 
 import re
+from pathlib import Path
 
 import pytest
 from e2e.routes import PLAIN_FLAGS, run_tool
@@ -88,3 +89,9 @@ func.func @main(%a: tensor<64xf32>) -> tensor<64xi1> {
   return %r : tensor<64xi1>
 }""")
     assert b"math_mode(safe)" in module or b"isnan(" not in module
+
+
+@workaround("passes/upstream/argument_slots.py")
+def test_a_binding_whose_access_folds_away_keeps_its_slot():
+    text = (Path(__file__).parents[2] / "lit_tests/upstream/argument_slots.mlir").read_text()
+    assert re.findall(rb"\[\[id\((\d+)\)", for_metal(text)) == [b"0", b"1", b"2"]

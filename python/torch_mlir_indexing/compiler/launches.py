@@ -1,7 +1,9 @@
 """The late passes that read a module's finished kernels, to check them or record their launches."""
 
+from functools import partial
+
 from ..launch.recorder import ptx_kernels, record
-from ..metal.direct_bindings import launchable
+from ..metal.direct_bindings import launches_on_mps
 from ..metal.emulator import retarget
 from ..metal.errors import EmulatorError
 from ..metal.limits import violations
@@ -20,7 +22,7 @@ def check_shaders(module: Operation) -> list[Refusal]:
     if refusals := [Refusal(s.location, problem) for s in shaders for problem in violations(s)]:
         return refusals
     note(module, kernels={shader.name: shader.source for shader in shaders})
-    note(module, launches=record(module, *launchable(shaders)))
+    note(module, launches=launches_on_mps(shaders, partial(record, module)))
     return []
 
 

@@ -1,32 +1,45 @@
-"""Shaders as `torch.mps.compile_shader` needs them: one parameter for each buffer.
+"""Rewrites shaders for `torch.mps.compile_shader`, which needs one parameter for each buffer.
 
 SPIRV-Cross puts the buffers in an argument buffer, which PyTorch cannot fill.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .msl import without_comments
 from .shaders import Shader
 
 _SET = re.compile(r"^struct spvDescriptorSetBuffer0\n\{\n(.*?)^\};\n", re.MULTILINE | re.DOTALL)
-_MEMBER = re.compile(r" *(.*\* \w+) \[\[id\((\d+)\)\]\];")
+_MEMBER = re.compile(r" *(.*\*) (\w+) \[\[id\((\d+)\)\]\];")
 _SET_PARAMETER = "constant spvDescriptorSetBuffer0& spvDescriptorSet0 [[buffer(0)]]"
-# One buffer seen as a second type. The pointer is now a parameter, and not in constant memory.
+# A cast of a buffer to a second type. The pointer is now a parameter, and not in constant memory.
 _ALIAS = re.compile(r"(reinterpret_cast<[\w ]+\*) constant &>")
 _CONSTANTS = re.compile(r"(constant (\w+)& \w+) \[\[buffer\(3\)\]\]")
+_START_OF_BODY = re.compile(r"^kernel void .*\n\{", re.MULTILINE)
+
+Recorder = Callable[[list[str], dict[str, Any]], dict[str, Any]]
 
 
-def launchable(shaders: Sequence[Shader]) -> tuple[list[str], dict[str, Any]]:
-    """The texts and the kernels, as launch/recorder.py wants them; without those that resist.
+def launches_on_mps(shaders: Sequence[Shader], record: Recorder) -> dict[str, Any]:
+    """Record the launches of the rewritten shaders. A first recording shows which buffers alias."""
+    addresses: dict[str, list[list[int]]] = {}
+    for function in record(*_kernels(shaders, {})).get("functions", {}).values():
+        for step in function["steps"]:
+            if step[0] == "launch":
+                addresses.setdefault(step[1], []).append(step[3])
+    return record(*_kernels(shaders, addresses))
 
-    Each is a library of its own, as the names of their structs collide.
-    """
+
+def _kernels(
+    shaders: Sequence[Shader], addresses: dict[str, list[list[int]]]
+) -> tuple[list[str], dict[str, Any]]:
+    """Give each shader a library of its own, since the names of their structs collide."""
     texts: list[str] = []
     kernels = {}
     for shader in shaders:
-        if found := with_direct_bindings(shader.source):
+        buffers = [*zip(*addresses.get(shader.entry_point, []))] or range(shader.binding_count)
+        if found := with_direct_bindings(shader.source, buffers):
             text, bindings, constants = found
             kernels[shader.entry_point] = {
                 "module": len(texts),
@@ -39,24 +52,39 @@ def launchable(shaders: Sequence[Shader]) -> tuple[list[str], dict[str, Any]]:
     return texts, kernels
 
 
-def with_direct_bindings(source: str) -> tuple[str, list[int], int] | None:
-    """The text, the binding that each buffer parameter stands for, and the number of constants."""
+def with_direct_bindings(source: str, buffers: Sequence[Any]) -> tuple[str, list[int], int] | None:
+    """Return the new text, the binding behind each parameter, and the number of constants.
+
+    Bindings that are equal in `buffers` share a parameter, since Metal forbids arguments that
+    alias. An unused binding gets none. The result is None for a shader of an unknown form.
+    """
     struct = _SET.search(source)
     lines = without_comments(struct[1]).splitlines() if struct else []
-    members = [_MEMBER.fullmatch(line) for line in lines if line.strip()]
-    buffers = [(member[1], int(member[2])) for member in members if member]
-    if not buffers or len(buffers) < len(members) or _SET_PARAMETER not in source:
+    found = [_MEMBER.fullmatch(line) for line in lines if line.strip()]
+    if not found or not all(found) or _SET_PARAMETER not in source:
         return None
+    source = _SET.sub("", source)
+    members = [member.groups() for member in found if member]
+    used = [member for member in members if re.search(rf"\b{member[1]}\b", source)] or members[:1]
+    parameters, bindings, casts = [], [], ""
+    names: dict[Any, str] = {}
+    for kind, name, binding in used:
+        first = names.setdefault(buffers[int(binding)], name)
+        if first == name:
+            parameters.append(f"{kind} {name} [[buffer({len(parameters)})]]")
+            bindings.append(int(binding))
+        else:
+            casts += f"\n    {kind} {name} = ({kind}){first};"
     count = 0
     if constants := _CONSTANTS.search(source):
         array = re.search(rf"struct {constants[2]}\s*\{{\s*uint _m0\[(\d+)\];\s*\}};", source)
         if not array:
             return None
         count = int(array[1])
-        source = source.replace(constants[0], f"{constants[1]} [[buffer({len(buffers)})]]")
-    parameters = (f"{text} [[buffer({place})]]" for place, (text, _) in enumerate(buffers))
-    source = _SET.sub("", source).replace(_SET_PARAMETER, ", ".join(parameters))
+        source = source.replace(constants[0], f"{constants[1]} [[buffer({len(parameters)})]]")
+    source = source.replace(_SET_PARAMETER, ", ".join(parameters))
+    source = _START_OF_BODY.sub(lambda start: start[0] + casts, source)
     source = _ALIAS.sub(r"\1>", source).replace("spvDescriptorSet0.", "")
     if "spvDescriptorSet" in source or "constant &" in source:
         return None
-    return source, [binding for _, binding in buffers], count
+    return source, bindings, count

@@ -31,6 +31,12 @@ def _sizes(shader: Shader, code: str) -> Iterator[str]:
         yield f"has {shader.constant_count} constants, and {driver} {MAX_CONSTANTS}"
     if "[[buffer(0)]]" not in code:
         yield "uses no buffer, and IREE's Metal driver needs an argument buffer in every kernel"
+    slots = sorted(map(int, re.findall(r"\[\[id\((\d+)\)\]\]", code)))
+    if "spvDescriptorSet" in code and slots != list(range(shader.binding_count)):
+        yield (
+            f"has the argument slots {slots}, and IREE's Metal driver sets one for each of its "
+            f"{shader.binding_count} bindings"
+        )
     if (threads := math.prod(shader.threadgroup_size)) > MAX_THREADS:
         yield f"has {threads} threads in a threadgroup, and Metal allows {MAX_THREADS}"
     if (used := _threadgroup_bytes(code)) > MAX_THREADGROUP_BYTES:
