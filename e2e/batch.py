@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .case import Case
 from .routes import compile_builder, compile_by
+from .targets import as_users_have
 
 BATCH_SIZE = 16
 
@@ -42,7 +43,7 @@ def batches(cases: Iterable[Case], size: int = BATCH_SIZE) -> list[list[Case]]:
 def compile_batch(
     cases: Sequence[Case], target: str, tune: bool = True, route: str = "direct"
 ) -> Any:
-    first, examples = cases[0], [one.arguments(0) for one in cases]
+    first, examples = cases[0], as_users_have([one.arguments(0) for one in cases], target)
     options = {"bounds": first.bounds, "deterministic": first.deterministic}
     route = route if tune else "portable"
     if route == "builder":
@@ -50,7 +51,7 @@ def compile_batch(
     if first.by_builder:
         return compile_by(route, _builder(cases, examples), (), target, None, **options)
     shapes = [one.dynamic_shapes(len(given)) for one, given in zip(cases, examples)]
-    source = Together(one.instance() for one in cases)
+    source = as_users_have(Together(one.instance() for one in cases), target)
     return compile_by(route, source, (examples,), target, (shapes,), **options)
 
 

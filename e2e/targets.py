@@ -1,6 +1,7 @@
 """Which targets this machine can run, and how to put arguments there."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -45,6 +46,31 @@ def on_device(arguments: Any, target: str) -> Any:
         return moved[id(tensor)]
 
     return pytree.tree_map_only(torch.Tensor, move, arguments)
+
+
+def as_users_have(value: Any, target: str) -> Any:
+    """Copy examples or a module to PyTorch's device for the target, if this machine has it.
+
+    Views keep their strides and their base, and tied tensors stay tied.
+    """
+    device = {"cuda": "cuda", "metal": "mps"}.get(target)
+    if not device or not getattr(torch, device).is_available():
+        return value
+    moved: dict[int, Any] = {}
+
+    def move(x: torch.Tensor) -> torch.Tensor:
+        if id(x) not in moved:
+            if x._base is None or x._base.dtype != x.dtype or x.is_conj() or x.is_neg():
+                there = x.detach().to(device)
+            else:
+                there = move(x._base).as_strided(x.shape, x.stride(), x.storage_offset())
+            moved[id(x)] = type(x)(there) if isinstance(x, torch.nn.Parameter) else there
+        return moved[id(x)]
+
+    if isinstance(value, torch.nn.Module):
+        held = [*value.parameters(), *value.buffers()]
+        return copy.deepcopy(value, {id(x): move(x) for x in held})
+    return pytree.tree_map_only(torch.Tensor, move, value)
 
 
 @contextlib.contextmanager

@@ -82,9 +82,11 @@ def assert_slots_match_the_dispatches(program):
     texts = {re.search(r"kernel void (\w+)", text)[1]: text for text in program.kernels().values()}
     for function in launches["functions"].values():
         for _, name, _, addresses, _ in (s for s in function["steps"] if s[0] == "launch"):
-            slots = re.findall(r"\[\[id\((\d+)\)\]\]", msl.without_comments(texts[name]))
+            kernel = launches["kernels"][name]
+            text = msl.without_comments(texts[kernel["function"]])
+            slots = re.findall(r"\[\[id\((\d+)\)\]\]", text)
             assert sorted(map(int, slots)) == list(range(len(addresses))), name
-            bound = [addresses[binding] for binding in launches["kernels"][name]["bindings"]]
+            bound = [addresses[binding] for binding in kernel["bindings"]]
             assert len(set(bound)) == len(bound), name
 
 

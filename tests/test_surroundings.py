@@ -150,3 +150,16 @@ def test_a_wait_on_the_cpu_yields_to_the_workers_and_restores_the_policy():
         raise KeyboardInterrupt
     assert during == (os.SCHED_BATCH if before == os.SCHED_OTHER else before)
     assert os.sched_getscheduler(0) == before
+
+
+def test_damaged_caches_are_built_again(require, tmp_path, monkeypatch):
+    require("metal-emulated")
+    monkeypatch.setenv("TMI_CACHE_DIR", str(tmp_path))
+    x, sizes = torch.ones(2), []
+    for _ in range(2):
+        assert tmi.compile(torch.neg, (x,), "metal-emulated")(x).tolist() == [-1, -1]
+        entries = sorted(tmp_path.glob("*/*"))
+        sizes.append([path.stat().st_size > 200 for path in entries])
+        for path in entries:
+            path.write_bytes(path.read_bytes()[:200])
+    assert sizes == [[True] * 3] * 2  # The program, its shaders and their scheduler.

@@ -13,7 +13,7 @@ from torch_mlir_indexing.runtime.overlap import share_memory
 from ..batch import Together
 from ..check import Problems
 from ..compare import difference
-from ..targets import shuffled
+from ..targets import as_users_have, shuffled
 from ..verdicts import Verdict, judge
 from .drawing import draw
 from .program import CALLS, Program
@@ -30,8 +30,8 @@ def check(target: str, seeds: Sequence[int]) -> dict[str, Verdict]:
 def problems(programs: Sequence[Program], target: str) -> Problems:
     eager = Together(one.module() for one in programs)
     compiled = tmi.compile(
-        eager,
-        ([one.arguments(0) for one in programs],),
+        as_users_have(eager, target),
+        (as_users_have([one.arguments(0) for one in programs], target),),
         target=target,
         dynamic_shapes=([one.dynamic_shapes() for one in programs],),
         timeout=_SECONDS + len(programs) * _SECONDS / 10,
@@ -40,6 +40,7 @@ def problems(programs: Sequence[Program], target: str) -> Problems:
     kept = []
     for call in range(CALLS):
         ours, theirs = ([one.arguments(call) for one in programs] for _ in range(2))
+        ours = as_users_have(ours, target)
         with shuffled(target, call + 1):
             results = compiled(ours)
         expected, state = eager(theirs), compiled.state()

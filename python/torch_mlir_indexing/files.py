@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import hashlib
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 BYTECODE_MAGIC = b"ML\xefR"
+_DIGEST_BYTES = 32
 
 
 def cache_folder(kind: str, *, to_write: bool = True) -> Path:
@@ -34,6 +36,23 @@ def cache_folder(kind: str, *, to_write: bool = True) -> Path:
 @functools.cache
 def _temporary_cache() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-cache-")
+
+
+def read_cached(kind: str, key: str) -> bytes | None:
+    """Return what `write_cached` stored, or None if the entry is missing or damaged."""
+    with suppress(OSError):
+        data = (cache_folder(kind, to_write=False) / key).read_bytes()
+        digest, contents = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
+        if hashlib.sha256(contents).digest() == digest:
+            return contents
+    return None
+
+
+def write_cached(kind: str, key: str, contents: bytes) -> None:
+    """Store an entry with its checksum. A full disk costs a later build, and not this one."""
+    with suppress(OSError), replacing(cache_folder(kind) / key) as file:
+        file.write(hashlib.sha256(contents).digest())
+        file.write(contents)
 
 
 def clean_mlir(data: bytes) -> bytes:

@@ -21,6 +21,9 @@ PRIVATE_NAMES = {
     "make_contiguous_strides_for": "torch._prims_common:make_contiguous_strides_for",
     "to_dlpack": "torch._C:_to_dlpack",
     # Tracing.
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "in_kernel_invocation": "torch._subclasses.fake_tensor:in_kernel_invocation_manager",
     "UserError": "torch._dynamo.exc:UserError",
     "combine_args": "torch.export.dynamic_shapes:_combine_args",
     "tree_map_with_path": "torch.export.dynamic_shapes:_tree_map_with_path",

@@ -110,7 +110,9 @@ def _compare(what: str, ours: Any, theirs: Any, rtol: float | None, atol: float 
         place = f"{what}{pytree.keystr(path)} differs from eager"
         if isinstance(wanted, torch.Tensor | float):
             try:
-                torch.testing.assert_close(leaf, wanted, rtol=rtol, atol=atol, equal_nan=True)
+                torch.testing.assert_close(
+                    leaf, wanted, rtol=rtol, atol=atol, equal_nan=True, check_device=False
+                )
             except AssertionError as error:
                 raise Mismatch(f"{place}: {error}".replace("\n\n", "\n")) from None
         elif leaf != wanted:

@@ -7,13 +7,12 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from ..files import cache_folder, replacing
+from ..files import read_cached, write_cached
 from ..metal.clang import find_clang
 from ..metal.errors import EmulatorError
 from ..targets import Target, processor_features, usable_cores
 from .job import Job, Outcome
 
-_DIGEST_BYTES = 32
 _PACKAGES = ("iree-base-compiler", "torch-mlir", "numpy")  # Those that the worker imports.
 _SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS", "TMI_VERIFY_IR")
 
@@ -27,20 +26,12 @@ def key_of(job: Job) -> str:
 
 
 def get(key: str) -> Outcome | None:
-    try:
-        data = (cache_folder("programs", to_write=False) / key).read_bytes()
-    except OSError:
-        return None
-    digest, contents = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
-    return Outcome.decode(contents) if hashlib.sha256(contents).digest() == digest else None
+    contents = read_cached("programs", key)
+    return Outcome.decode(contents) if contents else None
 
 
 def put(key: str, outcome: Outcome) -> None:
-    contents = outcome.encode()
-    # A full or read-only disk costs a later compile, not this one.
-    with suppress(OSError), replacing(cache_folder("programs") / key) as file:
-        file.write(hashlib.sha256(contents).digest())
-        file.write(contents)
+    write_cached("programs", key, outcome.encode())
 
 
 def _our_sources() -> bytes:

@@ -5,12 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch._dynamo.exc import UserError
 from torch.export import Dim
-from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
-from torch.utils import _pytree as pytree
 
 from ..runtime.device_tensor import DeviceTensor
+from ..torch_compat import UserError, combine_args, pytree, tree_map_with_path
 
 
 def stand_ins(
@@ -20,21 +18,21 @@ def stand_ins(
     dynamic_shapes: Any,
     strided: Container[int],
 ) -> Any:
-    """They share no memory, and only the leaves numbered in `strided` keep their strides."""
+    """Replace the examples by new CPU tensors. Only the leaves in `strided` keep their strides."""
     leaves, structure = pytree.tree_flatten((args, kwargs))
     leaves = [_stand_in(leaf, number in strided) for number, leaf in enumerate(leaves)]
     args, kwargs = pytree.tree_unflatten(leaves, structure)
     if dynamic_shapes and isinstance(dynamic_shapes, dict | tuple | list):
-        named: Any = _combine_args(module, args, kwargs)
+        named: Any = combine_args(module, args, kwargs)
         if not isinstance(dynamic_shapes, dict):
             named = type(dynamic_shapes)(named.values())
         with suppress(UserError):  # Export itself says what is wrong with `dynamic_shapes`.
-            _tree_map_with_path(_enlarge, named, dynamic_shapes, tree_name="inputs")
+            tree_map_with_path(_enlarge, named, dynamic_shapes, tree_name="inputs")
     return args, kwargs
 
 
 def not_contiguous(args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[int]:
-    """The numbers of such leaves."""
+    """Return the positions of the leaves that are not contiguous."""
     leaves = enumerate(pytree.tree_leaves((args, kwargs)))
     dense = [(n, x) for n, x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided]
     return {number for number, x in dense if not x.is_contiguous()}
@@ -42,15 +40,14 @@ def not_contiguous(args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[int]:
 
 def _stand_in(value: Any, is_strided: bool) -> Any:
     if is_strided:
-        return value.new_empty_strided(value.shape, value.stride())
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
     if isinstance(value, torch.Tensor | DeviceTensor):
-        device = value.device if isinstance(value, torch.Tensor) else "cpu"
-        return torch.empty(value.shape, dtype=value.dtype, device=device)
+        return torch.empty(value.shape, dtype=value.dtype, device="cpu")
     return value
 
 
 def _enlarge(_: Any, tensor: Any, dims: Any) -> None:
-    """Export would fix a dynamic size that is 0 or 1 in the example."""
+    """Grow each dynamic dimension to at least 2, since export would fix a size of 0 or 1."""
     if not isinstance(tensor, torch.Tensor) or not isinstance(dims, dict | tuple | list):
         return
     shape = list(tensor.shape)

@@ -23,6 +23,7 @@ from .attributes import noting_changes
 from .examples import not_contiguous, stand_ins
 from .strides import KeepContiguous, dependence_of
 from .subscripts import Subscripts
+from .to_cpu import CpuCopies, OnCpu, home_of
 
 OWNER = "root"  # The attribute under which a wrapper holds the user's module, as in turbine.
 
@@ -34,7 +35,7 @@ tracing_lock = threading.RLock()  # PyTorch's tracing state is global.
 
 
 class _Wrapper(torch.nn.Module):
-    def __init__(self, source: Callable[..., Any], changed: set[str]) -> None:
+    def __init__(self, source: Callable[..., Any], changed: set[str], on_cpu: OnCpu) -> None:
         super().__init__()
         owner = getattr(source, "__self__", source)
         if isinstance(owner, torch.nn.Module):
@@ -42,7 +43,7 @@ class _Wrapper(torch.nn.Module):
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             # In here, so that our modes come before export's own.
-            with noting_changes(source, changed), KeepContiguous(), Subscripts():
+            with noting_changes(source, changed), KeepContiguous(), Subscripts(), on_cpu:
                 return source(*args, **kwargs)
 
         # Export matches `dynamic_shapes` to the signature.
@@ -63,12 +64,14 @@ def export(
 
     The names of the Python attributes that the source changes are added to `changed`.
     """
-    module = _Wrapper(source, set() if changed is None else changed)
+    copies = CpuCopies()
+    on_cpu = OnCpu(copies, home_of((args, kwargs)))
+    module = _Wrapper(source, set() if changed is None else changed, on_cpu)
     strided = not_contiguous(tuple(args), kwargs)
 
     def trace(keeping_strides: set[int]) -> ExportedProgram:
         examples = stand_ins(module, tuple(args), kwargs, dynamic_shapes, keeping_strides)
-        with _recording_user_frames(), torch.no_grad():
+        with _recording_user_frames(), torch.no_grad(), copies.swapped_into(module):
             return torch.export.export(
                 module, *examples, dynamic_shapes=dynamic_shapes, strict=False
             )

@@ -1,4 +1,4 @@
-"""The parameters, buffers and constants of a source, each once."""
+"""Collects the parameters, buffers and constants of a source, with one entry for each."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def memory_of(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """Equal for two tensors that are the same elements."""
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    """Return a key that is equal for two CPU tensors that view the same elements alike."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 class State:
@@ -46,7 +46,7 @@ class State:
         return entry
 
     def check_apart(self) -> None:
-        """Each entry gets memory of its own, so a write through one would not reach another."""
+        """Refuse a written entry that overlaps another, since each gets memory of its own."""
         pairs = list(zip(self.entries, self._tensors))
         for entry, tensor in pairs:
             for other, its_tensor in pairs if entry.is_written else ():
@@ -57,7 +57,7 @@ class State:
                     )
 
     def snapshot(self) -> list[torch.Tensor]:
-        """Copies, so that the program and its source do not change each other."""
+        """Copy the tensors, so that the program and its source do not change each other."""
         return [
             torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
             for tensor in self._tensors

@@ -17,6 +17,7 @@ from .exporting import OWNER, as_compile_error, export, quietly, tracing_lock
 from .functionalizing import functional
 from .importing import Importer
 from .state import State
+from .to_cpu import CpuCopies, cpu_by_default, program_on_cpu
 
 
 @dataclass
@@ -39,14 +40,16 @@ def translate(
     importer, state, functions, is_narrow = Importer(), State(), {}, True
     is_wrapped = not isinstance(source, ExportedProgram)
     changed: set[str] = set()
-    with tracing_lock, as_compile_error(), quietly():
-        for name, traced in _programs(source, args, kwargs, dynamic_shapes, changed).items():
+    copies = CpuCopies()
+    with tracing_lock, as_compile_error(), quietly(), cpu_by_default():
+        for name, exported in _programs(source, args, kwargs, dynamic_shapes, changed).items():
+            traced = program_on_cpu(exported, copies)
             program, held = functional(traced)
             boundary = boundary_of(traced, program, name, held, state, f"{OWNER}." * is_wrapped)
             importer.add(program.graph_module, boundary)
             functions[name] = boundary.signature
             examples = pytree.tree_leaves(
-                (args, kwargs) if args or kwargs else traced.example_inputs
+                (args, kwargs) if args or kwargs else exported.example_inputs
             )
             if with_bases and (on_bases := take_bases(program.graph, boundary, examples)):
                 importer.add(program.graph_module, on_bases)

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from torch_mlir_indexing.files import cache_folder
-from torch_mlir_indexing.metal.clang import Clang, find_clang
+from torch_mlir_indexing.files import read_cached, write_cached
+from torch_mlir_indexing.metal.clang import find_clang
 from torch_mlir_indexing.metal.errors import EmulatorError
 
 INCLUDE = Path(__file__).with_name("include")
@@ -59,31 +59,27 @@ def executable_format() -> str:
 
 
 def build_library(source: str, fast_math: bool = False) -> bytes:
-    """The shared library for some C++ from `translate.library_source`."""
-    clang = find_clang()
+    """Build the shared library for some C++ from `translate.library_source`."""
     flags = [*COMMON_FLAGS, *_machine_flags()]
     # The scheduler is the same for all programs, and takes longer to build than most.
-    scheduler = _cached(clang, [*flags, "-O2", "-c"], '#include "dispatch.cc"\n', ".o")
-    source = _FAST_MATH * fast_math + source
-    link = ["-shared", "-nostdlib++", str(scheduler)]
-    return _cached(
-        clang,
-        [*flags, *SHADER_FLAGS, *link],
-        source,
-        ".so",
-    ).read_bytes()
+    scheduler = _build([*flags, "-O2", "-c"], '#include "dispatch.cc"\n')
+    flags += [*SHADER_FLAGS, "-shared", "-nostdlib++"]
+    return _build(flags, _FAST_MATH * fast_math + source, scheduler)
 
 
-def _cached(clang: Clang, flags: list[str], source: str, suffix: str) -> Path:
-    key = repr((clang.version, executable_format(), _headers_digest(), flags, source))
-    folder = cache_folder("metal")
-    built = folder / (hashlib.sha256(key.encode()).hexdigest()[:32] + suffix)
-    if not built.exists():
-        # Two processes may both get here: each renames a whole file into place.
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            partial = Path(scratch, built.name)
-            clang.run([*flags, "-iquote", str(INCLUDE), "-o", str(partial), "-xc++", "-"], source)
-            partial.replace(built)
+def _build(flags: list[str], source: str, linked: bytes = b"") -> bytes:
+    """Run clang on the source and an optional object file, unless the cache has the result."""
+    clang = find_clang()
+    inputs = repr((clang.version, executable_format(), _headers_digest(), flags, source))
+    key = hashlib.sha256(inputs.encode()).hexdigest()
+    if not (built := read_cached("metal", key)):
+        with tempfile.TemporaryDirectory() as folder:
+            output, objects = Path(folder, "output"), Path(folder, "linked.o")
+            objects.write_bytes(linked)
+            files = ["-o", str(output), *[str(objects)] * bool(linked), "-xc++", "-"]
+            clang.run([*flags, "-iquote", str(INCLUDE), *files], source)
+            built = output.read_bytes()
+        write_cached("metal", key, built)
     return built
 
 

@@ -22,37 +22,32 @@ Recorder = Callable[[list[str], dict[str, Any]], dict[str, Any]]
 
 
 def launches_on_mps(shaders: Sequence[Shader], record: Recorder) -> dict[str, Any]:
-    """Record the launches of the rewritten shaders. A first recording shows which buffers alias."""
-    addresses: dict[str, list[list[int]]] = {}
-    for function in record(*_kernels(shaders, {})).get("functions", {}).values():
-        for step in function["steps"]:
-            if step[0] == "launch":
-                addresses.setdefault(step[1], []).append(step[3])
-    return record(*_kernels(shaders, addresses))
+    """Record the launches, with a version of a shader for each way in which its bindings alias.
 
-
-def _kernels(
-    shaders: Sequence[Shader], addresses: dict[str, list[list[int]]]
-) -> tuple[list[str], dict[str, Any]]:
-    """Give each shader a library of its own, since the names of their structs collide."""
+    Each version is a library of its own, since the names of their structs collide.
+    """
+    known = {s.entry_point: s for s in shaders if _rewritten(s.source, range(s.binding_count))}
+    recorded = record([], {name: {} for name in known})
     texts: list[str] = []
     kernels = {}
-    for shader in shaders:
-        buffers = [*zip(*addresses.get(shader.entry_point, []))] or range(shader.binding_count)
-        if found := with_direct_bindings(shader.source, buffers):
-            text, bindings, constants = found
-            kernels[shader.entry_point] = {
-                "module": len(texts),
-                "function": shader.entry_point,
-                "block": list(shader.threadgroup_size),
-                "bindings": bindings,
-                "constants": constants,
-            }
-            texts.append(text)
-    return texts, kernels
+    for function in recorded.get("functions", {}).values():
+        for step in (step for step in function["steps"] if step[0] == "launch"):
+            shader, buffers = known[step[1]], [step[3].index(address) for address in step[3]]
+            step[1] = f"{shader.entry_point}{buffers}"
+            if step[1] not in kernels and (found := _rewritten(shader.source, buffers)):
+                text, bindings, constants = found
+                kernels[step[1]] = {
+                    "module": len(texts),
+                    "function": shader.entry_point,
+                    "block": list(shader.threadgroup_size),
+                    "bindings": bindings,
+                    "constants": constants,
+                }
+                texts.append(text)
+    return recorded and recorded | {"modules": texts, "kernels": kernels}
 
 
-def with_direct_bindings(source: str, buffers: Sequence[Any]) -> tuple[str, list[int], int] | None:
+def _rewritten(source: str, buffers: Sequence[int]) -> tuple[str, list[int], int] | None:
     """Return the new text, the binding behind each parameter, and the number of constants.
 
     Bindings that are equal in `buffers` share a parameter, since Metal forbids arguments that
@@ -66,8 +61,9 @@ def with_direct_bindings(source: str, buffers: Sequence[Any]) -> tuple[str, list
     source = _SET.sub("", source)
     members = [member.groups() for member in found if member]
     used = [member for member in members if re.search(rf"\b{member[1]}\b", source)] or members[:1]
-    parameters, bindings, casts = [], [], ""
-    names: dict[Any, str] = {}
+    parameters: list[str] = []
+    bindings, casts = [], ""
+    names: dict[int, str] = {}
     for kind, name, binding in used:
         first = names.setdefault(buffers[int(binding)], name)
         if first == name:

@@ -1,0 +1,171 @@
+"""Traces every source as if its tensors were on the CPU, so that their device never matters.
+
+PyTorch's decompositions and torch-mlir's lowerings both depend on the device, and a program must
+give the CPU's answer on every target.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
+
+from ..torch_compat import FakeTensor, disable_current_modes, in_kernel_invocation, pytree
+
+aten = torch.ops.aten
+
+CPU = torch.device("cpu")
+
+
+class CpuCopies:
+    """Copies tensors to the CPU, once for each storage, so that views and tied weights stay so."""
+
+    def __init__(self) -> None:
+        self._storages: dict[StorageWeakRef, Tensor] = {}
+        self._tensors: dict[int, tuple[Tensor, Tensor]] = {}  # By id, with the original.
+
+    def of(self, value: Any) -> Any:
+        if not isinstance(value, Tensor) or isinstance(value, FakeTensor):
+            return value
+        if value.is_cpu or value.is_meta or value.layout is not torch.strided:
+            return value
+        if id(value) not in self._tensors:
+            with disable_current_modes():
+                self._tensors[id(value)] = value, self._copy(value)
+        return self._tensors[id(value)][1]
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        plain = tensor.detach().resolve_conj().resolve_neg()
+        storage = plain.untyped_storage()
+        key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
+        if key not in self._storages:
+            self._storages[key] = plain.as_strided(
+                [storage.nbytes() // plain.itemsize], [1], 0
+            ).cpu()
+        memory = self._storages[key].untyped_storage()
+        moved = torch.empty(0, dtype=plain.dtype, device=CPU)
+        moved.set_(memory, plain.storage_offset(), plain.shape, plain.stride())
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        return torch.nn.Parameter(moved, tensor.requires_grad) if is_parameter else moved
+
+    @contextmanager
+    def swapped_into(self, module: torch.nn.Module) -> Iterator[None]:
+        """Replace the module's parameters, buffers and tensor attributes for a while."""
+        tables: list[Any] = [
+            table
+            for part in module.modules()
+            for table in (part._parameters, part._buffers, vars(part))
+        ]
+        swaps = [
+            (t, name, old) for t in tables for name, old in t.items() if self.of(old) is not old
+        ]
+        try:
+            for table, name, old in swaps:
+                table[name] = self.of(old)
+            yield
+        finally:
+            for table, name, old in swaps:
+                table[name] = old
+
+
+class OnCpu(TorchFunctionMode):
+    """Gives each op the CPU as its device, and CPU copies of the constants that it reads.
+
+    `home` is the type of the examples' device. A transfer to any other still copies, as in eager.
+    """
+
+    def __init__(self, copies: CpuCopies, home: str) -> None:
+        super().__init__()
+        self._copies, self._home = copies, home
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond` and its kin.
+            return func(*args, **kwargs or {})
+        args, kwargs = pytree.tree_map(self._copies.of, (args, kwargs or {}))
+        place = kwargs.get("device")
+        if func in (Tensor.cpu, Tensor.cuda):
+            func, place, args, kwargs = Tensor.to, func.__name__, (args[0], CPU), {}
+        elif func is Tensor.to and len(args) > 1 and _is_device(args[1]):
+            place, args = args[1], (args[0], CPU, *args[2:])
+        elif place is not None:
+            kwargs["device"] = CPU
+        # In the trace `x.device` is the CPU, so only a string can tell a transfer to it.
+        if func is Tensor.to and place not in (None, CPU) and len(args) < 5:
+            kind = "cuda" if isinstance(place, int) else torch.device(place).type
+            kwargs["copy"] = kwargs.get("copy", False) or kind != self._home
+        return func(*args, **kwargs)
+
+
+def _is_device(value: Any) -> bool:
+    return isinstance(value, str | torch.device) or type(value) is int
+
+
+def cpu_by_default() -> AbstractContextManager[Any]:
+    """Undo `torch.set_default_device` for a while."""
+    return nullcontext() if torch.get_default_device() == CPU else CPU
+
+
+def home_of(examples: Any) -> str:
+    """Return the type of the first device other than the CPU among the examples, or else `cpu`."""
+    tensors = (leaf for leaf in pytree.tree_leaves(examples) if isinstance(leaf, Tensor))
+    return next((tensor.device.type for tensor in tensors if not tensor.is_cpu), "cpu")
+
+
+def program_on_cpu(program: ExportedProgram, copies: CpuCopies) -> ExportedProgram:
+    """Move a program that was exported on another device. The original stays as it is."""
+    if home_of([_values(module) for module in _graph_modules(program.graph_module)]) == "cpu":
+        return program
+    moved = GraphModule(program.graph_module, copy.deepcopy(program.graph))
+    moved.meta.update(program.graph_module.meta)
+    _move_graph(moved)
+    state, constants = (
+        {name: copies.of(value) for name, value in tensors.items()}
+        for tensors in (program.state_dict, program.constants)
+    )
+    signature = program.graph_signature
+    return program._update(moved, signature, state_dict=state, constants=constants)
+
+
+def _graph_modules(root: GraphModule) -> list[GraphModule]:
+    return [module for module in root.modules() if isinstance(module, GraphModule)]
+
+
+def _values(module: GraphModule) -> list[Any]:
+    return [node.meta.get("val") for node in module.graph.nodes]
+
+
+def _move_graph(module: GraphModule) -> None:
+    for name, child in list(module.named_children()):
+        if isinstance(child, GraphModule):
+            setattr(module, name, nested := GraphModule(child, copy.deepcopy(child.graph)))
+            _move_graph(nested)
+    transfers = [
+        node
+        for node in module.graph.nodes
+        if node.target in (aten.to.device, aten.to.dtype_layout)
+        and node.meta["val"].device != node.args[0].meta["val"].device
+    ]
+    for node in transfers:
+        if len(node.args) < 5:
+            node.update_kwarg("copy", True)
+    for node in module.graph.nodes:
+        node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), _moved)
+        if "val" in node.meta:
+            node.meta["val"] = pytree.tree_map(_moved, node.meta["val"])
+    module.recompile()
+
+
+def _moved(value: Any) -> Any:
+    """A moved fake tensor keeps its storage, which is how the front end finds aliases."""
+    if isinstance(value, FakeTensor):
+        with in_kernel_invocation(value.fake_mode):
+            return FakeTensor(value.fake_mode, aten.alias(value).detach(), CPU)
+    return CPU if isinstance(value, torch.device) else value
