@@ -45,7 +45,7 @@ def pytest_unconfigure():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """A test that stops because the compiler has no CUDA target is skipped, as on a Mac."""
-    from torch_mlir_indexing.targets.backends import why_not_built
+    from torch_mlir_indexing.targets.cuda import why_not_built
 
     try:
         return (yield)
@@ -79,7 +79,7 @@ def require():
 @functools.cache
 def open_vulkan_at_low_priority():
     """On Linux each thread has its own priority, which those that spin inherit from this one."""
-    from torch_mlir_indexing.runtime.devices import device_for
+    from torch_mlir_indexing.device_table import device_for
     from torch_mlir_indexing.targets import Target
 
     with ThreadPoolExecutor(1, initializer=os.nice, initargs=[19]) as thread:

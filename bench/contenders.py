@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.runtime.devices import device_for
+from torch_mlir_indexing.device_table import device_for
 from torch_mlir_indexing.targets import Target
 
 from . import stock

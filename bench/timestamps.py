@@ -12,8 +12,8 @@ import iree._runtime_libs
 import torch
 from torch import Tensor
 
-from torch_mlir_indexing.runtime.device import bytes_of
-from torch_mlir_indexing.runtime.faults import STATUS_WORDS
+from torch_mlir_indexing.runtime.devices.base import bytes_of
+from torch_mlir_indexing.runtime.executors.base import STATUS_WORDS
 
 _CALLS = 30
 _TOOLS = Path(iree._runtime_libs.__file__).parent

@@ -60,7 +60,9 @@ def as_users_have(value: Any, target: str) -> Any:
 
     def move(x: torch.Tensor) -> torch.Tensor:
         if id(x) not in moved:
-            if x._base is None or x._base.dtype != x.dtype or x.is_conj() or x.is_neg():
+            if device == "mps" and x.dtype in (torch.float64, torch.complex128):
+                there = x.detach()  # `mps` has neither.
+            elif x._base is None or x._base.dtype != x.dtype or x.is_conj() or x.is_neg():
                 there = x.detach().to(device)
             else:
                 there = move(x._base).as_strided(x.shape, x.stride(), x.storage_offset())

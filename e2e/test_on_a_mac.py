@@ -1,6 +1,7 @@
-"""The cases by the two ways that a `metal` program takes on a Mac, over the stand-ins."""
+"""The cases by both paths of a `metal` program: on a Mac's own GPU, or else over the stand-ins."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import pytest
@@ -13,9 +14,14 @@ from e2e.check import Run, report
 from e2e.mac import as_metal, on_a_mac
 from e2e.test_cases import marks_of, trace_once  # noqa: F401
 from torch_mlir_indexing.metal import msl
-from torch_mlir_indexing.runtime.streamed import is_recorded
+from torch_mlir_indexing.runtime.executors.stream import is_recorded
 
 BATCHES = [b for b in batches(CASES) if not b[0].uses_f64 and not b[0].huge]
+HAS_MPS = torch.backends.mps.is_available()
+
+
+def a_mac(fast_math=False):
+    return nullcontext() if HAS_MPS else on_a_mac(fast_math)
 
 
 def each_batch(*quick):
@@ -37,7 +43,7 @@ class OnMps:
     fast_math: bool
 
     def __call__(self, *args):
-        with on_a_mac(self.fast_math) as mac:
+        with a_mac(self.fast_math):
             pairs = {
                 id(x): (x, x.to("mps")) for x in pytree.tree_leaves(args) if torch.is_tensor(x)
             }
@@ -50,7 +56,7 @@ class OnMps:
                     if moved._version:
                         original.copy_(moved)
             tensors = [x for x in pytree.tree_leaves(results) if torch.is_tensor(x)]
-            assert all(map(mac.tensors.holds, tensors)) or not pairs
+            assert all(x.is_mps for x in tensors) or not pairs
             return pytree.tree_map_only(torch.Tensor, lambda x: x.cpu(), results)
 
     def __getitem__(self, name):
@@ -61,12 +67,14 @@ class OnMps:
         return self.function.functions
 
     def state(self):
-        with on_a_mac(self.fast_math):
+        with a_mac(self.fast_math):
             return self.function.state()
 
 
 @pytest.fixture
 def program(batch, require):
+    if HAS_MPS:
+        return compile_batch(batch, "metal")
     require("metal-emulated")
     return as_metal(compile_batch(batch, "metal-emulated"))
 
@@ -98,12 +106,13 @@ def test_on_mps_tensors(program, batch):
 
 
 @each_batch("index_put_value", "family_masked")
+@pytest.mark.skipif(HAS_MPS, reason="IREE's driver on this Mac compiles with the real fast math")
 def test_under_fast_math(program, batch):
     assert_passes_on_mps(program, batch, fast_math=True)
 
 
 @each_batch("index_put_through", "bounds_drop", "dynamic_bins", "builder")
 def test_through_irees_driver(program, batch):
-    with on_a_mac():
+    with a_mac():
         problems = Run(program, batch, "metal").problems()
     assert not problems, report(problems)

@@ -36,8 +36,8 @@ def put_on_cpu():
 def test_public_names():
     assert tmi.__all__ == [
         *("CompileError", "DeviceError", "DeviceTensor", "Explanation", "LoadError", "Mismatch"),
-        *("Program", "available_targets", "compile", "explain", "load", "lower", "to_device"),
-        *("tune", "verify"),
+        *("Program", "available_targets", "compile", "empty_cache", "explain", "load", "lower"),
+        *("to_device", "tune", "verify"),
     ]
     common = "target dynamic_shapes bounds deterministic"
     for function, names in [

@@ -5,8 +5,8 @@ import torch
 from torch.profiler import profile
 from torch.testing import assert_close
 
-from torch_mlir_indexing.runtime.direct import DirectDevice
-from torch_mlir_indexing.runtime.staged import StagedDevice
+from torch_mlir_indexing.runtime.devices.hal import DlpackDevice
+from torch_mlir_indexing.runtime.devices.staged import StagedDevice
 
 WIDTH, LENGTH = 64, 256
 WEIGHT_BYTES = 4 * WIDTH * WIDTH  # The least of the weights and the caches.
@@ -48,8 +48,8 @@ def copied(monkeypatch):
 
         return count
 
-    for kind in (DirectDevice, StagedDevice):
-        for name in ("put", "get", "assign"):
+    for kind in (DlpackDevice, StagedDevice):
+        for name in ("put", "read_into", "assign"):
             monkeypatch.setattr(kind, name, counting(getattr(kind, name)))
     return sizes
 

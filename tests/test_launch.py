@@ -9,10 +9,10 @@ import torch
 from e2e.cases.common import accumulate
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.launch import cuda
-from torch_mlir_indexing.launch.cuda_stream import CudaStream
-from torch_mlir_indexing.launch.integers import OPERATIONS, signed
-from torch_mlir_indexing.runtime.streamed import StreamRunner
+from torch_mlir_indexing import torch_compat
+from torch_mlir_indexing.runtime.devices import libcuda
+from torch_mlir_indexing.runtime.executors.cuda import CudaExecutor
+from torch_mlir_indexing.runtime.executors.steps import OPERATIONS, signed
 
 CAPTURING = 7  # The stream that a graph is captured on.
 
@@ -20,7 +20,7 @@ CAPTURING = 7  # The stream that a graph is captured on.
 class Driver:
     def __init__(self):
         self.launches, self.waits, self.count, self.names = [], 0, 0, [None]
-        self.captured, self.graphs, self.graph_launches, self.marks = None, [], 0, []
+        self.captured, self.graphs, self.graph_launches, self.stream = None, [], 0, 0
 
     def __getattr__(self, name):
         return lambda *arguments: 0
@@ -56,8 +56,17 @@ class Driver:
         self.graph_launches += 1
         return 0
 
-    def cuEventRecord(self, event, stream):
-        self.marks.append(len(self.launches))
+    def cuEventRecordWithFlags(self, event, stream, is_external):
+        assert is_external == (self.captured is not None)
+        (self.launches if self.captured is None else self.captured).append("mark")
+        return 0
+
+    def cuStreamIsCapturing(self, stream, status):
+        status._obj.value = stream.value == CAPTURING
+        return 0
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.launches.append(f"stream {stream.value} waits")
         return 0
 
     def cuMemcpyAsync(self, target, source, length, stream):
@@ -77,14 +86,19 @@ def replay(monkeypatch):
         for name in ("zeros", "empty"):
             make = getattr(torch, name)
             monkeypatch.setattr(torch, name, lambda *a, make=make, pin_memory=0, **k: make(*a, **k))
-        monkeypatch.setattr(cuda, "driver", lambda: driver)
-        monkeypatch.setattr(cuda, "primary_context", lambda index: ctypes.c_void_p(1))
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
-        monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
-        manifest = program._manifest
-        runner = StreamRunner(CudaStream(torch.device("cpu"), manifest.launches, 16), manifest)
-        driver.runner = runner
-        return driver, runner.entry_point(manifest.functions["main"], [])
+        monkeypatch.setattr(libcuda, "driver", lambda: driver)
+        monkeypatch.setattr(libcuda, "primary_context", lambda index: ctypes.c_void_p(1))
+        monkeypatch.setitem(vars(torch_compat), "current_raw_stream", lambda _: driver.stream)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+        driver.executor = CudaExecutor(torch.device("cpu"), program._manifest)
+        entry_point = driver.executor.entry_point(program._manifest.functions["main"], [])
+        driver.entry_point, launches = entry_point, {}
+
+        def launch(arguments):
+            shapes = tuple(x.shape for x in arguments)
+            return launches.setdefault(shapes, entry_point(arguments)).run(arguments)
+
+        return driver, launch
 
     return prepare
 
@@ -144,30 +158,48 @@ def test_a_selection_waits_once_for_its_size(replay):
     assert (result.shape, driver.waits, len(driver.launches)) == ((123,), 1, 3)
 
 
+def write(x, index, values):
+    x[index] = values
+
+
+def write_arguments():
+    return [torch.zeros(900, 64), torch.arange(30), torch.zeros(30, 64)]
+
+
 def test_a_call_that_keeps_coming_is_launched_as_a_graph(replay):
-    def write(x, index, values):
-        x[index] = values
-
-    def arguments():
-        return [torch.zeros(900, 64), torch.arange(30), torch.zeros(30, 64)]
-
-    driver, launch = replay(tmi.compile(write, arguments(), target="cuda"))
+    driver, _ = replay(tmi.compile(write, write_arguments(), target="cuda"))
+    first, second = write_arguments(), write_arguments()
+    runs = {id(given): driver.entry_point(given).at_addresses(given) for given in (first, second)}
 
     def launches_of(given):
         driver.launches.clear()
-        launch(given)
+        runs[id(given)](given)
         return list(driver.launches)
 
-    first, second = arguments(), arguments()
     expected = launches_of(first), launches_of(second)
     assert len(expected[0]) == 2 and expected[0] != expected[1]
     for _ in range(20):
         assert (launches_of(first), launches_of(second)) == expected
     assert len(driver.graphs) == 2 and driver.graph_launches > 20
-    driver.runner.start_marking()
-    for _ in range(3):
-        assert launches_of(first) == expected[0]
-    assert driver.marks == [1] * 3 and len(driver.graphs) == 4
+    driver.executor.marks_checks = True
+    for _ in range(20):
+        assert launches_of(first) == [expected[0][0], "mark", expected[0][1]]
+    assert len(driver.graphs) == 3
+
+
+def test_neither_a_new_stream_nor_a_capture_makes_the_host_wait(replay):
+    driver, launch = replay(tmi.compile(write, write_arguments(), target="cuda"))
+    driver.stream = 3
+    launch(write_arguments())
+    assert driver.launches[0] == "stream 3 waits" and len(driver.launches) == 3
+    driver.stream, driver.captured = CAPTURING, []
+    launch(write_arguments())
+    driver.executor.check()
+    assert (len(driver.captured), len(driver.launches), driver.waits) == (2, 3, 0)
+    driver.stream, driver.captured = 3, None
+    for waits in (1, 2):  # The caller may have replayed the graph at any time.
+        driver.executor.check()
+        assert driver.waits == waits
 
 
 @pytest.mark.parametrize(

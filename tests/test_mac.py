@@ -17,7 +17,7 @@ from torch_mlir_indexing.backend import planning, running
 from torch_mlir_indexing.backend.autograd import through_autograd
 from torch_mlir_indexing.backend.settings import Settings
 from torch_mlir_indexing.commands import selftest_cases, selftest_checks
-from torch_mlir_indexing.runtime.pool import Pool
+from torch_mlir_indexing.runtime.devices.pool import Pool
 from torch_mlir_indexing.targets import Target
 
 NAN, INF = torch.nan, torch.inf
@@ -115,6 +115,53 @@ def test_a_cache_write_on_mps_tensors_copies_nothing_and_does_not_wait(built):
         assert_written(program(*arguments), arguments)
 
 
+@pytest.mark.parametrize(
+    ("function", "waits"),
+    [
+        (lambda x, i: x[i], 1),  # For the check.
+        (lambda x, i: x[i.clamp(0, 63)], 0),  # The check folds away.
+        (lambda x, i: x.cumsum(0), 0),
+        (lambda x, i: x[x > 7], 1),  # For the size.
+    ],
+)
+def test_how_often_a_call_on_mps_waits(function, waits):
+    arguments = torch.arange(64.0), torch.tensor([5, 9])
+    program = compiled(function, *arguments)
+    with on_a_mac() as mac:
+        moved = [x.to("mps") for x in arguments]
+        for _ in range(3):
+            mac.tensors.waits = 0
+            result = program(*moved)
+            assert mac.tensors.waits == waits
+            assert_close(result.cpu(), function(*arguments))
+
+
+def test_calls_on_mps_keep_their_order_across_streams_and_modes(built, monkeypatch):
+    program = as_metal(built)
+    with on_a_mac() as mac:
+        arguments, bad = ([x.to("mps") for x in cache_arguments(n)] for n in (3, 999))
+        with torch.inference_mode():
+            program(*arguments)
+        monkeypatch.setattr(mac.tensors, "stream_id", 1)
+        mac.tensors.waits = 0
+        for _ in range(2):
+            program.enqueue(*arguments)
+        assert mac.tensors.waits == 1
+        with pytest.raises(IndexError):
+            program(*bad)
+        assert_written(program(*arguments), arguments)
+
+
+def test_a_shader_that_metal_refuses_is_a_device_error(built, monkeypatch):
+    def refuse(source):
+        raise SyntaxError("no such type")
+
+    with on_a_mac(), monkeypatch.context() as patches:
+        patches.setattr(torch.mps, "compile_shader", refuse)
+        with pytest.raises(tmi.DeviceError, match=r"Metal refuses the shader tmi_.*no such type"):
+            as_metal(built)(*(x.to("mps") for x in cache_arguments()))
+
+
 def test_mps_tensors_overlap_only_within_a_storage(built):
     program = as_metal(built)
     with on_a_mac():
@@ -186,8 +233,23 @@ def test_buffers_are_reused_beside_large_weights(built):
         counts = []
         for _ in range(6):
             program(*cache_arguments())
-            counts.append(sum(map(len, pool._shelves.values())))
+            counts.append(sum(map(len, pool._buckets.values())))
         assert counts[1] == counts[-1] and weights.byte_length() > 1 << 30
+
+
+def test_the_pool_frees_what_is_idle_and_keeps_what_is_held(built):
+    program = as_metal(built)
+    with on_a_mac() as mac:
+        buckets = mac.driver._pool._buckets
+        held = [tmi.to_device(x, "metal") for x in cache_arguments()]
+        program(*cache_arguments())
+        count = sum(map(len, buckets.values()))
+        mac.driver.release_memory(3600)
+        assert sum(map(len, buckets.values())) == count
+        tmi.empty_cache()
+        assert not any(entry.is_spare for bucket in buckets.values() for entry in bucket)
+        assert sum(map(len, buckets.values())) < count
+        assert_written(program(*held), held)
 
 
 def test_torch_compile_takes_the_mps_path(monkeypatch):

@@ -101,7 +101,7 @@ def test_a_damaged_file(tmp_path, damage, message):
 
 
 def test_a_program_for_another_processor(monkeypatch):
-    monkeypatch.setattr("torch_mlir_indexing.runtime.program.processor_features", lambda: ("arm",))
+    monkeypatch.setattr("torch_mlir_indexing.program.processor_features", lambda: ("arm",))
     with pytest.raises(tmi.DeviceError, match="a processor with x86_64"):
         tmi.load(FORMAT_1)(torch.tensor([0]))
 

@@ -7,7 +7,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.runtime.direct import TorchDevice
+from torch_mlir_indexing.runtime.devices.base import TorchDevice
 
 # Each takes a view of shape [6, 4, 8] from a flat tensor.
 VIEWS = {

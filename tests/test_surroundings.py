@@ -3,17 +3,21 @@
 import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing import device_table
 from torch_mlir_indexing.compiler import cache
 from torch_mlir_indexing.compiler.job import Job
-from torch_mlir_indexing.manifest import Input
-from torch_mlir_indexing.runtime import arguments, device_features, resources
-from torch_mlir_indexing.runtime.devices import device_for
+from torch_mlir_indexing.device_table import device_for
+from torch_mlir_indexing.manifest import Input, Manifest
+from torch_mlir_indexing.runtime.call import arguments
+from torch_mlir_indexing.runtime.devices import pool
+from torch_mlir_indexing.runtime.devices.cuda import CudaDevice
 from torch_mlir_indexing.targets import Target, usable_cores
 
 FORKING = """
@@ -41,7 +45,7 @@ def test_a_forked_child_goes_on_from_its_parents_state():
 
 
 def test_a_gpu_that_a_child_inherits_is_refused(monkeypatch):
-    monkeypatch.setattr("torch_mlir_indexing.runtime.forks._inherited", {Target.CUDA})
+    monkeypatch.setattr("torch_mlir_indexing.device_table._inherited", {Target.CUDA})
     with pytest.raises(tmi.DeviceError, match="cuda device was opened before this process"):
         device_for(Target.CUDA)
 
@@ -114,10 +118,13 @@ def test_the_class_of_an_error_does_not_come_from_its_words():
 
 def test_an_old_cuda_device_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
-    device = SimpleNamespace(target=Target.CUDA, name="T4", torch_device=None)
-    device_features.require_features(device, ["sm_70"])
-    with pytest.raises(tmi.DeviceError, match="T4 lacks sm_80"):
-        device_features.require_features(device, ["sm_80"])
+    device = CudaDevice.__new__(CudaDevice)
+    device.name, device.torch_device = "T4", None
+    monkeypatch.setattr("torch_mlir_indexing.program.device_for", lambda target, work: device)
+    manifest = Manifest("cuda", {}, [], [], True, [], 0, {}, [], [])
+    manifest.device_features = ["sm_70", "sm_80"]
+    with pytest.raises(tmi.DeviceError, match="T4 lacks sm_80,"):
+        tmi.Program(b"", manifest, [])()
 
 
 def test_a_tensor_on_a_second_gpu_is_refused():
@@ -135,10 +142,9 @@ def test_vulkan_features_and_an_unknown_runtime(require, monkeypatch):
     assert {"shader_int64", "shader_float64"} <= set(program._manifest.device_features)
     device = device_for(Target.VULKAN)
     if "llvmpipe" in device.name:
-        with pytest.raises(tmi.DeviceError, match="lacks shader_bfloat16_type"):
-            device_features.require_features(device, ["shader_int64", "shader_bfloat16_type"])
-    monkeypatch.setattr(resources, "_KNOWN_RUNTIMES", ())
-    monkeypatch.setattr(resources, "Resource", None)
+        assert device.has_feature("shader_int64") and not device.has_feature("shader_bfloat16_type")
+    monkeypatch.setattr(pool, "_KNOWN_RUNTIMES", ())
+    monkeypatch.setattr(pool, "Resource", None)
     assert [program(x + n, i).item() for n in range(3)] == [4, 6, 8]
 
 
@@ -163,3 +169,69 @@ def test_damaged_caches_are_built_again(require, tmp_path, monkeypatch):
         for path in entries:
             path.write_bytes(path.read_bytes()[:200])
     assert sizes == [[True] * 3] * 2  # The program, its shaders and their scheduler.
+
+
+def test_spare_memory_is_freed_on_request_and_after_a_while(monkeypatch):
+    x, index = torch.ones(2, 1 << 20), torch.zeros(20, dtype=torch.int64)
+    program = tmi.compile(lambda x, i: x[i], (x, index), "cpu")
+    allocator = device_for(Target.CPU).hal.allocator
+
+    def spare_after_a_call():
+        program(x, index)
+        return in_use() - least
+
+    def in_use():
+        counts = allocator.statistics
+        return sum(n * (("allocated" in k) - ("freed" in k)) for k, n in counts.items())
+
+    kept = program(x, index)
+    tmi.empty_cache()
+    least = in_use()
+    assert spare_after_a_call() >= kept.nbytes
+    monkeypatch.setattr(device_table, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(device_table, "_sweeper", None)
+    device_for(Target.CPU)
+    for _ in range(2000):
+        if in_use() - least < kept.nbytes:
+            break
+        time.sleep(0.01)
+    assert in_use() - least < kept.nbytes and kept.eq(1).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "rows"),
+    [("cpu", 4), ("cpu", 1 << 17), pytest.param("vulkan", 4, marks=pytest.mark.long), ("cuda", 4)],
+    indirect=["target"],
+)
+def test_a_call_works_after_ctrl_c_at_any_point(target, rows):
+    def function(x, index):
+        x[index] = 7.0
+        return x[index - 1] + x.cumsum(0)[:1]
+
+    x, index = torch.arange(float(rows)), torch.tensor([2])
+    program = tmi.compile(function, (x, index), target)
+    arguments = [tmi.to_device(tensor, target) for tensor in (x, index)]
+    remaining = 0
+
+    def press(frame, event, _):
+        nonlocal remaining
+        if event in ("call", "c_return") and "torch_mlir_indexing" in frame.f_code.co_filename:
+            remaining -= 1
+            if not remaining:
+                raise KeyboardInterrupt
+
+    program(*arguments)
+    for point in range(1, 1000):
+        program._loaded.functions["main"]._specializations.clear()
+        program._loaded.functions["main"]._latest, remaining = None, point
+        sys.setprofile(press)
+        try:
+            for _ in range(3):  # Each takes a faster way than the one before.
+                program(*arguments)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        assert [program(*arguments).cpu().item() for _ in range(3)] == [1] * 3
+    assert 30 < point < 999

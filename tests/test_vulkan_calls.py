@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing.device_table import device_for
 from torch_mlir_indexing.passes.late.allocations import POOLED_BY_IREE
-from torch_mlir_indexing.runtime.devices import device_for
 from torch_mlir_indexing.targets import Target
 
 WIDTH = 1 << 20
@@ -91,10 +91,10 @@ def test_listing_the_targets_leaves_no_device_open(require):
     require("vulkan")
     script = """
 import torch, torch_mlir_indexing as tmi
-from torch_mlir_indexing.runtime.staged import StagedDevice
+from torch_mlir_indexing.runtime.devices.vulkan import VulkanDevice
 print("vulkan" in tmi.available_targets(), end=" ")
 import gc
-print(sum(type(found) is StagedDevice and found.target == "vulkan" for found in gc.get_objects()))
+print(sum(type(found) is VulkanDevice for found in gc.get_objects()))
 print(tmi.to_device(torch.ones(1), "vulkan").cpu().item(), "vulkan" in tmi.available_targets())
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.runtime.overlap import share_memory
+from torch_mlir_indexing.runtime.call.overlap import share_memory
 
 from ..batch import Together
 from ..check import Problems

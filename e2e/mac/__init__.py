@@ -8,7 +8,8 @@ from unittest.mock import patch
 import torch
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.targets import metal
+from torch_mlir_indexing import device_table
+from torch_mlir_indexing.targets import Target
 
 from .driver import CountingDevice, local_device
 from .shaders import Compiler
@@ -32,10 +33,22 @@ def on_a_mac(fast_math: bool = False) -> Iterator[Mac]:
     with (
         patch.object(torch.mps, "compile_shader", mac.shaders.compile_shader),
         patch.object(torch.mps, "synchronize", tensors.synchronize),
-        patch.object(metal, "_open", local_device),
+        patch.object(torch.mps, "current_stream", lambda: tensors, create=True),
+        _as_the_metal_device(mac.driver),
         tensors,
     ):
         yield mac
+
+
+@contextlib.contextmanager
+def _as_the_metal_device(device: CountingDevice) -> Iterator[None]:
+    key, devices = (Target.METAL, False), device_table._devices
+    real, devices[key] = devices.get(key), device
+    try:
+        yield
+    finally:
+        del devices[key]
+        devices.update({key: real} if real else {})
 
 
 def as_metal(program: tmi.Program) -> tmi.Program:

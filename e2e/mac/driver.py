@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
+from torch_mlir_indexing.metal.driver import MetalDevice
 from torch_mlir_indexing.metal.session import emulating
-from torch_mlir_indexing.runtime.unified import UnifiedDevice
 
 
-class CountingDevice(UnifiedDevice):
+class CountingDevice(MetalDevice):
     def __init__(self) -> None:
         super().__init__("local-sync")
         self.copied_in: list[int] = []  # Bytes.

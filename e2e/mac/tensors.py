@@ -19,7 +19,7 @@ class MpsTensors(TorchFunctionMode):
         super().__init__()
         self._objects = WeakIdKeyDictionary()  # By storage.
         self._addresses = itertools.count(1 << 40, _OBJECT_BYTES)
-        self.waits = 0
+        self.waits = self.stream_id = 0
         self.copied: list[int] = []  # Bytes, to, from and within the device.
 
     def synchronize(self) -> None:

@@ -95,7 +95,7 @@ def allocate_at_once(module: Operation) -> None:
 
 
 def ask_our_pool(module: Operation) -> None:
-    """At the `hal` phase: take all fences and buffers from `runtime.pool`."""
+    """At the `hal` phase: take all fences and buffers from the runtime's pool."""
     builder = Builder(module)
     functions = [op for op in operations(body(module)) if op.name == "util.func"]
     with module.context:

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from .api.lower_module import lower
     from .api.tune_module import tune
     from .api.verify_source import verify
+    from .device_table import available_targets, empty_cache, to_device
     from .errors import CompileError, DeviceError, LoadError, Mismatch
-    from .runtime.device_tensor import DeviceTensor
-    from .runtime.devices import available_targets, to_device
-    from .runtime.program import Program, load
+    from .program import Program, load
+    from .runtime.devices.base import DeviceTensor
 
 __all__ = [
     "CompileError",
@@ -24,6 +24,7 @@ __all__ = [
     "Program",
     "available_targets",
     "compile",
+    "empty_cache",
     "explain",
     "load",
     "lower",
@@ -36,17 +37,18 @@ __all__ = [
 _HOMES = {
     "CompileError": "errors",
     "DeviceError": "errors",
-    "DeviceTensor": "runtime.device_tensor",
+    "DeviceTensor": "runtime.devices.base",
     "Explanation": "api.explain_source",
     "LoadError": "errors",
     "Mismatch": "errors",
-    "Program": "runtime.program",
-    "available_targets": "runtime.devices",
+    "Program": "program",
+    "available_targets": "device_table",
     "compile": "api.compile_source",
+    "empty_cache": "device_table",
     "explain": "api.explain_source",
-    "load": "runtime.program",
+    "load": "program",
     "lower": "api.lower_module",
-    "to_device": "runtime.devices",
+    "to_device": "device_table",
     "tune": "api.tune_module",
     "verify": "api.verify_source",
 }

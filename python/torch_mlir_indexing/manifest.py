@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-# An int, the name of a dynamic size, or [operator, operands...]; see runtime/sizes.py.
+# An int, the name of a dynamic size, or [operator, operands...]; see runtime/call/sizes.py.
 Expression: TypeAlias = Any
-# How leaves nest in tuples, lists and dicts; see runtime/trees.py. None is a single leaf.
+# How leaves nest in tuples, lists and dicts; see runtime/call/trees.py. None is a single leaf.
 Tree: TypeAlias = Any
 # [size, length, index] or [size, length, start, end, step]: a part that must have that length.
 Cut: TypeAlias = list[Expression]
@@ -114,7 +114,7 @@ class Manifest:
     kernels: dict[str, str]
     processor: list[str]  # What the host's processor must have.
     parameter_scopes: list[str]  # Of the external parameters.
-    launches: dict[str, Any] = field(default_factory=dict)  # See launch/recorder.py.
+    launches: dict[str, Any] = field(default_factory=dict)  # See compiler/recorder.py.
     is_in_order: bool = False  # The device keeps calls in order with no fence. Since format 2.
     device_features: list[str] = field(default_factory=list)  # Since format 3, as is the next.
     index_errors: list[str] | None = None  # The checks that raise `IndexError`, by their messages.

@@ -13,7 +13,7 @@ from ..errors import CompileError
 from ..frontend.translating import Translation, is_builder, translate
 from ..mlir_input import InputError, read_mlir
 from ..passes.ir.bindings import Operation
-from ..runtime.program import Program
+from ..program import Program
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
 

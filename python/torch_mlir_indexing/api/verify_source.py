@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import Mismatch
 from ..frontend.translating import is_builder
-from ..runtime.program import Program
+from ..program import Program
 from .compile_source import compile
 
 Attempt = tuple[Any, Exception | None]

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..runtime.device_tensor import DeviceTensor
-from ..runtime.program import NamedFunction
+from ..program import NamedFunction
+from ..runtime.devices.base import DeviceTensor
 from ..targets import Target
 from . import layouts, mirrors
 from .region import Region

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..runtime.devices import to_device
+from ..device_table import to_device
 from ..targets import Target
 
 _SAMPLES = 256

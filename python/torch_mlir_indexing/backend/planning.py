@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from torch.fx import Graph, GraphModule, Node
 
 from ..errors import CompileError
-from ..runtime.program import NamedFunction
+from ..program import NamedFunction
 from . import ops
 from .host_writes import repeat_writes_on_host
 from .in_place import Reuse

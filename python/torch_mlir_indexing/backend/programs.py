@@ -11,7 +11,7 @@ from torch.export import Dim
 from torch.fx.traceback import preserve_node_meta
 
 from ..errors import CompileError
-from ..runtime.program import NamedFunction, load
+from ..program import NamedFunction, load
 from ..targets import Target
 from ..targets.cpu import SMALL_WORK
 from . import layouts

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..runtime.program import Program
+from ..program import Program
 from . import host_cost, layouts, ops
 from .calls import MirroredCall, shared_call
 from .in_place import in_place_form

@@ -8,13 +8,13 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ..api.compile_source import compile
+from ..device_table import device_for, to_device
 from ..errors import DeviceError
 from ..metal.clang import find_clang
 from ..metal.errors import EmulatorError
-from ..runtime.device_tensor import DeviceTensor
-from ..runtime.devices import device_for, to_device
-from ..runtime.mps import MPS_DEVICE
-from ..runtime.program import Program
+from ..metal.mps import MPS_DEVICE
+from ..program import Program
+from ..runtime.devices.base import DeviceTensor
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
 from .selftest_cases import Case

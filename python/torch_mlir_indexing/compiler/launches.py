@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from ..launch.recorder import ptx_kernels, record
 from ..metal.direct_bindings import launches_on_mps
 from ..metal.emulator import retarget
 from ..metal.errors import EmulatorError
@@ -11,6 +10,7 @@ from ..metal.shaders import read_shaders
 from ..passes.errors import Declined, Refusal
 from ..passes.ir.bindings import Operation
 from ..passes.late.findings import note
+from .recorder import ptx_kernels, record
 
 
 def record_cuda_launches(module: Operation) -> None:

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ..errors import CompileError
 from ..manifest import SEED, Input, Output, Signature
-from ..runtime import trees
+from ..runtime.call import trees
 from . import shapes
 from .aliasing import Aliases
 from .cuts import fixed_cuts

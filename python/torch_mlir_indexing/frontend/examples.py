@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.export import Dim
 
-from ..runtime.device_tensor import DeviceTensor
+from ..runtime.devices.base import DeviceTensor
 from ..torch_compat import UserError, combine_args, pytree, tree_map_with_path
 
 

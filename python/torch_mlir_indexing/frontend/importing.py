@@ -14,7 +14,7 @@ from ..errors import CompileError
 from ..passes.ir.bindings import Operation, Value, body, operations
 from ..passes.ir.torch_values import TorchType
 from ..passes.mutation import OVERWRITE, READ
-from ..runtime.device import bytes_of
+from ..runtime.devices.base import bytes_of
 from .boundary import Boundary
 from .float8 import carry_as_bytes
 from .lines import line_of

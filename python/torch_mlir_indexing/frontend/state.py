@@ -6,7 +6,7 @@ import torch
 
 from ..errors import CompileError
 from ..manifest import StateEntry
-from ..runtime.overlap import share_memory
+from ..runtime.call.overlap import share_memory
 
 
 def dtype_name(dtype: torch.dtype) -> str:

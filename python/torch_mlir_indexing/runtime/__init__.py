@@ -1,1 +1,1 @@
-"""Running compiled programs. Nothing here imports a compiler."""
+"""Runs compiled programs, and imports no compiler. `program.py` puts these parts together."""

@@ -43,7 +43,7 @@ def usable_cores() -> int:
 
 @functools.cache
 def processor_features() -> tuple[str, ...]:
-    """The architecture, then its extensions."""
+    """Return the name of the architecture, followed by those of its extensions."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     listed = next((line for line in lines if line.startswith(("flags", "Features"))), "")

@@ -1,15 +1,11 @@
 """NVIDIA's GPUs, from sm_80 on."""
 
 import functools
+import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..passes.codegen.machine import Family, Machine
-from .backends import why_not_built
 from .description import REPLAYABLE, Description
-
-if TYPE_CHECKING:
-    from ..runtime.device import Device
 
 
 class Cuda(Description):
@@ -31,12 +27,16 @@ class Cuda(Description):
         chosen = [value for name, _, value in given if name == "--iree-cuda-target"][-1]
         return [chosen] if chosen.startswith("sm_") else []
 
-    def open_device(self, work: int | None) -> "Device":
-        return _open()
+
+def why_not_built(backend: str) -> str | None:
+    """Say so if IREE's compiler lacks a back end. TMI_HIDDEN_BACKENDS=cuda imitates a Mac's."""
+    if backend in _built() and backend not in os.environ.get("TMI_HIDDEN_BACKENDS", "").split(","):
+        return None
+    return f"{backend}: this build of IREE's compiler lacks that target, as the one for macOS does"
 
 
 @functools.cache
-def _open() -> "Device":
-    from ..runtime.direct import CudaDevice
+def _built() -> list[str]:
+    from iree.compiler import query_available_targets  # A saved program runs with no compiler.
 
-    return CudaDevice()
+    return list(query_available_targets())

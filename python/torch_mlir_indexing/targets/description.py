@@ -1,53 +1,39 @@
-"""What a target is: its flags, its tuning numbers and its device."""
+"""Describes a target to the compiler: its flags, its features and its tuning numbers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..passes.codegen.machine import Machine
 
-if TYPE_CHECKING:
-    from ..runtime.device import Device
-
 
 class Description(ABC):
-    """Compiling and running import their own halves late: each works without the other."""
-
-    flags: tuple[str, ...]  # For IREE's compiler.
+    flags: tuple[str, ...]  # The flags of IREE's compiler.
     needs_late_passes = False  # Without them, IREE can give a wrong program in silence.
     has_float64 = True
-    torch_device_type: str | None = None  # PyTorch's tensors there are used with no copy.
+    torch_device_type: str | None = None  # Tensors on this torch device are used with no copy.
 
     @abstractmethod
     def machine(self) -> Machine:
-        """What the kernels need to know."""
+        """Return what the kernel generators need to know about the target."""
 
     def why_not_compilable(self) -> str | None:
         return None
 
     def device_attribute(self, flags: Sequence[str], reduces_i64: bool) -> str | None:
-        """IREE's `#hal.device.target`, where its flags cannot describe the device."""
+        """Return IREE's `#hal.device.target`, where its flags cannot describe the device."""
         return None
 
     def processor(self, flags: Sequence[str]) -> list[str]:
-        """The features that the host's processor must have to run the module."""
+        """Return the features that the host's processor must have to run the module."""
         return []
 
     def device_features(self, flags: Sequence[str]) -> list[str]:
-        """What the device must have, beyond what the late passes find."""
+        """Return what the device must have, beyond what the late passes find."""
         return []
-
-    @abstractmethod
-    def open_device(self, work: int | None) -> "Device":
-        """The process's device for a program whose largest kernel visits `work` elements."""
-
-    def probe(self) -> None:
-        """Raise `DeviceError` if this machine has no such device."""
-        self.open_device(0)
 
 
 def spirv_device(name: str, binary: str, arch: str, features: str, compute: str, size: int) -> str:
-    """The attribute for a device that IREE reaches through SPIR-V. `size` is its largest group."""
+    """Describe a device that IREE reaches through SPIR-V. `size` is its largest group."""
     return (
         f'#hal.device.target<"{name}", [#hal.executable.target<"{name}-spirv", "{binary}", '
         f'{{iree_codegen.target_info = #iree_gpu.target<arch = "{arch}", features = "{features}", '
@@ -59,5 +45,5 @@ def spirv_device(name: str, binary: str, arch: str, features: str, compute: str,
 
 
 RECORD_EACH_CALL = ("--iree-hal-indirect-command-buffers=false", "--iree-hal-memoization=false")
-# Host code that launch/recorder.py can follow. A hoisted constant would be a global.
+# These give host code that compiler/recorder.py can follow. A hoisted constant would be a global.
 REPLAYABLE = (*RECORD_EACH_CALL, "--iree-opt-const-expr-hoisting=false")

@@ -1,17 +1,10 @@
 """Apple's GPUs, and the emulator that runs their shaders on the CPU."""
 
-import functools
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from ..errors import DeviceError
 from ..passes.codegen.machine import Family, Machine
-from . import Target, processor_features
+from . import processor_features
 from .description import REPLAYABLE, Description, spirv_device
-
-if TYPE_CHECKING:
-    from ..runtime.device import Device
 
 # IREE's own description of Apple's GPUs, with the float atomics that Metal 3 has.
 _FEATURES = "spirv:v1.3,cap:Shader,cap:AtomicFloat32AddEXT,ext:SPV_EXT_shader_atomic_float_add"
@@ -41,34 +34,9 @@ class Metal(Description):
         # A pipeline that needs many registers allows fewer threads than the device's 1,024.
         return spirv_device("metal", "metal-msl-fb", "apple", _FEATURES, compute, 256)
 
-    def open_device(self, work: int | None) -> "Device":
-        return _open()
-
 
 class EmulatedMetal(Metal):
     torch_device_type = "cpu"
 
     def processor(self, flags: Sequence[str]) -> list[str]:
         return list(processor_features()[:1])
-
-    def open_device(self, work: int | None) -> "Device":
-        return _open_emulator()
-
-
-@functools.cache
-def _open() -> "Device":
-    from ..runtime.unified import UnifiedDevice
-
-    if sys.platform != "darwin":
-        raise DeviceError(
-            "there is no Metal device on this machine; "
-            'target="metal-emulated" runs the same shaders on the CPU'
-        )
-    return UnifiedDevice()
-
-
-@functools.cache
-def _open_emulator() -> "Device":
-    from ..runtime.direct import HostDevice
-
-    return HostDevice(Target.METAL_EMULATED, False)

@@ -1,17 +1,11 @@
 """Any GPU with Vulkan 1.3."""
 
-import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..passes.codegen.machine import Family, Machine
-from . import Target
 from .description import RECORD_EACH_CALL, Description, spirv_device
 
-if TYPE_CHECKING:
-    from ..runtime.device import Device
-
-# No subgroup operations: their width differs from one device to the next.
+# Subgroup operations are left out, since their width differs from one device to the next.
 _COMPUTE = (
     "compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, subgroup = none"
 )
@@ -30,27 +24,3 @@ class Vulkan(Description):
             return None
         features = "spirv:v1.3,cap:Shader"
         return spirv_device("vulkan", "vulkan-spirv-fb", "portable", features, _COMPUTE, 256)
-
-    def open_device(self, work: int | None) -> "Device":
-        return _open()
-
-    def probe(self) -> None:
-        _probe()
-
-
-@functools.cache
-def _open() -> "Device":
-    from ..runtime.resources import destroy_at_exit
-    from ..runtime.staged import StagedDevice
-
-    device = StagedDevice(Target.VULKAN, "vulkan")
-    destroy_at_exit(device.hal)
-    return device
-
-
-@functools.cache
-def _probe() -> None:
-    """The device is not kept: IREE's threads spin for as long as Mesa's software one is open."""
-    from ..runtime.device import open_hal
-
-    open_hal(Target.VULKAN, "vulkan")
