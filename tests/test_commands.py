@@ -66,7 +66,7 @@ def test_flags():
     for command, flags in [
         ("compile", common | {"--output", "--emit", "--no-tune"}),
         ("explain", common),
-        ("selftest", {"--help", "--target", "--time"}),
+        ("selftest", {"--help", "--target", "--path", "--time"}),
     ]:
         assert set(re.findall(r"(?<= )--[a-z-]+", succeed(command, "--help"))) == flags
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing import device_table
+from torch_mlir_indexing import device_table, torch_compat
 from torch_mlir_indexing.compiler import cache
 from torch_mlir_indexing.compiler.job import Job
 from torch_mlir_indexing.device_table import device_for
@@ -235,3 +235,14 @@ def test_a_call_works_after_ctrl_c_at_any_point(target, rows):
             sys.setprofile(None)
         assert [program(*arguments).cpu().item() for _ in range(3)] == [1] * 3
     assert 30 < point < 999
+
+
+def test_a_private_name_that_torch_has_dropped_is_named(monkeypatch):
+    monkeypatch.setitem(torch_compat.PRIVATE_NAMES, "gone", "torch._C:_gone")
+    with pytest.raises(ImportError, match=r"needs torch\._C\._gone, which torch 2\..* 2\.11 to 2"):
+        torch_compat.gone  # noqa: B018
+    with (
+        pytest.raises(ImportError, match=r"needs Tensor\._gone"),
+        torch_compat.replaced(torch.Tensor, "_gone", None),
+    ):
+        pass

@@ -5,6 +5,8 @@ release of torch that drops one breaks only the feature that needs it, with a cl
 """
 
 import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .versions import TESTED, installed
@@ -22,6 +24,7 @@ PRIVATE_NAMES = {
     "to_dlpack": "torch._C:_to_dlpack",
     # Tracing.
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "in_kernel_invocation": "torch._subclasses.fake_tensor:in_kernel_invocation_manager",
     "UserError": "torch._dynamo.exc:UserError",
@@ -38,9 +41,26 @@ def __getattr__(name: str) -> Any:
     try:
         value = globals()[name] = pkgutil.resolve_name(PRIVATE_NAMES[name])
     except (ImportError, AttributeError) as error:
-        place = PRIVATE_NAMES[name].replace(":", ".").rstrip(".")
-        raise ImportError(
-            f"torch-mlir-indexing needs {place}, which torch {installed('torch')} does not have. "
-            f"It has been tested with torch {', '.join(TESTED['torch'])}."
-        ) from error
+        raise _missing(PRIVATE_NAMES[name].replace(":", ".").rstrip(".")) from error
     return value
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Replace an attribute of one of torch's classes or modules for a while."""
+    if not hasattr(owner, name):
+        raise _missing(f"{owner.__name__}.{name}")
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _missing(place: str) -> ImportError:
+    oldest, *_, newest = TESTED["torch"]
+    return ImportError(
+        f"torch-mlir-indexing needs {place}, which torch {installed('torch')} does not have. "
+        f"It has been tested with torch {oldest} to {newest}."
+    )

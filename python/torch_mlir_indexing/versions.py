@@ -5,7 +5,7 @@ import warnings
 from importlib import metadata
 
 TESTED = {
-    "torch": ("2.11", "2.13"),
+    "torch": ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16"),
     "torch-mlir": ("20261001",),
     "iree-base-compiler": ("3.14",),
     "iree-base-runtime": ("3.14",),

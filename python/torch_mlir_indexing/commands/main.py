@@ -34,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error("--emit msl needs --target metal or metal-emulated")
         if arguments.emit == "vmfb" and arguments.output is None:
             parser.error("compile needs -o FILE, or -o - for standard output")
+    if getattr(arguments, "path", None) and arguments.target not in (None, "metal"):
+        parser.error("--path needs --target metal")
     try:
         return int(arguments.run(arguments))
     except (CompileError, InputError) as error:
@@ -80,6 +82,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("selftest", help="check this machine's devices against eager")
     command.add_argument("--target", choices=targets, help="default: each one that is found")
+    command.add_argument("--path", choices=["driver", "mps"], help="only this path of Metal")
     command.add_argument("--time", action="store_true", help="also time us against PyTorch")
     command.set_defaults(run=_selftest)
     return parser
@@ -112,7 +115,7 @@ def _explain(arguments: argparse.Namespace) -> int:
 def _selftest(arguments: argparse.Namespace) -> int:
     from .selftest import selftest
 
-    return 0 if selftest(arguments.target, arguments.time) else 1
+    return 0 if selftest(arguments.target, arguments.time, arguments.path) else 1
 
 
 def _job(arguments: argparse.Namespace, target: str | None, tune: bool) -> Job:

@@ -1,4 +1,4 @@
-"""`torch-mlir-indexing selftest`: tables that are fit to paste into a bug report."""
+"""`torch-mlir-indexing selftest` prints tables to paste into a bug report."""
 
 import multiprocessing
 import platform
@@ -60,11 +60,13 @@ def _serve(pipe: Connection) -> None:
         pipe.send(function(*args))
 
 
-def selftest(only: str | None, is_timed: bool = False) -> bool:
-    """Gives whether every case passed."""
+def selftest(only: str | None, is_timed: bool = False, path: str | None = None) -> bool:
+    """Return whether every case passed. `path` keeps only one of Metal's two paths."""
     print(f"{platform.platform()}, Python {platform.python_version()}")
     print(", ".join(f"{name} {installed(name)}" for name in ("torch-mlir-indexing", *TESTED)))
     routes = [Route(target) for target in Target] + [Route(Target.METAL, on_mps=True)]
+    if path:
+        routes = [Route(Target.METAL, on_mps=path == "mps")]
     child = _Child()
     try:
         routes = [r for r in routes if only in (None, r.target) and _announce(child, r)]

@@ -1,4 +1,4 @@
-"""A few programs that between them reach every kernel."""
+"""The programs of the self-test, which between them reach every kernel."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ class Case:
     args: tuple[Tensor, ...]
     deterministic: bool = False
     raises: type[Exception] | None = None
-    is_dynamic: bool = False  # Compiled for any length, with an example of half this one.
+    is_dynamic: bool = False  # It is compiled for any length, from an example of half this one.
+    trains: bool = False  # It gives a loss. `torch.compile` runs it, and gradients are compared.
 
 
 def put(x: Tensor, index: Tensor, values: Tensor) -> None:
@@ -37,6 +38,28 @@ def read(x: Tensor, index: Tensor) -> Tensor:
 
 def _read_thirds(x: Tensor, index: Tensor) -> Tensor:
     return x[index // 3]
+
+
+def _read_clamped(x: Tensor, index: Tensor) -> Tensor:
+    """The bounds check folds away, and leaves a binding that the shader does not use."""
+    return x[index.clamp(0, 99)]
+
+
+def _running_sum(x: Tensor) -> Tensor:
+    return x.cumsum(0)
+
+
+def _largest(x: Tensor) -> tuple[Tensor, ...]:
+    return tuple(x.topk(50))
+
+
+def _reduce(x: Tensor) -> tuple[Tensor, ...]:
+    return x.sum(1), x.amax(0), x.sum()
+
+
+def _loss(table: Tensor, index: Tensor) -> Tensor:
+    rows = table[index]
+    return (table.index_add(0, index.flip(0), rows) * table).sum()
 
 
 def _decide(x: Tensor) -> tuple[Tensor, ...]:
@@ -62,7 +85,7 @@ def cases() -> list[Case]:
         return torch.randint(size, shape, generator=generator)
 
     def values(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Small whole numbers, whose sums are exact in any order."""
+        """Draw small whole numbers, whose sums are exact in any order."""
         return (index(9, *shape) - 4).to(dtype)
 
     def adding(size: int, count: int, *row: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
@@ -76,6 +99,7 @@ def cases() -> list[Case]:
         Case("write rows", put, (values(300, 128), rows, values(100, 128))),
         Case("write a cache", write_cache, cache),
         Case("read rows", _read_thirds, (values(300, 129), index(900, 500))),
+        Case("clamped read", _read_clamped, (values(100, 8), index(300, 500) - 100)),
         Case("histogram", add, adding(64, _COUNT, dtype=torch.int32)),
         Case("add floats", add, adding(50_000, _COUNT, dtype=torch.float32)),
         Case("add rows", add, adding(100, 1000, 256, dtype=torch.float32)),
@@ -88,6 +112,10 @@ def cases() -> list[Case]:
         Case("select by mask", _select, (values(100, 200), mask)),
         Case("fill by mask", _fill, (values(100, 200), mask, values(_COUNT))),
         Case("NaN and infinity", _decide, (with_nan.index_fill(0, torch.tensor([9]), -torch.inf),)),
+        Case("cumsum", _running_sum, (values(_COUNT),)),
+        Case("topk", _largest, (torch.randperm(_COUNT, generator=generator).float(),)),
+        Case("reductions", _reduce, (values(30, 5000),)),
+        Case("training step", _loss, (values(300, 64), index(300, 2000)), trains=True),
         Case("dynamic sizes", _select, (values(100, 200), mask), is_dynamic=True),
         Case("bad index", put, (values(4), far, values(2)), raises=IndexError),
     ]

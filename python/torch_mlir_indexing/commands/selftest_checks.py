@@ -1,11 +1,11 @@
-"""One case of the selftest on one device, against eager PyTorch on the CPU."""
+"""Runs one case of the self-test on one device, and compares it with eager PyTorch on the CPU."""
 
 import platform
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..api.compile_source import compile
 from ..device_table import device_for, to_device
@@ -17,6 +17,7 @@ from ..program import Program
 from ..runtime.devices.base import DeviceTensor
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
+from ..torch_compat import pytree
 from .selftest_cases import Case
 
 
@@ -32,16 +33,16 @@ class Route:
 
     @property
     def peer(self) -> str | None:
-        """PyTorch's device for the same hardware."""
+        """The type of PyTorch's device for the same hardware, if it has one."""
         is_emulated = self.target is Target.METAL_EMULATED
         return None if is_emulated else DESCRIPTIONS[self.target].torch_device_type
 
-    def resident(self, tensor: torch.Tensor) -> Any:
+    def on_device(self, tensor: torch.Tensor) -> Any:
         return tensor.to("mps") if self.on_mps else to_device(tensor, self.target)
 
 
 def device_name(route: Route) -> tuple[bool, str]:
-    """Whether the device is there, and its name or the reason."""
+    """Return whether the device is there, and its name or the reason why not."""
     if route.on_mps:
         is_there = torch.backends.mps.is_available()
         return is_there, MPS_DEVICE.name if is_there else "PyTorch has no mps device here"
@@ -56,8 +57,11 @@ def device_name(route: Route) -> tuple[bool, str]:
 
 def problem(case: Case, route: Route) -> str | None:
     try:
-        check(case, compiled(case, route.target), route)
-    except Exception as error:  # Whatever it is, the table goes on.
+        if case.trains:
+            _check_training(case, route)
+        else:
+            check(case, compiled(case, route.target), route)
+    except Exception as error:  # The table goes on after any failure.
         return f"{type(error).__name__}: {error}"
     return None
 
@@ -71,10 +75,26 @@ def compiled(case: Case, target: str) -> Program:
 
 
 def check(case: Case, program: Program, route: Route) -> None:
-    """On tensors of the CPU's, which are copied, and then queued on resident ones."""
+    """Call the program on CPU tensors, which are copied, and then on tensors on its device."""
     if not route.on_mps:
         _compare(case, program, [tensor.clone() for tensor in case.args], calls=1)
-    _compare(case, program, [route.resident(tensor) for tensor in case.args], calls=2)
+    _compare(case, program, [route.on_device(tensor) for tensor in case.args], calls=2)
+
+
+def _check_training(case: Case, route: Route) -> None:
+    def step(function: Any, device: str) -> tuple[torch.Tensor, Any]:
+        weights, *rest = (tensor.to(device, copy=True) for tensor in case.args)
+        loss = function(weights.requires_grad_(), *rest)
+        return loss.detach(), torch.autograd.grad(loss, weights)
+
+    torch.compiler.reset()
+    options: Any = {"target": route.target.value}
+    ours = torch.compile(case.function, backend="torch_mlir_indexing", options=options)
+    uses_irees_driver = route.target is Target.METAL and not route.on_mps
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "PyTorch runs")  # That would test nothing of ours.
+        found = step(ours, "cpu" if uses_irees_driver else route.peer or "cpu")
+    torch.testing.assert_close(_on_cpu(found), step(case.function, "cpu"))
 
 
 def _compare(case: Case, program: Program, ours: list[Any], calls: int) -> None:

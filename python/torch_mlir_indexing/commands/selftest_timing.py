@@ -1,4 +1,4 @@
-"""`selftest --time`: a few workloads at a real size, against PyTorch's own kernels."""
+"""`selftest --time` times a few workloads at a real size, against PyTorch's own kernels."""
 
 import statistics
 import time
@@ -40,12 +40,12 @@ TIMED: dict[str, tuple[Callable[..., Any], Callable[[], tuple[Tensor, ...]]]] = 
 
 
 def times(name: str, route: Route) -> tuple[float, float] | str:
-    """Ours and PyTorch's, in microseconds; or what went wrong."""
+    """Return our time and PyTorch's, in microseconds, or else what went wrong."""
     function, make = TIMED[name]
     try:
         arguments = make()
         program = compile(function, arguments, route.target)
-        ours = [route.resident(tensor) for tensor in arguments]
+        ours = [route.on_device(tensor) for tensor in arguments]
         theirs = [tensor.to(route.peer) for tensor in arguments]
         wait = getattr(torch, str(route.peer)).synchronize
         rounds = [
@@ -55,7 +55,7 @@ def times(name: str, route: Route) -> tuple[float, float] | str:
             )
             for _ in range(_ROUNDS)
         ]
-    except Exception as error:  # Whatever it is, the table goes on.
+    except Exception as error:  # The table goes on after any failure.
         return f"{type(error).__name__}: {error}"
     mine, its = map(statistics.median, zip(*rounds))
     return mine, its

@@ -107,6 +107,9 @@ def _respell(graph: Graph, node: Node) -> None:
         node.target = aten.Bool.Tensor if is_flag else aten.item.default
     elif node.target in _ON_INTS and isinstance(node.meta.get("val"), torch.SymInt | int):
         node.target = _ON_INTS[node.target]
+    elif node.target in (operator.ge, operator.le) and node.meta.get("val") is True:
+        # torch 2.11 can decide this from a later assertion, and the importer then refuses it.
+        node.target = aten.ge.int if node.target is operator.ge else aten.le.int
     elif node.target in _VIEWS and any(type(n) is int and not n for n in node.meta["val"].shape):
         # torch-mlir divides by zero in a view that has no elements, and crashes on complex zeros.
         sizes: Any = node.args[1]

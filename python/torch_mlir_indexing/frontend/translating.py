@@ -16,6 +16,7 @@ from .boundary import boundary_of
 from .exporting import OWNER, as_compile_error, export, quietly, tracing_lock
 from .functionalizing import functional
 from .importing import Importer
+from .old_torch import tracing_as_newer_torch
 from .state import State
 from .to_cpu import CpuCopies, cpu_by_default, program_on_cpu
 
@@ -41,7 +42,7 @@ def translate(
     is_wrapped = not isinstance(source, ExportedProgram)
     changed: set[str] = set()
     copies = CpuCopies()
-    with tracing_lock, as_compile_error(), quietly(), cpu_by_default():
+    with tracing_lock, as_compile_error(), quietly(), cpu_by_default(), tracing_as_newer_torch():
         for name, exported in _programs(source, args, kwargs, dynamic_shapes, changed).items():
             traced = program_on_cpu(exported, copies)
             program, held = functional(traced)
