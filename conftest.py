@@ -86,6 +86,33 @@ def open_vulkan_at_low_priority():
         thread.submit(device_for, Target.VULKAN).result()
 
 
+@pytest.fixture
+def fresh_dynamo():
+    """Forget what `torch.compile` has compiled, and what our back end has warned of."""
+    import torch
+
+    from torch_mlir_indexing.backend import calls
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    calls._warned.clear()
+
+
+@pytest.fixture(
+    params=[False, pytest.param(True, marks=pytest.mark.long)], ids=["op_by_op", "inductor"]
+)
+def ours(request, fresh_dynamo):
+    """`torch.compile` with our back end. Inductor's C++ compiles are slow, so it needs `--long`."""
+    import torch
+
+    def compiled(function, dynamic=None, fullgraph=False, **options):
+        settings = {"options": {"inductor": request.param, **options}, "fullgraph": fullgraph}
+        return torch.compile(function, backend="torch_mlir_indexing", dynamic=dynamic, **settings)
+
+    compiled.uses_inductor = request.param
+    return compiled
+
+
 @pytest.fixture(params=["cpu", "vulkan", "metal-emulated", "cuda", "metal"])
 def target(request, require):
     """Each target that this machine can run."""

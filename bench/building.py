@@ -22,7 +22,7 @@ def arguments_of(name: str) -> tuple[Tensor, ...]:
 
 
 def build(folder: Path, name: str, target: str, form: str) -> None:
-    """`form` is `ours`, `stock`, or one of the routes of `e2e.routes`."""
+    """Compile and save a workload. `form` is `ours`, `stock`, or a route of `e2e.routes`."""
     workload, arguments = BY_NAME[name], arguments_of(name)
     file = file_of(folder, name, target, form)
     file.unlink(missing_ok=True)

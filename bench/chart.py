@@ -1,4 +1,4 @@
-"""The README's chart: our speed over the peer's, one panel for each target."""
+"""Draws the README's chart of our speed over the peer's, with a panel for each target."""
 
 import statistics
 from pathlib import Path
@@ -10,16 +10,16 @@ from .suites import SUITES
 _BARS = [("queued", "20 calls queued", "#1f5fa8"), ("single", "one synchronised call", "#9dc3e6")]
 
 
-def draw(results: dict[str, Any], suite: str, file: Path) -> None:
+def draw(results: dict[str, Any], suites: list[str], file: Path) -> None:
     from matplotlib.figure import Figure
 
     panels = {
         f"{target}: {result['machine']['hardware']}": rows
         for target, result in results.items()
-        if (rows := _comparable(result["rows"], suite))
+        if (rows := _comparable(result["rows"], suites))
     }
     if not panels:
-        raise SystemExit(f"the results have no workload of `{suite}` with a peer")
+        raise SystemExit(f"the results have no workload of {', '.join(suites)} with a peer")
     height = 1.4 + 0.32 * max(map(len, panels.values()))
     figure = Figure(figsize=(5.2 * len(panels), height), layout="constrained")
     for axes, (title, rows) in zip(
@@ -41,9 +41,9 @@ def draw(results: dict[str, Any], suite: str, file: Path) -> None:
     figure.savefig(file, dpi=150)
 
 
-def _comparable(rows: dict[str, Any], suite: str) -> dict[str, Any]:
+def _comparable(rows: dict[str, Any], suites: list[str]) -> dict[str, Any]:
     return {
         name: row
         for name, row in rows.items()
-        if name in SUITES[suite] and speedup(row, "peer", "queued")
+        if any(name in SUITES[suite] for suite in suites) and speedup(row, "peer", "queued")
     }

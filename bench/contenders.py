@@ -58,9 +58,10 @@ def eager(folder: Path, name: str, target: str) -> Cell:
     return _torch_peer(BY_NAME[name].run, name, target)
 
 
-def inductor(folder: Path, name: str, target: str) -> Cell:
+def under_dynamo(folder: Path, name: str, target: str, backend: str) -> Cell:
     torch.compiler.reset()
-    return _torch_peer(torch.compile(BY_NAME[name].run, dynamic=False), name, target)
+    compiled = torch.compile(BY_NAME[name].run, backend=backend, dynamic=False)
+    return _torch_peer(compiled, name, target)
 
 
 CONTENDERS = {
@@ -68,13 +69,14 @@ CONTENDERS = {
     **{route: functools.partial(ours, form=route) for route in PASS_ROUTES},
     "kernels": kernels,
     "eager": eager,
-    "inductor": inductor,
+    "inductor": functools.partial(under_dynamo, backend="inductor"),
+    "backend": functools.partial(under_dynamo, backend="torch_mlir_indexing"),
     "stock": stock_stack,
 }
 
 
 def machine(target: str) -> dict[str, Any]:
-    """The hardware, and the bytes that a plain copy reads and writes in a microsecond."""
+    """Name the hardware, and measure the bytes that a copy reads and writes in a microsecond."""
     device = PEER_DEVICES.get(target)
     if device is None:
         return {
@@ -111,7 +113,7 @@ def _timed(enqueue: Callable[[], object], device: str) -> dict[str, float]:
 
 
 def _copies(name: str, device: str) -> list[Tensor]:
-    """Each lies in its storage as the original does."""
+    """Copy a workload's arguments to a device, with their strides and offsets."""
     return [
         x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
         .to(device, copy=True)

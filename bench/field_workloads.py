@@ -90,7 +90,7 @@ def top_p_filter(probabilities: Tensor) -> Tensor:
 
 
 def _ranks(rows: int, size: int) -> Tensor:
-    """Multiples of a power of two, so that every order of summing gives the same."""
+    """Return multiples of a power of two, whose sum is the same in any order."""
     return rand(rows, size).argsort(-1).div(size / 8).floor() / 2.0**17
 
 

@@ -1,6 +1,7 @@
 """Time indexing against the stock stack, eager PyTorch and Inductor, and check the results.
 
-With no command, builds and runs. `run` needs only torch and IREE's runtime.
+With no command, builds and runs. `run` needs only torch and IREE's runtime, unless it times
+the `backend`, which is ours under torch.compile.
 """
 
 import argparse
@@ -14,9 +15,10 @@ from e2e.targets import TARGETS, why_missing
 
 from . import building, chart, contenders, pass_speed, report, stock
 from .suites import SUITES
+from .timing import keep_pages
 
 _TIMEOUT = 180  # Seconds for one contender on one workload.
-# Who needs which program.
+# The form of the program that each contender runs.
 _FORMS = {"kernels": "ours", **{form: form for form in ("ours", "stock", *contenders.PASS_ROUTES)}}
 
 
@@ -27,8 +29,9 @@ def main() -> int:
         return 0
     if options.command == "chart":
         results = {k: v for path in options.paths for k, v in json.loads(path.read_text()).items()}
-        chart.draw(results, options.suite[0], options.output)
+        chart.draw(results, options.suite, options.output)
         return 0
+    keep_pages()
     worker = Worker()
     try:
         with tempfile.TemporaryDirectory() as scratch:
@@ -75,6 +78,7 @@ def _contenders(suite: str, target: str, options: argparse.Namespace) -> list[st
         "kernels": target == "vulkan",
         "eager": target in contenders.PEER_DEVICES,
         "inductor": target in contenders.PEER_DEVICES,
+        "backend": suite == "fused" and target in contenders.PEER_DEVICES,
         "stock": suite == "twelve" and target in stock.FLAGS,
     }
     return [name for name, applies in wanted.items() if applies and name not in options.skip]

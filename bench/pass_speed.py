@@ -1,4 +1,4 @@
-"""How long the pass itself takes."""
+"""Times the pass itself."""
 
 import statistics
 import time
@@ -11,7 +11,7 @@ _LIST = "!torch.list<optional<vtensor>>"
 
 
 def chain(count: int) -> Any:
-    """A module of `count` ops: reads and writes in turn, each fed by the one before."""
+    """Make a module of `count` ops: reads and writes in turn, each fed by the one before."""
     from torch_mlir import ir
     from torch_mlir.dialects import torch as dialect
 

@@ -1,4 +1,4 @@
-"""Tables of results. A ratio above 1 means that we are the faster."""
+"""Prints tables of results. A ratio above 1 means that we are the faster."""
 
 import statistics
 from typing import Any
@@ -12,7 +12,7 @@ PEERS = ("eager", "inductor")
 
 
 def time_of(row: Row, contender: str, way: str) -> float | None:
-    """Of several, `peer` is the faster of eager and Inductor."""
+    """Return a contender's time. The contender `peer` is the faster of eager and Inductor."""
     if contender == "peer":
         times = [time_of(row, peer, way) for peer in PEERS]
         return min(filter(None, times), default=None)
@@ -43,7 +43,7 @@ def line(name: str, rows: dict[str, Row], rate: float | None, cuda: dict[str, Ro
     ]:
         mine, base = time_of(row, ours, "queued"), time_of(other, "ours", "queued")
         notes.append(_ratios(label, [mine / base if mine and base else None]))
-    for route in ("scatter", "plain"):
+    for route in ("scatter", "plain", "backend"):
         own = speedup(row, route, "queued")
         notes.append(_ratios(f"{route} over ours", [own]))
     portable, stock = (time_of(row, form, "single") for form in ("portable", "stock"))

@@ -26,7 +26,7 @@ def _write(cache: Tensor, position: Tensor, new: Tensor) -> None:
 
 
 def _chain(x: Tensor, index: Tensor) -> None:
-    """Each write reads the last one's row, so that no two share a kernel."""
+    """Make writes that each read the last one's row, so that no two share a kernel."""
     for row in range(_CHAIN):
         x[index] = x[row : row + 1] + 1
 
@@ -70,7 +70,7 @@ def _run(name: str, program: tmi.Program, device: str) -> None:
         "ours": (partial(program.enqueue, *ours), program.wait),
         "eager": (partial(function, *theirs), getattr(torch, device).synchronize),
     }
-    for _ in range(20):  # Until the launches have become a graph.
+    for _ in range(20):  # After these calls the launches have become a CUDA graph.
         torch.testing.assert_close((program(*ours), ours), (function(*theirs), theirs))
     times = {who: seconds * 1e6 for who, seconds in interleaved(contenders, _QUEUE).items()}
     steps = program._manifest.launches.get("functions", {}).get("main", {}).get("steps", [])

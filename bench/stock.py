@@ -1,4 +1,4 @@
-"""The stack without us: `torch_mlir.fx`, plain `iree-compile`, and IREE's Python runtime."""
+"""Runs a workload without us: by `torch_mlir.fx`, plain `iree-compile` and IREE's runtime."""
 
 import resource
 import subprocess

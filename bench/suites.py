@@ -1,4 +1,4 @@
-"""The suites: workloads, and variations that would show a cliff in the choice of kernel."""
+"""Groups the workloads into suites, and adds variations on which a kernel might be slow."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .field_workloads import DYNAMIC_FIELD, FIELD
+from .fused_workloads import FUSED
 from .workloads import WORKLOADS, M, Workload, accumulate, distinct, kv, put_rows, zipf
 
 Pick = Callable[[int, int], Tensor]
@@ -21,7 +22,7 @@ def _all_equal(size: int, count: int) -> Tensor:
 
 
 def _values(*shape: int, dtype: torch.dtype) -> Tensor:
-    """Sums of these are exact in any order, so long as the dtype holds the total."""
+    """Return values whose sums are exact in any order, so long as the dtype holds the total."""
     return torch.randint(-1, 2, shape, dtype=dtype)
 
 
@@ -99,7 +100,7 @@ def _sort(count: int) -> Workload:
 
 def _top(k: int, rows: int, length: int) -> Workload:
     def make() -> tuple[Tensor, ...]:
-        return (torch.rand(rows, length).argsort().float(),)  # With no ties.
+        return (torch.rand(rows, length).argsort().float(),)  # There are no ties.
 
     return Workload(lambda x: tuple(x.topk(k)), make, rows * length * 4)
 
@@ -116,6 +117,7 @@ def _cumsum(count: int) -> Workload:
 
 SUITES = {
     "field": FIELD,
+    "fused": FUSED,
     "order": {
         "top_8_of_256": _top(8, 16384, 256),
         "sort_16m": _sort(16 * M),
@@ -127,7 +129,7 @@ SUITES = {
         f"{name}_deterministic": replace(WORKLOADS[name], deterministic=True)
         for name in ("embedding_grad", "histogram", "moe_combine")
     },
-    # The shapes on which PyTorch measured its Metal index kernel.
+    # PyTorch measured its own Metal index kernel on these shapes.
     "sweep": {
         f"11x{n}x{n}_{name}": _read((11, n, n), 3, dtype, distinct)
         for name, dtype in [("i8", torch.int8), ("f16", torch.float16), ("f32", torch.float32)]

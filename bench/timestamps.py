@@ -1,4 +1,4 @@
-"""Kernel time by the device's own clock, through IREE's benchmark tool and its profiler."""
+"""Times kernels by the device's own clock, through IREE's benchmark tool and its profiler."""
 
 import json
 import statistics
@@ -29,7 +29,7 @@ _TYPES = {
 
 
 def device_time(program: Path, target: str, arguments: Sequence[Tensor]) -> float:
-    """The median microseconds that a call's commands take, with the barriers between them."""
+    """Return the median microseconds of a call's commands, with the barriers between them."""
     events = profile(program, target, arguments, "device-queue-events")
     times = [e["duration_ns"] for e in events if e["record_type"] == "queue_device_event"]
     each, rest = divmod(len(times), _CALLS)

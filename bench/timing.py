@@ -1,17 +1,29 @@
-"""One clock for every contender. Times are medians, in microseconds a call."""
+"""Times every contender in the same way. Times are medians, in microseconds a call."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
 
 QUEUE_LENGTH = 20
 _BUDGET = 0.25  # Seconds for each of the two ways.
-_SLOW = 100_000  # From here on a wait costs nothing beside the call, and queueing is not tried.
+_SLOW = 100_000  # Microseconds. A wait adds nothing to a longer call, so it is not queued.
 
 Action = Callable[[], object]
 
 
+def keep_pages() -> None:
+    """Have glibc's `malloc` keep freed memory in the child processes that start from now on.
+
+    Otherwise PyTorch takes page faults for each large result, which our pool spares us.
+    """
+    os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(16 << 30))
+
+
 def both_ways(call: Action, enqueue: Action, wait: Action) -> dict[str, float]:
+    """Time a single call with its wait, and a call in a queue that has one wait."""
+
     def queue() -> None:
         for _ in range(QUEUE_LENGTH):
             enqueue()

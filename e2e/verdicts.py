@@ -17,6 +17,7 @@ class Kind(StrEnum):
     MATCHES = "matches"
     REFUSED = "refused"
     FAILS = "fails"
+    DISPUTED = "disputed"  # PyTorch's own back ends differ from eager too.
 
 
 class Verdict(NamedTuple):

@@ -12,18 +12,12 @@ from torch.profiler import profile
 from torch.testing import assert_close
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.backend import running
 from torch_mlir_indexing.compiler import client
 
-pytestmark = pytest.mark.filterwarnings("error:PyTorch runs", "error:the graph is shared")
-
-
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    counters.clear()
-    running._warned.clear()
+pytestmark = [
+    pytest.mark.filterwarnings("error:PyTorch runs", "error:the graph is shared", "error:Inductor"),
+    pytest.mark.usefixtures("fresh_dynamo"),
+]
 
 
 @pytest.fixture
@@ -33,17 +27,13 @@ def compiles(monkeypatch):
     return jobs
 
 
-def ours(function, dynamic=None, **options):
-    return torch.compile(function, backend="torch_mlir_indexing", dynamic=dynamic, options=options)
-
-
-def agree(function, make, compiled=None):
+def agree(function, make, compiled):
     torch.manual_seed(1)
     theirs = make()
     expected = function(*theirs)
     torch.manual_seed(1)
     given = make()
-    assert_close(((compiled or ours(function))(*given), given), (expected, theirs))
+    assert_close((compiled(*given), given), (expected, theirs))
 
 
 def count(*shape):
@@ -71,7 +61,7 @@ def layer_arguments():
     return torch.randn(9, 4), torch.randint(9, (20,)), torch.randint(9, (20,)), torch.randn(4, 4)
 
 
-def test_indexing_is_ours_and_the_rest_is_pytorchs():
+def test_indexing_is_ours_and_the_rest_is_pytorchs(ours):
     division = tmi.explain(layer, layer_arguments(), graph="shared")
     assert {name for name, runner in runners(division).items() if runner == "cpu"} == {
         "index",
@@ -82,7 +72,7 @@ def test_indexing_is_ours_and_the_rest_is_pytorchs():
     line = layer.__code__.co_firstlineno + 2
     assert f"test_backend.py:{line}: aten.mm.default: PyTorch: a matrix product" in str(division)
     assert "halve.default: PyTorch: a custom op" in str(division)
-    agree(layer, layer_arguments)
+    agree(layer, layer_arguments, ours(layer))
     compiled, arguments = ours(layer), layer_arguments()
     compiled(*arguments)
     with profile() as trace:
@@ -91,7 +81,7 @@ def test_indexing_is_ours_and_the_rest_is_pytorchs():
     assert "aten::mm" in called and not called & {"aten::index", "aten::index_add"}
 
 
-def test_an_indexing_op_that_falls_to_pytorch_warns_once():
+def test_an_indexing_op_that_falls_to_pytorch_warns_once(ours):
     def read(x, i):
         return x[i] + x[i + 1]
 
@@ -100,13 +90,13 @@ def test_an_indexing_op_that_falls_to_pytorch_warns_once():
 
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        agree(read, make)
+        agree(read, make, ours(read))
     (warning,) = [one for one in said if "PyTorch runs" in str(one.message)]
     assert "aten.index.Tensor: cpu has no torch.complex128" in str(warning.message)
     assert warning.lineno == read.__code__.co_firstlineno + 1
 
 
-def test_only_the_op_that_does_not_compile_falls_to_pytorch(monkeypatch):
+def test_only_the_op_that_does_not_compile_falls_to_pytorch(monkeypatch, ours):
     build = client.build
 
     def failing(job, timeout):
@@ -122,13 +112,13 @@ def test_only_the_op_that_does_not_compile_falls_to_pytorch(monkeypatch):
 
     monkeypatch.setattr(client, "build", failing)
     with pytest.warns(UserWarning, match=r"aten\.gather\.default: no gather today"):
-        agree(both, make)
+        agree(both, make, ours(both))
     found = runners(tmi.explain(both, make(), graph="shared"))
     assert (found["gather"], found["index"]) == ("PyTorch", "cpu")
 
 
 @pytest.mark.parametrize("graph", ["shared", "whole"])
-def test_views_writes_and_strides(graph):
+def test_views_writes_and_strides(graph, ours):
     def function(a, b, c, d, e, i):
         before = a @ a.t()
         old = a[:2] * 1
@@ -157,17 +147,17 @@ def test_views_writes_and_strides(graph):
     assert results[2].data_ptr() != arguments[1].data_ptr()
 
 
-def test_random_numbers_come_in_eagers_order():
+def test_random_numbers_come_in_eagers_order(ours):
     def function(x, i):
         picked = x[i]
         first = torch.rand_like(picked.sum(0))
         second = torch.rand(3)
         return first, (picked + second).index_add(0, i, picked)
 
-    agree(function, lambda: (count(4, 3), torch.tensor([1, 0])))
+    agree(function, lambda: (count(4, 3), torch.tensor([1, 0])), ours(function))
 
 
-def test_a_bad_index_raises_and_sizes_may_vary(compiles):
+def test_a_bad_index_raises_and_sizes_may_vary(compiles, ours):
     def function(x, table, i, shift):
         x[i] = table[i + shift].relu()
         x[shift : shift + 2] = 1.0
@@ -183,19 +173,20 @@ def test_a_bad_index_raises_and_sizes_may_vary(compiles):
     agree(function, lambda: (count(9, 3), count(50, 3), torch.tensor([0, 8]), 2), compiled)
 
 
-def test_sizes_that_depend_on_the_data():
+def test_sizes_that_depend_on_the_data(ours):
     def function(x, weight):
         rows = x[x[:, 0] > 0]
         return (rows @ weight)[rows[:, 1] > 0] + 1
 
-    compiled = torch.compile(function, backend="torch_mlir_indexing", fullgraph=True)
+    compiled = ours(function, fullgraph=True)
     for x in (torch.randn(30, 3), -torch.ones(30, 3), torch.eye(30, 3)):
         agree(function, lambda: (x, count(3, 3)), compiled)  # noqa: B023
 
 
 @pytest.mark.parametrize("options", [{}, {"target": "metal-emulated", "graph": "whole"}], ids=str)
-def test_a_float_that_varies_is_compiled_once(options, compiles, require):
+def test_a_float_that_varies_is_compiled_once(options, compiles, require, ours):
     require(options.get("target", "cpu"))
+    counters.clear()
 
     def function(x, i, number):
         scaled = x[i] * number + 1 / number
@@ -240,7 +231,7 @@ def every_op(x, v, i, points, mask):
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("metal-emulated", marks=pytest.mark.long)])
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
-def test_the_gradient_of_every_op(target, require):
+def test_the_gradient_of_every_op(target, require, ours):
     require(target)
     x, v = torch.randn(5, 3, requires_grad=True), torch.randn(4, 3, requires_grad=True)
     rest = torch.tensor([4, 1, 0, 4]), torch.randint(5, (4, 3)), torch.rand(5, 3) < 0.5
@@ -267,7 +258,7 @@ def test_the_backward_graph_is_ours_too():
     ]
 
 
-def test_a_gradient_passes_through_a_written_argument():
+def test_a_gradient_passes_through_a_written_argument(ours):
     def put(x, i):
         x[i] = 0.0
 
@@ -278,14 +269,18 @@ def test_a_gradient_passes_through_a_written_argument():
     assert weight.grad.tolist() == [2, 0, 2]
 
 
-def test_modes_are_accepted_and_wrong_options_are_named():
+def test_modes_are_accepted_and_wrong_options_are_named(ours):
     def function(x):
         return torch.special.zeta(x, x)
 
     x = torch.full((2,), 2.0)
-    compiled = torch.compile(function, backend="torch_mlir_indexing", mode="reduce-overhead")
-    assert_close(compiled(x), function(x))
-    for options, message in [({"taget": 1}, "unknown option 'taget'"), ({"graph": 1}, "'whole'")]:
+    assert_close(ours(function, mode="reduce-overhead")(x), function(x))
+    for options, message in [
+        ({"taget": 1}, "unknown option 'taget'"),
+        ({"graph": 1}, "'whole'"),
+        ({"mode": "fast"}, "one of default, "),
+        ({"inductor": "yes"}, "a bool or a dict"),
+    ]:
         with pytest.raises(Exception, match=message):
             ours(function, **options)(x)
     line = function.__code__.co_firstlineno + 1

@@ -1,5 +1,6 @@
 """What a decoding step copies under `torch.compile`, and that a change to a weight is noticed."""
 
+import numpy as np
 import pytest
 import torch
 from torch.profiler import profile
@@ -56,20 +57,21 @@ def copied(monkeypatch):
 
 def compiled(model, target, **options):
     torch.compiler.reset()
-    options["target"] = target
+    options = {"target": target, "inductor": False, **options}
     return torch.compile(model, backend="torch_mlir_indexing", options=options)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize(
-    ("target", "graph"),
-    [("cpu", "shared"), ("cpu", "whole"), ("vulkan", None)],
+    ("target", "options"),
+    [("cpu", {}), ("cpu", {"inductor": True}), ("cpu", {"graph": "whole"}), ("vulkan", {})],
+    ids=str,
     indirect=["target"],
 )
-def test_a_decoding_step_copies_neither_weights_nor_cache(target, graph, mode, copied):
+def test_a_decoding_step_copies_neither_weights_nor_cache(target, options, mode, copied):
     with mode():
         model, eager = Decoder(), Decoder()
-        run = compiled(model, target, graph=graph)
+        run = compiled(model, target, **options)
         assert_close(run(*step(0)), eager(*step(0)))
         assert target == "cpu" or max(copied) >= WEIGHT_BYTES
         copied.clear()
@@ -92,6 +94,11 @@ def test_a_change_to_a_tensor_on_vulkan_is_noticed(require):
     def through_numpy(module):
         arrays.setdefault(module, module.values.numpy())[0] += 1
 
+    def through_dlpack(module):
+        if module.project not in arrays:
+            arrays[module.project] = np.from_dlpack(module.project.weight.detach())
+        torch.from_dlpack(arrays[module.project])[-1] += 1
+
     def replace(module):
         module.out.weight.data = module.out.weight.flip(0)
 
@@ -108,6 +115,9 @@ def test_a_change_to_a_tensor_on_vulkan_is_noticed(require):
         through_numpy,
         from_a_file,
         lambda module: module.out.weight.data.mul_(0.5),
+        lambda module: module.out.weight.data[9, 9].add_(1),
+        through_dlpack,
+        through_dlpack,
         lambda module: module.out.weight[5, 5].add_(1),
     ]
     for n, change in enumerate(changes):
@@ -116,6 +126,21 @@ def test_a_change_to_a_tensor_on_vulkan_is_noticed(require):
     with pytest.raises(IndexError):
         run(*step(LENGTH))
     assert_close(run(*step(20)), eager(*step(20)), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("is_promised", [False, True])
+@torch.no_grad()
+def test_a_weight_in_foreign_memory_is_copied_unless_promised(is_promised, require, copied):
+    require("vulkan")
+    model, eager = Decoder(), Decoder()
+    model.out.weight.data = torch.from_numpy(model.out.weight.numpy().copy())
+    run = compiled(model, "vulkan", constant_weights=is_promised)
+    run(*step(0)), eager(*step(0))
+    copied.clear()
+    run(*step(1)), eager(*step(1))
+    assert (sum(copied) < WEIGHT_BYTES) == is_promised
+    model.out.weight.mul_(2), eager.out.weight.mul_(2)
+    assert_close(run(*step(2)), eager(*step(2)), atol=1e-4, rtol=1e-4)
 
 
 def test_a_graph_that_does_not_compile_whole_for_vulkan_is_shared(require):

@@ -12,6 +12,8 @@ import torch_mlir_indexing as tmi
 
 MANUAL = Path(__file__).parents[1] / "docs" / "python.md"
 
+OP_BY_OP = {"target": "cpu", "inductor": False}
+
 
 class Lookup(nn.Module):
     def __init__(self):
@@ -34,7 +36,7 @@ def fresh_dynamo():
 
 def test_torch_compile():
     model = Lookup()
-    compiled = torch.compile(model, backend="torch_mlir_indexing", options={"target": "cpu"})
+    compiled = torch.compile(model, backend="torch_mlir_indexing", options=OP_BY_OP)
     for n in (4, 5, 9):  # The second size makes Dynamo trace again, with that size dynamic.
         ours, theirs = arguments(n), arguments(n)
         assert_close((compiled(*ours), ours), (model(*theirs), theirs))
@@ -47,7 +49,7 @@ def test_torch_compile_with_numbers_that_vary():
     def function(x, index, scale, shift):
         return x[index] * scale + shift
 
-    compiled = torch.compile(function, backend="torch_mlir_indexing", options={"target": "cpu"})
+    compiled = torch.compile(function, backend="torch_mlir_indexing", options=OP_BY_OP)
     for numbers in [(0.5, 2), (1.5, 3), (2.5, 4)]:
         args = (torch.arange(3.0), torch.tensor([2, 1]), *numbers)
         assert_close(compiled(*args), function(*args))

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from bench.layer_workloads import LAYERS
 from torch.testing import assert_close
 
 import torch_mlir_indexing as tmi
@@ -33,11 +32,20 @@ def test_products_in_16_bits(target):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", [name for name, layer in LAYERS.items() if not layer.trains])
+@pytest.mark.parametrize("length", [1, 512])
 @pytest.mark.parametrize("for_target", ["metal", "vulkan"])
-def test_the_layers_compile(name, for_target):
-    layer = LAYERS[name]
-    assert not tmi.explain(layer.run, layer.arguments("cpu"), for_target).blockers
+def test_a_decoder_layer_of_a_real_size_compiles(length, for_target):
+    def layer(x, positions, keys, values, qkv, out):
+        q, k, v = F.linear(x, qkv).view(4, length, 3, 16, -1).permute(2, 0, 3, 1, 4)
+        keys[:, :, positions], values[:, :, positions] = k, v
+        mixed = F.scaled_dot_product_attention(
+            q, keys, values, torch.arange(2048) <= positions[:, None]
+        )
+        return x + F.silu(F.linear(mixed.transpose(1, 2).flatten(2), out))
+
+    shapes = (4, length, 2048), *[(4, 16, 2048, 128)] * 2, (6144, 2048), (2048, 2048)
+    x, *state = (torch.empty(shape, dtype=torch.half) for shape in shapes)
+    assert not tmi.explain(layer, (x, torch.arange(length), *state), for_target).blockers
 
 
 def branching(x):

@@ -18,7 +18,7 @@ from ..verdicts import Verdict, judge
 from .drawing import draw
 from .program import CALLS, Program
 
-_TOLERANCE = 2e-4
+TOLERANCE = 2e-4
 _SECONDS = 30  # A compile that hangs is a failure, which halving then traces to its program.
 
 
@@ -47,26 +47,26 @@ def problems(programs: Sequence[Program], target: str) -> Problems:
         for n, one in enumerate(programs):
             buffers = state[f"parts.{n}.b"], eager.parts[n].b
             problem = (
-                difference(_storages(ours[n]), _storages(theirs[n]), "argument", _TOLERANCE)
-                or difference(*buffers, "buffer", _TOLERANCE)
-                or _sharing([*results[n], *ours[n]], [*expected[n], *theirs[n]])
+                difference(storages(ours[n]), storages(theirs[n]), "argument", TOLERANCE)
+                or difference(*buffers, "buffer", TOLERANCE)
+                or sharing([*results[n], *ours[n]], [*expected[n], *theirs[n]])
             )
             if problem:
                 found.setdefault(one.name, f"call {call}: {problem}")
             # Eager's result may be a view of the buffer. Ours is a copy, and must stay as it is.
             kept.append((one.name, call, results[n], [x.clone() for x in expected[n]]))
     for name, call, results, expected in kept:
-        if problem := difference(results, expected, "result", _TOLERANCE):
+        if problem := difference(results, expected, "result", TOLERANCE):
             found.setdefault(name, f"call {call}: {problem}")
     return found
 
 
-def _storages(arguments: Sequence[Tensor]) -> list[Any]:
+def storages(arguments: Sequence[Tensor]) -> list[Any]:
     """With the gaps of a strided argument, which must stay as they were."""
     return [x if x._base is None else x._base for x in arguments]
 
 
-def _sharing(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> str | None:
+def sharing(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> str | None:
     for one, other in combinations(range(len(ours)), 2):
         if share_memory(ours[one], ours[other]) and not share_memory(theirs[one], theirs[other]):
             return f"tensors {one} and {other} of the results and arguments share memory"

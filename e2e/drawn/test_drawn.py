@@ -2,6 +2,7 @@
 
 import pytest
 
+from e2e.drawn import under_dynamo
 from e2e.drawn.checking import check
 from e2e.drawn.drawing import draw
 from e2e.verdicts import Kind
@@ -23,3 +24,18 @@ def test_drawn_programs(target, seeds):
     verdicts = check(target, seeds)
     failed = [seed for seed in seeds if verdicts[f"drawn_{seed}"].kind is not Kind.MATCHES]
     assert not failed, "\n".join(f"{draw(n)}\n{verdicts[draw(n).name]}" for n in failed)
+
+
+@pytest.mark.parametrize(
+    ("inductor", "seeds"),
+    [
+        (False, range(4)),
+        pytest.param(False, range(4, 100), marks=pytest.mark.long),
+        pytest.param(True, range(20), marks=pytest.mark.long),
+    ],
+)
+def test_drawn_programs_under_torch_compile(inductor, seeds):
+    verdicts = under_dynamo.check("cpu", seeds, inductor)
+    kinds = [verdict.kind for verdict in verdicts.values()]
+    assert {*kinds} <= {Kind.MATCHES, Kind.DISPUTED}, verdicts
+    assert kinds.count(Kind.MATCHES) >= 0.8 * len(seeds), verdicts

@@ -24,15 +24,23 @@ TEXT = {
     "eos_token_id": None,
 }
 IMAGE_TOKEN = 127
+DEFAULTS = {"target": "cpu", "inductor": True}
 
 pytestmark = [
     pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True),
-    pytest.mark.filterwarnings("error:PyTorch runs"),
+    pytest.mark.filterwarnings("error:PyTorch runs", "error:Inductor"),
 ]
 
 
+@pytest.fixture(
+    params=[False, pytest.param(True, marks=pytest.mark.long)], ids=["op_by_op", "inductor"]
+)
+def options(request, target):
+    return {"target": target, "inductor": request.param}
+
+
 @pytest.fixture(autouse=True)
-def ours(monkeypatch):
+def ours(monkeypatch, fresh_dynamo):
     """The ops that our kernels have run."""
     found, plan = set(), running.plan
 
@@ -42,25 +50,22 @@ def ours(monkeypatch):
         return planned
 
     monkeypatch.setattr(running, "plan", noting)
-    monkeypatch.setattr(running, "_warned", set())
-    torch.compiler.reset()
-    torch.manual_seed(0)
     return found
 
 
-def compiled(model, target):
-    return torch.compile(model, backend=BACKEND, options={"target": target})
+def compiled(model, options):
+    return torch.compile(model, backend=BACKEND, options=options)
 
 
 @torch.no_grad()
-def assert_same_logits(model, target, **inputs):
+def assert_same_logits(model, options, **inputs):
     expected = model.eval()(**inputs).logits
-    assert_close(compiled(model, target)(**inputs).logits, expected, atol=1e-4, rtol=1e-4)
+    assert_close(compiled(model, options)(**inputs).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-def assert_trains_alike(model, target, loss_of):
+def assert_trains_alike(model, options, loss_of):
     twin, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
-    for owner, run in [(twin, twin), (model, compiled(model, target))]:
+    for owner, run in [(twin, twin), (model, compiled(model, options))]:
         optimizer = torch.optim.SGD(owner.parameters(), lr=0.1)
         for step in range(2):
             torch.manual_seed(step)
@@ -71,17 +76,17 @@ def assert_trains_alike(model, target, loss_of):
     assert not any(torch.equal(weight, start[name]) for name, weight in model.named_parameters())
 
 
-def test_sampling_with_a_static_cache(target, ours):
+def test_sampling_with_a_static_cache(options, ours):
     model, prompt = hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)).eval(), torch.randint(128, (2, 5))
 
-    def sample(**options):
+    def sample(**settings):
         torch.manual_seed(1)
-        options |= {"do_sample": True, "top_k": 20, "top_p": 0.9, "max_new_tokens": 12}
-        return model.generate(prompt, cache_implementation="static", **options)
+        settings |= {"do_sample": True, "top_k": 20, "top_p": 0.9, "max_new_tokens": 12}
+        return model.generate(prompt, cache_implementation="static", **settings)
 
     # transformers' default mode cannot go with options: `torch.compile` refuses the pair.
-    config = hf.CompileConfig(backend=BACKEND, mode=None, options={"target": target})
-    config = hf.CompileConfig(backend=BACKEND) if target == "cpu" else config
+    config = hf.CompileConfig(backend=BACKEND, mode=None, options=options)
+    config = hf.CompileConfig(backend=BACKEND) if options == DEFAULTS else config
     config._compile_all_devices = True  # Otherwise it compiles only for an accelerator.
     expected = sample(disable_compile=True)
     assert torch.equal(sample(compile_config=config), expected)
@@ -89,13 +94,13 @@ def test_sampling_with_a_static_cache(target, ours):
     assert {"embedding", "index_copy"} <= ours
 
 
-def test_mixtral(target, ours):
+def test_mixtral(options, ours):
     config = hf.MixtralConfig(**TEXT, num_local_experts=4, num_experts_per_tok=2)
-    assert_same_logits(hf.MixtralForCausalLM(config), target, input_ids=torch.randint(128, (2, 7)))
+    assert_same_logits(hf.MixtralForCausalLM(config), options, input_ids=torch.randint(128, (2, 7)))
     assert {"embedding", "index"} <= ours
 
 
-def test_llava(target, ours):
+def test_llava(options, ours):
     vision = hf.CLIPVisionConfig(
         hidden_size=16,
         intermediate_size=16,
@@ -109,11 +114,11 @@ def test_llava(target, ours):
     )
     tokens = torch.tensor([[1, *[IMAGE_TOKEN] * 4, 5, 6], [*[IMAGE_TOKEN] * 4, 9, 8, 7]])
     model, pixels = hf.LlavaForConditionalGeneration(config), torch.randn(2, 3, 16, 16)
-    assert_same_logits(model, target, input_ids=tokens, pixel_values=pixels)
+    assert_same_logits(model, options, input_ids=tokens, pixel_values=pixels)
     assert {"embedding", "masked_scatter"} <= ours
 
 
-def test_qwen2_vl(target, ours):
+def test_qwen2_vl(options, ours):
     rope = {"rope_type": "default", "mrope_section": [1, 1, 2], "rope_theta": 1e4}
     vision = {"depth": 1, "embed_dim": 16, "hidden_size": 32, "num_heads": 2, "patch_size": 4}
     config = hf.Qwen2VLConfig(
@@ -127,7 +132,7 @@ def test_qwen2_vl(target, ours):
     tokens = torch.tensor([[1, 125, *[IMAGE_TOKEN] * 4, 124, 5, 6]])
     assert_same_logits(
         hf.Qwen2VLForConditionalGeneration(config),
-        target,
+        options,
         input_ids=tokens,
         mm_token_type_ids=(tokens == IMAGE_TOKEN).int(),
         pixel_values=torch.randn(16, 3 * 2 * 4 * 4),
@@ -136,36 +141,36 @@ def test_qwen2_vl(target, ours):
     assert {"embedding", "masked_scatter"} <= ours
 
 
-def test_swin(target, ours):
+def test_swin(options, ours):
     config = hf.SwinConfig(
         image_size=32, patch_size=2, embed_dim=8, depths=[2, 2], num_heads=[1, 2], window_size=4
     )
     model = hf.SwinForImageClassification(config)
     for weight in model.parameters():  # The tables of position biases start as zeros.
         torch.nn.init.normal_(weight, std=0.3)
-    assert_same_logits(model, target, pixel_values=torch.randn(2, 3, 32, 32))
-    assert {"index", "masked_fill"} <= ours
+    assert_same_logits(model, options, pixel_values=torch.randn(2, 3, 32, 32))
+    assert "index" in ours and ("masked_fill" in ours) != options["inductor"]
 
 
-def test_training_a_llama(target, ours):
+def test_training_a_llama(options, ours):
     def loss_of(model):
         tokens = torch.randint(128, (2, 9))
         return model(input_ids=tokens, labels=tokens).loss
 
-    assert_trains_alike(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), target, loss_of)
+    assert_trains_alike(hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)), options, loss_of)
     assert {"embedding", "embedding_dense_backward"} <= ours
 
 
-def test_training_a_graph_attention_layer(target, ours):
+def test_training_a_graph_attention_layer(options, ours):
     def loss_of(layer):
         return layer(torch.randn(30, 8), torch.randint(30, (2, 100))).square().mean()
 
-    assert_trains_alike(GATConv(8, 4, heads=2, dropout=0.2), target, loss_of)
+    assert_trains_alike(GATConv(8, 4, heads=2, dropout=0.2), options, loss_of)
     assert {"index_select", "scatter_add", "scatter_reduce", "index_add"} <= ours
 
 
-def test_training_an_embedding_bag(target):
+def test_training_an_embedding_bag(options):
     def loss_of(bag):
         return bag(torch.randint(50, (40,)), torch.tensor([0, 3, 3, 17])).square().sum()
 
-    assert_trains_alike(torch.nn.EmbeddingBag(50, 8, mode="mean"), target, loss_of)
+    assert_trains_alike(torch.nn.EmbeddingBag(50, 8, mode="mean"), options, loss_of)

@@ -88,3 +88,8 @@ def _read(builder: Builder, parameter: inspect.Parameter, value: Value) -> Any:
     if not isinstance(known, kind):
         raise Declined(f"`{parameter.name}` must be a constant")
     return known
+
+
+def claimed() -> frozenset[str]:
+    """The ops for which users have registered patterns, such as "shop::columns"."""
+    return frozenset()

@@ -31,7 +31,31 @@ PRIVATE_NAMES = {
     "combine_args": "torch.export.dynamic_shapes:_combine_args",
     "tree_map_with_path": "torch.export.dynamic_shapes:_tree_map_with_path",
     # The back end of `torch.compile`.
+    "BoxedCodeGen": "torch.fx.graph:_BoxedCodeGen",
     "OpOverload": "torch._ops:OpOverload",
+    "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
+    "PythonReferenceAnalysis": "torch.utils._sympy.reference:PythonReferenceAnalysis",
+    "TracingContext": "torch._guards:TracingContext",
+    "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "aot_config": "torch._functorch.config:",
+    "aot_graph_compile": "torch._functorch._aot_autograd.graph_compile:",
+    "call_mutating_op": "torch._higher_order_ops.auto_functionalize:auto_functionalized_v2_dense",
+    "compile_lock": "torch._dynamo.convert_frame:compile_lock",
+    "is_cow_tensor": "torch._C:_is_cow_tensor",
+    "lazy_clone": "torch:_lazy_clone",
+    "make_boxed_func": "torch._functorch.aot_autograd:make_boxed_func",
+    "sympy_interp": "torch.utils._sympy.interp:sympy_interp",
+    "tracing": "torch._guards:tracing",
+    # Inductor.
+    "InductorFailure": "torch._dynamo.exc:ShortenTraceback",
+    "compile_fx": "torch._inductor.compile_fx:compile_fx",
+    "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",
+    "get_cpp_compiler": "torch._inductor.cpp_builder:get_cpp_compiler",
+    "has_triton": "torch.utils._triton:has_triton",
+    "inductor_config": "torch._inductor.config:",
+    "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
+    "list_mode_options": "torch._inductor:list_mode_options",
+    "trace_decomposed": "torch._inductor.pattern_matcher:fwd_only",
 }
 
 

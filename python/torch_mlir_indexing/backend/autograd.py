@@ -1,52 +1,47 @@
-"""From Dynamo's graph to functional forward and backward graphs."""
+"""Turns Dynamo's graph into functional forward and backward graphs, without Inductor."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest.mock import patch
 
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd import graph_compile
-from torch._functorch._aot_autograd.schemas import OutputType
-from torch._guards import TracingContext
 from torch.fx import GraphModule
 
+from ..torch_compat import OutputType, TracingContext, aot_autograd, aot_graph_compile
 from .ops import aten
 
-# Takes a graph, and "inference", "forward" or "backward". What it gives takes a list of arguments.
+# It is given a graph and "inference", "forward" or "backward". Its result takes a list of inputs.
 Compiler = Callable[[GraphModule, str], Callable[[list[Any]], Any]]
 
 
-def through_autograd(
-    graph: GraphModule, example_inputs: Sequence[Any], compiler: Compiler
-) -> Callable[..., Any]:
+def through_autograd(graph: GraphModule, example_inputs: Sequence[Any], compiler: Compiler) -> Any:
     def compiler_of(role: str) -> Callable[..., Any]:
         def compile_part(part: GraphModule, _: Sequence[Any]) -> Any:
-            context = TracingContext.try_get()
-            if role != "backward" and context and context.fw_metadata:
-                _return_written_inputs(part, context.fw_metadata)
-                # We overwrite no saved tensor, so `retain_graph=True` need not be refused.
-                context.fw_metadata.bw_donated_idxs = []
+            if role != "backward":
+                prepare_forward(part)
             return compiler(part, role)
 
         return compile_part
 
-    run = aot_autograd(  # type: ignore[no-untyped-call, unused-ignore]
+    run = aot_autograd(
         fw_compiler=compiler_of("forward"),
         bw_compiler=compiler_of("backward"),
         inference_compiler=compiler_of("inference"),
         keep_inference_input_mutations=True,
     )
-    # That pass keeps a float variable in arithmetic alone. Anywhere else, as in
-    # `masked_fill(mask, value)`, it has Dynamo compile again for each value.
-    with patch.object(graph_compile, "tensorify_python_scalars", lambda *_: None):
+    # This pass would have Dynamo compile `masked_fill(mask, value)` again for each float `value`.
+    tensorify = aot_graph_compile.tensorify_python_scalars
+    aot_graph_compile.tensorify_python_scalars = lambda *_: None
+    try:
         return run(graph, example_inputs)
+    finally:
+        aot_graph_compile.tensorify_python_scalars = tensorify
 
 
-def _return_written_inputs(module: GraphModule, about: Any) -> None:
-    """Where the source returns an input that it wrote, return the write and not its new contents.
-
-    AOTAutograd puts the input there anyway, and as a result the contents would need a copy.
-    """
+def prepare_forward(module: GraphModule) -> None:
+    """Adjust a forward or an inference graph, and what AOTAutograd has noted about it."""
+    about = TracingContext.get().fw_metadata
+    about.bw_donated_idxs = []  # No saved tensor is overwritten, so `retain_graph=True` works.
+    # Where the source returns an input that it wrote, the caller gets the input itself. So return
+    # the write there, and not the new contents, which would need a copy.
     writes = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
     by_contents = {write.args[1]: write for write in writes}
     output = module.graph.output_node()

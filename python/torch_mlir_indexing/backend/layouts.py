@@ -10,16 +10,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 _UNKNOWN_SIZE = 8
 
 
-def is_same(one: Any, other: Any) -> bool:
-    return statically_known_true(one == other)
-
-
 def are_same(ones: Sequence[Any], others: Sequence[Any]) -> bool:
-    return len(ones) == len(others) and all(map(is_same, ones, others))
+    """Whether two lists of sizes are equal in every call."""
+    pairs = zip(ones, others)
+    return len(ones) == len(others) and all(statically_known_true(a == b) for a, b in pairs)
 
 
 def example_of(size: Any) -> int:
-    """The size when the graph was traced; any that will do, if it depends on the data."""
+    """Return the size at trace time, or a made-up one if it depends on the data."""
     if not isinstance(size, torch.SymInt):
         return int(size)
     if size.node.hint is not None:
@@ -29,12 +27,13 @@ def example_of(size: Any) -> int:
 
 
 def fixed(size: Any) -> int | None:
+    """Return the size if it is static, and None if it is dynamic."""
     is_symbolic = isinstance(size, torch.SymInt) and size.node.expr.free_symbols
     return None if is_symbolic else example_of(size)
 
 
 def dense_order(tensor: torch.Tensor) -> list[int] | None:
-    """The permutation that makes it contiguous; None if it has gaps or repeats elements."""
+    """Return the permutation that makes the tensor contiguous, or None if there is none."""
     sizes, strides = ([*map(example_of, x)] for x in (tensor.shape, tensor.stride()))
     order = list(range(tensor.ndim))
     if 0 in sizes:
@@ -49,7 +48,7 @@ def dense_order(tensor: torch.Tensor) -> list[int] | None:
 
 
 def as_passed(tensor: torch.Tensor) -> torch.Tensor:
-    """A meta tensor that lies in its storage as this one does, once it is in its dense order."""
+    """Return a meta tensor with the strides and offset that a region's program will be given."""
     length = example_of(tensor.untyped_storage().nbytes()) // tensor.element_size()
     sizes, strides = ([*map(example_of, x)] for x in (tensor.shape, tensor.stride()))
     offset = example_of(tensor.storage_offset())
@@ -70,5 +69,5 @@ def have_same_layout(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def memory_of(tensor: torch.Tensor) -> Any:
-    """Equal for tensors that are views of each other."""
+    """Return a key that is equal for tensors that share a storage."""
     return StorageWeakRef(tensor.untyped_storage()) if tensor.layout is torch.strided else None  # type: ignore[no-untyped-call]

@@ -1,31 +1,49 @@
-"""What kind of op a node of a functional graph is."""
+"""Classifies the nodes of a functional graph by their ops."""
 
 import operator
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Node
 
-from ..passes.patterns import PATTERNS
+from ..passes.patterns.registry import claimed
+from ..torch_compat import OpOverload
+from . import layouts
 
-aten = torch.ops.aten
-
-ON_HOST = "tmi_on_host"  # In a node's `meta`: PyTorch repeats a write that the device has made.
+aten, prims = torch.ops.aten, torch.ops.prims
+# The functional form of a custom op that writes its arguments.
+FUNCTIONALIZED = torch.ops.higher_order.auto_functionalized_v2
+ON_HOST = "tmi_on_host"  # A key of `node.meta`: PyTorch repeats a write that the device has made.
 
 
 def _packets(names: str) -> frozenset[Any]:
     return frozenset(getattr(aten, name) for name in names.split())
 
 
+# Regions grow from these ops.
+INDEXING = _packets(
+    "index index_select gather take embedding index_put _index_put_impl index_copy index_add "
+    "index_reduce index_fill put scatter scatter_add scatter_reduce masked_select masked_scatter "
+    "nonzero nonzero_static _embedding_bag _embedding_bag_forward_only _embedding_bag_backward "
+    "_embedding_bag_per_sample_weights_backward embedding_renorm embedding_dense_backward "
+    "bincount histc sort topk kthvalue cumsum searchsorted bucketize isin repeat_interleave "
+    "segment_reduce _unique _unique2 unique_dim unique_consecutive"
+)
+# These check no index. Inductor fuses them well, so regions grow from them only without it.
+UNCHECKED = _packets("masked_fill argmax argmin _unsafe_index _unsafe_index_put")
+# These take an index from the user, and Inductor decomposes them into indexing ops.
+_PASS_AN_INDEX_ON = _packets(
+    "nll_loss_forward nll_loss2d_forward multi_margin_loss max_unpool2d max_unpool3d"
+)
 RESHAPES = _packets("view _unsafe_view")
-# The views that our kernels fold into their addresses.
+# Our kernels fold these views into their addresses.
 VIEWS = RESHAPES | _packets(
     "alias detach expand permute select slice squeeze t transpose unsqueeze"
 )
 # Functionalization turns a write through a view into one of these.
 VIEW_WRITES = _packets("slice_scatter select_scatter")
-# The element of a tensor that is the same everywhere: a number, or the operand that gives it.
+RANGES = frozenset([aten.arange, prims.iota])
+# Each fill has its element here: a number, or the name of the operand that gives it.
 FILLS: dict[Any, Any] = {
     **dict.fromkeys(_packets("zeros zeros_like new_zeros empty empty_like new_empty"), 0),
     **dict.fromkeys(_packets("ones ones_like new_ones"), 1),
@@ -36,12 +54,18 @@ FILLS: dict[Any, Any] = {
 TAKE_TENSORS = _packets(
     "add sub rsub mul div pow eq ne lt le gt ge clamp clamp_min clamp_max masked_fill index_fill"
 )
-# The elementwise ops that we take along with an indexing op. All others stay with PyTorch.
-ELEMENTWISE = _packets(
+# A region takes in the ops below; for a `programs` folder of the first format, only the first set.
+SIMPLE_ELEMENTWISE = _packets(
     "add sub rsub mul div neg abs floor_divide remainder minimum maximum clamp clamp_min clamp_max "
     "eq ne lt le gt ge logical_and logical_or logical_not bitwise_and bitwise_or bitwise_not "
     "where relu leaky_relu exp _to_copy clone copy"
 )
+ELEMENTWISE = SIMPLE_ELEMENTWISE | {prims.convert_element_type}
+ELEMENTWISE |= _packets(
+    "floor ceil trunc round fmod reciprocal sqrt rsqrt pow log sigmoid tanh sin cos repeat "
+    "bitwise_xor bitwise_left_shift bitwise_right_shift __lshift__ __rshift__"
+)
+REDUCTIONS = _packets("sum mean prod amax amin argmax argmin logsumexp")
 
 
 def packet(node: Node) -> Any:
@@ -49,7 +73,7 @@ def packet(node: Node) -> Any:
 
 
 def value_of(node: Node) -> Any:
-    """The fake tensor, or the symbolic number."""
+    """Return the node's fake tensor or symbolic number."""
     return node.meta.get("val")
 
 
@@ -63,6 +87,11 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [item for item in values if isinstance(item, torch.Tensor)]
 
 
+def size_of(node: Node) -> int:
+    """Return the number of elements in the node's tensors at trace time."""
+    return sum(layouts.example_of(x.numel()) for x in tensors_of(node))
+
+
 def operand(node: Node, name: str) -> Any:
     assert isinstance(node.target, OpOverload)
     names = [argument.name for argument in node.target._schema.arguments]
@@ -74,17 +103,25 @@ def first_operand(node: Node) -> Node:
     return node.args[0]
 
 
+def op_of(node: Node) -> Any:
+    return node.args[0] if node.target is FUNCTIONALIZED else node.target
+
+
+def is_claimed(op: Any) -> bool:
+    """Whether a user has registered a pattern for this op."""
+    return isinstance(op, OpOverload) and not claimed().isdisjoint([op.name(), op._schema.name])
+
+
 def is_indexing(node: Node) -> bool:
-    """Whether a pattern lowers it, and not merely to mend an elementwise op."""
-    if not isinstance(node.target, OpOverload) or node.target._schema.is_mutable:
-        return False
-    found = PATTERNS.get(f"torch.{node.target}".removesuffix(".default"))
-    is_elementwise = torch.Tag.pointwise in node.target.tags or packet(node) in ELEMENTWISE
-    return found is not None and not (found.optional and is_elementwise)
+    """Whether a region must run it. The reads that Inductor makes of `roll`, say, do not count."""
+    if is_claimed(op_of(node)):
+        return True
+    written_as = getattr(node.meta.get("original_aten"), "overloadpacket", packet(node))
+    return packet(node) in INDEXING and written_as in INDEXING | _PASS_AN_INDEX_ON
 
 
 def in_place_twin(node: Node) -> Any:
-    """The op that leaves this one's result in its first operand, if there is one."""
+    """Return the op that leaves this one's result in its first operand, if there is one."""
     if not isinstance(node.target, OpOverload) or node.target.namespace != "aten":
         return None
     twins = getattr(aten, f"{packet(node).__name__}_", None)
@@ -95,21 +132,27 @@ def in_place_twin(node: Node) -> Any:
     return twin if own == its else None
 
 
-def is_update(node: Node) -> bool:
-    """Whether the result is the first operand, with a part of it changed."""
-    if packet(node) not in VIEW_WRITES and not (is_indexing(node) and in_place_twin(node)):
-        return False
-    return is_tensor(node) and value_of(node).dtype is value_of(first_operand(node)).dtype
+def updated_operand(node: Node) -> Node | None:
+    """If the result is an operand with a part of it changed, return that operand."""
+    if node.target is operator.getitem and first_operand(node).target is FUNCTIONALIZED:
+        call: Any = first_operand(node)
+        written = dict(enumerate(reversed(call.kwargs["_all_bases"]), 1))  # They are returned last.
+        return written.get(len(value_of(call)) - node.args[1])  # type: ignore[operator, arg-type]
+    is_write = packet(node) in INDEXING | UNCHECKED and in_place_twin(node)
+    if not (is_write or packet(node) in VIEW_WRITES) or not is_tensor(node):
+        return None
+    old = first_operand(node)
+    return old if value_of(node).dtype is value_of(old).dtype else None
 
 
 def is_input_write(node: Node) -> bool:
-    """AOTAutograd ends a graph with one of these for each input that the source writes."""
+    """Whether it is the `copy_` with which AOTAutograd gives a written input its new contents."""
     return node.target is aten.copy_.default and first_operand(node).op == "placeholder"
 
 
 def has_effect(node: Node) -> bool:
-    """Such nodes keep their order: a write, a check, a draw of random numbers, a nested graph."""
-    if node.op != "call_function" or node.target is operator.getitem:
+    """Whether it must keep its order: a write, a check, a random op or a nested graph."""
+    if node.op != "call_function" or node.target in (operator.getitem, FUNCTIONALIZED):
         return False
     if not isinstance(node.target, OpOverload):
         return bool(tensors_of(node)) or node.is_impure()
@@ -117,8 +160,12 @@ def has_effect(node: Node) -> bool:
     return is_check or node.is_impure() or torch.Tag.nondeterministic_seeded in node.target.tags
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0][:300]
+
+
 def line_of(node: Node) -> tuple[str, int] | None:
-    """The innermost file and line of the source."""
+    """Return the innermost file and line of the user's code that made the node."""
     for text in reversed((node.stack_trace or "").splitlines()):
         name, found, rest = text.strip().removeprefix('File "').partition('", line ')
         if found and (number := rest.partition(",")[0]).isdigit():

@@ -1,25 +1,27 @@
-"""Which nodes of a graph are ours, and which of those are compiled together."""
+"""Chooses which nodes of a graph are ours, and groups those that are compiled together."""
 
 import operator
 from dataclasses import dataclass, field
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from ..targets.registry import DESCRIPTIONS
+from ..torch_compat import OpOverload
 from . import layouts, ops
 from .ops import aten, packet, value_of
 from .settings import Placement
 from .views import FreeNodes
 
-# Indexing ops with a common operand, as the writes of keys and values, make one call if they are
-# this near. Further apart, the earlier one's operands would be kept alive for too long.
-_NEAR = 24
+# Indexing ops make one call if they have a common operand and are at most `_NEAR` nodes apart, or
+# if at most `_BETWEEN` ops of PyTorch's stand between them. Merging ops that are further apart
+# would keep the earlier one's operands alive for too long.
+_NEAR, _BETWEEN = 24, 4
 _DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
 )
+_FUSABLE = ops.ELEMENTWISE | ops.REDUCTIONS
 Group = list[Node]  # In the graph's order.
 
 
@@ -32,7 +34,7 @@ class Refusals:
 
 
 def whole(graph: Graph, free: FreeNodes) -> list[Group]:
-    """All but the writes to inputs, and arithmetic on the numbers among the inputs."""
+    """Group every node, except the writes to inputs and arithmetic on the Python numbers."""
     members: dict[Node, None] = {}
     for node in graph.nodes:
         if node.op == "call_function" and node not in free and not _writes_memory(node):
@@ -51,18 +53,20 @@ def _writes_memory(node: Node) -> bool:
 
 
 def _is_boxed_float(node: Node) -> bool:
-    """Dynamo passes a float that varies as a float64 tensor."""
+    """Whether it is a Python float that varies, which Dynamo passes as a float64 tensor."""
     is_box = node.op == "placeholder" and value_of(node).dtype is torch.float64
     return is_box and all(user.target is aten._local_scalar_dense.default for user in node.users)
 
 
 class Sharing:
-    """Cuts a graph into indexing, with the elementwise work that fuses into it, and the rest."""
+    """Groups the indexing ops, the *anchors*, with the work that fuses into them."""
 
     def __init__(
         self, graph: Graph, free: FreeNodes, placement: Placement, refusals: Refusals
     ) -> None:
         self._free, self._placement, self._refusals = free, placement, refusals
+        self._is_simple = placement.has_simple_regions
+        self._fusable = ops.SIMPLE_ELEMENTWISE if self._is_simple else _FUSABLE
         self._nodes = [node for node in graph.nodes if node not in free]
         self._position = {node: place for place, node in enumerate(self._nodes)}
         self._sources = {node: list(dict.fromkeys(free.sources(node))) for node in self._nodes}
@@ -71,6 +75,11 @@ class Sharing:
             for source in sources:
                 self._readers[source].append(node)
         self._anchors = {node for node in self._candidates() if self._is_accepted(node)}
+        if placement.uses_inductor:
+            # A custom op that gives a size which depends on the data must be traceable by itself.
+            refusals.alone.update(n for n in self._anchors if n.meta.get("unbacked_bindings"))
+            refusals.alone.update(refusals.reasons)
+            self._anchors.update(refusals.reasons)  # Inductor would not raise `IndexError`.
 
     def groups(self) -> list[Group]:
         stages = self._stages()
@@ -87,7 +96,9 @@ class Sharing:
             for other in self._neighbours(node):
                 if stages.get(other) == stage:
                     leader[find(other)] = find(node)
-        for node in reversed(self._nodes):
+        for earlier, later in [] if self._is_simple else self._consecutive_anchors(stages):
+            leader[find(earlier)] = find(later)
+        for node in reversed(self._nodes):  # Take in the producers that only one group reads.
             readers = self._readers[node]
             if node not in leader and self._can_fuse(node) and all(r in leader for r in readers):
                 owners = {find(reader) for reader in readers}
@@ -100,13 +111,15 @@ class Sharing:
         return list(groups.values())
 
     def _candidates(self) -> list[Node]:
-        """Indexing ops, and writes through views of an input, which PyTorch would copy whole."""
         found = [node for node in self._nodes if ops.is_indexing(node)]
-        for write in filter(ops.is_input_write, self._nodes):
-            node = self._free.base(write.all_input_nodes[-1])
-            while ops.is_update(node):
-                found += [node] * (packet(node) in ops.VIEW_WRITES and self._is_dense(node))
-                node = self._free.base(ops.first_operand(node))
+        if not self._placement.uses_inductor:
+            found += [node for node in self._nodes if packet(node) in ops.UNCHECKED]
+            # For a write through a view of an input, PyTorch's ops would copy the whole input.
+            for write in filter(ops.is_input_write, self._nodes):
+                node = self._free.base(write.all_input_nodes[-1])
+                while old := ops.updated_operand(node):
+                    found += [node] * (packet(node) in ops.VIEW_WRITES and self._is_dense(node))
+                    node = self._free.base(old)
         return found
 
     def _is_accepted(self, node: Node) -> bool:
@@ -115,6 +128,7 @@ class Sharing:
         return node not in self._refusals.reasons
 
     def _obstacle(self, node: Node) -> str | None:
+        """Return the reason why we cannot run this node, if there is one."""
         device, target = self._placement.device, self._placement.target
         if target is None:
             return f"there is no target for {device.type} tensors"
@@ -135,14 +149,22 @@ class Sharing:
         return None
 
     def _is_dense(self, node: Node) -> bool:
-        """As our results are. A write through a view keeps its operand's gaps and offset."""
+        """Whether the tensor is dense, as a region's outputs are. A view write's may not be."""
         value = value_of(node)
-        has_offset = not layouts.is_same(value.storage_offset(), 0)
-        is_addressed = has_offset and any("as_strided" in str(n.target) for n in self._nodes)
-        return layouts.dense_order(value) is not None and not is_addressed
+        if layouts.fixed(value.storage_offset()) != 0:
+            # `as_strided` needs the offset, and so does AOTAutograd to make a returned view again.
+            returned = (x for n in self._nodes[-1].all_input_nodes for x in ops.tensors_of(n))
+            is_returned = layouts.memory_of(value) in map(layouts.memory_of, returned)
+            if is_returned or any("as_strided" in str(n.target) for n in self._nodes):
+                return False
+        return layouts.dense_order(value) is not None
 
     def _can_fuse(self, node: Node) -> bool:
-        is_known = packet(node) in ops.ELEMENTWISE or packet(node) in ops.VIEW_WRITES
+        is_known = packet(node) in self._fusable or (
+            # The gradient of `x[0]` is a write into zeros, which Inductor never stores.
+            packet(node) in ops.VIEW_WRITES
+            and not (self._placement.uses_inductor and self._free.base(node.args[0]) in self._free)  # type: ignore[arg-type]
+        )
         if not is_known or not ops.is_tensor(node) or node in self._refusals.alone:
             return False
         tensors = [x for n in (node, *node.all_input_nodes) for x in ops.tensors_of(n)]
@@ -152,8 +174,11 @@ class Sharing:
         return is_real_and_here and not self._obstacle(node) and self._is_dense(node)
 
     def _stages(self) -> dict[Node, int]:
-        """Anchors and the work that follows them, each with the most times that a path to it passes
-        from us to PyTorch. No path leaves the nodes of one stage and comes back to them."""
+        """Give a stage to each anchor, and to the fusable work that follows one.
+
+        A node's stage is the most times that a path to it passes from us to PyTorch. So no path
+        leaves a stage and comes back to it, and any nodes of one stage can make one call.
+        """
         ours: dict[Node, int] = {}
         ready: dict[Node, int] = {}  # The first stage that can use a node of PyTorch's.
         effects, alone = 0, self._refusals.alone
@@ -178,24 +203,37 @@ class Sharing:
         return ours
 
     def _drop_unfused_readers(self, stages: dict[Node, int]) -> None:
-        """Elementwise work stays if it leads to more of ours, or saves storing what was read."""
-        is_unstored: dict[Node, bool] = {}
-        for node, stage in stages.items():
-            is_read = node in self._anchors and not ops.is_update(node)
-            is_unstored[node] = is_read or any(
-                stages.get(source) == stage
-                and is_unstored[source]
-                and len(self._readers[source]) == 1
-                and node not in self._anchors
-                and layouts.is_same(value_of(source).numel(), value_of(node).numel())
-                for source in self._sources[node]
-                if ops.is_tensor(source) and ops.is_tensor(node)
-            )
+        """Keep the work after a read only if that saves a store, or leads to more of ours."""
+
+        def saves_a_store(node: Node, source: Node) -> bool:
+            readers = self._readers[source]
+            if source not in unstored or any(stages.get(r) != stages[source] for r in readers):
+                return False
+            is_no_larger = ops.size_of(node) <= ops.size_of(source)
+            return is_no_larger and (len(readers) == 1 or not self._is_simple)
+
+        unstored: set[Node] = set()
+        for node in filter(ops.is_tensor, stages):
+            if node in self._anchors:
+                unstored.update([] if ops.updated_operand(node) else [node])
+            elif any(saves_a_store(node, source) for source in self._sources[node]):
+                unstored.add(node)
         for node, stage in reversed(list(stages.items())):
-            is_needed = node in self._anchors or packet(node) not in ops.ELEMENTWISE
+            is_needed = node in self._anchors or packet(node) not in self._fusable
             leads_on = any(stages.get(reader) == stage for reader in self._readers[node])
-            if not (is_needed or leads_on or is_unstored[node]):
+            if not (is_needed or leads_on or node in unstored):
                 del stages[node]
+
+    def _consecutive_anchors(self, stages: dict[Node, int]) -> list[tuple[Node, Node]]:
+        pairs, latest, between = [], None, 0
+        for node in self._nodes:
+            if node in self._anchors and node not in self._refusals.alone:
+                if latest and stages[latest] == stages[node] and between <= _BETWEEN:
+                    pairs.append((latest, node))
+                latest, between = node, 0
+            elif node not in stages and packet(node) not in _FUSABLE | ops.VIEW_WRITES:
+                between += 1
+        return pairs
 
     def _neighbours(self, node: Node) -> list[Node]:
         found = list(self._sources[node])

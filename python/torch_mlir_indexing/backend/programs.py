@@ -1,8 +1,8 @@
-"""A compiled function for each region: remembered, loaded from a folder, or compiled."""
+"""Gets a compiled function for each region: from memory, from a folder, or from the compiler."""
 
 import hashlib
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,43 +10,53 @@ import torch
 from torch.export import Dim
 from torch.fx.traceback import preserve_node_meta
 
-from ..errors import CompileError
-from ..program import NamedFunction, load
+from .. import torch_compat
+from ..errors import CompileError, LoadError
+from ..program import NamedFunction, Program, load
 from ..targets import Target
 from ..targets.cpu import SMALL_WORK
 from . import layouts
+from .calls import warn_once
 from .region import Region
 from .settings import Settings
 
 Outcome = NamedFunction | CompileError
 
-_lock = threading.RLock()
-_known: dict[tuple[str | None, str], Outcome] = {}  # By folder and key, so layers share a program.
-_read: set[Path] = set()
+_compiled: dict[str, Outcome] = {}  # By key, so that layers which are alike share a program.
+_loaded: dict[tuple[Path, int, int], Program] = {}  # By a file's path, size and time of change.
 
 
 def functions_for(regions: Sequence[Region], target: Target, settings: Settings) -> list[Outcome]:
     options, folder = (target.value, sorted(settings.compile_options.items())), settings.programs
     keys = [region.key(options) for region in regions]
-    with _lock:
-        if folder:
-            _read_folder(folder)
-        missing = {key: region for key, region in zip(keys, regions) if (folder, key) not in _known}
-        # One compile serves many regions. On the CPU, a program is for one thread or for all.
+    with torch_compat.compile_lock:  # Tracing has global state, which Dynamo guards with this lock.
+        known = _read_folder(folder) if folder else _compiled
+        # One compile serves many regions. On the CPU, a program uses either one thread or all.
         batches: dict[bool, dict[str, Region]] = {}
-        for key, region in missing.items():
-            batches.setdefault(target is Target.CPU and region.work > SMALL_WORK, {})[key] = region
+        for key, region in zip(keys, regions):
+            if isinstance(_compiled.get(key), CompileError):
+                known.setdefault(key, _compiled[key])
+            if key not in known:
+                is_large = target is Target.CPU and region.work > SMALL_WORK
+                batches.setdefault(is_large, {})[key] = region
         for batch in batches.values():
-            for key, outcome in _compile(batch, target, settings).items():
-                _known[folder, key] = outcome
-        return [_known[folder, key] for key in keys]
+            outcomes = _compile(batch, target, settings)
+            known.update(outcomes)
+            _compiled.update(outcomes)
+        return [known[key] for key in keys]
 
 
-def _read_folder(folder: str) -> None:
-    for path in sorted(set(Path(folder).glob("regions-*.vmfb")) - _read):
-        program = load(path)
-        _known.update({(folder, name): program[name] for name in program.functions})
-        _read.add(path)
+def _read_folder(folder: str) -> dict[str, Outcome]:
+    found: dict[str, Outcome] = {}
+    for path in sorted(Path(folder).glob("regions-*.vmfb")):
+        try:
+            stamp = path, path.stat().st_size, path.stat().st_mtime_ns
+            program = _loaded[stamp] = _loaded.get(stamp) or load(path)
+        except (LoadError, OSError) as error:
+            warn_once(f"a saved program is left out, to be compiled again: {error}")
+        else:
+            found.update({name: program[name] for name in program.functions})
+    return found
 
 
 def _compile(regions: dict[str, Region], target: Target, settings: Settings) -> dict[str, Outcome]:
@@ -59,6 +69,7 @@ def _compile(regions: dict[str, Region], target: Target, settings: Settings) -> 
     traces: dict[str, Any] = {}
 
     def build(names: list[str]) -> None:
+        """Compile these regions together, and by halves if that fails."""
         try:
             source = {name: traces[name] for name in names}
             program = compile(source, target=target, **settings.compile_options)
@@ -72,12 +83,10 @@ def _compile(regions: dict[str, Region], target: Target, settings: Settings) -> 
         outcomes.update({name: program[name] for name in names})
         if settings.programs:
             digest = hashlib.sha256("".join(names).encode()).hexdigest()[:20]
-            path = Path(settings.programs, f"regions-{digest}.vmfb")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            program.save(path)
-            _read.add(path)
+            Path(settings.programs).mkdir(parents=True, exist_ok=True)
+            program.save(Path(settings.programs, f"regions-2-{digest}.vmfb"))
 
-    with torch.inference_mode(False), torch.no_grad():
+    with _outside_the_trace():
         for name, region in regions.items():
             try:
                 traces[name] = _trace(region)
@@ -86,6 +95,18 @@ def _compile(regions: dict[str, Region], target: Target, settings: Settings) -> 
         if traces:
             build(list(traces))
     return outcomes
+
+
+@contextmanager
+def _outside_the_trace() -> Iterator[None]:
+    """Set aside the state of the trace that we may be called from, which would break an export."""
+    with (
+        torch_compat.disable_current_modes(),
+        torch_compat.tracing(None),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
+        yield
 
 
 def _trace(region: Region) -> Any:

@@ -1,7 +1,11 @@
-"""A group of nodes as a function of its own, with its dense tensors in their order in memory."""
+"""Makes a group of nodes, a *region*, into a function that can be compiled by itself.
+
+The function takes and gives each dense tensor permuted so that it is contiguous.
+"""
 
 import hashlib
 import math
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +13,9 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ..manifest import ALIGNMENT
+from ..torch_compat import call_mutating_op
 from . import layouts, ops
-from .ops import aten, packet, value_of
+from .ops import aten, packet, prims, value_of
 from .views import FreeNodes, compute_size
 
 
@@ -20,7 +25,7 @@ class Region:
     free: FreeNodes
     inputs: list[Node] = field(default_factory=list)  # Tensors, then numbers.
     results: list[Node] = field(default_factory=list)
-    # A result, and the input or view of one that it overwrites.
+    # Each of these results is written over an input, or over a view of one.
     writes: dict[Node, Node] = field(default_factory=dict)
     is_mirrored: bool = False  # The writes go to copies on the device, which PyTorch cannot see.
 
@@ -30,10 +35,10 @@ class Region:
         for member in self.members:
             self._collect(member, needed)
         self.inputs = sorted(needed, key=lambda node: not ops.is_tensor(node))
-        self.function(torch.device("cpu"))  # It adds the sizes that no tensor gives.
+        self.function(torch.device("cpu"))  # It adds an input for each size that no tensor has.
 
     def write_inputs(self, finals: dict[Node, Node]) -> None:
-        """Give the inputs that the region takes their final contents, where it can make those."""
+        """Have the region write these inputs' final contents, where it computes them."""
         for old, new in finals.items():
             is_own = self.free.base(new) in self._inside and new not in self.writes
             if old in self.inputs and is_own and (new in self._inside or self.repeats(new)):
@@ -56,23 +61,37 @@ class Region:
                 needed[operand] = None
 
     @property
+    def ops(self) -> list[Node]:
+        """The members, less those that only pick one of an op's results."""
+        return [node for node in self.members if node.target is not operator.getitem]
+
+    def has_input_on(self, device: torch.device) -> bool:
+        return any(x.device == device for node in self.inputs for x in ops.tensors_of(node))
+
+    @property
+    def written(self) -> list[Node]:
+        """The inputs that the region writes."""
+        olds = self.writes.values()
+        return [old if old in self.inputs else self.free.base(old) for old in olds]
+
+    @property
     def returned(self) -> list[Node]:
         return [node for node in self.results if self.is_mirrored or node not in self.writes]
 
     @property
     def float_dtype(self) -> torch.dtype:
         """A Python float that varies is passed as a 0-d tensor of this dtype."""
-        tensors = (x for member in self.members for x in ops.tensors_of(member))
-        is_wide = any(x.dtype is torch.float64 for x in tensors)
+        nodes = (node for member in self.members for node in (member, *member.all_input_nodes))
+        is_wide = any(x.dtype is torch.float64 for node in nodes for x in ops.tensors_of(node))
         return torch.float64 if is_wide else torch.float32
 
     @property
     def work(self) -> float:
-        """About the most elements that a kernel visits."""
+        """An estimate of the most elements that any one kernel visits."""
         visited = [
             x
             for member in self.members
-            for node in (member.all_input_nodes[1:] if ops.is_update(member) else [member])
+            for node in _visited_by(member)
             for x in ops.tensors_of(node)
         ]
         is_in_place = all(node in self.writes for node in self.results)
@@ -81,7 +100,7 @@ class Region:
         return max((math.prod(math.inf if n is None else n for n in s) for s in sizes), default=0)
 
     def parameters(self) -> list[tuple[torch.dtype | None, list[Any]]]:
-        """The dtype and sizes of each argument. An int has no dtype, and is its own size."""
+        """Return each argument's dtype and sizes. An int has no dtype, and is its own size."""
         found: list[tuple[torch.dtype | None, list[Any]]] = []
         for value in map(value_of, self.inputs):
             if isinstance(value, torch.Tensor):
@@ -94,7 +113,7 @@ class Region:
         return found
 
     def views(self) -> dict[int, torch.Tensor]:
-        """A meta tensor for each argument that has gaps, repeats or an unaligned start."""
+        """Return a meta tensor for each argument that has gaps, repeats or an unaligned start."""
         values = enumerate(map(value_of, self.inputs))
         found = {n: layouts.as_passed(x) for n, x in values if isinstance(x, torch.Tensor)}
         return {
@@ -107,7 +126,7 @@ class Region:
         return _Copier(self, device).function()
 
     def key(self, options: Any) -> str:
-        """Equal for regions that one program can serve, in any version of PyTorch."""
+        """Return a name that regions share if one program serves them. Saved programs hold it."""
         nodes = self.function(torch.device("cpu")).graph.nodes
         numbers = {node: f"%{number}" for number, node in enumerate(nodes)}
         lines = [
@@ -117,7 +136,7 @@ class Region:
             )
             for node in nodes
         ]
-        # An int's trace holds for its kind: negative, 0, 1 or larger.
+        # A trace holds for all ints of one kind: negative, 0, 1, or larger.
         kinds = [
             (dtype, [*map(layouts.fixed, sizes)])
             if dtype
@@ -126,10 +145,26 @@ class Region:
         ]
         views = [(n, x.stride(), x.storage_offset()) for n, x in self.views().items()]
         described = repr((lines, kinds, views, options))
+        if torch.get_default_dtype() is not torch.float32:  # It is the dtype of `ints / 3`.
+            described += str(torch.get_default_dtype())
         return "region_" + hashlib.sha256(described.encode()).hexdigest()[:20]
 
 
+def _visited_by(node: Node) -> list[Node]:
+    if old := ops.updated_operand(node):
+        return [operand for operand in node.all_input_nodes if operand is not old]
+    return node.all_input_nodes if packet(node) in ops.REDUCTIONS else [node]
+
+
+def _call_on_copies(op: Any, **kwargs: Any) -> Any:
+    """Call a custom op on copies of the arguments that it writes, and return those too."""
+    kwargs["_all_bases"] = [base.clone() for base in kwargs["_all_bases"]]
+    return call_mutating_op(op, (), **kwargs)
+
+
 class _Copier:
+    """Copies a region's nodes, and the free nodes that they need, into a new graph."""
+
     def __init__(self, region: Region, device: torch.device) -> None:
         self._region, self._free, self._device, self._graph = region, region.free, device, Graph()
         self._copies: dict[Node, Any] = {}
@@ -221,6 +256,15 @@ class _Copier:
             kwargs["device"] = self._device
         if node.target in (aten.view.default, aten._unsafe_view.default):
             target = aten.reshape.default  # Strides in here need not be the graph's.
+        elif kind is prims.convert_element_type:
+            return self._call(aten._to_copy.default, args[0], dtype=args[1])
+        elif kind is prims.iota:
+            start, step, _ = map(kwargs.pop, ("start", "step", "requires_grad"))
+            steps = self._call(aten.arange.default, *args, **kwargs)
+            steps = steps if step == 1 else self._call(aten.mul.Tensor, steps, step)
+            return steps if start == 0 else self._call(aten.add.Tensor, steps, start)
+        elif target is ops.FUNCTIONALIZED:
+            target = _call_on_copies
         if self._floats.isdisjoint(map(self._use, node.all_input_nodes)):
             return self._call(target, *args, **kwargs)
         if target is aten.scatter.value:

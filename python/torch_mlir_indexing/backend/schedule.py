@@ -1,4 +1,4 @@
-"""The order in which regions and PyTorch's ops run."""
+"""Puts regions and PyTorch's ops in the order in which they run."""
 
 import heapq
 from typing import TypeAlias
@@ -16,7 +16,7 @@ def operands_of(step: Step) -> list[Node]:
 
 
 def schedule(graph: Graph, regions: list[Region]) -> list[Step]:
-    """As near to the graph's own order as can be. It also notes each region's results."""
+    """Order the steps as near to the graph's own order as can be, and set each region's results."""
     position = {node: place for place, node in enumerate(graph.nodes)}
     owner = {member: region for region in regions for member in region.members}
     effects: list[Step] = list(
@@ -37,7 +37,10 @@ def schedule(graph: Graph, regions: list[Region]) -> list[Step]:
         region.results = [member for member in region.members if member in results]
 
     def place(step: Step) -> int:
-        return position[step.members[-1] if isinstance(step, Region) else step]
+        """A region that only reads goes as early as it can, to stay ahead of later writes."""
+        if isinstance(step, Node):
+            return position[step]
+        return position[step.members[-1 if any(map(ops.updated_operand, step.members)) else 0]]
 
     steps = {place(step): step for step in needs}
     waiting: dict[Step, list[Step]] = {step: [] for step in needs}

@@ -1,4 +1,4 @@
-"""Small rewrites of a functional graph, before it is cut."""
+"""Small rewrites of a functional graph, which let it be cut into better regions."""
 
 from typing import Any
 
@@ -9,22 +9,39 @@ from . import layouts, ops
 from .ops import aten, packet, value_of
 from .views import FreeNodes, compute_size
 
+_READS = (aten.gather, aten.index, aten.index_select, aten.take)
 
-def tidy(module: GraphModule) -> None:
+
+def tidy(module: GraphModule, repeats_producers: bool) -> None:
     graph, free = module.graph, FreeNodes(module)
     for node in list(graph.nodes):
-        if node in free and any(map(ops.is_tensor, node.all_input_nodes)):
-            with graph.inserting_before(node):
+        with graph.inserting_before(node):
+            if node in free and any(map(ops.is_tensor, node.all_input_nodes)):
                 _drop_shape_operand(graph, node, free)
-        elif node.target is aten.add.Tensor:
-            _add_in_the_product(node)
+            elif repeats_producers and packet(node) in _READS and ops.is_indexing(node):
+                table = ops.first_operand(node)
+                if ops.size_of(node) < ops.size_of(table):
+                    node.update_arg(0, _private_copy(graph, table))
     for node in reversed(list(graph.nodes)):
         if node.op == "call_function" and not node.users and not ops.has_effect(node):
             graph.erase_node(node)
 
 
+def _private_copy(graph: Graph, node: Node) -> Node:
+    """Repeat the elementwise ops that make a read's table, so that the table is never stored.
+
+    A cross entropy, for one, reads a single element from each row of a log-softmax.
+    """
+    large = [n for n in node.all_input_nodes if ops.size_of(n) >= ops.size_of(node)]
+    is_cheap = packet(node) in ops.ELEMENTWISE | ops.VIEWS and len(large) == 1
+    if not is_cheap or any(user.op == "output" for user in node.users):
+        return node
+    source = _private_copy(graph, large[0])
+    return graph.node_copy(node, lambda operand: source if operand is large[0] else operand)
+
+
 def _drop_shape_operand(graph: Graph, node: Node, free: FreeNodes) -> None:
-    """`x.size(0)` or `zeros_like(x)` would have a region store `x`, and have others wait for it."""
+    """Make `x.size(0)` or `zeros_like(x)` independent of `x`, which then need not be stored."""
 
     def size_of(size: Any) -> Any:
         return _with_value(compute_size(graph, size, free.symbols.__getitem__))
@@ -59,19 +76,3 @@ def _with_value(size: Any) -> Any:
         operands: Any = map_arg(size.args, lambda operand: value_of(_with_value(operand)))
         size.meta["val"] = size.target(*operands)
     return size
-
-
-def _add_in_the_product(add: Node) -> None:
-    """`a @ b + c` as `addmm` saves a pass. Not in 16 bits, where it would round differently."""
-    terms = [term for term in add.args if isinstance(term, Node) and ops.is_tensor(term)]
-    if add.kwargs or len(terms) != 2 or terms[0] is terms[1]:
-        return
-    total = value_of(add)
-    is_alike = total.dtype in (torch.float32, torch.float64) and all(
-        value.dtype is total.dtype and layouts.have_same_layout(value, total)
-        for value in map(value_of, terms)
-    )
-    for product, other in (terms[::-1], terms) if is_alike else ():
-        if product.target is aten.mm.default and len(product.users) == 1:
-            add.target, add.args = aten.addmm.default, (other, *product.args)
-            return

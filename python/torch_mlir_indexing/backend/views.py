@@ -1,17 +1,17 @@
-"""The nodes that cost nothing to repeat: views, fills, ranges and sizes.
+"""Finds the *free* nodes, which cost nothing to repeat: views, fills, ranges and sizes.
 
-They belong to no region. Each region, and PyTorch, makes its own where it needs them.
+They belong to no region. Each region that needs one makes its own, and so does PyTorch.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from ..torch_compat import PythonReferenceAnalysis, disable_current_modes, sympy_interp
 from . import layouts, ops
 from .ops import aten, packet, value_of
 
@@ -34,30 +34,32 @@ class FreeNodes:
         return node in self._free and packet(node) in ops.VIEWS
 
     def base(self, node: Node) -> Node:
+        """Return the tensor at the start of a chain of free views."""
         while self.is_view(node):
             node = ops.first_operand(node)
         return node
 
     def sources(self, node: Node) -> list[Node]:
-        """The nearest nodes that `node` needs and that are not free."""
+        """Return the operands of `node`, looking through free nodes."""
         found: list[Node] = []
         for needed in self.operands(node):
             found += self.sources(needed) if needed in self._free else [needed]
         return found
 
     def operands(self, node: Node) -> list[Node]:
-        """Without those of which only a size is needed that the graph's inputs give."""
-        if node in self._free and packet(node) not in (*ops.VIEWS, aten.arange):
+        """Return the operands whose values are needed. Free sizes come from the graph's inputs."""
+        if node in self._free and packet(node) not in (*ops.VIEWS, *ops.RANGES):
             element = self.element_of(node) if ops.is_tensor(node) else None
             return [element] if isinstance(element, Node) else []
         return node.all_input_nodes
 
     def element_of(self, node: Node) -> Any:
-        """A number or its node, if the tensor is the same everywhere."""
+        """Return the number, or its node, with which a fill fills a tensor; None for other ops."""
         if node.target is aten.lift_fresh_copy.default:
             constant = getattr(self._module, str(ops.first_operand(node).target), None)
             is_one = type(constant) is torch.Tensor and constant.numel() == 1
-            return constant.item() if constant is not None and is_one else None
+            with disable_current_modes():
+                return constant.item() if constant is not None and is_one else None
         element = ops.FILLS.get(packet(node))
         return ops.operand(node, element) if isinstance(element, str) else element
 
@@ -71,16 +73,19 @@ class FreeNodes:
             return False
         if packet(node) in ops.RESHAPES:
             return _is_plain_reshape(value_of(ops.first_operand(node)), value)
-        if packet(node) in ops.VIEWS or packet(node) is aten.arange:
+        if packet(node) in ops.VIEWS or packet(node) in ops.RANGES:
             return not any(isinstance(value_of(n), torch.SymFloat) for n in node.all_input_nodes)
         return self.element_of(node) is not None and all(map(self._is_given, value.shape))
 
     def _is_given(self, size: Any) -> bool:
-        return isinstance(size, int) or size.node.expr.free_symbols <= self.symbols.keys()
+        """Whether integer arithmetic on the graph's inputs gives this size."""
+        expression = sympy.Integer(size) if isinstance(size, int) else size.node.expr
+        is_integer = all(part.is_integer for part in sympy.preorder_traversal(expression))
+        return is_integer and expression.free_symbols <= self.symbols.keys()
 
 
 def compute_size(graph: Graph, size: Any, node_of: Callable[[Any], Node]) -> Any:
-    """A number, or new nodes that work the size out from its symbols."""
+    """Return a static size as it is, and add nodes that compute a dynamic one from its symbols."""
     if (number := layouts.fixed(size)) is not None:
         return number
     tracer, expression = GraphAppendingTracer(graph), size.node.expr
@@ -90,7 +95,7 @@ def compute_size(graph: Graph, size: Any, node_of: Callable[[Any], Node]) -> Any
 
 
 def _is_plain_reshape(before: torch.Tensor, after: torch.Tensor) -> bool:
-    """Not a change of dtype. torch-mlir cannot split or join dimensions of dynamic size."""
+    """Whether torch-mlir takes this view: it keeps the dtype, and every dimension if dynamic."""
     if before.dtype is not after.dtype:
         return False
     old, new = ([n for n in x.shape if layouts.fixed(n) != 1] for x in (before, after))

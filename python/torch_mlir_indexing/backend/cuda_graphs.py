@@ -1,0 +1,120 @@
+"""Lets the host wait for the bounds checks inside a CUDA graph, and not for the whole graph.
+
+The graph gets one more op, the *signal*, which records an event. It must follow every check, but a
+check of a few indices that come straight from the inputs is repeated at the graph's start. So in a
+decoding step, whose last check is in its last layer, the host hardly waits at all.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from . import layouts, ops
+from .custom_ops import library
+from .ops import aten, packet, value_of
+from .region import Region
+
+_MAX_INDICES, _MAX_OPS = 1 << 16, 32
+_BY_LIST = (aten.index, aten.index_put)  # Only these take negative indices.
+_BY_DIM = (aten.gather, aten.index_select, aten.index_copy, aten.index_add, aten.scatter)
+_DIVISIONS = (aten.div, aten.floor_divide, aten.remainder, aten.fmod)
+
+
+class _Signal(threading.local):
+    """Each thread has CUDA graphs of its own, and waits for one before it launches the next."""
+
+    def __init__(self) -> None:
+        self.by_device: dict[torch.device, tuple[Any, torch.Tensor, Any]] = {}
+
+    def on(self, device: torch.device) -> tuple[Any, torch.Tensor, Any]:
+        if device not in self.by_device:
+            with torch.inference_mode(False):
+                flag = torch.zeros((), dtype=torch.bool, device="cpu", pin_memory=True)
+            self.by_device[device] = torch.cuda.Event(external=True), flag, flag.numpy()  # type: ignore[no-untyped-call]
+        return self.by_device[device]
+
+
+def _send(is_suspect: torch.Tensor, after: list[torch.Tensor]) -> None:
+    event, flag, _ = _signal.on(is_suspect.device)
+    flag.copy_(is_suspect, non_blocking=True)
+    event.record()
+
+
+_signal = _Signal()
+# It is declared to write, so that it is never removed as dead code.
+library.define(
+    "signal(Tensor(a!) is_suspect, Tensor[] after) -> ()", tags=[torch.Tag.flexible_layout]
+)  # type: ignore[no-untyped-call]
+library.impl("signal", _send, "CUDA")  # type: ignore[no-untyped-call]
+library.impl("signal", lambda *_: None, "Meta")  # type: ignore[no-untyped-call]
+
+
+def add_signal(graph: Graph, original: Graph, device: torch.device) -> Callable[[], bool]:
+    """Return a function that waits for the signal, and says whether an early check has failed."""
+    inputs = graph.find_nodes(op="placeholder")
+    copies: dict[Node, Node] = dict(zip(original.find_nodes(op="placeholder"), inputs))
+    calls = [node for node in graph.nodes if "region" in node.meta]
+    limits = {call: _early_limits(call.meta["region"]) for call in calls}
+
+    def copy(node: Node) -> Node:
+        return copies.get(node) or copies.setdefault(node, graph.node_copy(node, copy))
+
+    def add(op: Any, *args: Any, **kwargs: Any) -> Node:
+        return graph.call_function(op, args, kwargs)
+
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        flag = add(aten.full.default, [], False, dtype=torch.bool, device=device)
+        for index, low, high in dict.fromkeys(x for found in limits.values() for x in found or ()):
+            ends = add(aten.lt.Scalar, copy(index), low), add(aten.ge.Scalar, copy(index), high)
+            is_out = add(aten.any.default, add(aten.logical_or.default, *ends))
+            flag = add(aten.logical_or.default, flag, is_out)
+    late = [call for call in calls if limits[call] is None]
+    after = [call if "val" in call.meta else next(iter(call.users)) for call in late]
+    with graph.inserting_after(max([flag, *after])):
+        add(torch.ops.torch_mlir_indexing.signal.default, flag, after)
+
+    def wait() -> bool:
+        event, _, is_suspect = _signal.on(device)
+        event.synchronize()
+        return bool(is_suspect)
+
+    return wait
+
+
+def _early_limits(region: Region) -> list[tuple[Node, int, int]] | None:
+    """Return each index with its range, or None if some check must wait for the region itself."""
+    found = []
+    for node in region.ops:
+        if packet(node) in _BY_LIST:
+            indices = dict(enumerate(ops.operand(node, "indices")))
+        elif packet(node) in _BY_DIM or packet(node) is aten.embedding:
+            index = ops.operand(node, "index") or ops.operand(node, "indices")
+            indices = {ops.operand(node, "dim") or 0: index}
+        elif ops.is_indexing(node) or (
+            packet(node) in _DIVISIONS and not value_of(node).is_floating_point()
+        ):
+            return None
+        else:
+            continue
+        sizes = [*map(layouts.fixed, value_of(ops.first_operand(node)).shape)] or [1]
+        for dim, index in indices.items():
+            if index is not None:
+                if (size := sizes[dim]) is None or not _is_cheap(index):
+                    return None
+                found.append((index, -size if packet(node) in _BY_LIST else 0, size))
+    return found
+
+
+def _is_cheap(index: Node) -> bool:
+    """Whether a few small ops make this integer index from the graph's inputs."""
+    needed = [index]
+    for node in needed:
+        is_plain = packet(node) and not ops.has_effect(node) and not ops.is_indexing(node)
+        is_small = ops.is_tensor(node) and ops.size_of(node) <= _MAX_INDICES
+        if not (is_plain or node.op == "placeholder") or not is_small or len(needed) > _MAX_OPS:
+            return False
+        needed += [operand for operand in node.all_input_nodes if operand not in needed]
+    return value_of(index).dtype in (torch.int32, torch.int64) and value_of(index).is_cuda

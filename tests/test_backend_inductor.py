@@ -1,0 +1,131 @@
+"""Our regions as custom ops in a graph that Inductor compiles."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from bench.fused_workloads import FUSED
+from torch.profiler import profile
+from torch.testing import assert_close
+
+import torch_mlir_indexing as tmi
+
+pytestmark = [
+    pytest.mark.filterwarnings("error:PyTorch runs", "error:Inductor"),
+    pytest.mark.usefixtures("fresh_dynamo"),
+]
+
+
+def ours(function, **settings):
+    return torch.compile(function, backend="torch_mlir_indexing", **settings)
+
+
+def our_ops(function, *arguments):
+    division = tmi.explain(function, arguments, graph="shared")
+    assert all(graph.uses_inductor for graph in division.graphs)
+    return {op.op.split(".")[1] for op in division.ops if op.region}
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"], indirect=True)
+def test_a_training_step_with_dynamic_sizes(target):
+    def loss(x, edges, weight, labels):
+        total = torch.zeros_like(x).index_add(0, edges[1], (x @ weight)[edges[0]])
+        return F.cross_entropy(total.erf(), labels)
+
+    compiled = ours(loss, dynamic=True)
+    with torch.device(target):
+        for n in (9, 14):
+            x, weight = torch.randn(n, 5, requires_grad=True), torch.randn(5, 5, requires_grad=True)
+            given = x, torch.randint(n, (2, 3 * n)), weight, torch.randint(5, (n,))
+            assert_close(*(torch.autograd.grad(f(*given), (x, weight)) for f in (compiled, loss)))
+        bad_edges, bad_labels = given[1] + n, given[3] + 5
+    with profile() as trace:
+        compiled(*given).backward()
+    called = {event.name for event in trace.events()}
+    assert any(name.startswith("torch_mlir_indexing::region") for name in called)
+    assert not called & {"aten::erf", "aten::index", "aten::index_add", "aten::index_put_"}
+    for edges, labels in [(bad_edges, given[3]), (given[1], bad_labels)]:
+        with pytest.raises(IndexError, match="out of bounds"):
+            compiled(x, edges, weight, labels)
+    assert_close(compiled(*given), loss(*given))
+
+
+def test_work_with_no_index_is_inductors():
+    def attention(scores, mask, table, i):
+        return (scores.roll(1, 0) + table[i]).masked_fill(mask, -9.0).softmax(-1)
+
+    arguments = torch.ones(2, 4, 4), torch.ones(4, 4).bool(), torch.ones(9), torch.ones(4, 4).long()
+    assert our_ops(attention, *arguments) == {"index"}
+
+
+def test_a_cross_entropy_never_stores_its_log_softmax():
+    logits, labels = torch.randn(8, 50, requires_grad=True), torch.randint(50, (8,))
+    forward, _ = tmi.explain(F.cross_entropy, (logits, labels), graph="shared").graphs
+    assert [op.op for op in forward.ops if op.region].count("aten.sub.Tensor") == 2
+
+
+@pytest.mark.parametrize("name", [name for name in FUSED if name != "cluster_step"])
+def test_a_fused_workload_is_one_region(name, monkeypatch):
+    """Dynamo breaks the graph of `cluster_step` at `bincount`."""
+    from torch_mlir_indexing.backend import planning
+
+    monkeypatch.setattr(planning, "functions_for", lambda regions, *_: [None] * len(regions))
+    with torch._subclasses.FakeTensorMode():
+        shapes = [(x.shape, x.dtype) for x in FUSED[name].make()]
+    small = [torch.zeros([n if n < 1000 else 10 for n in s], dtype=dtype) for s, dtype in shapes]
+    small = [x[:2] if name in ("label_scores", "mask_patches") else x for x in small]
+    division = tmi.explain(FUSED[name].run, small, graph="shared")
+    assert {op.region for op in division.ops if "a view" not in op.reason} == {1}, division
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: torch.zeros(2, 4).scatter(1, i[:, None], 1.0),
+        lambda x, i: torch.cond(x.sum() > 0, lambda: x.index_select(0, i) + 1, lambda: x[:2] * 2),
+        lambda x, i: x.to(torch.complex128).index_select(0, i).abs(),
+    ],
+    ids=["scatter_into_zeros", "in_a_branch", "left_to_pytorch"],
+)
+@pytest.mark.filterwarnings("ignore:PyTorch runs .* has no torch.complex128")
+def test_a_bad_index_raises(function):
+    compiled, x, i = ours(function), torch.arange(4.0), torch.tensor([3, 0])
+    assert_close(compiled(x, i), function(x, i))
+    with pytest.raises(IndexError):
+        compiled(x, i + 1)
+
+
+@pytest.mark.parametrize("target", ["cuda"], indirect=True)
+@pytest.mark.parametrize("is_late", [False, True], ids=["index_from_the_inputs", "computed_index"])
+@torch.no_grad()
+def test_a_cuda_graph_writes_in_place_and_raises(target, is_late):
+    def step(cache, table, i):
+        i = i + (table @ table.t()).abs().neg().relu().sum().long() if is_late else i + 0
+        cache[i] = table[i] @ table.t()
+        return cache.softmax(0)
+
+    with torch.device(target):
+        cache, twin, table = torch.zeros(512, 512), torch.zeros(512, 512), torch.randn(512, 8)
+        indices = [torch.tensor([n, -n - 1]) for n in (0, 1, 2, 3, 512, 5, 600, 6)]
+    torch._dynamo.mark_static_address(cache)
+    compiled = ours(step, mode="reduce-overhead")
+    for i in indices:
+        if i[0] < 512:
+            assert_close((compiled(cache, table, i), cache), (step(twin, table, i), twin))
+        else:
+            with pytest.raises(IndexError, match="out of bounds"):
+                compiled(cache, table, i)
+            twin.copy_(cache)
+    with profile() as trace:
+        compiled(cache, table, indices[0])
+    assert not any("region" in event.name for event in trace.events())  # The graph is replayed.
+
+
+@pytest.mark.parametrize("target", ["cuda"], indirect=True)
+@pytest.mark.parametrize("inductor", [False, True])
+def test_results_are_on_the_graphs_device(target, inductor):
+    def function(x):
+        return x + torch.ones(9, device=x.device).cumsum(0)[torch.arange(4, device=x.device) * 2]
+
+    x = torch.ones(3, 4, device=target)
+    assert_close(ours(function, options={"inductor": inductor})(x), function(x))
