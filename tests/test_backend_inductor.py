@@ -1,5 +1,7 @@
 """Our regions as custom ops in a graph that Inductor compiles."""
 
+import warnings
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,7 @@ from torch.profiler import profile
 from torch.testing import assert_close
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing.backend import planning
 
 pytestmark = [
     pytest.mark.filterwarnings("error:PyTorch runs", "error:Inductor"),
@@ -32,12 +35,12 @@ def test_a_training_step_with_dynamic_sizes(target):
         return F.cross_entropy(total.erf(), labels)
 
     compiled = ours(loss, dynamic=True)
-    with torch.device(target):
-        for n in (9, 14):
-            x, weight = torch.randn(n, 5, requires_grad=True), torch.randn(5, 5, requires_grad=True)
-            given = x, torch.randint(n, (2, 3 * n)), weight, torch.randint(5, (n,))
-            assert_close(*(torch.autograd.grad(f(*given), (x, weight)) for f in (compiled, loss)))
-        bad_edges, bad_labels = given[1] + n, given[3] + 5
+    for n in (9, 14):
+        x, weight = (torch.randn(rows, 5, device=target, requires_grad=True) for rows in (n, 5))
+        edges, labels = torch.randint(n, (2, 3 * n)), torch.randint(5, (n,))
+        given = x, edges.to(target), weight, labels.to(target)
+        assert_close(*(torch.autograd.grad(f(*given), (x, weight)) for f in (compiled, loss)))
+    bad_edges, bad_labels = given[1] + n, given[3] + 5
     with profile() as trace:
         compiled(*given).backward()
     called = {event.name for event in trace.events()}
@@ -66,13 +69,10 @@ def test_a_cross_entropy_never_stores_its_log_softmax():
 @pytest.mark.parametrize("name", [name for name in FUSED if name != "cluster_step"])
 def test_a_fused_workload_is_one_region(name, monkeypatch):
     """Dynamo breaks the graph of `cluster_step` at `bincount`."""
-    from torch_mlir_indexing.backend import planning
-
     monkeypatch.setattr(planning, "functions_for", lambda regions, *_: [None] * len(regions))
     with torch._subclasses.FakeTensorMode():
         shapes = [(x.shape, x.dtype) for x in FUSED[name].make()]
     small = [torch.zeros([n if n < 1000 else 10 for n in s], dtype=dtype) for s, dtype in shapes]
-    small = [x[:2] if name in ("label_scores", "mask_patches") else x for x in small]
     division = tmi.explain(FUSED[name].run, small, graph="shared")
     assert {op.region for op in division.ops if "a view" not in op.reason} == {1}, division
 
@@ -87,8 +87,8 @@ def test_a_fused_workload_is_one_region(name, monkeypatch):
     ],
     ids=["scatter_into_zeros", "in_a_branch", "left_to_pytorch"],
 )
-@pytest.mark.filterwarnings("ignore:PyTorch runs .* has no torch.complex128")
 def test_a_bad_index_raises(function):
+    warnings.filterwarnings("ignore", "PyTorch runs .* has no torch.complex128")
     compiled, x, i = ours(function), torch.arange(4.0), torch.tensor([3, 0])
     assert_close(compiled(x, i), function(x, i))
     with pytest.raises(IndexError):

@@ -277,7 +277,7 @@ def test_torch_compile_takes_the_mps_path(monkeypatch):
         if isinstance(node.meta.get("val"), FakeTensor):
             node.meta["val"].fake_device = torch.device("mps", 0)
     monkeypatch.setattr(planning, "functions_for", emulated)
-    run = running.CompiledGraph(Settings.parse(None), graphs[0], "inference")
+    run = running.CompiledGraph(Settings.parse(None), graphs[0])
     run._prepare()
     with on_a_mac() as mac:
         arguments = [x.to("mps") for x in cache_arguments()]

@@ -94,6 +94,19 @@ class Program:
             if self._loaded and self._manifest.faults:
                 self._loaded.executor.check()
 
+    @property
+    def has_checks(self) -> bool:
+        return bool(self._manifest.faults)
+
+    def has_failed(self) -> bool:
+        """Whether a queued call is known to have failed a check. This never waits."""
+        return bool(self._loaded and self._loaded.executor.has_failed())
+
+    def prepare_for_capture(self) -> bool:
+        """Allocate what calls keep, outside any CUDA graph. Say whether calls can be captured."""
+        with self._lock:
+            return (self._loaded or self._load()).executor.shares_stream
+
     def __getitem__(self, name: str) -> "NamedFunction":
         if name not in self._manifest.functions:
             raise KeyError(f"the program has no function {name!r}, only {self.functions}")

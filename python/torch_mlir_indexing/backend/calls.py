@@ -9,8 +9,8 @@ import torch
 from torch.fx import Node
 
 from ..errors import DeviceError
-from ..runtime.devices.base import DeviceTensor
 from ..program import NamedFunction
+from ..runtime.devices.base import DeviceTensor
 from ..targets import Target
 from . import layouts, mirrors, ops
 from .ops import value_of

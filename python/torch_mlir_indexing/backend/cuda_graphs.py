@@ -12,6 +12,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from ..errors import DeviceError
+from ..program import NamedFunction
+from ..torch_compat import disable_current_modes
 from . import layouts, ops
 from .custom_ops import library
 from .ops import aten, packet, value_of
@@ -50,6 +53,15 @@ library.define(
 )  # type: ignore[no-untyped-call]
 library.impl("signal", _send, "CUDA")  # type: ignore[no-untyped-call]
 library.impl("signal", lambda *_: None, "Meta")  # type: ignore[no-untyped-call]
+
+
+def can_capture(function: NamedFunction | None) -> bool:
+    """Load the program now, since nothing that lasts may be allocated in a CUDA graph's pool."""
+    try:
+        with disable_current_modes():
+            return function is not None and function.program.prepare_for_capture()
+    except DeviceError:  # The first call hands the ops to PyTorch.
+        return False
 
 
 def add_signal(graph: Graph, original: Graph, device: torch.device) -> Callable[[], bool]:

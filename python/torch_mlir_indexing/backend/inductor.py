@@ -1,7 +1,7 @@
 """Has Inductor compile a graph in which each of our regions is a custom op."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -108,23 +108,18 @@ def _compile(
     rewritten = _rewritten(module, settings, is_captured, plans)
     programs = [*dict.fromkeys(program for planned in plans for program in planned.programs)]
     # A derivative's indices have passed the forward graph's checks, so the host need not wait.
-    waits = has_own_gradients or not is_backward
-    signal = None
-    if is_captured and waits and len(plans) == 1 and any(p.has_checks for p in programs):
-        signal = cuda_graphs.add_signal(rewritten.graph, plans[0].module.graph, device)
+    waits = has_own_gradients or not is_backward or device.type != "cuda"
+    wait: Callable[[], bool] | None = None
+    if not waits or not any(program.has_checks for program in programs):
+        wait = lambda: False  # noqa: E731
+    elif is_captured and len(plans) == 1:
+        wait = cuda_graphs.add_signal(rewritten.graph, plans[0].module.graph, device)
     rewritten.recompile()
     try:
         compiled = torch_compat.compile_fx_inner(rewritten, inputs, **options)
     except torch_compat.InductorFailure as error:
         _do_without(ops.first_line(error))
         return CompiledGraph(settings, module)
-
-    def wait() -> None:
-        if waits and is_captured and (signal() if signal else len(plans) > 1):
-            torch.cuda.synchronize(device)
-        for program in programs:
-            program.wait_for_checks() if waits else program.check()
-
     if programs and device.type != "cpu":
         compiled.current_callable = checked(compiled.current_callable, programs, wait)
     return compiled
@@ -140,12 +135,13 @@ def _rewritten(
 
     def add_call(graph: Graph, region: Region, args: list[Node]) -> list[Node]:
         function = planned.functions.get(region)
-        run = function and (function.for_capture() if is_captured else function.chain)
         tensors = [x for node in (*region.inputs, *region.ops) for x in ops.tensors_of(node)]
         # A CUDA graph can hold neither a copy from the host nor a wait for a size.
-        is_capturable = bool(run) and region.has_input_on(device)
+        is_capturable = is_captured and cuda_graphs.can_capture(function)
+        is_capturable &= region.has_input_on(device)
         is_capturable &= all(x.device == device and not free_unbacked_symbols(x) for x in tensors)
-        options = planned.placement.target, settings.compile_options, is_captured, bool(run)
+        run = function and (function.enqueue if is_capturable else function.chain)
+        options = planned.placement.target, settings.compile_options, bool(run)
         call = region_call(region, run, device)
         return custom_ops.add_call(graph, region, args, call, options, is_capturable)
 
@@ -178,5 +174,5 @@ def _decompose_the_rest(graph: Graph) -> None:
                 traced = torch_compat.trace_decomposed(call, [*map(value_of, operands)]).graph
             with graph.inserting_before(node):
                 known = dict(zip(traced.find_nodes(op="placeholder"), operands))
-                node.replace_all_uses_with(graph.graph_copy(traced, known))  # type: ignore[arg-type]
+                node.replace_all_uses_with(graph.graph_copy(traced, known))
             graph.erase_node(node)

@@ -52,7 +52,7 @@ def _tidied(module: GraphModule, placement: Placement) -> GraphModule:
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {})).meta.update(module.graph.output_node().meta)
     copy = GraphModule(module, graph)
-    tidy(copy, repeats_producers=placement.uses_inductor)
+    tidy(copy, placement)
     return copy
 
 

@@ -94,21 +94,22 @@ def wait_for(programs: list[Program]) -> None:
 
 
 def checked(
-    run: Callable[[list[Any]], Any], programs: list[Program], wait: Callable[[], object] | None
+    run: Callable[[list[Any]], Any], programs: list[Program], wait: Callable[[], bool] | None = None
 ) -> Callable[[list[Any]], Any]:
     """Wrap a graph that runs on a GPU, so that the call which has a bad index raises for it.
 
-    By default the host waits for our last check, with all later work queued to keep the GPU busy.
+    The host waits only for our last check, with all later work queued to keep the GPU busy. `wait`
+    may do that in another way, and says whether it has seen a bad index.
     """
 
     def call(args: list[Any]) -> Any:
         try:
             results = run(args)
-            if wait:
-                wait()
-            else:
+            if wait is None:
                 for program in programs:
                     program.wait_for_checks()
+            elif wait() or any(program.has_failed() for program in programs):
+                wait_for(programs)
         except Exception:
             wait_for(programs)  # A bad index of ours may be the cause.
             raise
@@ -160,12 +161,12 @@ def _op_by_op(planned: Plan, settings: Settings) -> Any:
     graph.set_codegen(BoxedCodeGen())
     forward = GraphModule(planned.module, graph).forward
 
-    def keep_mirrors() -> None:
+    def with_mirrors(args: list[Any]) -> Any:
+        results = forward(args)
         for call in mirrored:
             call.finish()
+        return results
 
-    if mirrored:
-        return checked(forward, [], keep_mirrors)
-    if placement.device.type == "cpu":
-        return forward
-    return checked(forward, planned.programs, None)
+    if not placement.shares_memory:
+        return with_mirrors
+    return forward if placement.device.type == "cpu" else checked(forward, planned.programs)

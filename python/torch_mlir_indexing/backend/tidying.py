@@ -1,5 +1,6 @@
 """Small rewrites of a functional graph, which let it be cut into better regions."""
 
+import operator
 from typing import Any
 
 import torch
@@ -7,24 +8,48 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from . import layouts, ops
 from .ops import aten, packet, value_of
+from .settings import Placement
 from .views import FreeNodes, compute_size
 
 _READS = (aten.gather, aten.index, aten.index_select, aten.take)
 
 
-def tidy(module: GraphModule, repeats_producers: bool) -> None:
-    graph, free = module.graph, FreeNodes(module)
+def tidy(module: GraphModule, placement: Placement) -> None:
+    graph = module.graph
+    if not placement.has_simple_regions:
+        for node in graph.find_nodes(op="call_function", target=operator.getitem):
+            _as_a_slice(node)
+    free = FreeNodes(module)
     for node in list(graph.nodes):
         with graph.inserting_before(node):
             if node in free and any(map(ops.is_tensor, node.all_input_nodes)):
                 _drop_shape_operand(graph, node, free)
-            elif repeats_producers and packet(node) in _READS and ops.is_indexing(node):
+            elif placement.uses_inductor and packet(node) in _READS and ops.is_indexing(node):
                 table = ops.first_operand(node)
                 if ops.size_of(node) < ops.size_of(table):
                     node.update_arg(0, _private_copy(graph, table))
     for node in reversed(list(graph.nodes)):
         if node.op == "call_function" and not node.users and not ops.has_effect(node):
             graph.erase_node(node)
+
+
+def _as_a_slice(part: Node) -> None:
+    """Spell one part of a `split` or an `unbind` as a view that our kernels can fold."""
+    parts, place = part.args
+    assert isinstance(parts, Node) and isinstance(place, int)
+    if packet(parts) is aten.unbind:
+        part.target, part.args = (
+            aten.select.int,
+            (parts.args[0], ops.operand(parts, "dim") or 0, place),
+        )
+    elif packet(parts) in (aten.split, aten.split_with_sizes):
+        dim = ops.operand(parts, "dim") or 0
+        sizes: list[Any] = [layouts.fixed(x.shape[dim]) for x in value_of(parts)[: place + 1]]
+        if None not in sizes:
+            part.target, part.args = (
+                aten.slice.Tensor,
+                (parts.args[0], dim, sum(sizes[:-1]), sum(sizes)),
+            )
 
 
 def _private_copy(graph: Graph, node: Node) -> Node:

@@ -48,6 +48,10 @@ class Executor(ABC):
     def check(self) -> None:
         """Wait for the checks of every call so far. Raise for the first failure, and clear it."""
 
+    def has_failed(self) -> bool:
+        """Whether a failure can be seen without waiting."""
+        return False
+
     def reported(self, report: memoryview) -> Exception:
         """Return the exception that eager would raise for the fault in a kernel's report."""
         number, value, limit = _REPORT.unpack_from(report)

@@ -105,6 +105,9 @@ class CudaExecutor(StreamExecutor):
         self.is_unchecked = is_captured or bool(self._words[0])
         return self._words
 
+    def has_failed(self) -> bool:
+        return bool(self._words[0])
+
     def clear_status(self) -> None:
         entered = self.enter()
         self.halt.zero_()
