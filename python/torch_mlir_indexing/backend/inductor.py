@@ -101,6 +101,7 @@ def _compile(
 ) -> Any:
     """Cut the regions out of a forward or a backward graph, and have Inductor compile the rest."""
     is_backward = options.get("is_backward", False)
+    options.pop("get_decomp_fn", None)  # Our table has done its work, and would disable the cache.
     if not is_backward:
         prepare_forward(module)
     device, plans = Placement.of(module.graph, settings).device, list[Plan]()
@@ -151,10 +152,13 @@ def _rewritten(
     rewritten.meta.update(module.meta)
     for node in rewritten.graph.find_nodes(op="get_attr"):
         nested = getattr(rewritten, node.target, None)
-        if isinstance(nested, GraphModule) and all(
-            getattr(user.target, "__name__", None) in _CONTROL_FLOW for user in node.users
-        ):
+        if not isinstance(nested, GraphModule):
+            continue
+        if all(getattr(user.target, "__name__", None) in _CONTROL_FLOW for user in node.users):
             setattr(rewritten, node.target, _rewritten(nested, settings, is_captured, plans))
+        else:
+            _decompose_the_rest(nested.graph)
+            nested.recompile()
     return rewritten
 
 
