@@ -3,6 +3,7 @@
 import pytest
 import torch
 from e2e.mac import on_a_mac
+from iree.turbine.aot import FxProgramsBuilder
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
@@ -67,16 +68,20 @@ class Written(torch.nn.Module):
     def forward(self, x, index):
         x.view(-1)[:4].add_(1)
         x.to("cpu").add_(10)
-        return x.new_zeros(9, 4).index_add(0, index, x) + torch.ones(4, device=x.device)
+        return x.new_zeros(9, 4).index_add(0, index, x) + torch.ones(4).to(x.device)
 
 
 @pytest.mark.parametrize("place", ["meta", "cuda"])
-def test_a_program_that_was_exported_on_a_device(place, require):
+@pytest.mark.parametrize("by_builder", [False, True])
+def test_a_program_that_was_exported_on_a_device(place, by_builder, require):
     if place == "cuda":
         require("cuda")
-    exported = torch.export.export(Written(), arguments(place), strict=False)
+    source = exported = torch.export.export(Written(), arguments(place), strict=False)
+    if by_builder:
+        source = FxProgramsBuilder(Written())
+        source.export_program(Written.forward, args=arguments(place), strict=False)
     before, (x, index) = str(exported), arguments()
-    result = tmi.compile(exported, target="cpu")(x, index)
+    result = tmi.compile(source, target="cpu")(x, index)
     assert str(exported) == before
     assert x.sum() == arguments()[0].sum() + 4
     assert_close(result, torch.ones(9, 4).index_add(0, index, x))
@@ -84,8 +89,6 @@ def test_a_program_that_was_exported_on_a_device(place, require):
 
 def test_a_builder_on_cuda_shares_its_state(require):
     require("cuda")
-    from iree.turbine.aot import FxProgramsBuilder
-
     builder, eager = FxProgramsBuilder(Model("cuda")), Model("cpu")
     for name, method in [("step", Model.forward), ("read", lambda m, x, i: m.counts[i])]:
         builder.export_program(method, args=arguments("cuda"), name=name, strict=False)

@@ -157,6 +157,8 @@ def _move_graph(module: GraphModule) -> None:
         if len(node.args) < 5:
             node.update_kwarg("copy", True)
     for node in module.graph.nodes:
+        if node.target is torch.ops.prims.device_put.default:  # A transfer, once decomposed.
+            node.target, node.args, node.kwargs = aten.clone.default, node.args[:1], {}
         node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), _moved)
         if "val" in node.meta:
             node.meta["val"] = pytree.tree_map(_moved, node.meta["val"])
