@@ -34,6 +34,8 @@ class CudaExecutor(StreamExecutor):
         super().__init__(manifest)
         self.device, self._driver = device, libcuda.driver()
         self._index, self._context = device.index, libcuda.primary_context(device.index)
+        self._found = c_void_p()  # Made once, since `enter` runs in every call.
+        self._get_context = partial(self._driver.cuCtxGetCurrent, byref(self._found))
         self._current_stream = torch_compat.current_raw_stream
         self._last = self._current_stream(self._index)  # The stream of the latest call that ran.
         self._stream, self._is_capturing = c_void_p(self._last), False
@@ -64,7 +66,9 @@ class CudaExecutor(StreamExecutor):
         return partial(torch_compat.empty_strided_cuda, tuple(shape), strides, dtype)
 
     def enter(self) -> c_void_p | None:
-        entered = libcuda.enter_context(self._context)
+        self._get_context()
+        is_current = self._found.value == self._context.value
+        entered = None if is_current else libcuda.enter_context(self._context)
         current = self._current_stream(self._index)
         self._is_capturing = current != 0 and libcuda.is_capturing(current)
         if self._is_capturing:
