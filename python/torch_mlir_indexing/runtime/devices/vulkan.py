@@ -48,7 +48,10 @@ def _destroy_last(device: Resource, owner: int) -> None:
     """Have the C library destroy the device after Python has ended, and before the driver does.
 
     NVIDIA's driver otherwise unloads itself under a thread of IREE's that is waiting in it.
+    A forked child has neither's threads, so it leaves before any C handler can wait for them.
     """
-    if os.getpid() == owner:  # A forked child has none of the threads that this waits for.
-        register = ctypes.CDLL(None)["__cxa_atexit"]
-        register(ctypes.c_void_p(device.functions[0]), ctypes.byref(device), None)
+    libc = ctypes.CDLL(None)
+    if os.getpid() == owner:
+        libc["__cxa_atexit"](ctypes.c_void_p(device.functions[0]), ctypes.byref(device), None)
+    elif hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
