@@ -148,7 +148,7 @@ class _Recorder:
             target, pattern = self._address(*operands[-4:-2]), operands[-1]
             step = ["fill", target, use(operands[-2]), use(pattern), _width(pattern)]
         elif name == "hal.fence.await":
-            self._define(operation.result)  # Its status: a failure raises instead.
+            self._define(operation.result)  # This is its status, which stays 0: a failure raises.
             step = ["wait"]
         elif name == "hal.buffer.load":
             address, result = self._address(*operands), operation.result

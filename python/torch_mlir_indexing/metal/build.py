@@ -1,4 +1,4 @@
-"""Building translated shaders into a shared library, once for each distinct text."""
+"""Builds translated shaders into a shared library, once for each distinct text."""
 
 import functools
 import hashlib
@@ -7,9 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from torch_mlir_indexing.files import read_cached, write_cached
-from torch_mlir_indexing.metal.clang import find_clang
-from torch_mlir_indexing.metal.errors import EmulatorError
+from ..files import read_cached, write_cached
+from .clang import find_clang
+from .errors import EmulatorError
 
 INCLUDE = Path(__file__).with_name("include")
 
@@ -30,7 +30,7 @@ SHADER_FLAGS = [
     "-O1",
     "-fno-asynchronous-unwind-tables",
     "-ferror-limit=3",
-    # Metal's arithmetic, where C++ would differ or leave it open.
+    # These give Metal's arithmetic, where C++ would differ or leave it undefined.
     "-fwrapv",
     "-fsigned-char",
     "-ffp-contract=off",
@@ -41,13 +41,13 @@ SHADER_FLAGS = [
     "-Wframe-larger-than=200000",
     "-Werror=frame-larger-than",
 ]
-# No NaN, no infinity, and any order of sums, as Apple's compiler may assume by default.
-# As a flag it would also hold for the argument of `as_type`, which in Metal is not a function.
+# This lets clang assume no NaN or infinity and reorder sums, as Apple's compiler may by default.
+# A flag would also affect `as_type`, which is a function here and is not one in Metal.
 _FAST_MATH = "#pragma float_control(precise, off)\n"
 
 
 def executable_format() -> str:
-    """IREE's name for this machine's shared libraries."""
+    """Return IREE's name for this machine's shared libraries."""
     kind = {"linux": "elf", "darwin": "dylib"}.get(sys.platform)
     architecture = _ARCHITECTURES.get(platform.machine())
     if not kind or not architecture:
@@ -93,9 +93,9 @@ def _machine_flags() -> list[str]:
     # A Mac's clang need not build for the same architecture as this process by default.
     flags = ["-arch", platform.machine()] if sys.platform == "darwin" else []
     if platform.machine() == "x86_64":
-        # Round after every half operation, as arm64 does unasked (and refuses to be asked).
+        # Round after every half operation. On arm64 that is the default, and the flag is refused.
         flags.append("-fexcess-precision=16")
         cpu = Path("/proc/cpuinfo")
         if cpu.exists() and {"f16c", "fma"} <= set(cpu.read_text().split()):
-            flags += ["-mf16c", "-mfma"]  # Or each half conversion and each fma is a call.
+            flags += ["-mf16c", "-mfma"]  # Without them, half conversions and fma are calls.
     return flags

@@ -1,4 +1,4 @@
-"""Finding a C++ compiler that can build shaders."""
+"""Finds a C++ compiler that can build shaders."""
 
 import functools
 import os
@@ -7,9 +7,9 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from torch_mlir_indexing.metal.errors import EmulatorError
+from .errors import EmulatorError
 
-# The first to round every `_Float16` operation on request. Apple numbers it 15.
+# This is the first clang that can round every `_Float16` operation. Apple numbers it 15.
 _OLDEST = 16
 _OLDEST_APPLE = 15
 _NAMES = [*(f"clang++-{version}" for version in range(30, _OLDEST - 1, -1)), "clang++"]
@@ -32,7 +32,7 @@ class Clang:
 
 
 def find_clang() -> Clang:
-    """TMI_CLANG if that is set, or else the newest suitable clang++ on PATH."""
+    """Return TMI_CLANG if that is set, or else the newest suitable clang++ on PATH."""
     return _find(os.environ.get("TMI_CLANG"), os.environ.get("PATH"))
 
 

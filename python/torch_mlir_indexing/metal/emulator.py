@@ -1,15 +1,15 @@
-"""Turning a Metal program into one that runs the same shaders under IREE's local-sync driver."""
+"""Turns a Metal program into one that runs the same shaders under IREE's local-sync driver."""
 
 import os
 
 import numpy as np
 from iree.compiler import ir
 
-from torch_mlir_indexing.metal.build import build_library, executable_format
-from torch_mlir_indexing.metal.errors import EmulatorError
-from torch_mlir_indexing.metal.limits import violations
-from torch_mlir_indexing.metal.shaders import FORMAT, metal_binaries, read_shaders
-from torch_mlir_indexing.metal.translate import export_name, library_source
+from .build import build_library, executable_format
+from .errors import EmulatorError
+from .limits import violations
+from .shaders import FORMAT, metal_binaries, read_shaders
+from .translate import export_name, library_source
 
 
 def retarget(module: ir.Operation) -> None:
@@ -60,7 +60,7 @@ def _replace_executables(module: ir.Operation, library: bytes) -> None:
 
 
 def _load_once(creations: list[ir.Operation]) -> None:
-    """Share one load among the executables: each would write out and open its own copy."""
+    """Load the library once, since each executable would write out and open its own copy."""
     if len(creations) < 2:
         return
     first, *others = creations

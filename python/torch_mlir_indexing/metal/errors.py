@@ -1,4 +1,4 @@
-"""What the emulator raises."""
+"""The exceptions of the Metal emulator."""
 
 
 class EmulatorError(RuntimeError):

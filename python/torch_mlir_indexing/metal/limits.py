@@ -1,11 +1,11 @@
-"""What Metal Shading Language 3.0 or IREE's Metal driver would refuse; see docs/metal.md."""
+"""Finds what Metal Shading Language 3.0 or IREE's Metal driver would refuse in a shader."""
 
 import math
 import re
 from collections.abc import Iterator
 
-from torch_mlir_indexing.metal import msl
-from torch_mlir_indexing.metal.shaders import Shader
+from . import msl
+from .shaders import Shader
 
 MAX_BINDINGS = 16
 MAX_CONSTANTS = 64
@@ -17,7 +17,7 @@ _LONG = r"u?long[234]?"
 
 
 def violations(shader: Shader) -> list[str]:
-    """One sentence for each reason why this shader would not load on a Mac."""
+    """Return one sentence for each reason why this shader would not load on a Mac."""
     code = msl.without_comments(shader.source)
     found = [*_sizes(shader, code), *_types(code), *_atomics(code), *_simd_operations(code)]
     return [f"kernel {shader.name} {reason}" for reason in dict.fromkeys(found)]

@@ -1,4 +1,4 @@
-"""Reading declarations out of the Metal Shading Language text that SPIRV-Cross writes."""
+"""Reads declarations out of the Metal Shading Language text that SPIRV-Cross writes."""
 
 import re
 from dataclasses import dataclass
@@ -38,12 +38,12 @@ class Array:
 
 
 def without_comments(source: str) -> str:
-    """The same lines, holding only code."""
+    """Remove the comments, and keep the numbers of the lines."""
     return re.sub(r"//.*|/\*.*?\*/", "", source)
 
 
 def array_structs(source: str) -> dict[str, Array]:
-    """The array that each wrapping struct holds, by the struct's name."""
+    """Return the array that each wrapping struct holds, by the struct's name."""
     return {
         name: Array(plain or wrapped, int(plain_length or wrapped_length))
         for name, plain, plain_length, wrapped, wrapped_length in _WRAPPER.findall(source)
@@ -51,7 +51,7 @@ def array_structs(source: str) -> dict[str, Array]:
 
 
 def threadgroup_arrays(source: str) -> dict[str, Array]:
-    """The kernel's threadgroup memory, by variable name, in the order of declaration."""
+    """Return the kernel's threadgroup memory, by variable name, in the order of declaration."""
     structs = array_structs(source)
     return {
         name: structs.get(kind) or Array(kind, 1)

@@ -1,4 +1,4 @@
-"""Running emulated programs: the order of threads goes in, and faults come out.
+"""Passes the order of threads to an emulated program, and raises the faults that it reports.
 
 IREE loads the shaders' library itself and passes it nothing of ours. So the two sides meet
 in a POSIX thread-specific slot, whose key the library finds in the environment.
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from torch_mlir_indexing.metal.errors import KernelFault
+from .errors import KernelFault
 
 __all__ = ["KernelFault", "emulating", "shuffled"]
 
@@ -54,7 +54,7 @@ def emulating() -> Iterator[None]:
     try:
         yield
     except Exception:
-        if not session.fault:  # Or else IREE's error says only that a dispatch failed.
+        if not session.fault:  # After a fault, IREE says only that a dispatch failed.
             raise
     finally:
         libc.pthread_setspecific(key, ctypes.c_void_p(outer))
@@ -76,7 +76,7 @@ def _current_seed() -> int | None:
 def _published_slot() -> tuple[ctypes.CDLL, ctypes.c_ulong]:
     with _lock:
         libc, key = _slot()
-        # With the process id, so that a child which inherits the variable does not trust it.
+        # The process id keeps a child that inherits the variable from trusting it.
         address = f"{os.getpid()}:{key.value}"
         if os.environ.get("TMI_EMULATOR_SLOT") != address:
             os.environ["TMI_EMULATOR_SLOT"] = address
@@ -87,7 +87,7 @@ def _published_slot() -> tuple[ctypes.CDLL, ctypes.c_ulong]:
 def _slot() -> tuple[ctypes.CDLL, ctypes.c_ulong]:
     libc = ctypes.CDLL(None)
     libc.pthread_getspecific.restype = ctypes.c_void_p
-    key = ctypes.c_ulong()  # As wide as macOS's key; Linux fills the low half.
+    key = ctypes.c_ulong()  # It is as wide as macOS's key; Linux fills the low half.
     if error := libc.pthread_key_create(ctypes.byref(key), None):
         raise OSError(error, os.strerror(error))
     return libc, key

@@ -1,4 +1,4 @@
-"""The shaders inside a program that IREE has compiled for Metal, as far as the `hal` phase."""
+"""Reads the shaders of a module that IREE has compiled for Metal as far as its `hal` phase."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class Shader:
 
 
 def read_shaders(module: ir.Operation) -> list[Shader]:
-    """Every kernel of the module, in the order of its executables."""
+    """Return every kernel of the module, in the order of its executables."""
     return [shader for binary in metal_binaries(module) for shader in _read_binary(binary)]
 
 
 def metal_binaries(module: ir.Operation) -> Iterator[ir.Operation]:
-    """The `hal.executable.binary` ops that hold Metal shaders."""
+    """Find the `hal.executable.binary` ops that hold Metal shaders."""
     for executable in module.regions[0].blocks[0]:
         if executable.operation.name != "hal.executable":
             continue

@@ -1,4 +1,4 @@
-"""Respelling shaders as C++ against the headers in include/, statement for statement.
+"""Translates shaders to C++ against the headers in include/, statement for statement.
 
 Each line stays where it was, so that clang's errors and run-time faults cite the shader's own.
 """
@@ -7,9 +7,9 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from torch_mlir_indexing.metal import msl
-from torch_mlir_indexing.metal.errors import EmulatorError
-from torch_mlir_indexing.metal.shaders import Shader
+from . import msl
+from .errors import EmulatorError
+from .shaders import Shader
 
 _WAITS = re.compile(r"\b(?:(?:threadgroup|simdgroup)_barrier|simd_\w+|spvSubgroup\w+)\(")
 
@@ -18,8 +18,8 @@ def _swizzle(match: re.Match[str]) -> str:
     return f".swizzle<{', '.join(str('xyzw'.index(lane)) for lane in match[1])}>()"
 
 
-_RESPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-    # Ours checks its index.
+_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    # Drop SPIRV-Cross's array class, since ours checks its index.
     (r"^template<.*\nstruct spvUnsafeArray\n(?s:.*?)^};", lambda m: "\n" * m[0].count("\n")),
     (r"^#(?:include|pragma).*|\[\[.*?\]\]", ""),
     (r"\bconstant\b", "const"),
@@ -37,12 +37,12 @@ _RESPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
 
 
 def export_name(executable: str, name: str) -> str:
-    """A kernel's name in the one library that holds all of a program's executables."""
+    """Return a kernel's name in the one library that holds all of a program's executables."""
     return f"{executable}.{name}"
 
 
 def library_source(shaders: Sequence[Shader]) -> str:
-    """One C++ file that builds into an IREE CPU library with an export for each shader."""
+    """Write one C++ file that builds into an IREE CPU library with an export for each shader."""
     parts = ['#include "metal_stdlib.h"', '#include "library.h"']
     for i, shader in enumerate(shaders):
         parts.append(f"namespace metal::shader{i} {{\n{_kernel(shader)}\n}}")
@@ -60,7 +60,7 @@ def _kernel(shader: Shader) -> str:
     layout = "".join(f'{{"{name}", {array.bytes}}}, ' for name, array in arrays.items())
     x, y, z = shader.threadgroup_size
     return f"""#line 1 "{shader.entry_point}.metal"
-{_respell(head + _mark_waits(body))}
+{_to_cpp(head + _mark_waits(body))}
 #line 1 "{shader.entry_point}.glue"
 static void emu_run(const emu::Thread& t) {{ {_call(shader, code, signature[1])} }}
 constexpr emu::ThreadgroupArray emu_arrays[] = {{{layout}{{}}}};
@@ -80,7 +80,7 @@ def _mark_waits(body: str) -> str:
     )
 
 
-def _respell(code: str) -> str:
+def _to_cpp(code: str) -> str:
     structs = msl.array_structs(code)
     arrays = list(msl.threadgroup_arrays(code))
 
@@ -92,13 +92,13 @@ def _respell(code: str) -> str:
         lambda m: f"    auto& {m[2]} = ({view(m[1])}&)emu::group_array({arrays.index(m[2])});", code
     )
     code = re.sub(r"\b(?:device|constant|threadgroup) (_\d+)(?=[*&])", lambda m: view(m[1]), code)
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in _REWRITES:
         code = re.sub(pattern, replacement, code, flags=re.MULTILINE)
     return code
 
 
 def _call(shader: Shader, code: str, parameters: str) -> str:
-    """Statements that call the kernel function for thread `t`."""
+    """Write the statements that call the kernel function for thread `t`."""
     members = re.findall(r"(\w+) \[\[id\((\d+)\)\]\]", code)
     setup = "".join(f"set.{name} = (decltype(set.{name}))&t.bindings[{i}]; " for name, i in members)
     arguments = []

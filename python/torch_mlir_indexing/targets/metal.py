@@ -6,7 +6,7 @@ from ..passes.codegen.machine import Family, Machine
 from . import processor_features
 from .description import REPLAYABLE, Description, spirv_device
 
-# IREE's own description of Apple's GPUs, with the float atomics that Metal 3 has.
+# This is IREE's own description of Apple's GPUs, with the float atomics that Metal 3 has.
 _FEATURES = "spirv:v1.3,cap:Shader,cap:AtomicFloat32AddEXT,ext:SPV_EXT_shader_atomic_float_add"
 _COMPUTE = (
     "compute = fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, "
