@@ -4,6 +4,7 @@ from .ir import torch_values
 from .ir.bindings import Operation, Value, attributes, is_unused, made_by, nested, producer
 from .ir.builder import Builder
 from .ir.torch_values import TorchType
+from .options import Options
 
 _READS = ("torch.aten.index.Tensor", "torch.aten.index.Tensor_hacked_twin")
 _WRITES = ("torch.aten.index_put", "torch.aten.index_put.hacked_twin", "torch.aten._index_put_impl")
@@ -19,12 +20,13 @@ _CONVERSIONS = {"to", "_to_copy", "convert_element_type"}
 _MAX_DEPTH = 16
 
 
-def cancel_masks(root: Operation) -> None:
+def cancel_masks(root: Operation, options: Options) -> None:
     """The pass `torch-cancel-masks`."""
     builder = Builder(root)
     with root.context:
         for write in [op for op in nested(root) if op.name in _WRITES]:
-            _cancel(builder, write)
+            if options.covers("index_put"):
+                _cancel(builder, write)
 
 
 def _cancel(builder: Builder, write: Operation) -> None:

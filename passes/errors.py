@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from .ir.bindings import Location, source_line
 
+ONLY_MOVED = "can only be moved and converted: convert it to a wider float first"
+
 
 class IndexMessage(str):
     """The message of a check for which eager raises `IndexError`."""
@@ -17,6 +19,10 @@ class Declined(Exception):
     def __init__(self, message: str, location: Location = None) -> None:
         super().__init__(message)
         self.location = location  # Where the pass that reports it cannot tell.
+
+
+class WrongResult(Declined):
+    """A pattern's result has another shape or dtype than the op declares."""
 
 
 @dataclass(frozen=True)

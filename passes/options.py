@@ -20,6 +20,7 @@ class Options:
     bounds: Bounds = Bounds.ERROR
     deterministic: bool = False
     guards: bool = True  # Whether the portable form steps round the faults of IREE's folder.
+    ops: tuple[str, ...] = ()  # If there are any, only these ops are lowered.
     target: str | None = None
     index_bits: int | None = None
     fresh_results: bool = False
@@ -30,6 +31,11 @@ class Options:
         if self.index_bits not in (None, 32, 64):
             raise ValueError(f"the index bits must be 32 or 64, not {self.index_bits!r}")
 
+    def covers(self, name: str) -> bool:
+        """Whether an op is to be lowered. "sort" stands for every overload, also in place."""
+        words = _words(name)
+        return not self.ops or any(words[: len(own)] == own for own in map(_words, self.ops))
+
     @classmethod
     def parse(cls, bounds: str = "error", deterministic: bool = False) -> "Options":
         if bounds not in tuple(Bounds):
@@ -37,3 +43,9 @@ class Options:
         if not isinstance(deterministic, bool):
             raise TypeError(f"deterministic must be True or False, not {deterministic!r}")
         return cls(Bounds(bounds), deterministic)
+
+
+def _words(name: str) -> list[str]:
+    """["sort", "stable"] for "torch.aten.sort_.stable" and for "aten::sort.stable"."""
+    dotted = name.replace("::", ".").removeprefix("torch.").removeprefix("aten.")
+    return [word.removesuffix("_") for word in dotted.split(".")]

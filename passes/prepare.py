@@ -1,25 +1,30 @@
 """The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
 
+from .errors import Refusal
 from .ir.bindings import Operation, attributes, body, is_unused, nested, operations, run_pipeline
 from .ir.builder import Builder
 from .ir.torch_values import torch_name
+from .options import Options
 from .patterns import PATTERNS
+from .patterns.torch_to_tmi import apply_patterns
 from .upstream.onnx_compress import repair_compress
 
 
-def prepare_input(module: Operation) -> None:
-    builder = Builder(module)
+def prepare_input(module: Operation, options: Options) -> list[Refusal]:
+    builder, refusals = Builder(module), []
     with module.context, module.location:
         _drop_symbolic_shapes(module)
         if any(op.name == "func.call" for op in nested(module)):
             run_pipeline(module, "builtin.module(inline{default-pipeline=},symbol-dce)")
         if any(torch_name(op).startswith("onnx.") for op in nested(module)):
+            refusals = apply_patterns(module, options, lambda _, name: name.startswith("onnx."))
             _convert_onnx(module)
         for function in public_functions(module):
             if function.name == "func.func":
                 _drop_none_results(builder, function)
             elif _takes_plain_tensors(function):
                 _as_func(builder, function)
+    return refusals
 
 
 def public_functions(module: Operation) -> list[Operation]:
@@ -47,7 +52,7 @@ def _convert_onnx(module: Operation) -> None:
     """torch-mlir's own pipeline, which is told to leave the ops that we have patterns for whole."""
     run_pipeline(module, "builtin.module(func.func(convert-torch-onnx-to-torch))")
     repair_compress(module)
-    whole = [name.removeprefix("torch.") for name in PATTERNS]
+    whole = [name.removeprefix("torch.") for name in PATTERNS if name[-1] != "*"]
     whole += ["aten.flatten.using_ints", "aten.unflatten.int"]  # As IREE does.
     whole += [f"aten.adaptive_{kind}" for kind in ("avg_pool1d", "avg_pool2d", "max_pool1d")]
     pipeline = f"torch-onnx-to-torch-backend-pipeline{{backend-legal-ops={','.join(whole)}}}"

@@ -24,7 +24,7 @@ from .ir.bindings import (
 )
 from .ir.builder import Builder
 
-_PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search)
+_PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce)
 
 
 def share_work(module: Operation) -> None:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..emit.combine import Combine
 from ..emit.index import Rule
 from ..errors import Fault
 from ..ir.bindings import Value
 from ..ir.dtypes import BOOL, DType
 from ..ir.scalar import Scalar
 from .poly import ONE, ZERO, Poly, Sizes
+
+SEARCHED = -2  # The dimension along which a binary search moves. No kernel's space has it.
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,35 @@ class Load(Position):
 
 
 @dataclass(frozen=True, eq=False)
+class Fold(Position):
+    """`term` combined along the kernel's rows. Its address only shows what it varies along."""
+
+    term: Expression
+    combine: Combine
+
+    def children(self) -> Sequence[Expression]:
+        return (self.term,)
+
+
+@dataclass(frozen=True, eq=False)
+class Bisection(Expression):
+    """Where `value` belongs among the `length` sorted edges along dimension SEARCHED."""
+
+    value: Expression
+    edge: Expression
+    length: Poly
+    right: bool
+
+    def children(self) -> Sequence[Expression]:
+        return self.value, self.edge
+
+
+@dataclass(frozen=True, eq=False)
 class Apply(Expression):
     function: Callable[..., Scalar]
     inputs: tuple[Expression, ...]
     vectorizes: bool = True
+    cost: int = 1  # Roughly, in instructions.
 
     def children(self) -> Sequence[Expression]:
         return self.inputs
@@ -176,6 +204,11 @@ def nodes(*roots: Expression) -> Iterator[Expression]:
 
 def addresses(*roots: Expression) -> list[Address]:
     return [node.address for node in nodes(*roots) if isinstance(node, Position)]
+
+
+def cost_of(*roots: Expression) -> int:
+    """Roughly how many instructions one position takes."""
+    return sum(100 if isinstance(n, Bisection) else getattr(n, "cost", 1) for n in nodes(*roots))
 
 
 def varies_along(*roots: Expression) -> set[int]:

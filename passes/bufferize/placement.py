@@ -7,7 +7,7 @@ happen in the caller's buffer. Any other write gets a buffer that nothing else c
 import math
 from dataclasses import replace
 
-from ..analysis.views import Elementwise, Views, base_of, readers, without_reshapes
+from ..analysis.views import Elementwise, Views, base_of, without_reshapes
 from ..codegen.entry import import_tensor
 from ..dialect import ops
 from ..dialect.remarks import Remarks
@@ -73,7 +73,6 @@ class Placement:
         for alias, imported in zip(aliases, imports):
             self._own(alias, imported)
         self._separate_results()
-        self._extend_gathers()
         writes = [self._settle(op) for op in self._placed(ops.Write)]
         for operation in filter(None, writes):
             self._old.protect(operation)
@@ -152,18 +151,6 @@ class Placement:
                 seen.add(value)
                 waiting += [v for v in _folded_inputs(value) if _count(v) == _count(value)]
         return seen
-
-    def _extend_gathers(self) -> None:
-        """Elementwise work on a gather's result joins its kernel."""
-        for operation in self._placed(ops.Gather):
-            gather, value = ops.read(self._builder, operation, ops.Gather), operation.result
-            while len(following := readers(value)) == 1:
-                generic = Elementwise.of(following[0])
-                if generic is None or not generic.reads_in_step(value):
-                    break
-                value = following[0].result
-            if gather and value != operation.result:
-                self._old.copy_after(value, gather.origin, pinned=False)
 
     def _settle(self, operation: Operation) -> Operation | None:
         """Make the write's operand the very tensor whose buffer it may change."""

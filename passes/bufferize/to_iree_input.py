@@ -4,21 +4,19 @@ from ..analysis.functions import entry_points
 from ..analysis.views import Views
 from ..codegen.make_kernels import SIMPLIFY
 from ..dialect import ops
-from ..dialect.access import Access
 from ..dialect.remarks import remarking
-from ..emit.emitter import Emitter
-from ..emit.index import TRUSTED, Index
 from ..ir import torch_values
 from ..ir.bindings import Operation, body, made_by, nested, operations, producer, run_pipeline
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects
-from ..ir.dtypes import BY_TORCH_DIALECT, I32, INDEX
+from ..ir.dtypes import BY_TORCH_DIALECT, INDEX
 from ..ir.scalar import as_scalar
 from ..ir.torch_values import TorchType
 from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable
 from ..upstream.f64_demotion import demote_f64_to_f32
+from ..upstream.float8_as_bytes import float8_as_bytes
 from ..upstream.torch_input import convert_to_iree_input
 from ..upstream.whole_slices import drop_clamps_at_zero, drop_whole_slices
 
@@ -30,17 +28,18 @@ def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> N
         load_dialects(builder)
         if options.fresh_results:
             _mark_results(builder, module)
+        lower_untuned(module)
         to_plain_iree_input(module, demote_f64=demote_f64)
         for _, function in entry_points(module).values():
             raise_portable(function, options)  # Stock's own lowerings make scatters too.
-        for operation in [op for op in nested(module) if ops.is_a(op, ops.Reduce)]:
-            _reduce_by_scatter(builder, operation)
         _resolve_sizes(views, module)
         drop_whole_slices(views, module, lambda: _resolve_sizes(views, module))
 
 
 def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
     convert_to_iree_input(module)
+    with module.context:
+        float8_as_bytes(module)
     if demote_f64:  # IREE would do it later, under kernels that load 64 bits.
         demote_f64_to_f32(module)
 
@@ -84,20 +83,6 @@ def _mark_results(builder: Builder, module: Operation) -> None:
                     tensor = torch_values.to_builtin(builder, value)
                     (marked,) = ops.place(builder, ops.Result(ops.Origin(), tensor, pinned=True))
                     operation.operands[number] = torch_values.from_builtin(marked, value.type)
-
-
-def _reduce_by_scatter(builder: Builder, operation: Operation) -> None:
-    """IREE would reduce the whole tensor in a single group."""
-    op = ops.read(builder, operation, ops.Reduce)
-    assert op is not None
-    emit, values = Emitter(builder, Options(), op.origin), op.values
-    with builder.before(operation):
-        index = Index(emit.full(values.shape, 0, I32), TRUSTED)
-        access = Access(emit.plan.advanced([1], [values.shape]), (index,))
-        start = emit.full([1], op.combine.identity(values.dtype), values.dtype)
-        total = emit.scatter(access, start, values, op.combine).reshape([])
-    operation.result.replace_all_uses_with(total.value)
-    operation.erase()
 
 
 def _resolve_sizes(views: Views, module: Operation) -> None:

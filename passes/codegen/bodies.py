@@ -5,6 +5,8 @@ from ..ir.bindings import Value, attributes, body, operations
 from ..ir.dtypes import BOOL, BY_BUILTIN, C64
 from ..ir.scalar import Scalar
 
+_SLOW = {"math": 8}  # Instructions for an op of this dialect.
+
 
 class Body:
     """Called with the inputs' elements, then the loops' counters, then the captured scalars."""
@@ -21,6 +23,7 @@ class Body:
         self._parameters = [block.arguments[place] for place in generic.inputs]
         self._parameters += [op.result for op in counters] + self.captured
         self.vectorizes = not any("complex" in str(value.type) for value in (*inside, *used))
+        self.cost = sum(_SLOW.get(step.name.partition(".")[0], 1) for step in self._steps)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Body) and self._yield == other._yield

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.expression import here, row_major
+from ..analysis.expression import here
 from ..analysis.functions import blocks_with_ops
 from ..analysis.poly import polys
 from ..analysis.views import address_in, is_view_of, readers
@@ -15,7 +15,6 @@ from ..ir.tensor import Tensor
 from .common import compaction
 from .common.check import verify
 from .common.move import Destination, move
-from .common.search import search
 from .common.segments import Ranges
 from .cpu.scan import scan as cpu_scan
 from .cpu.segments import reduce_segments as cpu_segments
@@ -25,6 +24,7 @@ from .gpu.scan import scan as gpu_scan
 from .gpu.segments import reduce_segments as gpu_segments
 from .joined_writes import write_together, writes_to_join
 from .kernel import BORROWED, Catalog, Host
+from .new_tensors import fill_elementwise, fill_lazy, work_after_lazy_ops
 from .selection import scatter
 from .sorting import sort
 
@@ -38,19 +38,20 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
     overwritten = views.overwritten(block)
     waiting = operations(block)
     groupings: dict[object, Any] = {}
+    writes = [op for op in waiting if ops.is_a(op, ops.Write) or blocks_with_ops(op)]
+    fusing = work_after_lazy_ops(block)
     while waiting:
         operation = waiting.pop()
+        if writes and writes[-1] is operation:
+            writes.pop()
         op = ops.read(builder, operation, ops.Op)
+        origin, last_write = op.origin if op else ops.Origin(), writes[-1] if writes else None
+        host = Host(catalog, status, overwritten, origin, [operation], last_write, groupings)
         if op is None:
-            is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
-            if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
-                operation.erase()
-            elif any([_dispatch_inner(catalog, b, status) for b in blocks_with_ops(operation)]):
-                operation.attributes[_WAITS] = builder.ir.UnitAttr.get()
+            _dispatch_other(host, operation, operation in fusing)
             continue
-        host = Host(catalog, status, overwritten, op.origin, groupings)
         with builder.before(operation), declining_at(operation.location):
-            served = writes_to_join(host, operation, waiting)
+            host.served = served = writes_to_join(host, operation, waiting)
             records = [*filter(None, (ops.read(builder, each, ops.Scatter) for each in served))]
             results = write_together(host, records) if served[1:] else _serve(host, operation, op)
         for old, new in zip([result for each in served for result in each.results], results):
@@ -62,8 +63,27 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
         for each in served:
             if each is not operation:
                 waiting.remove(each)
+                writes.remove(each)
+            catalog.checked.discard(each)
             views.erase(each)
     return _pass_on_borrowed(catalog, block, status)
+
+
+def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
+    """An op that is not ours stays for IREE, unless it is unused or takes one of ours in."""
+    builder = host.views.builder
+    is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
+    if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
+        operation.erase()
+    elif may_fuse and readers(operation.result):
+        with builder.before(operation), declining_at(operation.location):
+            result = fill_elementwise(host, operation, not _may_be_emplaced(operation.result))
+        if result is not None:
+            operation.result.replace_all_uses_with(result.value)
+            host.catalog.remarks.of(host.origin).kernels[:0] = host.kernels
+            operation.erase()
+    elif any([_dispatch_inner(host.catalog, b, host.status) for b in blocks_with_ops(operation)]):
+        operation.attributes[_WAITS] = builder.ir.UnitAttr.get()
 
 
 def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
@@ -85,24 +105,18 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
 
 
 def _serve(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | None]:
-    fuser = Fuser(host.views)
+    fuser = Fuser(host)
     is_read = any(readers(result) for result in operation.results)
     is_aligned = not any(map(_may_be_emplaced, operation.results))
     match op:
         case ops.Verify():
             verify(host, [op.check])
         case ops.Gather() if not is_read:
-            verify(host, [check for check in op.checks() if check])
+            if operation not in host.catalog.checked:
+                verify(host, [check for check in op.checks() if check])
             host.kernels.append("gather, fused into its user")
-        case ops.Gather() | ops.Compute() if is_read:
-            new = replace(op.results()[0], value=None)
-            shape = polys(new.shape)
-            if isinstance(op, ops.Gather):
-                name, values = "gather", fuser.gather(op, here(shape), checking=True)
-            else:
-                name, values = "map", fuser.express(op.values, here(shape))
-            whole = Destination(new, row_major(here(shape), shape), is_aligned)
-            return [move(host, name, shape, values, whole)]
+        case ops.Lazy() if is_read:
+            return [fill_lazy(host, operation, op, is_aligned)]
         case ops.Assign():
             shape = polys(op.shape)
             mask = fuser.express(op.mask, here(shape)) if op.mask else None
@@ -116,8 +130,6 @@ def _serve(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | No
             return [found.elements, found.positions]
         case ops.Scan() if is_read:
             return [(gpu_scan if host.machine.is_gpu else cpu_scan)(host, op)]
-        case ops.Search() if is_read:
-            return [search(host, op)]
         case ops.SegmentReduce() if is_read:
             reduce = gpu_segments if host.machine.is_gpu else cpu_segments
             return [reduce(host, Ranges(host, op, is_aligned))]

@@ -1,39 +1,53 @@
-"""Turns the ops that make a kernel's operand into an expression that the kernel evaluates."""
+"""Turns the ops that make a kernel's operand into an expression that the kernel evaluates.
 
+A producer is taken in if only this kernel needs it, or if it is cheap to work out again.
+"""
+
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..analysis.expression import (
+    SEARCHED,
     Address,
     After,
     Apply,
+    Bisection,
     Checked,
     Coordinate,
     Expression,
+    Fold,
     Guarded,
     Load,
     Number,
     Position,
     Valid,
+    cost_of,
+    nodes,
+    row_major,
 )
-from ..analysis.poly import Poly, Sizes, clamp, polys
-from ..analysis.views import Elementwise, Place, Views, readers, viewed, without_reshapes
+from ..analysis.poly import Poly, Sizes, clamp, polys, volume
+from ..analysis.views import RESHAPES, Elementwise, Place, readers, viewed, without_reshapes
 from ..dialect.access import Access, Check
-from ..dialect.ops import Compute, Gather, Lazy, behind
-from ..ir.bindings import Value, attributes, body, made_by, operations, producer
-from ..ir.dtypes import BY_BUILTIN, C64, F64, INDEX, DType
+from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, behind, read
+from ..emit.combine import accumulator_of
+from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
+from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of
 from ..options import Bounds
-from ..plan import Along, Axis, Direct, Fit, Lookup
+from ..plan import Along, Axis, Direct, Fit
 from .bodies import Body
+from .kernel import Host
 
-# With the target, the status and scratch, a kernel stays within Metal's 16 bindings.
-_MAX_FUSED_INPUTS = 6
-_MAX_FUSED_OPS = 48
+# Metal has 16 bindings. A kernel that only makes a tensor needs one for it, and two for the status.
+_MAX_TENSORS, _MAX_TENSORS_BESIDE_SCRATCH = 13, 8
+_MAX_OPS, _MAX_DEPTH = 512, 48
+_CHEAP_LOADS, _CHEAP_COST, _CHEAP_DEPTH = 3, 48, 8
 _MAX_LISTED = 16  # Elements of a constant that goes into a kernel's code.
+_MAX_UNROLLED = 8  # Elements of a row that one thread combines with no loop.
 
 
 def can_fuse(generic: Elementwise) -> bool:
@@ -44,12 +58,6 @@ def can_fuse(generic: Elementwise) -> bool:
     return ("f64" not in inner or "f64" in outer) and all(map(_can_pass, Body(generic).captured))
 
 
-def _is_index_arithmetic(generic: Elementwise) -> bool:
-    """Such work is done again by each kernel that needs it, which is cheaper than storing it."""
-    operands = generic.operation.operands
-    return len(generic.inputs) <= 2 and all(dtype_of(value).is_integer for value in operands)
-
-
 def _can_pass(scalar: Value) -> bool:
     """Whether a kernel can be given this scalar of the host's."""
     is_constant = made_by(scalar, "arith.constant") is not None
@@ -57,20 +65,44 @@ def _can_pass(scalar: Value) -> bool:
 
 
 class Fuser:
-    """Makes the expressions of one kernel."""
+    """Makes the expressions of one kernel.
 
-    def __init__(self, views: Views) -> None:
-        self._views = views
-        self._spare_inputs = _MAX_FUSED_INPUTS
-        self._spare_ops = _MAX_FUSED_OPS
+    `shape` is given for a kernel that fills a new tensor of that shape. Such a kernel also takes
+    in searches, reductions and bounds checks.
+    """
+
+    def __init__(self, host: Host, shape: Sizes | None = None) -> None:
+        self._host, self._views = host, host.views
+        self.shape = shape  # A reduction's rows are added as further dimensions.
+        self.rows: list[int] = []  # The dimensions that the reductions run along.
+        self.may_fold = shape is not None
+        self._limit = _MAX_TENSORS_BESIDE_SCRATCH if shape is None else _MAX_TENSORS
+        self._spare_ops = _MAX_OPS
+        self._bound: set[Value] = set()  # The tensors that finished expressions load.
+        self._known: dict[object, Expression] = {}
+        self._feeds: dict[Value, bool] = {}
+        self._lazy: dict[Expression, Operation] = {}  # The op that each such node stands for.
+        self._checks: dict[Operation, list[Expression]] = {}
 
     def express(self, tensor: Tensor, at: Sequence[Address]) -> Expression:
-        expression = self._express(Place(tensor.value, polys(tensor.shape), at), True)
-        if expression.dtype == tensor.dtype:
-            return expression
-        if isinstance(expression, Load):
-            return replace(expression, dtype=tensor.dtype)
-        return Apply(tensor.dtype, lambda x: x.seen_as(tensor.dtype), (expression,))
+        expression = self._operand(tensor, at, 0)
+        if len(self._bound | _tensors(expression)) > self._limit:
+            expression = _as_dtype(self._load(Place(tensor.value, polys(tensor.shape), at)), tensor)
+        self._bound |= _tensors(expression)
+        return expression
+
+    def taken_in(self, root: Expression) -> list[Operation]:
+        """The `tmi` ops that this expression does the work of."""
+        return [self._lazy[node] for node in nodes(root) if node in self._lazy]
+
+    def checked_by(self, root: Expression) -> list[Operation]:
+        """The gathers all of whose indices this expression checks."""
+        sure, waiting = set(), [root]
+        while waiting:
+            if (node := waiting.pop()) not in sure:
+                sure.add(node)
+                waiting += [node.valid] if isinstance(node, Guarded) else node.children()
+        return [gather for gather, checks in self._checks.items() if sure.issuperset(checks)]
 
     def follow(
         self, axes: Sequence[Axis], shape: Sequence[Size], at: Sequence[Address]
@@ -91,24 +123,51 @@ class Fuser:
         shape: Sequence[Size],
         at: Sequence[Address],
         checks: Sequence[Check | None] = (),
+        depth: int | None = None,
     ) -> tuple[list[Address], list[Coordinate]]:
         """Where an access points in a tensor of `shape`. The given checks are made on the way."""
         located, coordinates = self.follow(access.plan.axes, shape, at), []
         for number, ((dim, lookup), index) in enumerate(zip(access.plan.lookups, access.indices)):
-            assert isinstance(lookup, Lookup)
-            read = self.express(index.tensor, self.follow(lookup.axes, index.tensor.shape, at))
-            if checks and (check := checks[number]):
-                read = checked(read, check)
-            coordinates.append(Coordinate(INDEX, read, Poly.of(shape[dim]), index.rule))
-            located[dim] = Address.at(coordinates[-1])
+            there = self.follow(lookup.axes, index.tensor.shape, at)
+            found = (
+                self._operand(index.tensor, there, depth)
+                if depth
+                else self.express(index.tensor, there)
+            )
+            check, size = checks[number] if checks else None, Poly.of(shape[dim])
+            coordinate = self._known.setdefault(
+                (found, size, index.rule, check and check.fault),
+                Coordinate(INDEX, checked(found, check) if check else found, size, index.rule),
+            )
+            assert isinstance(coordinate, Coordinate)
+            coordinates.append(coordinate)
+            located[dim] = Address.at(coordinate)
         return located, coordinates
 
-    def gather(self, op: Gather, at: Sequence[Address], *, checking: bool) -> Expression:
+    def lazy(
+        self, operation: Operation, op: Lazy, at: Sequence[Address], depth: int = 0
+    ) -> Expression | None:
+        """An element of the op's result. At depth 0 the kernel is the op's own, and cannot decline."""
+        match op:
+            case Gather():
+                return self._gather(operation, op, at, depth)
+            case Search() if not depth or self._count(at) == self._count() == _count(op):
+                return self._search(op, at, depth)
+            case Reduce():
+                return self._reduce(op, at, depth)
+            case Compute():
+                return self._operand(op.values, at, depth, is_exclusive=True)
+        return None
+
+    def _gather(
+        self, operation: Operation, op: Gather, at: Sequence[Address], depth: int
+    ) -> Expression:
         source, access = op.source, op.access
+        is_checking = not depth or self._can_check(operation, op, at)
         located, coordinates = self.locate(
-            access, source.shape, at, op.checks() if checking else ()
+            access, source.shape, at, op.checks() if is_checking else (), depth
         )
-        element = self.express(source, located)
+        element = self._operand(source, located, depth) if depth else self.express(source, located)
         # A dynamic dimension may be empty, and then there is no safe element to read instead.
         unsafe = [
             coordinate
@@ -118,74 +177,209 @@ class Fuser:
         ]
         if unsafe:
             element = Guarded(element.dtype, Valid.of(unsafe), element)
-        checks = tuple(c.index for c in coordinates if isinstance(c.index, Checked))
-        return After(element.dtype, checks, element) if checks else element
+        checks: list[Expression] = [c.index for c in coordinates if isinstance(c.index, Checked)]
+        if is_checking:
+            self._checks[operation] = checks
+        return After(element.dtype, tuple(checks), element)
 
-    def _express(self, place: Place, is_exclusive: bool) -> Expression:
-        value, dtype = place.value, dtype_of(place.value)
-        is_exclusive = is_exclusive and len(readers(value)) <= 1
-        if (number := self._uniform(without_reshapes(value), dtype)) is not None:
-            return number
-        if earlier := self._views.step_back(place):
-            return self._express(earlier, is_exclusive)
-        generic = Elementwise.of(producer(value))
-        is_worth_it = generic is not None and (is_exclusive or _is_index_arithmetic(generic))
-        if generic and (generic.is_view or (is_worth_it and self._takes(generic))):
-            return self._elementwise(generic, place, is_exclusive)
-        lazy = behind(self._views.builder, value, Lazy) if is_exclusive else None
-        if isinstance(lazy, Compute) and not lazy.pinned:
-            return self._express(Place(lazy.values.value, place.shape, place.at), True)
-        if isinstance(lazy, Gather) and not lazy.pinned and self._spend(len(lazy.access.indices)):
-            return self.gather(lazy, place.at, checking=False)
-        tensor = without_reshapes(value)
-        return _listed(tensor, place) or Load(dtype, place.address, tensor, _is_aligned(tensor))
-
-    def _uniform(self, value: Value, dtype: DType) -> Number | None:
-        if made_by(value, "tensor.empty"):
-            return Number(dtype, 0)
-        fill = made_by(value, "linalg.fill", "tensor.splat", "tensor.from_elements")
-        if fill and (fill.name != "tensor.from_elements" or len(fill.operands) == 1):
-            scalar = fill.operands[0]
-            return (
-                Number(dtype, scalar)
-                if str(scalar.type) == dtype.builtin and _can_pass(scalar)
-                else None
-            )
-        literal = made_by(value, "arith.constant")
-        if literal and getattr(literal.attributes["value"], "is_splat", False) and dtype != C64:
-            return Number(dtype, literal.attributes["value"].get_splat_value().value)
-        return None
-
-    def _takes(self, generic: Elementwise) -> bool:
-        self._spare_ops -= 1
-        return self._spare_ops >= 0 and can_fuse(generic) and self._spend(len(generic.inputs) - 1)
-
-    def _spend(self, inputs: int) -> bool:
-        if inputs > self._spare_inputs:
+    def _can_check(self, operation: Operation, op: Gather, at: Sequence[Address]) -> bool:
+        """Whether this kernel sees every index, before anything is written that a failure stops."""
+        if self.shape is None or not self._host.follows_last_write(operation):
             return False
-        self._spare_inputs -= max(inputs, 0)
+        return volume(self.shape).is_zero_with(_count(op)) and all(
+            self._count(self.follow(lookup.axes, index.tensor.shape, at))
+            == volume(polys(index.tensor.shape))
+            for (_, lookup), index in zip(op.access.plan.lookups, op.access.indices)
+        )
+
+    def _count(self, at: Sequence[Address] | None = None) -> Poly | None:
+        """How many positions the kernel has, or how many elements they reach at `at`."""
+        if self.shape is None or any(address.lookups for address in at or ()):
+            return None
+        return volume(
+            self.shape[dim] for dim in (_dims(at) if at is not None else range(len(self.shape)))
+        )
+
+    def _search(self, op: Search, at: Sequence[Address], depth: int) -> Expression:
+        along = [*at[: op.edges.rank - 1], Address.along(SEARCHED)]
+        edge = self._operand(op.edges, along, depth, is_exclusive=False)
+        value = self._operand(op.values, at, depth)
+        return Bisection(I64, value, edge, Poly.of(op.edges.shape[-1]), op.right)
+
+    def _reduce(self, op: Reduce, at: Sequence[Address], depth: int) -> Expression | None:
+        dtype, sizes = op.values.dtype, polys(op.values.shape)
+        along = [dim for dim in op.reduced if sizes[dim] != 1]
+
+        def term(row: Sequence[Address]) -> Expression:
+            kept, placed = iter(at), dict.fromkeys(op.reduced, Address()) | dict(zip(along, row))
+            there = [placed[dim] if dim in placed else next(kept) for dim in range(len(sizes))]
+            return self._operand(op.values, there, depth)
+
+        def total(*terms: Scalar) -> Scalar:
+            wide = [x.to(accumulator_of(dtype)) for x in terms]
+            return functools.reduce(
+                op.combine.apply, wide, wide[0].like(op.combine.identity(dtype))
+            ).to(dtype)
+
+        if op.parts is None and 0 < (Poly.of(op.length).static or 0) <= _MAX_UNROLLED:
+            every = itertools.product(*(range(sizes[dim].static or 0) for dim in along))
+            terms = tuple(term([Address(Poly.of(n)) for n in row]) for row in every)
+            return Apply(dtype, total, terms, cost=len(terms))
+        may_fold = self.may_fold and op.parts is None and self._count(at) == _count(op)
+        if (depth and not may_fold) or not self._take_rows(at, [sizes[dim] for dim in along]):
+            return None
+        assert self.shape is not None
+        row = [Address.along(dim) for dim in self.rows]
+        everywhere = sorted({*_dims(at), *self.rows})
+        address = row_major([*map(Address.along, everywhere)], [self.shape[d] for d in everywhere])
+        return Fold(dtype, address, term(row), op.combine)
+
+    def _take_rows(self, at: Sequence[Address], sizes: list[Poly]) -> bool:
+        """A reduction's rows must be the kernel's dimensions that its result is the same along."""
+        assert self.shape is not None
+        rest = [dim for dim, n in enumerate(self.shape) if n != 1 and dim not in _dims(at)]
+        if not rest and not self.rows:
+            rest = [*range(len(self.shape), len(self.shape) + len(sizes))]
+            self.shape += tuple(sizes)
+        if self.rows not in ([], rest) or [self.shape[dim] for dim in rest] != sizes:
+            return False
+        self.rows = rest
         return True
 
-    def _elementwise(self, generic: Elementwise, place: Place, is_exclusive: bool) -> Expression:
-        inputs: list[Expression] = []
-        for number, dims in generic.inputs.items():
-            operand = generic.operation.operands[number]
-            at = [place.at[dim] if isinstance(dim, int) else dim for dim in dims]
-            shape: Sizes = tuple(
+    def _operand(
+        self, tensor: Tensor, at: Sequence[Address], depth: int, is_exclusive: bool = True
+    ) -> Expression:
+        place = Place(tensor.value, polys(tensor.shape), at)
+        return _as_dtype(self._express(place, is_exclusive, depth + 1), tensor)
+
+    def _express(self, place: Place, is_exclusive: bool, depth: int) -> Expression:
+        key = place.value, *place.at
+        if key not in self._known:
+            is_exclusive = is_exclusive and (
+                len(readers(place.value)) <= 1 or self._only_feeds_kernel(place.value)
+            )
+            self._known[key] = self._fused(place, is_exclusive, depth) or self._load(place)
+        return self._known[key]
+
+    def _fused(self, place: Place, is_exclusive: bool, depth: int) -> Expression | None:
+        value, operation = place.value, producer(place.value)
+        if (number := _uniform(without_reshapes(value))) is not None:
+            return number
+        if earlier := self._views.step_back(place):
+            return self._express(earlier, is_exclusive, depth)
+        generic = Elementwise.of(operation)
+        if generic and generic.is_view:
+            return self._express(self._inputs(generic, place)[0], is_exclusive, depth)
+        if depth > _MAX_DEPTH or self._spare_ops <= 0:
+            return None
+        if generic and can_fuse(generic):
+            self._spare_ops -= is_exclusive
+            deeper = depth + 1 if is_exclusive else max(depth + 1, _MAX_DEPTH - _CHEAP_DEPTH)
+            found = self.elementwise(generic, place, is_exclusive, deeper)
+            return found if is_exclusive or _is_cheap(found) else None
+        op = behind(self._views.builder, value, Lazy) if is_exclusive else None
+        fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
+        if fused is None or len(_tensors(fused)) > self._limit:
+            return None
+        self._lazy[fused] = operation
+        return fused
+
+    def elementwise(
+        self, generic: Elementwise, place: Place, is_exclusive: bool = True, depth: int = 1
+    ) -> Expression:
+        """Where the inputs load too many tensors, those that load the most are stored instead."""
+        places = self._inputs(generic, place)
+        inputs = [self._express(each, is_exclusive, depth) for each in places]
+        for number in sorted(range(len(inputs)), key=lambda n: -len(_tensors(inputs[n]))):
+            if len(frozenset().union(*map(_tensors, inputs))) > self._limit:
+                inputs[number] = self._load(places[number])
+        function = Body(generic)
+        inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
+        inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
+        inputs.append(
+            Number(INDEX, 0)
+        )  # So that the function has an operand to take its builder from.
+        return Apply(
+            dtype_of(place.value), function, tuple(inputs), function.vectorizes, function.cost
+        )
+
+    def _inputs(self, generic: Elementwise, place: Place) -> list[Place]:
+        def input_place(operand: Value, dims: list[int | Address]) -> Place:
+            shape = tuple(
                 place.shape[dim]
                 if isinstance(dim, int)
                 else Poly.of(self._views.size(operand, own))
                 for own, dim in enumerate(dims)
             )
-            inputs.append(self._express(Place(operand, shape, at), is_exclusive))
-        if generic.is_view:
-            return inputs[0]
-        function = Body(generic)
-        inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
-        inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
-        return Apply(
-            dtype_of(place.value), function, (*inputs, Number(INDEX, 0)), function.vectorizes
-        )
+            return Place(operand, shape, [place.at[d] if isinstance(d, int) else d for d in dims])
+
+        operands = generic.operation.operands
+        return [input_place(operands[number], dims) for number, dims in generic.inputs.items()]
+
+    def _load(self, place: Place) -> Expression:
+        tensor, dtype = without_reshapes(place.value), dtype_of(place.value)
+        return _listed(tensor, place) or Load(dtype, place.address, tensor, _is_aligned(tensor))
+
+    def _only_feeds_kernel(self, value: Value, depth: int = 0) -> bool:
+        """Whether all that reads `value` ends in this kernel, and keeps its elements in step."""
+
+        def passes_on(reader: Operation) -> bool:
+            if reader in self._host.served:
+                return True
+            op = read(self._views.builder, reader, Lazy)
+            is_table = isinstance(op, Gather | Search) and reader.operands[0] == value
+            is_in_step = reader.name in RESHAPES or Elementwise.of(reader) or op
+            is_fused = bool(is_in_step) and not is_table and not (op and op.pinned)
+            return is_fused and self._only_feeds_kernel(reader.result, depth + 1)
+
+        if value not in self._feeds:
+            self._feeds[value] = depth <= _MAX_DEPTH and all(map(passes_on, readers(value)))
+        return self._feeds[value]
+
+
+def _count(op: Lazy) -> Poly:
+    return volume(polys(op.results()[0].shape))
+
+
+def _dims(at: Sequence[Address]) -> set[int]:
+    return {dim for address in at for dim, step in address.steps if step != 0}
+
+
+@functools.lru_cache(maxsize=4096)
+def _tensors(node: Expression) -> frozenset[Value]:
+    own = [node.tensor] if isinstance(node, Load) else []
+    return frozenset(own).union(*map(_tensors, node.children()))
+
+
+def _is_cheap(root: Expression) -> bool:
+    every = list(nodes(root))
+    is_plain = not any(isinstance(node, Fold | Bisection) for node in every)
+    loads = sum(isinstance(node, Load) for node in every)
+    return is_plain and loads <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
+
+
+def _as_dtype(expression: Expression, tensor: Tensor) -> Expression:
+    """The IR does not say whether integers have a sign, but a `tmi` op does."""
+    if expression.dtype == tensor.dtype:
+        return expression
+    if isinstance(expression, Load):
+        return replace(expression, dtype=tensor.dtype)
+    return Apply(tensor.dtype, lambda x: x.seen_as(tensor.dtype), (expression,))
+
+
+def _uniform(value: Value) -> Number | None:
+    dtype = dtype_of(value)
+    if made_by(value, "tensor.empty"):
+        return Number(dtype, 0)
+    fill = made_by(value, "linalg.fill", "tensor.splat", "tensor.from_elements")
+    if fill and (fill.name != "tensor.from_elements" or len(fill.operands) == 1):
+        scalar = fill.operands[0]
+        is_passed = str(scalar.type) == dtype.builtin and _can_pass(scalar)
+        return Number(dtype, scalar) if is_passed else None
+    literal = made_by(value, "arith.constant")
+    if literal and getattr(literal.attributes["value"], "is_splat", False) and dtype != C64:
+        return Number(dtype, literal.attributes["value"].get_splat_value().value)
+    return None
 
 
 def _listed(tensor: Value, place: Place) -> Expression | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class Catalog:
     work: list[int | None] = field(default_factory=list)  # The positions of each kernel.
     names: dict[str, str] = field(default_factory=dict)  # By the kernel's text.
     faults: dict[tuple[Fault, int | None], int] = field(default_factory=dict)
+    checked: set[Operation] = field(default_factory=set)  # Gathers that a later kernel checks.
     serials: Iterator[int] = field(default_factory=itertools.count)
 
 
@@ -52,6 +54,8 @@ class Host:
     status: Status
     overwritten: set[Value]
     origin: Origin
+    served: list[Operation]  # The ops that the kernels stand for.
+    last_write: Operation | None  # The block's latest write before them.
     groupings: dict[object, Any]  # The sorts of the block's later scatters; see gpu/grouping.py.
     kernels: list[str] = field(default_factory=list)
     dispatches: list[Operation] = field(default_factory=list)
@@ -64,6 +68,11 @@ class Host:
     @property
     def views(self) -> Views:
         return self.catalog.views
+
+    def follows_last_write(self, operation: Operation) -> bool:
+        if operation.block != self.served[-1].block:
+            return False
+        return self.last_write is None or bool(self.last_write.is_before_in_block(operation))
 
     def size(self, size: Poly) -> Size:
         return size.on_host(self.views.builder)
@@ -280,6 +289,23 @@ class Kernel:
     def barrier(self) -> None:
         self.builder.op("gpu.barrier")
 
+    def shuffled(self, value: Scalar, distance: Scalar) -> Scalar:
+        """What the thread of the SIMD group holds whose lane is this one's xor `distance`."""
+        builder, bits = self.builder, value.bits()
+        if value.dtype.bits == 64:
+            low, high = (
+                self.shuffled(half.to(U32), distance).to(U64) for half in (bits, bits >> 32)
+            )
+            return (low | high << 32).bits_as(value.dtype)
+        width = constant(builder, 1 << self.machine.simd_bits, I32)
+        operands, mode = (
+            [x.value for x in (bits, distance.to(U32), width)],
+            "#gpu<shuffle_mode xor>",
+        )
+        types = [bits.value.type, builder.type("i1")]
+        shuffle = builder.op("gpu.shuffle", operands, types, {"mode": builder.attribute(mode)})
+        return Scalar(builder, shuffle.results[0], U32).bits_as(value.dtype)
+
     def fence(self) -> None:
         """On the CPU: other cores see this one's earlier stores, also those past the cache."""
         self.builder.op("llvm.fence", [], [], {"ordering": self.builder.integer(_SEQ_CST)})
@@ -377,9 +403,8 @@ class Kernel:
         if text in names:
             self._executable.erase()
             return names[text]
-        symbol = names[text] = (
-            f"{KERNEL_PREFIX}{self.host.origin.op.strip('_')}_{name}_{len(names)}"
-        )
+        op = "_".join(re.findall("[A-Za-z0-9]+", self.host.origin.op))  # A name in C++ and PTX too.
+        symbol = names[text] = f"{KERNEL_PREFIX}{op}_{name}_{len(names)}"
         for operation in (self._executable, self._export, self._function):
             operation.attributes["sym_name"] = builder.string(symbol)
         self._executable.attributes["sym_visibility"] = builder.string("private")

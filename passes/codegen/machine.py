@@ -42,6 +42,7 @@ class Tuning:
 class Machine:
     family: Family
     has_float_atomics: bool = False
+    simd_bits: int = 0  # A SIMD group has 2 to this power of threads; 0 if it cannot shuffle.
     cores: int = 1
     tuning: Tuning = field(default_factory=Tuning)
     index_bits: int = 64  # With 32, no dynamic size may reach MAX_32_BIT_ELEMENTS.

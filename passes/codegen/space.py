@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ..analysis.expression import (
+    SEARCHED,
     Address,
     After,
     Apply,
+    Bisection,
     Checked,
     Coordinate,
     Expression,
@@ -23,6 +25,7 @@ from ..analysis.expression import (
     varies_along,
 )
 from ..analysis.poly import ONE, Poly, Sizes, volume
+from ..emit.order import bisect, goes_after
 from ..ir.control import choose, when
 from ..ir.dtypes import C64, I64, U64
 from ..ir.scalar import Scalar, Size, as_scalar, constant
@@ -61,7 +64,7 @@ class Space:
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
         """How many adjacent positions one thread can take at once."""
         every = list(nodes(*self.roots))
-        scalar = [n for n in every if isinstance(n, Coordinate | Checked)]
+        scalar = [n for n in every if isinstance(n, Coordinate | Checked | Bisection)]
         if self.inner < 0 or self.inner in varies_along(*scalar):
             return 1
         widest = max((n.dtype.bytes for n in every if self._is_streamed(n, destination)), default=4)
@@ -125,11 +128,15 @@ class Reader:
         self._validity: dict[Coordinate, Scalar] = {}
         self._failures: list[Failure] = []
 
-    def moved(self, at: Mapping[int, Size], lanes: int) -> Reader:
+    def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
         """A reader further along dimensions that nothing evaluated so far depends on."""
-        reader = Reader(self.kernel, self.space, {**self.at, **at}, lanes)
+        reader = Reader(self.kernel, space or self.space, {**self.at, **at}, lanes)
         reader._known, reader._validity = dict(self._known), dict(self._validity)
         return reader
+
+    def assume(self, node: Expression, value: Pack) -> None:
+        """Give the value of a node that the kernel has worked out by itself."""
+        self._known[node] = value
 
     def hoist(self, dims: set[int]) -> None:
         """Evaluate the indices that stay the same along these dimensions."""
@@ -187,6 +194,8 @@ class Reader:
                 for check in checks:
                     self(check)
                 return self(inner)
+            case Bisection():
+                return Pack([self._bisect(node).to(I64)])
             case Guarded():
                 return self._guarded(node)
             case Checked(_, inner, low, high):
@@ -209,6 +218,17 @@ class Reader:
             return Pack([element(first)])
         scalars = [element(first + self.kernel.size(step * lane)) for lane in range(self.lanes)]
         return Pack(scalars if self.kernel.machine.is_gpu else [Pack.vector(scalars)])
+
+    def _bisect(self, node: Bisection) -> Scalar:
+        value, length = self(node.value)[0], self.kernel.number(node.length)
+
+        def is_before(place: Scalar) -> Scalar:
+            edge = self.moved({SEARCHED: place}, 1)(node.edge)[0]
+            return goes_after(value, edge, right=node.right)
+
+        if node.length.static:
+            return bisect(length, is_before)
+        return choose(length > 0, lambda: [bisect(length, is_before)], [length])[0]
 
     def _guarded(self, node: Guarded) -> Pack:
         zero = constant(self._builder, 0, node.dtype)

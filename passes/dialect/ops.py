@@ -14,7 +14,7 @@ from ..errors import Declined
 from ..ir.bindings import Operation, Value, producer
 from ..ir.builder import Builder
 from ..ir.dtypes import I64, U16
-from ..ir.scalar import Size
+from ..ir.scalar import Size, product
 from ..ir.tensor import Tensor
 from .access import Access, Check
 from .encoding import Decoder, Encoder
@@ -93,14 +93,30 @@ class Gather(Lazy, name="gather"):
 
 
 @dataclass(frozen=True)
-class Reduce(Op, name="reduce"):
-    """All elements combined, as a 0-d tensor."""
+class Reduce(Lazy, name="reduce"):
+    """Combines the elements along `dims`, or along all dimensions. The result lacks those.
+
+    With `parts`, each row is cut into that many, and the result has a first dimension for them.
+    """
 
     values: Tensor
     combine: Combine
+    dims: tuple[int, ...] | None = None
+    parts: Size | None = None
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return tuple(range(self.values.rank)) if self.dims is None else self.dims
+
+    @property
+    def length(self) -> Size:
+        """How many elements make one row."""
+        return product([self.values.shape[dim] for dim in self.reduced])
 
     def results(self) -> tuple[Tensor, ...]:
-        return (replace(self.values, value=None, shape=()),)
+        kept = [size for dim, size in enumerate(self.values.shape) if dim not in self.reduced]
+        shape = (*kept,) if self.parts is None else (self.parts, *kept)
+        return (replace(self.values, value=None, shape=shape),)
 
 
 @dataclass(frozen=True)
@@ -197,17 +213,18 @@ class Sort(Op, name="sort"):
 
 @dataclass(frozen=True)
 class Scan(Op, name="scan"):
-    """Each element plus all before it along `dim`."""
+    """Each element combined with all before it along `dim`."""
 
     values: Tensor
     dim: int
+    combine: Combine = Combine.ADD
 
     def results(self) -> tuple[Tensor, ...]:
         return (self.values,)
 
 
 @dataclass(frozen=True)
-class Search(Op, name="search"):
+class Search(Lazy, name="search"):
     """Where each value belongs in a sorted row: before its equals, or with `right` after them.
 
     `edges` is one row, or has a row for each row of the values.

@@ -4,10 +4,8 @@ import math
 from enum import StrEnum
 
 from ..ir.builder import Builder
-from ..ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U32, DType, signed
-from ..ir.scalar import Scalar, constant
-
-_INFINITY_BITS = {F16: 0x7C00, BF16: 0x7F80, F32: 0x7F80 << 16, F64: 0x7FF0 << 48}
+from ..ir.dtypes import BOOL, F32, I32, U32, DType, signed
+from ..ir.scalar import INFINITY_BITS, Scalar, constant
 
 
 class Combine(StrEnum):
@@ -55,7 +53,7 @@ def accumulator_of(dtype: DType) -> DType:
     """The type that running totals are kept in."""
     if dtype.bits >= 32:
         return dtype
-    return F32 if dtype.is_float else I32 if dtype.is_signed else U32
+    return F32 if dtype.is_float or dtype.is_float8 else I32 if dtype.is_signed else U32
 
 
 def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:
@@ -65,13 +63,23 @@ def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:
     bits = number.bits().seen_as(word)
     magnitude = bits & highest
     rank = (bits < 0).select(0 - magnitude, magnitude)
-    is_number = magnitude <= _INFINITY_BITS[number.dtype]
+    is_number = magnitude <= INFINITY_BITS[number.dtype]
     return is_number.select(rank, highest if nan_is_largest else lowest)
 
 
-def is_nan(number: Scalar) -> Scalar:
-    return number.bits() << 1 > _INFINITY_BITS[number.dtype] << 1
+def ordered_bits(number: Scalar, combine: Combine) -> Scalar:
+    """A signed integer in the float's order, where a NaN wins. Integers compare more cheaply."""
+    word = signed(number.dtype.bits)
+    winner = word.limits[combine is Combine.MAXIMUM]
+    return number.is_nan().select(constant(number.builder, winner, word), _flipped(number.bits()))
 
 
-def is_finite(number: Scalar) -> Scalar:
-    return number.bits() << 1 < _INFINITY_BITS[number.dtype] << 1
+def from_ordered_bits(key: Scalar, dtype: DType) -> Scalar:
+    return _flipped(key).bits_as(dtype)
+
+
+def _flipped(bits: Scalar) -> Scalar:
+    """Invert all but the sign of a negative number. Done twice, it changes nothing."""
+    word = signed(bits.dtype.bits)
+    bits = bits.seen_as(word)
+    return bits ^ (bits >> word.bits - 1 & word.limits[1])

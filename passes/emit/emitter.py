@@ -1,23 +1,23 @@
 """The few operations that every pattern is made of. They leave `tmi` ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..analysis.poly import ceil_div
 from ..dialect import ops
 from ..dialect.access import Access, Check
-from ..errors import Declined
+from ..errors import ONLY_MOVED, Declined
 from ..ir import linalg
 from ..ir.builder import Builder
 from ..ir.control import require
-from ..ir.dtypes import C64, I32, I64, INDEX, DType
+from ..ir.dtypes import C64, I32, I64, INDEX, DType, signed
 from ..ir.scalar import Operand, Scalar, Size, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
-from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show
-from .combine import Combine
+from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
+from .combine import Combine, accumulator_of, from_ordered_bits, ordered_bits
 from .index import Index, Rule
-from .order import Order
+from .order import ASCENDING, Order
 
 __all__ = ["Access", "Check", "CountedMask", "Emitter"]
 
@@ -39,6 +39,11 @@ class Emitter:
         self.plan: Planner[Scalar] = Planner(self)
 
     def place(self, op: ops.Op) -> list[Tensor]:
+        only_moves = getattr(op, "combine", Combine.REPLACE) is Combine.REPLACE
+        if isinstance(op, ops.Sort | ops.Search) or not only_moves:
+            for tensor in (x for x in vars(op).values() if isinstance(x, Tensor)):
+                if tensor.dtype.is_float8:
+                    raise Declined(f"{tensor.dtype.name} {ONLY_MOVED}")
         return ops.place(self.builder, op)
 
     def stretch(self, left: Scalar, right: Scalar) -> Scalar:
@@ -59,6 +64,33 @@ class Emitter:
 
     def full(self, shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
         return linalg.full(self.builder, shape, number, dtype)
+
+    def positions(self, shape: Sequence[Size], dim: int = 0) -> Tensor:
+        """An int64 tensor that holds each element's coordinate along `dim`."""
+        return linalg.positions(self.builder, shape, wrap_dim(dim, len(shape)))
+
+    def elementwise(
+        self, function: Callable[..., Scalar], *tensors: Tensor, dtype: DType | None = None
+    ) -> Tensor:
+        """Apply `function` to the tensors' elements, which broadcast as in PyTorch.
+
+        Its result is converted to `dtype`, or else to that of the first tensor.
+        """
+        result = dtype or tensors[0].dtype
+
+        def element(*scalars: Scalar) -> Scalar:
+            return as_scalar(self.builder, function(*scalars), result)
+
+        return linalg.elementwise(element, result, *self.broadcast_together(*tensors))
+
+    def broadcast_together(self, *tensors: Tensor) -> list[Tensor]:
+        shape = self.plan.broadcast([tensor.shape for tensor in tensors], "operands")
+        return [self.follow(t, self.plan.trailing_axes(t.shape, shape), shape) for t in tensors]
+
+    def permute(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
+        order = [wrap_dim(dim, tensor.rank) for dim in dims]
+        axes = [Along(order.index(dim)) for dim in range(tensor.rank)]
+        return self.follow(tensor, axes, [tensor.shape[dim] for dim in order])
 
     def broadcast(self, tensor: Tensor, shape: Sequence[Size], name: str = "values") -> Tensor:
         return self.follow(tensor, self.plan.fit(tensor.shape, shape, name), shape)
@@ -116,11 +148,33 @@ class Emitter:
         """Mark elementwise work that IREE's own kernels would get wrong or make slow."""
         return tensor if tensor.is_empty else self.place(ops.Compute(self.origin, tensor))[0]
 
-    def reduce(self, tensor: Tensor, combine: Combine) -> Tensor:
-        """All elements combined, as a 0-d tensor."""
+    def reduce(
+        self,
+        tensor: Tensor,
+        combine: Combine,
+        dims: Sequence[int] | None = None,
+        keepdim: bool = False,
+    ) -> Tensor:
+        """Combine the elements along `dims`, or all of them. Narrow dtypes are widened meanwhile."""
+        dtype, combine = tensor.dtype, Combine(combine).on(tensor.dtype)
+        every = range(tensor.rank)
+        along = every if dims is None else {wrap_dim(dim, tensor.rank) for dim in dims}
+        kept = [size for dim, size in enumerate(tensor.shape) if dim not in along]
+        shape = [1 if dim in along else tensor.shape[dim] for dim in every] if keepdim else kept
         if tensor.is_empty:
-            return self.full([], combine.identity(tensor.dtype), tensor.dtype)
-        return self.place(ops.Reduce(self.origin, tensor, combine))[0]
+            return self.full(shape, combine.identity(dtype), dtype)
+        if len(kept) == tensor.rank:
+            return tensor
+        terms = linalg.converted(tensor, accumulator_of(dtype))
+        by_bits = dtype.is_float and combine in (Combine.MAXIMUM, Combine.MINIMUM)
+        wide, keys = terms.dtype, signed(terms.dtype.bits)
+        if by_bits:
+            terms = linalg.elementwise(lambda x: ordered_bits(x, combine), keys, terms)
+        listed = tuple(dim for dim in every if dim in along) if kept else None
+        (totals,) = self.place(ops.Reduce(self.origin, terms, combine, listed))
+        if by_bits:
+            totals = linalg.elementwise(lambda key: from_ordered_bits(key, wide), wide, totals)
+        return linalg.converted(totals, dtype).reshape(shape)
 
     def count(self, mask: Tensor) -> CountedMask:
         if mask.is_empty:
@@ -143,17 +197,20 @@ class Emitter:
         return self.place(ops.Compact(self.origin, target, None, values, *counted.progress))[0]
 
     def sort(
-        self, keys: Tensor, dim: int, order: Order, keep: Size | None = None
+        self, keys: Tensor, dim: int, order: Order = ASCENDING, keep: Size | None = None
     ) -> tuple[Tensor, Tensor]:
         """The first `keep` keys along `dim`, and the positions that they had."""
         if keys.dtype == C64:
             raise Declined(f"complex64 of shape {show(keys.shape)} has no order")
+        dim = wrap_dim(dim, keys.rank)
         op = ops.Sort(self.origin, keys, dim, keys.shape[dim] if keep is None else keep, order)
         values, places = self._unless_empty(op)
         return values, places
 
-    def scan(self, values: Tensor, dim: int) -> Tensor:
-        return self._unless_empty(ops.Scan(self.origin, values, dim))[0]
+    def scan(self, values: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
+        """Each element combined with all before it along `dim`."""
+        dim, combine = wrap_dim(dim, values.rank), Combine(combine).on(values.dtype)
+        return self._unless_empty(ops.Scan(self.origin, values, dim, combine))[0]
 
     def search(self, edges: Tensor, values: Tensor, *, right: bool) -> Tensor:
         if edges.is_empty:

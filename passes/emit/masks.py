@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import Declined, IndexMessage
 from ..ir import linalg
-from ..ir.dtypes import BOOL, U8
+from ..ir.dtypes import BOOL, INDEX, U8, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar, product
 from ..ir.tensor import Tensor
 from ..plan import show
@@ -70,8 +70,8 @@ def unravel(place: Scalar, shape: Sequence[Size], dim: int) -> Scalar:
         max(n, 1) if isinstance(n, int) else n.to(place.dtype).max(1)
         for n in (shape[dim], product(list(shape[dim + 1 :])))
     )
-    turns = place // step
-    return turns - turns // size * size if dim else turns
+    turns = (place if place.dtype == INDEX else place.seen_as(unsigned(place.dtype.bits))) // step
+    return (turns % size if dim else turns).seen_as(place.dtype)
 
 
 def coordinates(emit: Emitter, places: Tensor, shape: Sequence[Size]) -> list[Index]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from ..ir.control import Scalars, repeat_until
 from ..ir.dtypes import U32, U64, DType
 from ..ir.scalar import Scalar
-from .combine import is_nan
 
 
 def key_type(dtype: DType) -> DType:
@@ -27,7 +26,7 @@ class Order:
         if dtype.is_float:
             magnitude = key & sign - 1
             number = (key < sign).select(magnitude + sign, sign - magnitude)
-            key = is_nan(element).select(key.like(0 if self.nan_is_least else ones), number)
+            key = element.is_nan().select(key.like(0 if self.nan_is_least else ones), number)
         elif dtype.is_signed:
             key ^= sign
         return key ^ ones if self.descending else key
@@ -38,14 +37,14 @@ ASCENDING = Order()
 
 def equal(one: Scalar, other: Scalar) -> Scalar:
     same = ASCENDING.key(one).eq(ASCENDING.key(other))
-    return same & ~is_nan(one) if one.dtype.is_float else same
+    return same & ~one.is_nan() if one.dtype.is_float else same
 
 
 def goes_after(value: Scalar, edge: Scalar, *, right: bool) -> Scalar:
     """The step of `searchsorted`. Eager goes on to the right wherever it meets a NaN."""
     key, limit = ASCENDING.key(value), ASCENDING.key(edge)
     after = key >= limit if right else key > limit
-    return after | is_nan(edge) if value.dtype.is_float else after
+    return after | edge.is_nan() if value.dtype.is_float else after
 
 
 def bisect(length: Scalar, is_before: Callable[[Scalar], Scalar]) -> Scalar:

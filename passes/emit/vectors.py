@@ -2,7 +2,7 @@
 
 from ..errors import Fault
 from ..ir import linalg
-from ..ir.dtypes import F32, I64, category, promoted
+from ..ir.dtypes import F32, I64, DType, category, promoted
 from ..ir.scalar import Operand, Scalar, Size
 from ..ir.tensor import Tensor
 from ..options import Bounds
@@ -10,6 +10,7 @@ from .emitter import Access, Check, Emitter
 from .index import TRUSTED, Index, Rule
 
 NEAREST = Rule(wraps=False, bounds=Bounds.CLIP)
+CLAMPED = Rule(wraps=True, bounds=Bounds.CLIP)
 OR_ZERO = Rule(wraps=False, bounds=Bounds.DROP)
 
 
@@ -44,15 +45,19 @@ def require_within(emit: Emitter, tensor: Tensor, low: Size, high: Size, templat
     emit.check(Check(tensor, low, high + 1, Fault(emit.op, template, "another number"), high))
 
 
-def of_one_dtype(emit: Emitter, *operands: Tensor | Operand) -> list[Tensor]:
+def common_dtype(*operands: Tensor | Operand) -> DType:
     """PyTorch's promotion: a 0-d tensor or a number counts only if it is of a higher category."""
     kinds = [
         (min(x.rank, 1), x.dtype) if isinstance(x, Tensor) else (-1, F32 if _is_float(x) else I64)
         for x in operands
     ]
     (first_rank, dtype), (second_rank, other) = sorted(kinds, key=lambda kind: -kind[0])
-    if first_rank == second_rank or category(other) > category(dtype):
-        dtype = promoted(dtype, other)
+    is_promoted = first_rank == second_rank or category(other) > category(dtype)
+    return promoted(dtype, other) if is_promoted else dtype
+
+
+def of_one_dtype(emit: Emitter, *operands: Tensor | Operand) -> list[Tensor]:
+    dtype = common_dtype(*operands)
     return [
         linalg.converted(x, dtype) if isinstance(x, Tensor) else emit.full([], x, dtype)
         for x in operands

@@ -10,6 +10,7 @@ class Kind(Enum):
     UNSIGNED = auto()
     FLOAT = auto()
     COMPLEX = auto()
+    FLOAT8 = auto()  # Held as a byte: no target of IREE's has these types throughout.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.kind is Kind.FLOAT
+
+    @property
+    def is_float8(self) -> bool:
+        return self.kind is Kind.FLOAT8
 
     @property
     def is_integer(self) -> bool:
@@ -60,10 +65,12 @@ BF16 = DType("bfloat16", "bf16", "bf16", Kind.FLOAT, 16)
 F32 = DType("float32", "f32", "f32", Kind.FLOAT, 32)
 F64 = DType("float64", "f64", "f64", Kind.FLOAT, 64)
 C64 = DType("complex64", "complex<f32>", "complex<f32>", Kind.COMPLEX, 64)
+E4M3 = DType("float8_e4m3fn", "f8E4M3FN", "i8", Kind.FLOAT8, 8)
+E5M2 = DType("float8_e5m2", "f8E5M2", "i8", Kind.FLOAT8, 8)
 INDEX = DType("index", "", "index", Kind.SIGNED, 64)
 
 _SIGNED = (signed(8), signed(16), I32, I64)
-ALL = (BOOL, U8, U16, U32, U64, *_SIGNED, F16, BF16, F32, F64, C64)
+ALL = (BOOL, E4M3, E5M2, U8, U16, U32, U64, *_SIGNED, F16, BF16, F32, F64, C64)
 BY_TORCH_DIALECT = {dtype.in_torch_dialect: dtype for dtype in ALL}
 # Builtin integers have no sign; they come back as signed.
 BY_BUILTIN = {dtype.builtin: dtype for dtype in (*ALL, INDEX)}
@@ -71,7 +78,7 @@ BY_BUILTIN = {dtype.builtin: dtype for dtype in (*ALL, INDEX)}
 
 def category(dtype: DType) -> int:
     """Bool, integer, float or complex, in the order of PyTorch's type promotion."""
-    return {Kind.BOOL: 0, Kind.FLOAT: 2, Kind.COMPLEX: 3}.get(dtype.kind, 1)
+    return {Kind.BOOL: 0, Kind.FLOAT: 2, Kind.FLOAT8: 2, Kind.COMPLEX: 3}.get(dtype.kind, 1)
 
 
 def promoted(one: DType, other: DType) -> DType:

@@ -88,13 +88,6 @@ def converted(tensor: Tensor, dtype: DType) -> Tensor:
     return tensor if tensor.dtype == dtype else elementwise(lambda x: x.to(dtype), dtype, tensor)
 
 
-def fold(step: Callable[[Scalar, Scalar], Scalar], tensor: Tensor, start: Tensor) -> Tensor:
-    """The 0-d result of `step(element, total)` over all elements, from the 0-d `start`."""
-    if tensor.is_empty:
-        return start
-    return generic(tensor.shape, [(tensor, identity(tensor.rank))], (start, ()), step)
-
-
 def generic(
     shape: Sequence[Size],
     inputs: Sequence[Input],

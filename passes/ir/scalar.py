@@ -7,13 +7,15 @@ import struct
 from dataclasses import dataclass
 from typing import TypeAlias, overload
 
+from . import float8
 from .bindings import Value
 from .builder import Builder
-from .dtypes import BOOL, C64, F32, INDEX, U32, U64, DType, Kind, unsigned
+from .dtypes import BF16, BOOL, C64, F16, F32, F64, I64, INDEX, U32, U64, DType, Kind, unsigned
 
 # Values of arith's CmpIPredicate and CmpFPredicate, as (signed, unsigned, float).
 _PREDICATES = {"eq": (0, 0, 1), "ne": (1, 1, 13), "lt": (2, 6, 4), "le": (3, 7, 5)}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
+INFINITY_BITS = {F16: 0x7C00, BF16: 0x7F80, F32: 0x7F80 << 16, F64: 0x7FF0 << 48}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,11 @@ class Scalar:
     value: Value
     dtype: DType
     lanes: int = 1
+
+    def __bool__(self) -> bool:
+        if self.dtype == BOOL:
+            raise TypeError("only a call will tell this condition: use `select`, not `if`")
+        return True
 
     def like(self, other: Operand) -> Scalar:
         if isinstance(other, Scalar):
@@ -51,10 +58,32 @@ class Scalar:
         )
         return Scalar(self.builder, operation.result, dtype, lanes)
 
+    def _with(self, other: Operand) -> tuple[Scalar, Scalar]:
+        """Both operands in one dtype. A number or a tensor's size takes that of the other."""
+        other = self.like(other)
+        if self.dtype.is_float8:
+            return self.to(F32), other.to(F32)
+        if other.dtype == INDEX:
+            return self, other.to(self.dtype)
+        return (self.to(other.dtype) if self.dtype == INDEX else self), other
+
     def _arithmetic(self, name: str, other: Operand) -> Scalar:
-        if self.dtype == C64:
-            return self.apply(f"complex.{name}", other)
-        return self.apply(f"arith.{name}{'f' if self.dtype.is_float else 'i'}", other)
+        left, right = self._with(other)
+        if left.dtype == C64:
+            return left.apply(f"complex.{name}", right)
+        return left.apply(f"arith.{name}{'f' if left.dtype.is_float else 'i'}", right)
+
+    def math(self, name: str, *others: Operand) -> Scalar:
+        """An op of MLIR's math dialect, such as "floor", "exp", "sqrt" or "powf"."""
+        return self.apply(f"math.{name}", *others)
+
+    def __neg__(self) -> Scalar:
+        return self.apply("arith.negf") if self.dtype.is_float else 0 - self
+
+    def __abs__(self) -> Scalar:
+        if self.dtype.is_float:
+            return self.math("absf")
+        return (self < 0).select(-self, self) if self.dtype.is_signed else self
 
     def __add__(self, other: Operand) -> Scalar:
         return self if other == 0 else self._arithmetic("add", other)
@@ -62,7 +91,7 @@ class Scalar:
     def __sub__(self, other: Operand) -> Scalar:
         return self if other == 0 else self._arithmetic("sub", other)
 
-    def __rsub__(self, other: int) -> Scalar:
+    def __rsub__(self, other: float) -> Scalar:
         return self.like(other) - self
 
     def __mul__(self, other: Operand) -> Scalar:
@@ -73,9 +102,37 @@ class Scalar:
     def __truediv__(self, other: Operand) -> Scalar:
         return self._arithmetic("div", other)
 
+    def __rtruediv__(self, other: float) -> Scalar:
+        return self.like(other) / self
+
     def __floordiv__(self, other: Operand) -> Scalar:
-        """Unsigned division, whatever the dtype."""
-        return self if other == 1 else self.apply("arith.divui", other)
+        """Integer division that rounds down. Sizes and addresses are never negative."""
+        left, right = (self, self) if other == 1 else self._with(other)
+        if other == 1 or left.dtype == INDEX or left.dtype.kind is Kind.UNSIGNED:
+            return self if other == 1 else left.apply("arith.divui", right)
+        return left.divide(right if isinstance(other, Scalar) else other, floor=True)[0]
+
+    def __mod__(self, other: Operand) -> Scalar:
+        return self - self // other * other
+
+    def divide(self, divisor: Operand, *, floor: bool) -> tuple[Scalar, Scalar]:
+        """The quotient and the remainder of integers. A zero divisor counts as 1.
+
+        It rounds down, or else toward zero, with unsigned division alone, which every target has.
+        """
+        if not self.dtype.is_integer:
+            raise TypeError(f"`//` and `%` take integers, not {self.dtype.name}")
+        if floor and isinstance(divisor, int) and divisor.bit_count() == 1 and divisor > 0:
+            return self >> divisor.bit_length() - 1, self & divisor - 1
+        by = self.like(divisor)
+        by = by.eq(0).select(by.like(1), by)
+        quotient = abs(self).apply("arith.divui", abs(by))
+        if self.dtype.is_signed:
+            is_negative = (self ^ by) < 0
+            quotient = is_negative.select(-quotient, quotient)
+            if floor:
+                quotient -= (is_negative & (quotient * by).ne(self)).to(self.dtype)
+        return quotient, self - quotient * by
 
     def __rfloordiv__(self, other: int) -> Scalar:
         return self.like(other) // self
@@ -109,10 +166,20 @@ class Scalar:
 
     def _compare(self, relation: str, other: Operand) -> Scalar:
         when_signed, when_unsigned, when_float = _PREDICATES[relation]
-        if self.dtype.is_float:
-            return self.apply("arith.cmpf", other, to=BOOL, predicate=when_float)
-        predicate = when_signed if self.dtype.is_signed else when_unsigned
-        return self.apply("arith.cmpi", other, to=BOOL, predicate=predicate)
+        left, right = self._with(other)
+        if left.dtype.is_float:
+            return left.apply("arith.cmpf", right, to=BOOL, predicate=when_float)
+        predicate = when_signed if left.dtype.is_signed else when_unsigned
+        return left.apply("arith.cmpi", right, to=BOOL, predicate=predicate)
+
+    def is_nan(self) -> Scalar:
+        """Decided on the bits, since fast math assumes that there is no NaN."""
+        if not self.dtype.is_float:
+            return self.ne(self)
+        return self.bits() << 1 > INFINITY_BITS[self.dtype] << 1
+
+    def is_finite(self) -> Scalar:
+        return self.bits() << 1 < INFINITY_BITS[self.dtype] << 1
 
     def eq(self, other: Operand) -> Scalar:
         return self._compare("eq", other)
@@ -133,10 +200,17 @@ class Scalar:
         return self.like(other) <= self
 
     def min(self, other: Operand) -> Scalar:
-        return self.apply("arith.minsi" if self.dtype.is_signed else "arith.minui", other)
+        """As `torch.minimum`: a NaN wins."""
+        left, right = self._with(other)
+        if left.dtype.is_float:
+            return ((right < left) | right.is_nan()).select(right, left)
+        return left.apply("arith.minsi" if left.dtype.is_signed else "arith.minui", right)
 
     def max(self, other: Operand) -> Scalar:
-        return self.apply("arith.maxsi" if self.dtype.is_signed else "arith.maxui", other)
+        left, right = self._with(other)
+        if left.dtype.is_float:
+            return ((right > left) | right.is_nan()).select(right, left)
+        return left.apply("arith.maxsi" if left.dtype.is_signed else "arith.maxui", right)
 
     def select(self, if_true: Scalar, if_false: Operand) -> Scalar:
         if_false = if_true.like(if_false)
@@ -168,6 +242,8 @@ class Scalar:
         if self.dtype == C64:
             real, imaginary = (part.bits().to(U64) for part in self.parts())
             return real | imaginary << 32
+        if self.dtype.is_float8:
+            return self.seen_as(word)
         return self.apply("arith.bitcast", to=word) if self.dtype.is_float else self.to(word)
 
     def bits_as(self, dtype: DType) -> Scalar:
@@ -175,11 +251,17 @@ class Scalar:
         if dtype == C64:
             real, imaginary = (word.to(U32).bits_as(F32) for word in (self, self >> 32))
             return real.apply("complex.create", imaginary, to=C64)
+        if dtype.is_float8:
+            return self.seen_as(dtype)
         return self.apply("arith.bitcast", to=dtype) if dtype.is_float else self.to(dtype)
 
     def to(self, dtype: DType) -> Scalar:
         """Convert as PyTorch's `to` does."""
         own = self.dtype
+        if own.is_float8 and own != dtype:
+            return float8.decode(self.bits().to(U32), own).to(dtype)
+        if dtype.is_float8 and own != dtype:
+            return float8.encode(self.to(F32), dtype)
         if own.builtin == dtype.builtin:
             return self.seen_as(dtype)
         if own == C64:
@@ -190,12 +272,16 @@ class Scalar:
         if dtype == BOOL:
             # By the bits, so that NaN and the smallest numbers count under fast math too.
             return (self.bits() << 1).ne(0) if own.is_float else self.ne(0)
+        if INDEX in (own, dtype) and (own.is_float or dtype.is_float):
+            return self.to(I64).to(dtype)
         if INDEX in (own, dtype):
             return self.apply("arith.index_cast" + ("" if own.is_signed else "ui"), to=dtype)
         if own.is_float and dtype.is_float:
             if own.bits == dtype.bits:
                 return self.to(F32).to(dtype)
             return self.apply("arith.extf" if own.bits < dtype.bits else "arith.truncf", to=dtype)
+        if own.is_float and dtype.bits < 32:  # Eager wraps what is out of range; MLIR does not.
+            return self.to(I64).to(dtype)
         if own.is_float:
             return self.apply("arith.fptosi" if dtype.is_signed else "arith.fptoui", to=dtype)
         if dtype.is_float:
@@ -210,8 +296,8 @@ Size: TypeAlias = Scalar | int  # A dynamic size has dtype INDEX.
 
 
 def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
-    if dtype == C64:
-        return constant(builder, number, F32).to(C64)
+    if dtype == C64 or dtype.is_float8:
+        return constant(builder, number, F32).to(dtype)
     result = builder.scalar_type(dtype)
     if dtype.is_float:
         attribute = builder.ir.FloatAttr.get(result, _rounded(number, dtype))
@@ -221,6 +307,13 @@ def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
         half = 1 << dtype.bits - 1
         attribute = builder.ir.IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
     return Scalar(builder, builder.value("arith.constant", [], result, value=attribute), dtype)
+
+
+def rounded(builder: Builder, number: float, dtype: DType) -> float:
+    """The nearest number that a float of this dtype holds."""
+    return float(
+        builder.ir.FloatAttr.get(builder.scalar_type(dtype), _rounded(number, dtype)).value
+    )
 
 
 def _rounded(number: float, dtype: DType) -> float:

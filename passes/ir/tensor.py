@@ -118,46 +118,62 @@ class Tensor:
     def reshape(self, shape: Sequence[Size]) -> Tensor:
         if len(shape) == self.rank and all(a == b for a, b in zip(shape, self.shape)):
             return self
+        if (own := _unit_groups(self.shape)) and (new := _unit_groups(shape)):
+            squeezed = [size for size in shape if size != 1]
+            if squeezed == [size for size in self.shape if size != 1]:  # Kernels see through these.
+                merged = self.merge([len(group) for group in own]).with_shape(squeezed)
+                return merged.split(new)
         flat = self.flatten()
         return flat.split([shape]) if shape else flat.with_shape([1]).merge([])
 
     def corner(self, shape: Sequence[Size]) -> Tensor:
         """The part that starts at the origin and has this shape."""
-        operation = self.builder.segmented(
-            "tensor.extract_slice",
-            [[self.value], [], dynamic_sizes(shape), []],
-            [self.builder.tensor_type(shape, self.dtype)],
-            self._corner_attributes(shape),
-        )
-        return Tensor(self.builder, operation.result, self.dtype, tuple(shape))
+        return self._slice([0] * self.rank, shape)
+
+    def narrow(self, dim: int, start: Size, length: Size) -> Tensor:
+        """As `torch.narrow`, for a range that is known to be inside the tensor."""
+        shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
+        if 0 in shape:
+            return Tensor.empty(self.builder, shape, self.dtype)
+        return self._slice([start if own == dim else 0 for own in range(self.rank)], shape)
 
     def column(self, number: int) -> Tensor:
         """The part that has this coordinate in the last dimension."""
         shape = self.shape[:-1]
-        offsets = self.builder.integers([*[0] * len(shape), number])
-        operation = self.builder.segmented(
-            "tensor.extract_slice",
-            [[self.value], [], dynamic_sizes(shape), []],
-            [self.builder.tensor_type(shape, self.dtype)],
-            self._corner_attributes([*shape, 1]) | {"static_offsets": offsets},
-        )
-        return Tensor(self.builder, operation.result, self.dtype, shape)
+        return self._slice([*[0] * len(shape), number], [*shape, 1], shape)
 
-    def with_corner(self, part: Tensor) -> Tensor:
-        operation = self.builder.segmented(
-            "tensor.insert_slice",
-            [[part.value], [self.value], [], dynamic_sizes(part.shape), []],
-            [self.value.type],
-            self._corner_attributes(part.shape),
-        )
-        return self.holding(operation.result)
+    def with_part(self, part: Tensor, dim: int = 0, start: Size = 0) -> Tensor:
+        """This tensor, with `part` written at the origin but for its start along `dim`."""
+        offsets = [start if own == dim else 0 for own in range(self.rank)]
+        operands = [[part.value], [self.value]]
+        return self.holding(self._slice_op("insert", operands, offsets, part.shape, self.shape))
 
-    def _corner_attributes(self, shape: Sequence[Size]) -> dict[str, Attribute]:
-        return {
-            "static_offsets": self.builder.integers([0] * self.rank),
-            "static_sizes": self.builder.integers(self.builder.static_sizes(shape)),
-            "static_strides": self.builder.integers([1] * self.rank),
-        }
+    def _slice(
+        self, offsets: Sequence[Size], sizes: Sequence[Size], shape: Sequence[Size] | None = None
+    ) -> Tensor:
+        shape = tuple(sizes if shape is None else shape)
+        value = self._slice_op("extract", [[self.value]], offsets, sizes, shape)
+        return Tensor(self.builder, value, self.dtype, shape)
+
+    def _slice_op(
+        self,
+        verb: str,
+        tensors: list[list[Value]],
+        offsets: Sequence[Size],
+        sizes: Sequence[Size],
+        shape: Sequence[Size],
+    ) -> Value:
+        builder = self.builder
+        lists = {"offsets": offsets, "sizes": sizes, "strides": [1] * self.rank}
+        return builder.segmented(
+            f"tensor.{verb}_slice",
+            [*tensors, *map(dynamic_sizes, lists.values())],
+            [builder.tensor_type(shape, self.dtype)],
+            {
+                f"static_{name}": builder.integers(builder.static_sizes(n))
+                for name, n in lists.items()
+            },
+        ).result
 
     def _reassociation(self, groups: Sequence[range]) -> Attribute:
         builder = self.builder
@@ -166,3 +182,13 @@ class Tensor:
 
 def _runs(lengths: Sequence[int]) -> list[range]:
     return [range(sum(lengths[:n]), sum(lengths[: n + 1])) for n in range(len(lengths))]
+
+
+def _unit_groups(shape: Sequence[Size]) -> list[list[Size]]:
+    """Each size other than 1, with the 1s beside it."""
+    groups: list[list[Size]] = [[]]
+    for size in shape:
+        if size != 1 and any(earlier != 1 for earlier in groups[-1]):
+            groups.append([])
+        groups[-1].append(size)
+    return groups if any(size != 1 for size in shape) else []

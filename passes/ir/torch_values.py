@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ..errors import Declined
+from ..errors import Declined, WrongResult
 from ..plan import MAX_RANK, show
 from .bindings import Operation, Type, Value, made_by
 from .builder import Builder
@@ -51,6 +51,11 @@ class TorchType:
             raise Declined(f"dtype {name} is not supported, in shape {show(self.shape)}")
         return BY_TORCH_DIALECT[self.element]
 
+    def builtin(self, builder: Builder) -> Type:
+        """The type that torch-mlir converts this one to."""
+        element = builder.type(self.element if self.dtype.is_float8 else self.dtype.builtin)
+        return builder.ir.RankedTensorType.get(builder.static_sizes(self.shape), element)
+
     def build(self, builder: Builder) -> Type:
         sizes = ",".join("?" if size is None else str(size) for size in self.shape)
         kind = "tensor" if self.is_mutable else "vtensor"
@@ -79,7 +84,7 @@ def is_none(value: Value) -> bool:
 def items(value: Value) -> list[Value]:
     construct = made_by(value, "torch.prim.ListConstruct")
     if construct is None:
-        raise Declined("the list of indices must be built in place, by torch.prim.ListConstruct")
+        raise Declined("a list must be built in place, by torch.prim.ListConstruct")
     return [plain(item) for item in construct.operands]
 
 
@@ -107,20 +112,37 @@ def to_builtin(builder: Builder, value: Value) -> Tensor:
     if found.is_mutable:
         contents = TorchType(found.shape, found.element).build(builder)
         value = builder.value("torch.copy.to_vtensor", [value], contents)
-    builtin = builder.value("torch_c.to_builtin_tensor", [value], result)
+    builtin = builder.value("torch_c.to_builtin_tensor", [value], found.builtin(builder))
+    if found.dtype.is_float8:
+        builtin = builder.value("tensor.bitcast", [builtin], result)
     return Tensor.of(builder, builtin, found.dtype)
 
 
-def from_builtin(tensor: Tensor, declared: Type) -> Value:
+def from_builtin(tensor: Tensor, declared: Type = None) -> Value:
     """`tensor` as a value tensor, with the sizes of the declared type where that has any."""
     builder = tensor.builder
     own = tuple(size if isinstance(size, int) else None for size in tensor.shape)
     wanted = TorchType.parse(declared) or TorchType(own, tensor.dtype.in_torch_dialect)
     agree = all(None in pair or pair[0] == pair[1] for pair in zip(own, wanted.shape))
     if not agree or len(own) != len(wanted.shape) or wanted.dtype != tensor.dtype:
-        raise Declined(f"the result is {tensor.dtype.name} of shape {show(own)}, not {declared}")
+        raise WrongResult(f"the result is {tensor.dtype.name} of shape {show(own)}, not {declared}")
     value, builtin = tensor.value, builder.tensor_type(wanted.shape, tensor.dtype)
     if builtin != value.type:
         value = builder.value("tensor.cast", [value], builtin)
+    if tensor.dtype.is_float8:
+        value = builder.value("tensor.bitcast", [value], wanted.builtin(builder))
     result = TorchType(wanted.shape, wanted.element).build(builder)
     return builder.value("torch_c.from_builtin_tensor", [value], result)
+
+
+def literal(builder: Builder, number: int | float) -> Value:
+    """A `!torch.int` or a `!torch.float` constant."""
+    if isinstance(number, int):
+        kind, value = "int", builder.integer(number)
+    else:
+        kind, value = "float", builder.ir.FloatAttr.get(builder.type("f64"), number)
+    return builder.value(f"torch.constant.{kind}", [], builder.type(f"!torch.{kind}"), value=value)
+
+
+def is_tensor(value: Value) -> bool:
+    return str(plain(value).type).startswith(("!torch.vtensor", "!torch.tensor"))

@@ -1,95 +1,128 @@
-"""The `@pattern` decorator. A pattern's annotations say how to read the op's operands."""
+"""The `@pattern` decorator, and the table of all patterns."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from importlib import metadata
+from typing import TypeVar
 
-from ..emit.emitter import Emitter
-from ..emit.masks import Indices
-from ..errors import Declined
-from ..ir import torch_values
-from ..ir.bindings import Operation, Value
-from ..ir.builder import Builder
-from ..ir.dtypes import INDEX, DType
-from ..ir.scalar import Operand, Scalar, Size
 from ..ir.tensor import Tensor
+from .operands import Wanted, parameters_of
+
+__all__ = ["PATTERNS", "Pattern", "PatternError", "Tensors", "Wanted", "claimed", "find", "pattern"]
+
+ENTRY_POINTS = "torch_mlir_indexing.patterns"
 
 Tensors = Sequence[Tensor | None]  # Of an op with several results. An unused one may be None.
-Wanted = list[torch_values.TorchType | None]  # The results' declared types; None if unused.
 Function = TypeVar("Function", bound=Callable[..., Tensor | Tensors])
 
-_OPTIONAL = (Tensor | None, int | None, str | None, bool | None, Size | None, Operand | None)
+
+class PatternError(ValueError):
+    """A pattern cannot be registered, loaded, or sent to the compiler's process."""
 
 
 @dataclass(frozen=True)
 class Pattern:
+    name: str  # As PyTorch spells the op: "aten::sort.stable".
     function: Callable[..., Tensor | Tensors]
     parameters: tuple[inspect.Parameter, ...]
-    in_place: bool  # The op overwrites its first operand, and returns it.
-    optional: bool  # The stock lowering is good for whatever this pattern declines.
+    optional: bool  # torch-mlir's own lowering takes whatever this pattern declines.
+    in_place: bool = False  # The op overwrites its first operand, and returns it.
 
-    def emit(self, emitter: Emitter, operation: Operation) -> Tensors:
-        operands = list(operation.operands)
-        arguments: list[Any] = []
-        for parameter in self.parameters:
-            if parameter.annotation is DType:
-                arguments.append(torch_values.TorchType.of(operation.results[0]).dtype)
-            elif parameter.annotation is Wanted:
-                types = map(torch_values.TorchType.of, operation.results)
-                arguments.append(
-                    [t if any(r.uses) else None for t, r in zip(types, operation.results)]
-                )
-            elif operands:
-                arguments.append(_read(emitter.builder, parameter, operands.pop(0)))
-            elif parameter.default is parameter.empty:
-                raise Declined(f"the operand `{parameter.name}` is missing")
-        results = self.function(emitter, *arguments)
-        return [results] if isinstance(results, Tensor) else results
+    @property
+    def is_users(self) -> bool:
+        return not (self.function.__module__ or "").startswith(f"{__package__}.")
+
+    @property
+    def is_repair(self) -> bool:
+        """Whether it is for an op that takes no index, but that torch-mlir or IREE get wrong."""
+        return (self.function.__module__ or "").startswith(f"{__package__}.repairs.")
+
+    @property
+    def place(self) -> str:
+        code = inspect.unwrap(self.function).__code__
+        return f"{code.co_filename}:{code.co_firstlineno}"
 
 
-PATTERNS: dict[str, Pattern] = {}
+PATTERNS: dict[str, Pattern] = {}  # By the op's name in MLIR. "torch.aten.exp.*" is any overload.
 
 
-def pattern(*names: str, optional: bool = False) -> Callable[[Function], Function]:
-    """Register for these aten ops and their in-place spellings. A `DType` is the result's."""
+def pattern(
+    *names: str, optional: bool = False, replace: bool = False
+) -> Callable[[Function], Function]:
+    """Register a function as the lowering of these ops, such as "shop::columns" or "aten::median".
+
+    Its annotations say how the op's operands are read. With `optional`, an op that it declines is
+    left to torch-mlir, and not refused. With `replace`, it takes the place of an earlier pattern.
+    """
+    if not names or not all(isinstance(name, str) for name in names):
+        raise PatternError('`pattern` takes the names of ops, as in @pattern("aten::median")')
 
     def register(function: Function) -> Function:
-        parameters = tuple(inspect.signature(function).parameters.values())[1:]
-        for name in names:
-            base, dot, overload = name.partition(".")
-            PATTERNS[f"torch.aten.{name}"] = Pattern(function, parameters, False, optional)
-            if not optional:
-                in_place = f"torch.aten.{base}_{dot}{overload}"
-                PATTERNS[in_place] = Pattern(function, parameters, True, optional)
+        parameters = parameters_of(function)
+        for name in (name if "::" in name else f"aten::{name}" for name in names):
+            new = Pattern(name, function, parameters, optional)
+            if not replace:
+                _refuse_to_replace(new)
+            PATTERNS[mlir_name(name)] = new
+            if name.startswith("aten::") and not optional:
+                base, dot, overload = name.partition(".")
+                twin = Pattern(f"{base}_{dot}{overload}", function, parameters, False, True)
+                PATTERNS[mlir_name(twin.name)] = twin
         return function
 
     return register
 
 
-def _read(builder: Builder, parameter: inspect.Parameter, value: Value) -> Any:
-    kind = parameter.annotation
-    if kind in _OPTIONAL and torch_values.is_none(value):
-        return None
-    is_tensor = "tensor" in str(torch_values.plain(value).type)
-    if kind in (Tensor, Tensor | None) or (kind == Tensor | Operand and is_tensor):
-        return torch_values.to_builtin(builder, value)
-    if kind == Indices:
-        return [
-            None if torch_values.is_none(v) else torch_values.to_builtin(builder, v)
-            for v in torch_values.items(value)
-        ]
-    if kind in (Operand, Operand | None, Tensor | Operand):
-        return torch_values.number(builder, value)
-    if kind in (Size, Size | None):
-        size = torch_values.number(builder, value)
-        return size.to(INDEX) if isinstance(size, Scalar) else size
-    known = torch_values.constant_of(value)
-    if not isinstance(known, kind):
-        raise Declined(f"`{parameter.name}` must be a constant")
-    return known
+def _refuse_to_replace(new: Pattern) -> None:
+    """A function may be registered again, as when its module is reloaded."""
+    old = _look_up(mlir_name(new.name)) if new.is_users else None
+    names = {(p.function.__module__, p.function.__qualname__) for p in (old or new, new)}
+    if old and len(names) > 1:
+        raise PatternError(
+            f"{new.name} has a pattern already, at {old.place}: pass replace=True to replace it"
+        )
+
+
+def mlir_name(name: str) -> str:
+    """ "aten::sort.stable" is "torch.aten.sort.stable", and "onnx::Gather" is "onnx.Gather"."""
+    dotted = name.replace("::", ".").removesuffix(".default")
+    return dotted if name.startswith("onnx::") else f"torch.{dotted}"
+
+
+def find(name: str) -> Pattern | None:
+    """The pattern for an op, by its name in MLIR."""
+    load_installed()
+    return _look_up(name)
+
+
+def _look_up(name: str) -> Pattern | None:
+    return PATTERNS.get(name) or PATTERNS.get(".".join([*name.split(".")[:3], "*"]))
+
+
+def users_patterns() -> list[Pattern]:
+    load_installed()
+    return [each for each in PATTERNS.values() if each.is_users]
 
 
 def claimed() -> frozenset[str]:
     """The ops for which users have registered patterns, such as "shop::columns"."""
-    return frozenset()
+    return frozenset(each.name.removesuffix(".default") for each in users_patterns())
+
+
+offered = functools.partial(metadata.entry_points, group=ENTRY_POINTS)
+
+
+@functools.cache
+def load_installed() -> None:
+    """Import the modules that installed packages offer through their entry points."""
+    for entry in offered():
+        try:
+            entry.load()
+        except Exception as error:
+            package = entry.dist.name if entry.dist else entry.name
+            raise PatternError(
+                f"cannot load the patterns that the package {package} offers in {entry.value}: "
+                f"{type(error).__name__}: {error}"
+            ) from error

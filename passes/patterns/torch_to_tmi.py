@@ -1,63 +1,76 @@
 """The pass `torch-indexing-to-tmi`: applies the patterns."""
 
+import inspect
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ..dialect.ops import Origin
 from ..dialect.remarks import Remark, Remarks, remarking
 from ..emit.emitter import Emitter
-from ..errors import Declined, Refusal
+from ..errors import Declined, Refusal, WrongResult
 from ..ir import torch_values
-from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, source_line
+from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, nested, source_line
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects
 from ..ir.tensor import Tensor
+from ..ir.torch_values import TorchType, torch_name
 from ..mutation import forward_contents, overwrite
 from ..options import Options
 from ..plan import show
 from ..upstream.onnx_compress import repair_compress
-from .registry import PATTERNS, Pattern
+from .loading import describe, failing_line
+from .operands import is_used, read_arguments, results_of, written_operands
+from .registry import PATTERNS, Pattern, find, load_installed
 
 # Left behind unused, these would only clutter the output.
 _SCAFFOLDING = ("torch.prim.ListConstruct", "torch.derefine", "tensor.dim", "arith.constant")
 
 
-def short_name(operation: Operation) -> str:
-    return torch_values.torch_name(operation).split(".")[2]
-
-
 def torch_to_tmi(root: Operation, options: Options) -> list[Refusal]:
-    """Rewrite every indexing op inside `root`, in place."""
-    builder = Builder(root)
-    rewrite = bindings(root, "rewrite")
+    """Rewrite every op inside `root` that has a pattern, or only those that the options list."""
+    load_installed()
+    known = [each.name for each in PATTERNS.values()]
+    for listed in options.ops:
+        if not any(replace(options, ops=(listed,)).covers(name) for name in known):
+            raise Declined(f"there is no pattern for {listed!r}; --list-patterns names them all")
+    repair_compress(root)
+    return apply_patterns(root, options, lambda pattern, name: options.covers(name))
+
+
+def apply_patterns(
+    root: Operation, options: Options, is_wanted: Callable[[Pattern, str], bool]
+) -> list[Refusal]:
+    builder, rewrite = Builder(root), bindings(root, "rewrite")
     refusals: list[Refusal] = []
     overwritten: list[Value] = []
-    crashes: list[BaseException] = []
+    unpacked: list[Operation] = []  # The driver lets a pattern erase no op but its own.
+    interrupts: list[BaseException] = []
 
     def match_and_rewrite(view: Any, rewriter: Any) -> bool:
         """Gives True if the op was left alone, as the bindings expect."""
         operation = view.operation
-        pattern = PATTERNS.get(torch_values.torch_name(operation))
-        if pattern is None or not operation.results or crashes:
+        pattern = find(torch_name(operation))
+        if pattern is None or interrupts or not is_wanted(pattern, torch_name(operation)):
             return True
-        name = short_name(operation)
-        origin = Origin(name) if pattern.optional else _remark_on(operation, name, remarks)
-        emitter = Emitter(builder, options, origin)
+        name = re.sub(r"^(aten|prims|onnx)::|\..*", "", pattern.name)
+        origin = Origin(name) if pattern.is_repair else _remark_on(operation, name, remarks)
         try:
-            results = _emit_or_undo(pattern, emitter, operation)
-        except Declined as reason:
-            if not pattern.optional:
+            overwritten.extend(_emit_or_undo(pattern, Emitter(builder, options, origin), operation))
+        except Exception as error:
+            if reason := _reason(pattern, error):
                 refusals.append(Refusal(operation.location, f"{name}: {reason}"))
+            elif origin.remark is not None:
+                remarks.pop()
             return True
-        except BaseException as error:  # It cannot cross the driver, which is C++.
-            crashes.append(error)
+        except BaseException as interrupt:  # It cannot cross the driver, which is C++.
+            interrupts.append(interrupt)
             return True
-        if pattern.in_place:
-            overwritten.append(torch_values.plain(operation.operands[0]))
+        if not is_unused(operation):
+            unpacked.append(operation)
+            return True
         scaffolding = [made_by(operand, *_SCAFFOLDING) for operand in operation.operands]
-        for old, new in zip(operation.results, results):
-            if new is not None:
-                old.replace_all_uses_with(new)
         rewriter.erase_op(operation)
         for leftover in set(filter(None, scaffolding)):
             if is_unused(leftover):
@@ -66,16 +79,28 @@ def torch_to_tmi(root: Operation, options: Options) -> list[Refusal]:
 
     with root.context, remarking(root) as remarks:
         load_dialects(builder)
-        repair_compress(root)
         patterns = rewrite.RewritePatternSet()
-        for name in ["torch.operator", *filter(root.context.is_registered_operation, PATTERNS)]:
+        for name in {op.name for op in nested(root) if find(torch_name(op))}:
             patterns.add(name, match_and_rewrite)
         rewrite.walk_and_apply_patterns(root, patterns.freeze())
-        if crashes:
-            raise crashes[0]
+        if interrupts:
+            raise interrupts[0]
+        for operation in unpacked:
+            next(iter(operation.result.uses)).owner.erase()
+            operation.erase()
         for mutable in set(overwritten):
             forward_contents(mutable)
     return refusals
+
+
+def _reason(pattern: Pattern, error: Exception) -> str:
+    """Why the op is refused; "" if it is left to torch-mlir."""
+    if isinstance(error, WrongResult) and pattern.is_users:
+        return f"the pattern at {pattern.place} is wrong: {error}"
+    if isinstance(error, Declined):
+        return "" if pattern.optional else str(error)
+    line = failing_line(error, inspect.unwrap(pattern.function).__code__.co_filename)
+    return f"the pattern failed at {line or f'{pattern.place}: '}{describe(error)}"
 
 
 def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
@@ -83,44 +108,77 @@ def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
         torch_values.items(value) if made_by(value, "torch.prim.ListConstruct") else [value]
         for value in operation.operands
     ]
-    types = [torch_values.TorchType.parse(value.type) for values in listed for value in values]
+    types = [TorchType.parse(value.type) for values in listed for value in values]
     shapes = ", ".join(f"{found.element}{show(found.shape)}" for found in types if found)
     return remarks.add(Remark(name, source_line(operation.location), shapes))
 
 
-def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> list[Value | None]:
+def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> list[Value]:
+    """Have the pattern's results stand for the op's. Gives the mutable tensors that it writes."""
     builder = emitter.builder
     with builder.before(operation), builder.recording() as emitted:
         try:
-            tensors = pattern.emit(emitter, operation)
-            results = [
-                _as_result(pattern, operation, tensor, old.type)
-                if tensor and (len(tensors) == 1 or any(old.uses))
-                else None
-                for tensor, old in zip(tensors, operation.results)
-            ]
-        except Declined:
+            results, written = _emit(pattern, emitter, operation)
+            for new in emitted if pattern.is_users else ():
+                new.verify()
+        except Exception:
             for new in reversed(emitted):
                 new.erase()
             raise
+        for old in filter(torch_values.is_none, operation.results):
+            results[old] = builder.value("torch.constant.none", [], old.type)
+    for old, new in results.items():
+        old.replace_all_uses_with(new)
     for new in reversed(emitted):
         if new.name in _SCAFFOLDING and is_unused(new):
             new.erase()
-    return results
+    return written
 
 
-def _as_result(pattern: Pattern, operation: Operation, tensor: Tensor, declared: Type) -> Value:
-    builder = tensor.builder
+def _emit(
+    pattern: Pattern, emitter: Emitter, operation: Operation
+) -> tuple[dict[Value, Value], list[Value]]:
+    """A pattern gives the op's results, and then the new contents of what the op writes.
+
+    An importer makes those contents results too, unless the tensors are mutable.
+    """
+    builder, olds = emitter.builder, results_of(operation)
+    given = pattern.function(emitter, **read_arguments(builder, pattern.parameters, operation))
+    tensors = list(given) if isinstance(given, tuple | list) else [given]
     if pattern.in_place:
-        result = torch_values.plain(operation.operands[0])
-        if not torch_values.TorchType.of(result).is_mutable:
-            raise Declined(f"cannot write in place to the value tensor {result.type}")
-        overwrite(builder, result, torch_values.from_builtin(tensor, result.type))
+        target = torch_values.plain(operation.operands[0])
+        if not TorchType.of(target).is_mutable:
+            raise Declined(f"cannot write in place to the value tensor {target.type}")
+        written, results, olds = (
+            [target],
+            {old: _cast(builder, target, old.type) for old in olds},
+            [],
+        )
     else:
-        result = torch_values.from_builtin(tensor, declared)
-        if str(declared).startswith("!torch.tensor"):
-            mutable = replace(torch_values.TorchType.of(result), is_mutable=True).build(builder)
-            result = builder.value("torch.copy.to_tensor", [result], mutable)
-    if result.type == declared:
-        return result
-    return builder.value("torch.tensor_static_info_cast", [result], declared)
+        operands, results = written_operands(pattern.parameters, operation), {}
+        written = [operand for operand in operands if TorchType.of(operand).is_mutable]
+    is_too_many = len(tensors) > len(olds) + len(written) and pattern.is_users
+    needed = [is_used(old) or len(tensors) == 1 for old in olds] + [True] * len(written)
+    tensors += [None] * (len(needed) - len(tensors))
+    if is_too_many or not all(isinstance(t, Tensor) for t, n in zip(tensors, needed) if n):
+        kinds = ", ".join(type(tensor).__name__ for tensor in tensors)
+        raise WrongResult(f"the op takes {len(needed)} Tensor from its pattern, not ({kinds})")
+    for old, tensor, is_needed in zip(olds, tensors, needed):
+        if tensor and is_needed:
+            results[old] = _as_result(tensor, old.type)
+    for target, tensor in zip(written, filter(None, tensors[len(olds) :])):
+        overwrite(builder, target, torch_values.from_builtin(tensor, target.type))
+    return results, written
+
+
+def _as_result(tensor: Tensor, declared: Type) -> Value:
+    builder, result = tensor.builder, torch_values.from_builtin(tensor, declared)
+    if str(declared).startswith("!torch.tensor"):
+        mutable = replace(TorchType.of(result), is_mutable=True).build(builder)
+        result = builder.value("torch.copy.to_tensor", [result], mutable)
+    return _cast(builder, result, declared)
+
+
+def _cast(builder: Builder, value: Value, kind: Type) -> Value:
+    is_same = value.type == kind
+    return value if is_same else builder.value("torch.tensor_static_info_cast", [value], kind)

@@ -62,7 +62,7 @@ class Guards:
         room = linalg.full(target.builder, shape, spare, target.dtype)
         # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
         is_blank = made_by(target.value, "tensor.empty")
-        return marked(room if is_blank else room.with_corner(target), Landmark.PADDED)
+        return marked(room if is_blank else room.with_part(target), Landmark.PADDED)
 
     def finish(self, builder: Builder, block: Block) -> None:
         """Called when the block is lowered, since only then are all readers known."""

@@ -32,7 +32,7 @@ class Landmark(StrEnum):
     COMPUTE = "tmi.compute"
     COUNT = "tmi.count"  # The last step of counting a mask.
     SLOTS = "tmi.slots"  # The place of each set element of a mask.
-    SCAN = "tmi.scan"  # With `Origin`.
+    SCAN = "tmi.scan"  # With `Combiner`.
     SORT = "tmi.sort"  # With `Ordering`, as is the next.
     SEARCH = "tmi.search"
     SEGMENTS = "tmi.segment_reduce"  # With `Combiner`.
@@ -55,8 +55,9 @@ class Lookups:
 @dataclass(frozen=True)
 class Combiner:
     origin: Origin
-    combine: Combine
+    combine: Combine = Combine.ADD
     is_unsigned: bool = False
+    dims: tuple[int, ...] | None = None  # Of a reduction that keeps others.
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Reductions and prefix sums in levels of short blocks. IREE gives one thread a whole long one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..analysis.poly import ceil_div
 from ..emit.combine import Combine
+from ..emit.masks import unravel
 from ..ir import linalg
 from ..ir.dtypes import DType
-from ..ir.scalar import Scalar, Size, as_scalar, constant
+from ..ir.scalar import Scalar, Size, as_scalar, constant, product
 from ..ir.tensor import Tensor
 from ..plan import Along
 from .landmarks import Landmark, marked
@@ -16,12 +17,29 @@ _BLOCK = 32
 _DYNAMIC_LEVELS = 3  # For a length that only a call will tell.
 
 
-def reduce(tensor: Tensor, combine: Combine, dtype: DType, depth: int = 0) -> Tensor:
-    """All elements, converted to `dtype` and combined, as a 0-d tensor."""
-    if _is_last_level(tensor.count(), depth):
-        start = linalg.full(tensor.builder, [], combine.identity(dtype), dtype)
-        return linalg.fold(lambda x, total: combine.apply(total, x.to(dtype)), tensor, start)
-    return reduce(_block_totals(tensor.flatten(), combine, dtype), combine, dtype, depth + 1)
+def reduce(
+    tensor: Tensor,
+    combine: Combine,
+    dtype: DType,
+    dims: Sequence[int] | None = None,
+    depth: int = 0,
+) -> Tensor:
+    """The elements along `dims`, or all of them, converted to `dtype` and combined."""
+    along = range(tensor.rank) if dims is None else dims
+    kept = [dim for dim in range(tensor.rank) if dim not in along]
+    if not _is_last_level(product([tensor.shape[dim] for dim in along]), depth + bool(kept)):
+        blocks = _block_totals(tensor, along, combine, dtype)
+        return reduce(blocks, combine, dtype, [len(kept)], depth + 1)
+    shape = [tensor.shape[dim] for dim in kept]
+    start = linalg.full(tensor.builder, shape, combine.identity(tensor.dtype), dtype)
+    if tensor.is_empty:
+        return start
+    return linalg.generic(
+        tensor.shape,
+        [(tensor, linalg.identity(tensor.rank))],
+        (start, [*map(Along, kept)]),
+        lambda x, total: combine.apply(total, x.to(dtype)),
+    )
 
 
 def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
@@ -29,7 +47,7 @@ def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
     (length,), builder = vector.shape, vector.builder
     if _is_last_level(length, depth):
         return scan(linalg.converted(vector, dtype), 0)
-    blocks = prefix_sums(_block_totals(vector, Combine.ADD, dtype), dtype, depth + 1)
+    blocks = prefix_sums(_block_totals(vector, [0], Combine.ADD, dtype), dtype, depth + 1)
 
     def before_block() -> Scalar:
         block = linalg.position(builder, 0) // _BLOCK
@@ -45,8 +63,8 @@ def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
     )
 
 
-def scan(tensor: Tensor, dim: int) -> Tensor:
-    """Prefix sums along `dim`, as one `tm_tensor.scan`."""
+def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
+    """Running totals along `dim`, as one `tm_tensor.scan`."""
     builder, dtype = tensor.builder, tensor.dtype
     others = [size for own, size in enumerate(tensor.shape) if own != dim]
     sums, last = (linalg.full(builder, shape, 0, dtype) for shape in (tensor.shape, others))
@@ -59,32 +77,42 @@ def scan(tensor: Tensor, dim: int) -> Tensor:
     )
     with builder.region(operation, [builder.scalar_type(dtype)] * 2) as block:
         left, right = (Scalar(builder, value, dtype) for value in block.arguments)
-        builder.op("tm_tensor.yield", [(left + right).value])
+        builder.op("tm_tensor.yield", [combine.apply(left, right).value])
     return sums.holding(operation.results[0])
 
 
 def _is_last_level(length: Size, depth: int) -> bool:
-    return length <= _SHORT if isinstance(length, int) else depth == _DYNAMIC_LEVELS
+    return length <= _SHORT if isinstance(length, int) else depth >= _DYNAMIC_LEVELS
 
 
-def _block_totals(vector: Tensor, combine: Combine, dtype: DType) -> Tensor:
-    (length,), builder, identity = vector.shape, vector.builder, combine.identity(dtype)
+def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: DType) -> Tensor:
+    """The result lacks `dims`, and has a last dimension for the blocks of each row."""
+    builder, identity = tensor.builder, combine.identity(tensor.dtype)
+    row, kept = (
+        [tensor.shape[dim] for dim in dims],
+        [d for d in range(tensor.rank) if d not in dims],
+    )
+    length = product(row)
 
     def term() -> Scalar:
-        place = linalg.position(builder, 0) * _BLOCK + linalg.position(builder, 1)
-        element = vector.element([place.min(as_scalar(builder, length, place.dtype) - 1)])
+        *outer, block, within = (linalg.position(builder, dim) for dim in range(len(kept) + 2))
+        place = block * _BLOCK + within
+        inside = place.min(as_scalar(builder, length, place.dtype) - 1)
+        at = dict(zip(kept, outer)) | {dim: unravel(inside, row, n) for n, dim in enumerate(dims)}
+        element = tensor.element([at[dim] for dim in range(tensor.rank)])
         return (place < length).select(element.to(dtype), constant(builder, identity, dtype))
 
-    start = linalg.full(builder, [ceil_div(length, _BLOCK)], identity, dtype)
+    shape = [*(tensor.shape[dim] for dim in kept), ceil_div(length, _BLOCK)]
+    start = linalg.full(builder, shape, identity, dtype)
     return marked(_fold_blocks(start, combine, term), Landmark.PARTIAL)
 
 
 def _fold_blocks(start: Tensor, combine: Combine, term: Callable[[], Scalar]) -> Tensor:
-    """Each element of `start`, combined with `term()` at every position of a second loop."""
+    """Each element of `start`, combined with `term()` at every position of one more loop."""
     steps = Tensor.empty(start.builder, [_BLOCK], start.dtype)  # It only gives that loop's length.
     return linalg.generic(
         [*start.shape, _BLOCK],
-        [(steps, [Along(1)])],
-        (start, [Along(0)]),
+        [(steps, [Along(start.rank)])],
+        (start, linalg.identity(start.rank)),
         lambda _, total: combine.apply(total, term()),
     )

@@ -158,10 +158,20 @@ class _Raising:
 
     def _reduce(self, generic: Operation) -> None:
         combiner = record_at(self._builder, generic, Landmark.REDUCE, Combiner)
-        if (source := before_partials(source_of(generic))) is not None:
+        dims, source = combiner.dims, source_of(generic)
+        if dims is None:
+            source = before_partials(source)
+        while source is not None and (step := made_as(source, Landmark.PARTIAL)):
+            source = source_of(step)
+        # Another pass may have dropped dimensions of size 1.
+        if source is not None and (
+            not dims or source.type.rank == generic.result.type.rank + len(dims)
+        ):
             values = self._tensor(source, combiner.is_unsigned)
             emit = self._emitter(combiner.origin, generic, values)
-            self._give(generic, emit.reduce(values, combiner.combine))
+            self._give(
+                generic, *emit.place(ops.Reduce(emit.origin, values, combiner.combine, dims))
+            )
 
     def _sort(self, operation: Operation) -> None:
         found = record_at(self._builder, operation, Landmark.SORT, Ordering)
@@ -170,8 +180,13 @@ class _Raising:
         self._give(operation, *emit.sort(keys, dim.value, found.order))
 
     def _scan(self, operation: Operation) -> None:
-        values, dim = self._tensor(operation.operands[0]), operation.attributes["dimension"]
-        self._give(operation, self._named(operation, Landmark.SCAN, values).scan(values, dim.value))
+        found = record_at(self._builder, operation, Landmark.SCAN, Combiner)
+        values = self._tensor(operation.operands[0], found.is_unsigned)
+        emit, dim = (
+            self._emitter(found.origin, operation, values),
+            operation.attributes["dimension"],
+        )
+        self._give(operation, emit.scan(values, dim.value, found.combine))
 
     def _search(self, generic: Operation) -> None:
         found = record_at(self._builder, generic, Landmark.SEARCH, Ordering)

@@ -42,7 +42,8 @@ def sort(op: Sort, guards: Guards) -> list[Tensor]:
 
 def scan(op: Scan) -> Tensor:
     terms = linalg.converted(op.values, accumulator_of(op.values.dtype))
-    sums = marked(levels.scan(terms, op.dim), Landmark.SCAN, op.origin)
+    record = Combiner(op.origin, op.combine, terms.dtype.kind is Kind.UNSIGNED)
+    sums = marked(levels.scan(terms, op.dim, op.combine), Landmark.SCAN, record)
     return linalg.converted(sums, op.values.dtype)
 
 

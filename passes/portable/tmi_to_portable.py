@@ -80,9 +80,9 @@ class _Lowering:
             case ops.Gather():
                 self._check(op.origin, op.checks())
                 return [to_scatter.gather(op, self._guards)]
-            case ops.Reduce(_, values, combine):
-                combiner = Combiner(op.origin, combine, values.dtype.kind is Kind.UNSIGNED)
-                total = levels.reduce(values, combine, values.dtype)
+            case ops.Reduce(_, values, combine, dims, None):
+                combiner = Combiner(op.origin, combine, values.dtype.kind is Kind.UNSIGNED, dims)
+                total = levels.reduce(values, combine, values.dtype, dims)
                 return [marked(total, Landmark.REDUCE, combiner)]
             case ops.Count(_, mask):
                 dtype = counter_for(mask.count())

@@ -32,7 +32,7 @@ _MAX_DEPTH = 6
 
 
 def origin(value: Value) -> Value:
-    while crossing := made_by(value, *CROSSINGS):
+    while crossing := made_by(value, *CROSSINGS, "tensor.bitcast"):
         value = crossing.operands[0]
     return value
 

@@ -1,25 +1,55 @@
 """IREE's torch input pipeline, with repairs."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, run_pipeline
 from ..ir.builder import Builder
 from ..ir.torch_values import TorchType, constant_of
 from ..mutation import OVERWRITE
 from .torch_folders import hide_constants
 
+_DECOMPOSITIONS = "torch-decompose-complex-ops{legal-ops={"
 _LAST_LOWERING = "func.func(convert-torch-to-arith)"
 _LAST_STEP = "util.func(torch-finalizing-backend-type-conversion)"
 _ANCHOR = "tmi.anchor"
 _FROM_BUILTIN = "torch_c.from_builtin_tensor"
 
 
+def _stock_pipeline(module: Operation) -> str:
+    manager = bindings(module, "passmanager").PassManager
+    return str(manager.parse("builtin.module(torch-to-iree)", context=module.context))
+
+
+def decomposition_steps(module: Operation, whole: Sequence[str]) -> str:
+    """IREE's pipeline as far as its decompositions, which are to leave these ops whole too."""
+    before, found, rest = _stock_pipeline(module).partition(_DECOMPOSITIONS)
+    assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
+    return f"{before}{found}{','.join(whole)},{rest.partition(')')[0]}))"
+
+
+@contextmanager
+def shielding(module: Operation) -> Iterator[None]:
+    """Keep torch-mlir's folders, for as long as this lasts, from what they get wrong."""
+    builder = Builder(module)
+    module.context.allow_unregistered_dialects = True
+    with module.context, module.location:
+        for comparison in [op for op in nested(module) if op.name == "torch.aten.eq.int"]:
+            _allow_size_zero(builder, comparison)
+        hide_constants(builder, module, _ANCHOR)
+        yield
+        for anchor in [op for op in nested(module) if op.name == _ANCHOR]:
+            for result, operand in zip(anchor.results, anchor.operands):
+                result.replace_all_uses_with(operand)
+            anchor.erase()
+
+
 def convert_to_iree_input(module: Operation) -> None:
-    builder, manager = Builder(module), bindings(module, "passmanager").PassManager
-    steps = str(manager.parse("builtin.module(torch-to-iree)", context=module.context))
+    builder, steps = Builder(module), _stock_pipeline(module)
     lowering, _, rest = steps.partition(f"{_LAST_LOWERING},")
     finishing, found, _ = rest.partition(f",{_LAST_STEP}")
     assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
-    module.context.allow_unregistered_dialects = True
-    with module.context, module.location:
+    with shielding(module):
         # IREE crashes if a function starts by reading such an argument, as it erases that read.
         for function in operations(body(module)):
             if function.name == "func.func" and len(function.regions[0].blocks):
@@ -29,20 +59,12 @@ def convert_to_iree_input(module: Operation) -> None:
                         builder.op(_ANCHOR)
         for overwrite in [op for op in nested(module) if op.name == OVERWRITE]:
             _anchor_new_contents(builder, overwrite)
-        for comparison in [op for op in nested(module) if op.name == "torch.aten.eq.int"]:
-            _allow_size_zero(builder, comparison)
-        hide_constants(builder, module, _ANCHOR)
         run_pipeline(module, f"{lowering}{_LAST_LOWERING})")
         for cast in [op for op in nested(module) if op.name == _FROM_BUILTIN]:
             _anchor_unsigned(builder, cast)
         run_pipeline(module, f"builtin.module({finishing})")
-        for operation in list(nested(module)):
-            if operation.name == _ANCHOR:
-                for result, operand in zip(operation.results, operation.operands):
-                    result.replace_all_uses_with(operand)
-                operation.erase()
-            elif operation.name == "hal.tensor.import":
-                _drop_sign(builder, operation)
+        for operation in [op for op in nested(module) if op.name == "hal.tensor.import"]:
+            _drop_sign(builder, operation)
     run_pipeline(module, f"builtin.module(canonicalize,{_LAST_STEP})")
 
 

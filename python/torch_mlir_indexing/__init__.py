@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .errors import CompileError, DeviceError, LoadError, Mismatch
     from .program import Program, load
     from .runtime.devices.base import DeviceTensor
+    from .frontend.decompositions import decomposition_table, exporting
 
 __all__ = [
     "CompileError",
@@ -25,7 +26,9 @@ __all__ = [
     "available_targets",
     "compile",
     "empty_cache",
+    "decomposition_table",
     "explain",
+    "exporting",
     "load",
     "lower",
     "to_device",
@@ -45,6 +48,8 @@ _HOMES = {
     "available_targets": "device_table",
     "compile": "api.compile_source",
     "empty_cache": "device_table",
+    "decomposition_table": "frontend.decompositions",
+    "exporting": "frontend.decompositions",
     "explain": "api.explain_source",
     "load": "program",
     "lower": "api.lower_module",

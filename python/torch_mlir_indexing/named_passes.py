@@ -63,7 +63,7 @@ _PIPELINES = (
     NamedPass(
         PASS_NAME,
         "Lower PyTorch's indexing ops to tm_tensor and linalg",
-        (*_MEANING, "guards"),
+        (*_MEANING, "guards", "ops"),
         steps=(*_TO_TMI, "tmi-to-portable"),
     ),
     NamedPass(
@@ -74,8 +74,10 @@ _PIPELINES = (
             "tmi-prepare-input",
             *_TO_TMI,
             "tmi-raise-portable",
+            "torch-decompose-and-repair",
             "tmi-to-iree-input",
             "tmi-share-work",
+            "tmi-split-reductions",
             "tmi-place-buffers",
             "tmi-make-kernels",
             CROSSED_READS,
@@ -132,7 +134,8 @@ _STEPS = (
     NamedPass(
         "tmi-prepare-input",
         "Inline calls, convert ONNX ops, and drop symbolic shapes",
-        function="passes.prepare:prepare_input",
+        _MEANING,
+        "passes.prepare:prepare_input",
         needs_iree=True,
     ),
     NamedPass(
@@ -143,12 +146,13 @@ _STEPS = (
     NamedPass(
         "torch-cancel-masks",
         "Turn out[mask] = f(x[mask]) into a select",
-        function="passes.cancel_masks:cancel_masks",
+        ("ops",),
+        "passes.cancel_masks:cancel_masks",
     ),
     NamedPass(
         "torch-indexing-to-tmi",
         "Run the patterns, which rewrite PyTorch's ops as tmi ops",
-        _MEANING,
+        (*_MEANING, "ops"),
         "passes.patterns.torch_to_tmi:torch_to_tmi",
     ),
     NamedPass(
@@ -165,6 +169,13 @@ _STEPS = (
         "passes.portable.raising:raise_portable",
     ),
     NamedPass(
+        "torch-decompose-and-repair",
+        "Run torch-mlir's decompositions, and our patterns on the sums and the like that they make",
+        _MEANING,
+        "passes.decompose:decompose_and_repair",
+        needs_iree=True,
+    ),
+    NamedPass(
         "tmi-to-iree-input",
         "Lower everything but the tmi ops to IREE's input",
         (*_MEANING, "target", "fresh_results"),
@@ -176,6 +187,11 @@ _STEPS = (
         "Count, sort and check once for all ops, and drop checks that cannot fail",
         function="passes.share_work:share_work",
         needs_iree=True,
+    ),
+    NamedPass(
+        "tmi-split-reductions",
+        "Reduce few long rows in parts, and then the parts",
+        function="passes.split_reductions:split_reductions",
     ),
     NamedPass(
         "tmi-place-buffers",

@@ -23,7 +23,7 @@ def verify(host: Host, checks: Sequence[Check]) -> None:
 
 
 def _verify_together(host: Host, checks: Sequence[Check]) -> None:
-    fuser, jobs = Fuser(host.views), []
+    fuser, jobs = Fuser(host), []
     for check in checks:
         shape = polys(check.tensor.shape)
         node = checked(fuser.express(check.tensor, here(shape)), check)

@@ -27,7 +27,7 @@ def _shares(host: Host, words: Size) -> tuple[Size, Size]:
 def count(host: Host, op: Count) -> list[Tensor]:
     total, packed, offsets = op.results()
     shape, words = polys(op.mask.shape), op.words
-    mask = Fuser(host.views).express(op.mask, here(shape))
+    mask = Fuser(host).express(op.mask, here(shape))
     space, (groups, each) = Space(shape, [mask]), _shares(host, words)
     lanes = space.lanes(host, most=WORD_BITS)
     is_flat = len(space.runs) == 1 and not host.machine.is_gpu and lanes > 1
@@ -99,7 +99,7 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
 
 def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
     shape, packed, offsets = polys(op.values.shape), op.packed, op.offsets
-    values = Fuser(host.views).express(op.values, here(shape))
+    values = Fuser(host).express(op.values, here(shape))
     space, (words,) = Space(shape, [values]), packed.shape
     groups, each = _shares(host, words)
     extents = [*space.extents(host), volume(polys(target.shape))]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ...analysis.expression import Address, Apply, Expression, Load, nodes, varies_along
+from ...analysis.expression import Address, Apply, Expression, Load, cost_of, nodes, varies_along
 from ...analysis.poly import Poly, Sizes, ceil_div, polys, volume
 from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar
@@ -17,6 +17,7 @@ from .loops import UNROLL, along_row, cpu_tasks, share
 
 _CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
 _CACHE_LINE = 64
+_MOVE_COST = 32  # Instructions that take as long as moving one element.
 _PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU's usual cache.
 
 
@@ -88,6 +89,7 @@ def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> li
         is_enough = (
             lanes * first.dtype.bytes * len(stores) >= 16 or first.address.step(space.inner) != 1
         )
+        is_enough = is_enough or cost_of(*space.roots) > 2 * _MOVE_COST
         kernel = _on_gpu(
             host, name, space, lanes, extents, prepare, in_place, 1 if is_enough else UNROLL
         )
@@ -110,6 +112,11 @@ def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Express
         and space.is_vector(old, line)
         and not any(isinstance(n, Load) and n.tensor == old.tensor for n in nodes(values))
     )
+
+
+def weight_of(space: Space) -> int:
+    """How many elements could be moved in the time that one position takes."""
+    return 1 + cost_of(*space.roots) // _MOVE_COST
 
 
 Prepare = Callable[[Reader, bool], Callable[[Scalar | bool], None]]
@@ -155,7 +162,7 @@ def _on_cpu(
 ) -> Kernel:
     blocks = ceil_div(host.size(space.width), _CPU_BLOCK)
     units = host.size(volume(size for _, size in space.runs[:-1])) * blocks
-    tasks = cpu_tasks(host, host.size(space.count))
+    tasks = cpu_tasks(host, host.size(space.count) * weight_of(space))
     each = ceil_div(units, tasks)
     with host.kernel(name, tasks, *extents) as kernel:
 

@@ -17,7 +17,7 @@ class Rows:
     def __init__(self, host: Host, tensor: Tensor, dim: int) -> None:
         shape = polys(tensor.shape)
         self.dim, self.dtype, self.length = dim, tensor.dtype, tensor.shape[dim]
-        self.element = Fuser(host.views).express(tensor, here(shape))
+        self.element = Fuser(host).express(tensor, here(shape))
         self.across = Space(shape, [self.element], set(range(tensor.rank)) - {dim})
         self.along = Space(shape, [self.element], {dim})
         self.count = host.size(self.across.count)

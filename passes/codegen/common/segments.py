@@ -54,7 +54,7 @@ class Ranges(Segments):
     def __init__(self, host: Host, op: SegmentReduce, is_aligned: bool) -> None:
         shape, (self.target,) = polys(op.values.shape), op.results()
         self.items, self.count, self.combine = op.values.shape[0], op.starts.shape[0], op.combine
-        self.values = Fuser(host.views).express(op.values, here(shape))
+        self.values = Fuser(host).express(op.values, here(shape))
         self._starts, self._ends = Rows(host, op.starts, 0), Rows(host, op.ends, 0)
         address = row_major([Address.along(0), *here(shape)[1:]], shape)
         self.destination = Load(op.values.dtype, address, None, is_aligned)

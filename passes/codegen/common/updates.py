@@ -31,7 +31,7 @@ class Updates:
     @classmethod
     def of(cls, host: Host, op: Scatter, is_aligned: bool, *, checking: bool) -> "Updates":
         """`checking`: whether reading the indices also checks them."""
-        access, fuser = op.access, Fuser(host.views)
+        access, fuser = op.access, Fuser(host)
         if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
             indices = tuple(
                 replace(index, rule=replace(index.rule, bounds=Bounds.UNCHECKED))

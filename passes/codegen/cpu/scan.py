@@ -7,7 +7,7 @@ from ...ir.control import Scalars, loop
 from ...ir.dtypes import F32, F64
 from ...ir.scalar import Scalar, constant
 from ...ir.tensor import Tensor
-from ..common.loops import cut, for_each, groups_for, share, sum_range
+from ..common.loops import cut, for_each, groups_for, share
 from ..common.rows import Rows, address_of
 from ..kernel import Host
 
@@ -19,6 +19,7 @@ def scan(host: Host, op: Scan) -> Tensor:
     rows, result = Rows(host, op.values, op.dim), op.values.holding(None)
     wide = F64 if rows.dtype == F32 else accumulator_of(rows.dtype)  # As in eager.
     parts, span = cut(rows.length, ceil_div(_MAX_UNITS, larger(rows.count, 1)), _LEAST_PART)
+    join, nothing = op.combine.apply, op.combine.identity(rows.dtype)
     units, totals = rows.count * parts, None
     tasks = groups_for(host, units, ceil_div(rows.length, parts))
 
@@ -29,14 +30,16 @@ def scan(host: Host, op: Scan) -> Tensor:
 
             def visit(unit: Scalar) -> None:
                 number, part = kernel.divide(unit, kernel.size(parts))
-                row, total = rows.row(kernel, number), constant(kernel.builder, 0, wide)
+                row, total = rows.row(kernel, number), constant(kernel.builder, nothing, wide)
                 if sums:
                     source = kernel.read(sums.value, wide)
-                    total = sum_range(kernel, part, lambda n: source[unit - part + n], total)
+                    (total,) = loop(
+                        unit - part, unit, 1, lambda n, x: [join(x[0], source[n])], [total]
+                    )
                 first = address_of(kernel, number, kernel.number(0), rows.length, rows.stride)
 
                 def add(column: Scalar, so_far: Scalars) -> Scalars:
-                    total = so_far[0] + row(column).to(wide)
+                    total = join(so_far[0], row(column).to(wide))
                     if stores:
                         rounded = total.to(accumulator_of(rows.dtype))
                         buffer[first + column * kernel.size(rows.stride)] = rounded

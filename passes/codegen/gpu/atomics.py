@@ -6,7 +6,7 @@ from functools import partial
 
 from ...analysis.expression import Address, Position
 from ...analysis.poly import ceil_div, clamp, polys, volume
-from ...emit.combine import Combine, is_nan
+from ...emit.combine import Combine
 from ...ir.control import Scalars, choose, loop, when
 from ...ir.dtypes import F32, I32, INDEX, U32
 from ...ir.scalar import Scalar
@@ -66,14 +66,14 @@ def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scal
     old, is_maximum = buffer[where], combine is Combine.MAXIMUM
     # A NaN takes the sign with which it wins. One that was there is never replaced.
     winner = update.bits().like(I32.limits[1] if is_maximum else -1)
-    bits = is_nan(update).select(winner, update.bits())
+    bits = update.is_nan().select(winner, update.bits())
     is_negative = bits.seen_as(I32) < 0
     for applies, word, takes_larger in (
         (~is_negative, I32, is_maximum),
         (is_negative, U32, not is_maximum),
     ):
         new, held = bits.seen_as(word), old.bits().seen_as(word)
-        with when(applies & (new > held if takes_larger else new < held) & ~is_nan(old)):
+        with when(applies & (new > held if takes_larger else new < held) & ~old.is_nan()):
             buffer.atomic(Combine.MAXIMUM if takes_larger else Combine.MINIMUM, where, new)
 
 

@@ -3,11 +3,12 @@
 Where rows are cut, a first kernel sums each part.
 """
 
+from functools import reduce
 from itertools import accumulate
 
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
 from ...dialect.ops import Scan
-from ...emit.combine import accumulator_of
+from ...emit.combine import Combine, accumulator_of
 from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size, constant
@@ -33,20 +34,23 @@ def scan(host: Host, op: Scan) -> Tensor:
     if parts != 1:
         totals = host.scratch(rows.count * parts, accumulator_of(rows.dtype))
         with host.only_if(parts > 1), host.kernel("sum_parts", grid, *rows.extents) as kernel:
-            team = _Team(kernel, rows, team_bits, parts, span)
+            team = _Team(kernel, rows, op.combine, team_bits, parts, span)
             with when(team.has_work):
                 team.sum_part(totals)
         totals = kernel.result(totals)
     result = op.values.holding(None)
     with host.kernel("scan", grid, *rows.extents) as kernel:
-        team = _Team(kernel, rows, team_bits, parts, span)
+        team = _Team(kernel, rows, op.combine, team_bits, parts, span)
         with when(team.has_work):
             team.scan_part(totals, result)
     return kernel.result(result)
 
 
 class _Team:
-    def __init__(self, kernel: Kernel, rows: Rows, bits: Size, parts: Size, span: Size) -> None:
+    def __init__(
+        self, kernel: Kernel, rows: Rows, combine: Combine, bits: Size, parts: Size, span: Size
+    ) -> None:
+        self._join = combine.apply
         self._kernel, self._rows, self._bits = kernel, rows, kernel.number(bits)
         self._size, teams, lane = 1 << self._bits, GROUP_SIZE >> self._bits, kernel.lane
         self._team, self._member, self._gap = (
@@ -65,7 +69,9 @@ class _Team:
         self._part, self._number = kernel.divide(self._unit, self._count.max(1))
         self._start = self._part * self._span
         self._stop = (self._start + self._span).min(length)
-        self._zero = constant(kernel.builder, 0, accumulator_of(rows.dtype))
+        self._zero = constant(
+            kernel.builder, combine.identity(rows.dtype), accumulator_of(rows.dtype)
+        )
         self._sums = kernel.shared(GROUP_SIZE, self._zero.dtype)
 
     def _columns(self, offset: Scalar) -> list[Scalar]:
@@ -87,7 +93,7 @@ class _Team:
             return exists.blend(sums[exists.select(lane - distance * self._gap, lane)], self._zero)
 
         def double(step: Scalar, own: Scalars) -> Scalars:
-            total = from_earlier(1 << step) + own[0]
+            total = self._join(from_earlier(1 << step), own[0])
             kernel.barrier()
             sums[lane] = total
             kernel.barrier()
@@ -104,7 +110,7 @@ class _Team:
         kernel = self._kernel
 
         def add(offset: Scalar, total: Scalars) -> Scalars:
-            return [sum(self._load(offset), total[0])]
+            return [reduce(self._join, self._load(offset), total[0])]
 
         (own,) = loop(kernel.number(0), self._span, self._size * EACH, add, [self._zero])
         _, total = self._across(own)
@@ -117,7 +123,7 @@ class _Team:
             source = kernel.read(totals.value, totals.dtype)
 
             def add(part: Scalar, total: Scalars) -> Scalars:
-                return [total[0] + source[part * self._count + self._number]]
+                return [self._join(total[0], source[part * self._count + self._number])]
 
             _, carry = self._across(loop(self._member, self._part, self._size, add, [carry])[0])
         # The team loads neighbouring elements together, but each member sums a run of them.
@@ -129,15 +135,15 @@ class _Team:
             for slot, value in zip(striped, self._load(offset)):
                 tile[slot] = value
             kernel.barrier()
-            sums = list(accumulate(tile[slot] for slot in blocked))
+            sums = list(accumulate((tile[slot] for slot in blocked), self._join))
             before, total = self._across(sums[-1])
             for slot, own in zip(blocked, sums):
-                tile[slot] = so_far[0] + (before + own)
+                tile[slot] = self._join(so_far[0], self._join(before, own))
             kernel.barrier()
             for slot, column in zip(striped, self._columns(offset)):
                 with when(self._is_real & (column < self._stop)):
                     address = address_of(kernel, self._number, column, rows.length, rows.stride)
                     kernel.write(result)[address] = tile[slot]
-            return [so_far[0] + total]
+            return [self._join(so_far[0], total)]
 
         loop(kernel.number(0), self._span, self._size * EACH, visit, [carry])

@@ -51,7 +51,7 @@ def _fill_of(host: Host, updates: Updates) -> Expression | None:
         return None
     if op.access.plan.slice_rank != len(updates.slice_dims):
         return None
-    value = Fuser(host.views).express(made.values, [Address()] * made.values.rank)
+    value = Fuser(host).express(made.values, [Address()] * made.values.rank)
     return replace(value, dtype=updates.dtype) if isinstance(value, Number) else None
 
 

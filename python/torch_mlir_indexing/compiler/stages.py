@@ -100,7 +100,7 @@ def _run_late_passes(job: Job, outcome: Outcome, announce: Callable[[str], None]
 
 def _prepared(job: Job) -> Operation:
     module = read_module(job.ir, job.name)
-    if refusals := PASSES[_PREPARE].run(module, Options()):
+    if refusals := PASSES[_PREPARE].run(module, Options.parse(job.bounds, job.deterministic)):
         raise Blocked(map(str, refusals))
     return module
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from iree.compiler import ir
 
 from ..errors import CompileError
-from ..passes.bufferize.to_iree_input import lower_untuned, to_iree_input
+from ..passes.bufferize.to_iree_input import to_iree_input
+from ..passes.codegen.machine import Family
 from ..passes.codegen.make_kernels import INDEX_BITS, make_kernels
 from ..passes.errors import Declined, Refusal
 from ..passes.ir.bindings import Operation, attributes, body, operations
@@ -23,7 +24,6 @@ DEVICE_ATTRIBUTE = "hal.device.targets"
 
 def convert(module: Operation, options: Options) -> None:
     demote_f64 = may_demote_f64(survey(module), _description(options))
-    lower_untuned(module)
     to_iree_input(module, options, demote_f64=demote_f64)
 
 
@@ -37,6 +37,8 @@ def may_demote_f64(facts: Survey, target: Description) -> bool:
 def generate(module: Operation, options: Options) -> None:
     target = _description(options)
     machine = target.machine()
+    if machine.family is Family.SPIRV and reduces_i64(module):  # The device then has no shuffles.
+        machine = replace(machine, simd_bits=0)
     index_bits = options.index_bits or survey(module).index_bits()
     make_kernels(module, replace(machine, index_bits=index_bits, has_our_driver=options.for_driver))
     if not options.for_driver and DEVICE_ATTRIBUTE not in module.attributes:

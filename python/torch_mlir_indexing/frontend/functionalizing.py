@@ -12,11 +12,11 @@ from . import decompositions
 from .aliasing import Aliases
 from .positions import resolve_positions
 from .random_numbers import refuse_generators
+from .stale_strides import views_may_copy
 from .state import memory_of
 from .strided_views import has_strided_views, prepare_strided_views
 from .strides import choices_that_show, pin_choices
 from .tidying import tidy
-from .upstream.stale_strides import views_may_copy
 
 HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -32,8 +32,8 @@ def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]
         module.recompile()
         merged = merged._update(module, merged.graph_signature)
     try:
-        with views_may_copy():
-            program = merged.run_decompositions(dict(decompositions.table()))
+        with views_may_copy(), decompositions.importable_custom_ops():
+            program = merged.run_decompositions(decompositions.table())
     except AssertionError as error:
         if "expected compiled_fn" not in str(error):
             raise

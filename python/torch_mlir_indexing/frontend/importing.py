@@ -16,7 +16,6 @@ from ..passes.ir.torch_values import TorchType
 from ..passes.mutation import OVERWRITE, READ
 from ..runtime.devices.base import bytes_of
 from .boundary import Boundary
-from .float8 import carry_as_bytes
 from .lines import line_of
 
 
@@ -28,7 +27,6 @@ class Importer:
 
     def add(self, source: GraphModule, boundary: Boundary) -> None:
         graph = _rearranged(source, boundary)
-        carry_as_bytes(graph)
         try:
             function = self._importer.import_stateless_graph(
                 graph, func_name=boundary.signature.symbol

@@ -16,7 +16,7 @@ from ..errors import CompileError
 from . import custom_ops
 from .aliasing import arguments_of
 from .lines import line_of
-from .replacements import replaces
+from .replacements import SEEDED
 
 aten = torch.ops.aten
 
@@ -96,12 +96,12 @@ def _uniform_like(x: Tensor) -> Tensor:
     return uniform(x.shape, _wide(x.dtype), x.device)
 
 
-@replaces(aten.rand.default)
+@SEEDED.replaces(aten.rand.default)
 def _rand(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     return uniform(size, dtype, device)
 
 
-@replaces(aten.randn.default)
+@SEEDED.replaces(aten.randn.default)
 def _randn(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     """The Box-Muller transform."""
     dtype = dtype or torch.get_default_dtype()
@@ -109,78 +109,78 @@ def _randn(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: A
     return (((1 - radius).log() * -2).abs().sqrt() * (turn * math.tau).cos()).to(dtype)
 
 
-@replaces(aten.randint.low)
+@SEEDED.replaces(aten.randint.low)
 def _randint(
     low: int, high: int, size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any
 ) -> Tensor:
     return (_top_bits(_bits(size, device), 63) % (high - low) + low).to(dtype or torch.int64)
 
 
-@replaces(aten.randint.default)
+@SEEDED.replaces(aten.randint.default)
 def _randint_from_zero(high: int, size: Sequence[int], **options: Any) -> Any:
     return _randint(0, high, size, **options)
 
 
-@replaces(aten.rand_like.default)
+@SEEDED.replaces(aten.rand_like.default)
 def _rand_like(x: Tensor, *, dtype: Any = None, **_: Any) -> Tensor:
     return uniform(x.shape, dtype or x.dtype, x.device)
 
 
-@replaces(aten.randn_like.default)
+@SEEDED.replaces(aten.randn_like.default)
 def _randn_like(x: Tensor, *, dtype: Any = None, **_: Any) -> Any:
     return _randn(x.shape, dtype=dtype or x.dtype, device=x.device)
 
 
-@replaces(aten.randint_like.default, aten.randint_like.low_dtype)
+@SEEDED.replaces(aten.randint_like.default, aten.randint_like.low_dtype)
 def _randint_like(x: Tensor, *limits: int, dtype: Any = None, **_: Any) -> Any:
     return _randint(*(0, *limits)[-2:], x.shape, dtype=dtype or x.dtype, device=x.device)
 
 
-@replaces(aten.randperm.default)
+@SEEDED.replaces(aten.randperm.default)
 def _randperm(n: int, *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     return _bits([n], device).argsort().to(dtype or torch.int64)
 
 
-@replaces(aten.uniform.default)
+@SEEDED.replaces(aten.uniform.default)
 def _uniform(x: Tensor, low: float = 0.0, high: float = 1.0, **_: Any) -> Tensor:
     return uniform(x.shape, x.dtype, x.device) * (high - low) + low
 
 
-@replaces(aten.normal_functional.default)
+@SEEDED.replaces(aten.normal_functional.default)
 def _normal_like(x: Tensor, mean: float = 0.0, std: float = 1.0, **_: Any) -> Any:
     return _randn_like(x) * std + mean
 
 
-@replaces(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor)
+@SEEDED.replaces(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor)
 def _normal(mean: Any, std: Any = 1.0, **_: Any) -> Any:
     return _randn_like(mean + std) * std + mean
 
 
-@replaces(aten.normal.float_float)
+@SEEDED.replaces(aten.normal.float_float)
 def _normal_of_size(mean: float, std: float, size: Sequence[int], **options: Any) -> Any:
     return _randn(size, **options) * std + mean
 
 
-@replaces(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor)
+@SEEDED.replaces(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor)
 def _bernoulli(x: Tensor, p: Any = None, **_: Any) -> Tensor:
     return (_uniform_like(x) < (x if p is None else p)).to(x.dtype)
 
 
-@replaces(aten.native_dropout.default)
+@SEEDED.replaces(aten.native_dropout.default)
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     p = 0.0 if train is False else p
     kept = _uniform_like(x) >= p
     return x * kept.to(x.dtype) * (1 / (1 - p) if p < 1 else 0.0), kept
 
 
-@replaces(aten.exponential.default)
+@SEEDED.replaces(aten.exponential.default)
 def _exponential(x: Tensor, rate: float = 1.0, **_: Any) -> Tensor:
     """Never zero: samplers divide by it."""
     drawn = ((1 - _uniform_like(x)).log() / -rate).to(x.dtype)
     return drawn.clamp_min(torch.finfo(x.dtype).tiny)
 
 
-@replaces(aten.multinomial.default)
+@SEEDED.replaces(aten.multinomial.default)
 def _multinomial(weights: Tensor, count: int, replacement: bool = False, **_: Any) -> Any:
     wide = weights.to(_wide(weights.dtype))
     largest = wide.topk(1).values

@@ -1,4 +1,4 @@
-"""`as_strided`, `diagonal` and `unfold`: views that no slice describes become indexing."""
+"""Views whose meaning depends on strides, which only the trace knows, such as `as_strided`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -102,58 +102,6 @@ def _as_strided_scatter(
     storage_offset: int | None = None,
 ) -> Any:
     return aten.put.default(x, _places(x, size, stride, storage_offset), part.to(x.dtype))
-
-
-@replaces(aten.unfold.default, aten.unfold_copy.default)
-def _unfold(x: Tensor, dim: int, size: int, step: int) -> Any:
-    if not x.ndim:
-        return x.reshape(1)[:size].clone()
-    dim %= x.ndim
-    places = _windows(x.shape[dim], size, step, x.device)
-    return aten.index.Tensor(x, [*[None] * dim, places]).movedim(dim + 1, -1)
-
-
-@replaces(aten.unfold_backward.default)
-def _fold(windows: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Any:
-    """Also the write through an `unfold` whose windows tile the tensor."""
-    if not shape:
-        return windows.sum()
-    dim %= len(shape)
-    rows = windows.movedim(-1, dim + 1).flatten(dim, dim + 1)
-    if size == step and rows.shape[dim] == shape[dim]:
-        return rows
-    places = _windows(shape[dim], size, step, windows.device)
-    return rows.new_zeros(shape).index_add(dim, places.flatten(), rows)
-
-
-def _windows(length: int, size: int, step: int, device: torch.device) -> Tensor:
-    starts = torch.arange((length - size) // step + 1, device=device) * step
-    return starts[:, None] + torch.arange(size, device=device)
-
-
-def _diagonal_indices(x: Tensor, offset: int, dim1: int, dim2: int) -> tuple[list[Any], int]:
-    """The indices, and where indexing with them puts the diagonal's dimension."""
-    dim1, dim2 = dim1 % x.ndim, dim2 % x.ndim
-    row, column = max(-offset, 0), max(offset, 0)
-    length = torch.sym_max(torch.sym_min(x.shape[dim1] - row, x.shape[dim2] - column), 0)  # type: ignore[no-untyped-call]
-    steps = torch.arange(length, device=x.device)
-    indices: list[Any] = [None] * (max(dim1, dim2) + 1)
-    indices[dim1], indices[dim2] = steps + row, steps + column
-    return indices, min(dim1, dim2) if abs(dim1 - dim2) == 1 else 0
-
-
-@replaces(aten.diagonal.default, aten.diagonal_copy.default)
-def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
-    indices, place = _diagonal_indices(x, offset, dim1, dim2)
-    return aten.index.Tensor(x, indices).movedim(place, -1)
-
-
-@replaces(aten.diagonal_scatter.default)
-def _diagonal_scatter(
-    x: Tensor, part: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Any:
-    indices, place = _diagonal_indices(x, offset, dim1, dim2)
-    return aten.index_put.default(x, indices, part.to(x.dtype).movedim(-1, place))
 
 
 def fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:

@@ -26,7 +26,7 @@ class Metal(Description):
     torch_device_type = "mps"
 
     def machine(self) -> Machine:
-        return Machine(Family.SPIRV, has_float_atomics=True)
+        return Machine(Family.SPIRV, has_float_atomics=True, simd_bits=5)
 
     def device_attribute(self, flags: Sequence[str], reduces_i64: bool) -> str | None:
         # IREE would give 64-bit integers to Metal's SIMD functions, which do not take them.

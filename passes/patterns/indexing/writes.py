@@ -1,18 +1,17 @@
 """Ops that write or reduce at indices along one dimension."""
 
-from ..emit.combine import Combine
-from ..emit.division import divide
-from ..emit.emitter import Access, Emitter
-from ..errors import Declined
-from ..ir import linalg
-from ..ir.dtypes import C64, F32, I32, I64, DType
-from ..ir.scalar import Operand, Scalar, as_scalar
-from ..ir.tensor import Shape, Tensor
-from ..plan import Along, Fit, Plan, Relation, show
-from ..upstream.origins import is_stored
+from ...emit.combine import Combine
+from ...emit.emitter import Access, Emitter
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.dtypes import C64, F32, I32, I64, DType
+from ...ir.scalar import Operand, Scalar, as_scalar
+from ...ir.tensor import Shape, Tensor
+from ...plan import Along, Fit, Plan, Relation, show
+from ...upstream.origins import is_stored
+from ..registry import pattern
 from .index_put import of_dtype
 from .reads import points_access, rows_access, slices_access
-from .registry import pattern
 
 REDUCTIONS: dict[str | None, Combine] = {
     None: Combine.REPLACE,
@@ -173,4 +172,4 @@ def _mean(total: Scalar, count: Scalar) -> Scalar:
         # GPUs divide inexactly, even by 1.
         return count.eq(1).blend(total, (total.to(wide) / count.to(wide)).to(dtype))
     wide = I64 if dtype.bits >= 32 else I32
-    return divide(total.to(wide), count.to(wide), floor=True)[0].to(dtype)
+    return (total.to(wide) // count.to(wide)).to(dtype)

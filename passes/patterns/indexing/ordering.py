@@ -1,16 +1,18 @@
 """Ops that sort, or take the first of an order."""
 
-from ..emit.emitter import Emitter
-from ..emit.order import Order
-from ..emit.vectors import shifted
-from ..ir.scalar import Size
-from ..ir.tensor import Tensor
-from ..plan import Relation, show, wrap_dim
-from .registry import Tensors, pattern
+from collections.abc import Sequence
+
+from ...emit.emitter import Emitter
+from ...emit.order import Order
+from ...emit.vectors import shifted
+from ...ir.scalar import Size
+from ...ir.tensor import Tensor
+from ...plan import Relation, show, wrap_dim
+from ..registry import pattern
 
 
 @pattern("sort")
-def sort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Tensors:
+def sort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Sequence[Tensor]:
     results = emit.sort(keys.at_least_1d(), wrap_dim(dim, keys.rank), Order(descending))
     return [result.reshape(keys.shape) for result in results]
 
@@ -18,17 +20,24 @@ def sort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Tensors:
 @pattern("sort.stable")
 def sort_stable(
     emit: Emitter, keys: Tensor, stable: bool | None, dim: int, descending: bool
-) -> Tensors:
+) -> Sequence[Tensor]:
     return sort(emit, keys, dim, descending)
 
 
 @pattern("argsort")
-def argsort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Tensors:
+def argsort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Sequence[Tensor]:
     return sort(emit, keys, dim, descending)[1:]
 
 
+@pattern("argsort.stable")
+def argsort_stable(
+    emit: Emitter, keys: Tensor, stable: bool, dim: int, descending: bool
+) -> Sequence[Tensor]:
+    return argsort(emit, keys, dim, descending)
+
+
 @pattern("topk")
-def topk(emit: Emitter, keys: Tensor, k: Size, dim: int, largest: bool) -> Tensors:
+def topk(emit: Emitter, keys: Tensor, k: Size, dim: int, largest: bool = True) -> Sequence[Tensor]:
     table, dim = keys.at_least_1d(), wrap_dim(dim, keys.rank)
     _require_k(emit, k, 0, table, dim)
     if not keys.rank:
@@ -37,7 +46,7 @@ def topk(emit: Emitter, keys: Tensor, k: Size, dim: int, largest: bool) -> Tenso
 
 
 @pattern("kthvalue")
-def kthvalue(emit: Emitter, keys: Tensor, k: int, dim: int, keepdim: bool) -> Tensors:
+def kthvalue(emit: Emitter, keys: Tensor, k: int, dim: int, keepdim: bool) -> Sequence[Tensor]:
     table, dim = keys.at_least_1d(), wrap_dim(dim, keys.rank)
     _require_k(emit, k, 1, table, dim)
     length = table.shape[dim]
@@ -48,12 +57,12 @@ def kthvalue(emit: Emitter, keys: Tensor, k: int, dim: int, keepdim: bool) -> Te
 
 
 @pattern("argmax")
-def argmax(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def argmax(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool = False) -> Tensor:
     return _first(emit, keys, dim, keepdim, Order(descending=True))
 
 
 @pattern("argmin")
-def argmin(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def argmin(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool = False) -> Tensor:
     return _first(emit, keys, dim, keepdim, Order(nan_is_least=True))
 
 

@@ -1,20 +1,25 @@
 """`x[i, j] = v`."""
 
-from ..emit.combine import Combine
-from ..emit.emitter import Check, Emitter
-from ..emit.masks import (
+from ...emit.combine import Combine
+from ...emit.emitter import Check, Emitter
+from ...emit.index import Index
+from ...emit.masks import (
     Indices,
     access_for,
     advanced_access,
+    as_mask,
     coordinates,
     flat_positions,
     sole_mask,
 )
-from ..errors import Declined, Fault
-from ..ir import linalg
-from ..ir.tensor import Tensor
-from ..plan import Along, Direct, Zero, show
-from .registry import pattern
+from ...emit.vectors import CLAMPED, OR_ZERO
+from ...errors import Declined, Fault
+from ...ir import linalg
+from ...ir.dtypes import I64
+from ...ir.scalar import Scalar, as_scalar, product
+from ...ir.tensor import Tensor
+from ...plan import Along, Direct, Zero, show
+from ..registry import pattern
 
 
 @pattern(
@@ -25,8 +30,9 @@ from .registry import pattern
     "_unsafe_index_put.hacked_twin",
 )
 def index_put(
-    emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool
+    emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    """`target[indices] = values`, where None stands for a slice. Gives the new contents."""
     combine = Combine.ADD if accumulate else Combine.REPLACE
     values = of_dtype(values, target)
     if masked := sole_mask(emit, indices, target):
@@ -39,6 +45,44 @@ def index_put(
             return _scatter_counted(emit, target, mask, first, values, count, combine)
     access = advanced_access(emit, target, indices)
     return emit.scatter(access, target, emit.broadcast(values, access.plan.shape), combine)
+
+
+def masked_index_put(
+    emit: Emitter,
+    target: Tensor,
+    mask: Tensor,
+    indices: Indices,
+    values: Tensor,
+    accumulate: bool = False,
+) -> Tensor:
+    """`index_put` that skips the indices where `mask`, which broadcasts against them, is false."""
+
+    def kept(dim: int, index: Tensor) -> Index:
+        rule, size = emit.index(index, wraps=True).rule, target.shape[dim]
+        if rule.needs_check:
+            looked_at = emit.elementwise(lambda i, is_set: is_set.select(i, 0), index, mask)
+            moved = product([*values.shape, size])
+            emit.check(Check(looked_at, 0 - size, size, Fault.bad_index(emit.op, dim), size, moved))
+
+        def coordinate(number: Scalar, is_set: Scalar) -> Scalar:
+            at, is_valid = rule.coordinate(number, as_scalar(emit.builder, size, I64), I64)
+            return (is_set & is_valid).select(at, -1)
+
+        return Index(emit.elementwise(coordinate, index, mask, dtype=I64), OR_ZERO)
+
+    mask = as_mask(mask)
+    access = access_for(emit, target, [i and kept(dim, i) for dim, i in enumerate(indices)])
+    values = emit.broadcast(of_dtype(values, target), access.plan.shape)
+    return emit.scatter(access, target, values, Combine.ADD if accumulate else Combine.REPLACE)
+
+
+@pattern("_unsafe_masked_index_put_accumulate")
+def clamped_index_add(
+    emit: Emitter, target: Tensor, mask: Tensor, indices: Indices, values: Tensor
+) -> Tensor:
+    access = access_for(emit, target, [i and Index(i, CLAMPED) for i in indices])
+    terms = emit.elementwise(lambda x, is_set: is_set.blend(x, x.like(0)), values, as_mask(mask))
+    return emit.scatter(access, target, emit.broadcast(terms, access.plan.shape), Combine.ADD)
 
 
 @pattern("index_put.aligned")

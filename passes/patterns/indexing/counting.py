@@ -2,18 +2,18 @@
 
 import math
 
-from ..emit.combine import Combine, is_finite
-from ..emit.emitter import Access, Check, Emitter
-from ..emit.index import Index, Rule, counter_for
-from ..errors import Declined, Fault
-from ..ir import linalg
-from ..ir.dtypes import I32, I64, INDEX, DType
-from ..ir.scalar import Scalar, Size, as_scalar
-from ..ir.tensor import Tensor
-from ..options import Bounds
-from ..plan import show
+from ...emit.combine import Combine
+from ...emit.emitter import Access, Check, Emitter
+from ...emit.index import Index, Rule, counter_for
+from ...errors import Declined, Fault
+from ...ir import linalg
+from ...ir.dtypes import I32, I64, INDEX, DType
+from ...ir.scalar import Scalar, Size, as_scalar
+from ...ir.tensor import Tensor
+from ...options import Bounds
+from ...plan import show
+from ..registry import pattern
 from .reads import rows_access
-from .registry import pattern
 
 # An index that is not below this is out of bounds where the indices decide the result's size.
 MAX_BINS = 2**31 - 1
@@ -66,7 +66,9 @@ def histc(emit: Emitter, tensor: Tensor, bins: int, low: int | float, high: int 
     edges = [emit.full([], edge, tensor.dtype) for edge in (low, high)]
     if low == high:
         edges = [emit.reduce(tensor, combine) for combine in (Combine.MINIMUM, Combine.MAXIMUM)]
-        finite = linalg.elementwise(lambda a, b: (is_finite(a) & is_finite(b)).to(I32), I32, *edges)
+        finite = linalg.elementwise(
+            lambda a, b: (a.is_finite() & b.is_finite()).to(I32), I32, *edges
+        )
         fault = Fault(emit.op, "the range of the input is not finite", "")
         if not tensor.is_empty:
             emit.check(Check(finite, 1, 2, fault, 0, tensor.count()))
@@ -74,7 +76,7 @@ def histc(emit: Emitter, tensor: Tensor, bins: int, low: int | float, high: int 
     def bin_of(x: Scalar, left: Scalar, right: Scalar) -> Scalar:
         is_point = left.eq(right)
         left, right = is_point.blend(left - 1, left), is_point.blend(right + 1, right)
-        inside = is_finite(x) & (x >= left) & (x <= right)
+        inside = x.is_finite() & (x >= left) & (x <= right)
         place = (inside.blend(x, left) - left) * bins / (right - left)
         return inside.select(place.to(I32).min(bins - 1), -1)
 

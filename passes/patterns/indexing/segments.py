@@ -2,16 +2,16 @@
 
 import math
 
-from ..emit.combine import accumulator_of
-from ..emit.emitter import Emitter
-from ..emit.vectors import OR_ZERO, pick, require_within, shifted
-from ..errors import Declined
-from ..ir import linalg
-from ..ir.dtypes import I64
-from ..ir.scalar import Operand, Scalar, as_scalar, product
-from ..ir.tensor import Tensor
-from ..plan import show, wrap_dim
-from .registry import pattern
+from ...emit.combine import accumulator_of
+from ...emit.emitter import Emitter
+from ...emit.vectors import OR_ZERO, pick, require_within, shifted
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.dtypes import I64
+from ...ir.scalar import Operand, Scalar, as_scalar, product
+from ...ir.tensor import Tensor
+from ...plan import show, wrap_dim
+from ..registry import pattern
 from .writes import REDUCTIONS
 
 

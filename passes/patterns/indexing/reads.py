@@ -1,14 +1,19 @@
 """Ops that read at indices."""
 
-from ..emit.emitter import Access, Emitter
-from ..emit.masks import Indices, advanced_access, sole_mask
-from ..errors import Declined, IndexMessage
-from ..ir.bindings import made_by
-from ..ir.tensor import Tensor
-from ..ir.torch_values import to_builtin
-from ..plan import Axis, Lookup, Plan, show, wrap_dim
-from ..upstream.origins import origin
-from .registry import pattern
+from ...emit.emitter import Access, Emitter
+from ...emit.index import Index
+from ...emit.masks import Indices, access_for, advanced_access, as_mask, sole_mask
+from ...emit.vectors import CLAMPED
+from ...errors import Declined, IndexMessage
+from ...ir.bindings import Operation, made_by
+from ...ir.scalar import Operand, Scalar
+from ...ir.tensor import Tensor
+from ...ir.torch_values import TorchType, to_builtin
+from ...plan import Axis, Lookup, Plan, show, wrap_dim
+from ...upstream.origins import origin
+from ..registry import pattern
+
+_EXPANSIONS = ("torch.aten.expand", "torch.aten.broadcast_to", "torch.aten.repeat")
 
 
 @pattern(
@@ -22,6 +27,16 @@ def index(emit: Emitter, source: Tensor, indices: Indices) -> Tensor:
     if masked and masked[0].rank == source.rank:
         return emit.compact(emit.count(masked[0]), source)
     return emit.gather(advanced_access(emit, source, indices), source)
+
+
+@pattern("_unsafe_masked_index")
+def clamped_index(
+    emit: Emitter, source: Tensor, mask: Tensor, indices: Indices, fill: Operand
+) -> Tensor:
+    access = access_for(emit, source, [i and Index(i, CLAMPED) for i in indices])
+    filler = emit.full([], fill, source.dtype)
+    found = emit.gather(access, source)
+    return emit.elementwise(Scalar.blend, as_mask(mask), found, filler, dtype=source.dtype)
 
 
 @pattern("index_select")
@@ -88,13 +103,22 @@ def slices_access(emit: Emitter, tensor: Tensor, dim: int, index: Tensor, *, wra
     )
 
 
-def points_access(emit: Emitter, tensor: Tensor, dim: int, index: Tensor) -> Access:
+def points_access(
+    emit: Emitter, tensor: Tensor, dim: int, index: Tensor, *, wraps: bool = False
+) -> Access:
     """One index along `dim` for each element that moves."""
     index = index.at_least_1d()
     plan = emit.plan.pointwise(tensor.shape, dim, index.shape)
     # An index that was expanded along some dimensions moves whole slices along them.
-    if expansion := made_by(origin(index.value), "torch.aten.expand", "torch.aten.broadcast_to"):
+    if (expansion := made_by(origin(index.value), *_EXPANSIONS)) and _only_expands(expansion):
         index = to_builtin(emit.builder, expansion.operands[0])
         lookup = Lookup(emit.plan.trailing_axes(index.shape, plan.shape))
         plan = Plan(plan.shape, tuple(lookup if isinstance(a, Lookup) else a for a in plan.axes))
-    return Access(plan, (emit.index(index, wraps=False),))
+    return Access(plan, (emit.index(index, wraps=wraps),))
+
+
+def _only_expands(operation: Operation) -> bool:
+    """`repeat` expands too, if it repeats only dimensions of size 1."""
+    before, after = (TorchType.of(v).shape for v in (operation.operands[0], operation.result))
+    is_kept = all(old == 1 or old == new is not None for old, new in zip(before[::-1], after[::-1]))
+    return is_kept or operation.name != "torch.aten.repeat"

@@ -1,36 +1,36 @@
 """Ops that are steered by a mask."""
 
-from ..emit.combine import Combine
-from ..emit.emitter import Access, Check, Emitter
-from ..emit.index import Index, Rule
-from ..emit.masks import as_mask, flat_positions, unravel
-from ..errors import Declined, Fault
-from ..ir import linalg
-from ..ir.dtypes import BOOL, I64, INDEX, DType
-from ..ir.scalar import Operand, Scalar, Size, as_scalar
-from ..ir.tensor import Tensor
-from ..options import Bounds
-from ..plan import Along, Fit
+from ...emit.combine import Combine
+from ...emit.emitter import Access, Check, Emitter
+from ...emit.index import Index, Rule
+from ...emit.masks import as_mask, coordinates, flat_positions, unravel
+from ...errors import Declined, Fault
+from ...ir import linalg
+from ...ir.dtypes import BOOL, I64, INDEX, DType
+from ...ir.scalar import Operand, Scalar, Size, as_scalar
+from ...ir.tensor import Tensor
+from ...options import Bounds
+from ...plan import Along, Fit
+from ..registry import pattern
 from .index_put import of_dtype
-from .registry import pattern
 from .writes import filled
 
 
 @pattern("masked_fill.Scalar", "masked_fill.Tensor")
 def masked_fill(emit: Emitter, target: Tensor, mask: Tensor, value: Tensor | Operand) -> Tensor:
-    target, mask = broadcast_together(emit, target, as_mask(mask))
+    target, mask = emit.broadcast_together(target, as_mask(mask))
     return emit.select(mask, filled(emit, target.shape, value, target.dtype), target)
 
 
 @pattern("masked_select")
 def masked_select(emit: Emitter, source: Tensor, mask: Tensor) -> Tensor:
-    source, mask = broadcast_together(emit, source, as_mask(mask))
+    source, mask = emit.broadcast_together(source, as_mask(mask))
     return emit.compact(emit.count(mask), source)
 
 
 @pattern("masked_scatter")
 def masked_scatter(emit: Emitter, target: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    target, mask = broadcast_together(emit, target, as_mask(mask))
+    target, mask = emit.broadcast_together(target, as_mask(mask))
     flat, source = target.flatten(), of_dtype(source, target).flatten()
     counted, supply, room = emit.count(mask), source.count(), flat.count()
     template = "the mask has {value} set elements, but the source has only {limit}"
@@ -51,6 +51,13 @@ def masked_scatter(emit: Emitter, target: Tensor, mask: Tensor, source: Tensor) 
 def nonzero(emit: Emitter, tensor: Tensor) -> Tensor:
     mask = linalg.converted(tensor, BOOL)
     return _coordinate_rows(emit, emit.compact(emit.count(mask), flat_positions(mask)), mask, 0)
+
+
+@pattern("where", "nonzero_numpy")
+def nonzero_columns(emit: Emitter, tensor: Tensor) -> list[Tensor]:
+    mask = linalg.converted(tensor.at_least_1d(), BOOL)
+    places = emit.compact(emit.count(mask), flat_positions(mask))
+    return [linalg.converted(index.tensor, I64) for index in coordinates(emit, places, mask.shape)]
 
 
 @pattern("nonzero_static")
@@ -75,13 +82,8 @@ def where(
         for x in (chosen, other)
     ]
     return linalg.elementwise(
-        Scalar.blend, dtype, *broadcast_together(emit, as_mask(mask), *operands)
+        Scalar.blend, dtype, *emit.broadcast_together(as_mask(mask), *operands)
     )
-
-
-def broadcast_together(emit: Emitter, *tensors: Tensor) -> list[Tensor]:
-    shape = emit.plan.broadcast([tensor.shape for tensor in tensors], "operands")
-    return [emit.follow(t, emit.plan.trailing_axes(t.shape, shape), shape) for t in tensors]
 
 
 def _coordinate_rows(emit: Emitter, places: Tensor, mask: Tensor, padding: int) -> Tensor:

@@ -1,39 +1,40 @@
 """`unique` and `unique_consecutive`: sort, flag where each run begins, and compact the flags."""
 
-from ..emit.combine import Combine, is_nan
-from ..emit.emitter import Access, Emitter
-from ..emit.index import TRUSTED, Index
-from ..emit.order import ASCENDING, equal, key_type
-from ..emit.vectors import NEAREST, ends_from, pick
-from ..errors import Declined
-from ..ir import linalg
-from ..ir.dtypes import BOOL, C64, I64
-from ..ir.scalar import Scalar, product
-from ..ir.tensor import Tensor
-from ..plan import Along, show, wrap_dim
-from .registry import Tensors, Wanted, pattern
+from ...emit.combine import Combine
+from ...emit.emitter import Access, Emitter
+from ...emit.index import TRUSTED, Index
+from ...emit.order import ASCENDING, equal, key_type
+from ...emit.vectors import NEAREST, ends_from, pick
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.dtypes import BOOL, C64, I64
+from ...ir.scalar import Scalar, product
+from ...ir.tensor import Tensor
+from ...plan import Along, show, wrap_dim
+from ..registry import Tensors, Wanted, pattern
 
 
 @pattern("_unique", "_unique2")
 def unique(emit: Emitter, wanted: Wanted, tensor: Tensor) -> Tensors:
-    return _unique(emit, wanted, tensor, None, sorts=True)
+    return find_unique(emit, wanted, tensor, None, sorts=True)
 
 
 @pattern("unique_dim")
 def unique_dim(emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int) -> Tensors:
-    return _unique(emit, wanted, tensor, dim, sorts=True)
+    return find_unique(emit, wanted, tensor, dim, sorts=True)
 
 
 @pattern("unique_consecutive")
 def unique_consecutive(
     emit: Emitter, wanted: Wanted, tensor: Tensor, inverse: bool, counts: bool, dim: int | None
 ) -> Tensors:
-    return _unique(emit, wanted, tensor, dim, sorts=False)
+    return find_unique(emit, wanted, tensor, dim, sorts=False)
 
 
-def _unique(
+def find_unique(
     emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int | None, *, sorts: bool
-) -> Tensors:
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The unique values, the number of each element's value, and the count of each value."""
     if tensor.dtype == C64:
         raise Declined(f"complex64 of shape {show(tensor.shape)} has no order")
     along = None if dim is None or not tensor.rank else wrap_dim(dim, tensor.rank)
@@ -91,7 +92,7 @@ def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
 
     def rank(key: Scalar, place: Scalar, count: Scalar) -> Scalar:
         own = count + linalg.position(builder, 1).to(I64)  # No NaN equals another.
-        return is_nan(key).select(own, place) if key.dtype.is_float else place
+        return key.is_nan().select(own, place) if key.dtype.is_float else place
 
     while width > 1:
         bits = linalg.elementwise(ASCENDING.key, key_type(keys.dtype), keys)

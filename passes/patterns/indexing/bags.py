@@ -5,18 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ..emit.combine import Combine, accumulator_of, is_nan
-from ..emit.emitter import Emitter
-from ..emit.order import equal
-from ..emit.vectors import NEAREST, OR_ZERO, ends_from, pick, require_within, shifted
-from ..errors import Declined
-from ..ir import linalg
-from ..ir.dtypes import I64, DType
-from ..ir.scalar import Operand, Scalar, Size, as_scalar
-from ..ir.tensor import Tensor
-from ..plan import Along, Relation, show
+from ...emit.combine import Combine, accumulator_of
+from ...emit.emitter import Emitter
+from ...emit.order import equal
+from ...emit.vectors import NEAREST, OR_ZERO, ends_from, pick, require_within, shifted
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.dtypes import I64, DType
+from ...ir.scalar import Operand, Scalar, Size, as_scalar
+from ...ir.tensor import Tensor
+from ...plan import Along, Relation, show
+from ..registry import Tensors, Wanted, pattern
 from .reads import embedding, points_access, rows_access
-from .registry import Tensors, Wanted, pattern
 
 
 class Mode(IntEnum):
@@ -250,14 +250,14 @@ def _maximum(bags: _Bags, table: Tensor, *, with_ids: bool) -> tuple[Tensor, Ten
     emit, ids, dtype, none = bags.emit, bags.ids, table.dtype, I64.limits[1]
 
     def number(x: Scalar) -> Scalar:
-        return is_nan(x).blend(x.like(-math.inf), x)
+        return x.is_nan().blend(x.like(-math.inf), x)
 
     def settled(largest: Scalar, first: Scalar, place: Scalar) -> Scalar:
-        return place.eq(none).blend(first.like(0), is_nan(first).blend(first, largest))
+        return place.eq(none).blend(first.like(0), first.is_nan().blend(first, largest))
 
     def where_largest(x: Scalar, largest: Scalar) -> Scalar:
         here = linalg.position(emit.builder, 0).to(I64)
-        return (equal(x, largest) | is_nan(largest)).select(here, none)
+        return (equal(x, largest) | largest.is_nan()).select(here, none)
 
     largest = bags.reduce(
         linalg.elementwise(number, dtype, embedding(emit, table, ids)), Combine.MAXIMUM

@@ -1,27 +1,30 @@
 """Prefix sums, and ops that search sorted rows."""
 
-from ..emit.emitter import Emitter
-from ..emit.order import ASCENDING, equal, key_type
-from ..emit.vectors import NEAREST, of_one_dtype, pick, require_within
-from ..errors import Declined
-from ..ir import linalg
-from ..ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
-from ..ir.scalar import Operand, Scalar, Size
-from ..ir.tensor import Tensor
-from ..plan import show, wrap_dim
-from .reads import gather
-from .registry import pattern
+from ...emit.combine import Combine
+from ...emit.emitter import Emitter
+from ...emit.order import ASCENDING, equal, key_type
+from ...emit.vectors import NEAREST, of_one_dtype, pick, require_within
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
+from ...ir.scalar import Operand, Scalar, Size
+from ...ir.tensor import Tensor
+from ...plan import show, wrap_dim
+from ..registry import pattern
+from .reads import gather, index_select
 
 MAX_REPEATS = 2**31 - 1
 
 
 @pattern("cumsum")
 def cumsum(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tensor:
-    terms = linalg.converted(values.at_least_1d(), dtype)
-    sums = emit.scan(
-        linalg.converted(terms, I32) if dtype == BOOL else terms, wrap_dim(dim, values.rank)
-    )
-    return linalg.converted(sums, dtype).reshape(values.shape)
+    return emit.scan(linalg.converted(values.at_least_1d(), dtype), dim).reshape(values.shape)
+
+
+@pattern("cumprod", optional=True)
+def cumprod(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tensor:
+    factors = linalg.converted(values.at_least_1d(), dtype)
+    return emit.scan(factors, dim, Combine.MULTIPLY).reshape(values.shape)
 
 
 @pattern("searchsorted.Tensor", "searchsorted.Scalar")
@@ -29,8 +32,8 @@ def searchsorted(
     emit: Emitter,
     edges: Tensor,
     values: Tensor | Operand,
-    out_int32: bool,
-    right: bool,
+    out_int32: bool = False,
+    right: bool = False,
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
@@ -96,3 +99,12 @@ def repeat_interleave(emit: Emitter, counts: Tensor, output_size: Size | None) -
         require_within(emit, total, output_size, output_size, template)
     places = emit.search(ends, linalg.positions(emit.builder, [output_size]), right=True)
     return linalg.converted(places, counts.dtype)
+
+
+@pattern("repeat_interleave.self_Tensor")
+def repeat_slices(
+    emit: Emitter, source: Tensor, counts: Tensor, dim: int | None, output_size: Size | None
+) -> Tensor:
+    source, dim = (source.flatten(), 0) if dim is None else (source, wrap_dim(dim, source.rank))
+    counts = emit.broadcast(counts, [source.shape[dim]], "repeats")
+    return index_select(emit, source, dim, repeat_interleave(emit, counts, output_size))

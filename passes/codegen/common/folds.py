@@ -1,0 +1,104 @@
+"""A kernel that reduces rows, as both the CPU and the GPUs see it.
+
+For each row it makes one pass for each level of reductions, since a sum may need the row's maximum.
+Then it stores one element, or, as softmax does, a whole row.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from ...analysis.expression import Expression, Fold, Load, nodes
+from ...analysis.poly import Sizes, ceil_div, polys, volume
+from ...emit.combine import accumulator_of
+from ...ir.scalar import Scalar, Size, constant
+from ..kernel import Host, Kernel
+from ..memory import Pack
+from ..space import Reader, Space
+from .loops import share
+from .move import Destination
+
+_SPAN_STEP = 64  # A part's length is a multiple of this, and so of every vector's.
+
+
+class Folds:
+    def __init__(
+        self,
+        host: Host,
+        shape: Sizes,
+        rows: Sequence[int],
+        values: Expression,
+        destination: Destination,
+        parts: Size = 1,
+    ) -> None:
+        """With `parts`, the destination has a first dimension for them, which its address lacks."""
+        self.values, self.destination, self.parts = values, destination, parts
+        self.rows, self.stored = set(rows), destination.as_load()
+        roots = [self.stored, values]
+        self.across = Space(shape, roots, set(range(len(shape))) - self.rows)
+        self.along = Space(shape, roots, self.rows)
+        self.count, self.length = host.size(self.across.count), host.size(self.along.count)
+        self.span = ceil_div(ceil_div(self.length, parts), _SPAN_STEP) * _SPAN_STEP
+        self.stores_rows = self.stored.address.step(self.along.inner) != 0
+        sizes = volume(shape), volume(polys(destination.tensor.shape))
+        self.extents = [*sizes, *self.along.extents(host)]
+        self.levels = _levels(values)
+
+    @property
+    def rows_are_interleaved(self) -> bool:
+        """Whether neighbouring rows, and not a row's own elements, are neighbours in memory."""
+        loads = [n.address for n in nodes(*(f.term for f in self.levels[0])) if isinstance(n, Load)]
+        moving = [address for address in loads if address.step(self.along.inner) != 0]
+        is_along, is_across = (
+            any(address.step(space.inner) == 1 for address in moving)
+            for space in (self.along, self.across)
+        )
+        return is_across and not is_along
+
+    def bounds(self, kernel: Kernel, part: Size) -> tuple[Scalar, Scalar]:
+        if self.parts == 1:
+            return kernel.number(0), kernel.number(self.length)
+        assert isinstance(part, Scalar)
+        return share(kernel, self.length, self.span, part)
+
+    def at(self, row: Reader, place: Scalar, lanes: int) -> Reader:
+        """A reader at a place in the row, with vectors along the row."""
+        return row.moved(self.along.coordinates(row.kernel, place), lanes, self.along)
+
+    def run(self, row: Reader, one_pass: Callable[[list[Fold]], list[Scalar]]) -> None:
+        """Give `row` the totals of all levels. `one_pass` gives those of one."""
+        row.hoist(self.rows)
+        row.report()
+        for level in self.levels:
+            for fold, total in zip(level, one_pass(level)):
+                row.assume(fold, Pack([total.to(fold.dtype)]))
+
+    def store(self, reader: Reader, part: Size, lanes: int = 1) -> None:
+        kernel, pack = reader.kernel, reader(self.values)
+        reader.report()
+        address = reader.address(self.stored.address) + part * kernel.size(self.count)
+        kernel.write(self.destination.tensor, lanes).store(address, pack, reader.lanes)
+
+
+def nothing(kernel: Kernel, fold: Fold) -> Scalar:
+    """The total of no terms."""
+    return constant(kernel.builder, fold.combine.identity(fold.dtype), accumulator_of(fold.dtype))
+
+
+def term_of(reader: Reader, fold: Fold) -> Scalar:
+    """The reader's terms, combined if they are several scalars."""
+    pack, wide = reader(fold.term), accumulator_of(fold.dtype)
+    lanes = range(reader.lanes if reader.kernel.machine.is_gpu else 1)
+    return reduce(fold.combine.apply, [pack[lane % len(pack)].to(wide) for lane in lanes])
+
+
+def folds_in(root: Expression) -> list[Fold]:
+    return [node for node in nodes(root) if isinstance(node, Fold)]
+
+
+def _levels(root: Expression) -> list[list[Fold]]:
+    """The reductions in groups, each of which needs only the totals of earlier groups."""
+    waiting, levels = folds_in(root), []
+    while waiting:
+        levels.append([fold for fold in waiting if not {*folds_in(fold.term)} & {*waiting}])
+        waiting = [fold for fold in waiting if fold not in levels[-1]]
+    return levels

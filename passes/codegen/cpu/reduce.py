@@ -1,0 +1,121 @@
+"""Reducing rows on the CPU, with vectors along a row, or across rows that are interleaved."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...analysis.expression import Fold
+from ...analysis.poly import ceil_div, volume
+from ...ir.control import Scalars, loop
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ..common.folds import Folds, nothing, term_of
+from ..common.loops import along_row, for_each, groups_for
+from ..common.move import weight_of
+from ..kernel import Host
+from ..space import Reader, Space
+
+_LANES_ALONG, _LANES_ACROSS = 16, 64  # Several registers, so that the additions overlap.
+
+
+def reduce_rows(host: Host, folds: Folds) -> Tensor:
+    across, along = folds.across, folds.along
+    columns = lanes = 1
+    if folds.rows_are_interleaved and across.lanes(host, folds.stored) > 1:
+        columns = _widest(across, _LANES_ACROSS)
+    elif along.lanes(host, folds.stored if folds.stores_rows else None) > 1:
+        lanes = _widest(along, _LANES_ALONG)
+        lanes = lanes if len(along.runs) == 1 or along.width.is_multiple_of(lanes) else 1
+    blocks = ceil_div(host.size(across.width), columns)
+    each_part = host.size(volume(size for _, size in across.runs[:-1])) * blocks
+    units = each_part * folds.parts
+    tasks = groups_for(host, units, folds.span * (columns * weight_of(along)))
+    with host.kernel("reduce", tasks, *folds.extents) as kernel:
+
+        def visit(unit: Scalar) -> None:
+            part: Size = 0
+            if folds.parts != 1:
+                part, unit = kernel.divide(unit, kernel.size(each_part))
+            number, block = kernel.divide(unit, kernel.size(blocks))
+            rows = Reader(kernel, across, across.coordinates(kernel, number, rows=True))
+            start, one = block * columns, partial(_reduce, folds, part, lanes)
+            if columns == 1:
+                one(rows.moved({across.inner: start}, 1))
+            else:
+                along_row(
+                    rows, start, (start + columns).min(kernel.size(across.width)), columns, one
+                )
+
+        for_each(kernel, units, tasks, visit)
+    return kernel.result(folds.destination.tensor)
+
+
+def _widest(space: Space, most: int) -> int:
+    """The lanes of a vector that leaves few elements of the space's rows over."""
+    width = space.width.static or _LANES_ALONG
+    powers = (most >> shift for shift in range(most.bit_length()))
+    return next(lanes for lanes in powers if width % lanes * 4 <= width and lanes <= width)
+
+
+def _reduce(folds: Folds, part: Size, lanes: int, row: Reader) -> None:
+    kernel = row.kernel
+    start, stop = folds.bounds(kernel, part)
+    end = start + ((stop - start) & -lanes)  # Of the whole vectors.
+    has_tail = lanes == 1 or not folds.along.count.is_multiple_of(lanes)
+
+    def reader(place: Scalar, width: int) -> Reader:
+        if row.lanes > 1:
+            return row.moved(folds.along.coordinates(kernel, place), row.lanes)
+        return folds.at(row, place, width)
+
+    def sweep(
+        visit: Callable[[Reader, Scalars], Scalars],
+        carried: Scalars,
+        between: Callable[[Scalars], Scalars],
+    ) -> Scalars:
+        if lanes > 1:
+            vectors = [x.spread(lanes) for x in carried]
+            carried = between(
+                loop(start, end, lanes, lambda n, x: visit(reader(n, lanes), x), vectors)
+            )
+        if has_tail:
+            first = end if lanes > 1 else start
+            carried = loop(first, stop, 1, lambda n, x: visit(reader(n, 1), x), carried)
+        return carried
+
+    def one_pass(level: list[Fold]) -> list[Scalar]:
+        def add(at: Reader, totals: Scalars) -> Scalars:
+            totals = [f.combine.apply(total, term_of(at, f)) for f, total in zip(level, totals)]
+            at.report()
+            return totals
+
+        starts = [nothing(kernel, fold).spread(row.lanes) for fold in level]
+        return [*sweep(add, starts, lambda totals: [*map(_of_lanes, level, totals)])]
+
+    def store(at: Reader, nothing_carried: Scalars) -> Scalars:
+        folds.store(at, 0)
+        return nothing_carried
+
+    folds.run(row, one_pass)
+    if folds.stores_rows:
+        sweep(store, [], list)
+    else:
+        folds.store(row, part)
+
+
+def _of_lanes(fold: Fold, vector: Scalar) -> Scalar:
+    """The vector's lanes combined, by halves."""
+    builder = vector.builder
+    while vector.lanes > 1:
+        half, kind = (
+            vector.lanes // 2,
+            builder.type(f"vector<{vector.lanes // 2}x{vector.dtype.builtin}>"),
+        )
+        masks = (builder.integers(range(first, first + half)) for first in (0, half))
+        halves = [builder.value("vector.shuffle", [vector.value] * 2, kind, mask=m) for m in masks]
+        if half == 1:
+            element, first = builder.scalar_type(vector.dtype), builder.integers([0])
+            halves = [
+                builder.value("vector.extract", [v], element, static_position=first) for v in halves
+            ]
+        vector = fold.combine.apply(*(Scalar(builder, v, vector.dtype, half) for v in halves))
+    return vector

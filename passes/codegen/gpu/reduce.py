@@ -1,0 +1,114 @@
+"""Reducing rows on a GPU: a team of threads takes a row, or a part of a long one."""
+
+from ...analysis.expression import Fold, cost_of
+from ...analysis.poly import ceil_div, larger, log2_up, smaller
+from ...ir.control import Scalars, loop, when
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
+from ..common.folds import Folds, nothing, term_of
+from ..common.loops import UNROLL
+from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE
+from ..space import Reader
+
+_GROUP_BITS = GROUP_SIZE.bit_length() - 1
+_SIDE_BY_SIDE_BITS = 5  # Where rows are interleaved, up to 32 teams read neighbouring memory.
+_UNROLLED_COST = 200  # A longer term keeps enough loads in flight by itself.
+
+
+def reduce_rows(host: Host, folds: Folds) -> Tensor:
+    is_interleaved, stored = folds.rows_are_interleaved, folds.stored
+    lanes = 1 if is_interleaved else folds.along.lanes(host, stored if folds.stores_rows else None)
+    most_bits: Size = _GROUP_BITS
+    if is_interleaved:
+        most_bits -= log2_up(host.size(folds.across.width), _SIDE_BY_SIDE_BITS)
+    length = folds.length if folds.parts == 1 else folds.span
+    bits = smaller(log2_up(ceil_div(length, lanes * UNROLL), _GROUP_BITS), most_bits)
+    groups = ceil_div(folds.count * folds.parts, GROUP_SIZE >> bits)
+    with host.kernel("reduce", groups, *folds.extents) as kernel:
+        units = kernel.number(folds.count) * kernel.size(folds.parts)
+        with when(kernel.group * (GROUP_SIZE >> kernel.size(bits)) < units):
+            _Team(kernel, folds, lanes, kernel.size(bits), units).run()
+    return kernel.result(folds.destination.tensor)
+
+
+class _Team:
+    """Its members' lanes differ in `bits` bits: the lowest, or for interleaved rows the highest."""
+
+    def __init__(self, kernel: Kernel, folds: Folds, lanes: int, bits: Size, units: Scalar) -> None:
+        self._kernel, self._folds, self._lanes = kernel, folds, lanes
+        self._low = _GROUP_BITS - bits if folds.rows_are_interleaved else 0
+        self._high, self._step = self._low + bits, (1 << bits) * lanes
+        lane, teams = kernel.lane, GROUP_SIZE >> bits
+        self._member = lane >> self._low & (1 << bits) - 1
+        unit = kernel.group * teams + (
+            lane & teams - 1 if folds.rows_are_interleaved else lane >> bits
+        )
+        self._is_real, number = unit < units, unit.min(units - 1)  # All must reach the barriers.
+        self._part: Size = 0
+        if folds.parts != 1:
+            self._part, number = kernel.divide(number, kernel.size(folds.count))
+        self._row = Reader(kernel, folds.across, folds.across.coordinates(kernel, number))
+        start, self._stop = folds.bounds(kernel, self._part)
+        self._first = start + self._member * lanes
+
+    def run(self) -> None:
+        folds, row, lanes = self._folds, self._row, self._lanes
+        folds.run(row, self._one_pass)
+        with when(self._is_real & (folds.stores_rows or self._member.eq(0))):
+            if folds.stores_rows:
+                store = lambda place, _: folds.store(folds.at(row, place, lanes), 0, lanes)  # noqa: E731
+                loop(self._first, self._stop, self._step, store)
+            else:
+                folds.store(row, self._part)
+
+    def _one_pass(self, level: list[Fold]) -> list[Scalar]:
+        kernel, stop = self._kernel, self._stop
+        unroll = UNROLL if cost_of(*level) < _UNROLLED_COST else 1
+
+        def add(first: Scalar, totals: Scalars) -> Scalars:
+            places = [first + self._step * n for n in range(unroll)]
+            # A place past the end repeats the first, so that the loads need no branch.
+            readers = [
+                self._folds.at(self._row, (place < stop).select(place, first), self._lanes)
+                for place in places
+            ]
+            terms = [[term_of(reader, fold) for fold in level] for reader in readers]
+            for place, reader, own in zip(places, readers, terms):
+                reader.report()
+                totals = [
+                    (place < stop).blend(fold.combine.apply(total, term), total)
+                    for fold, total, term in zip(level, totals, own)
+                ]
+            return totals
+
+        starts = [nothing(kernel, fold) for fold in level]
+        return self._across(level, loop(self._first, stop, self._step * unroll, add, starts))
+
+    def _across(self, level: list[Fold], totals: list[Scalar]) -> list[Scalar]:
+        """Every member gets the team's totals: by shuffles, and then through shared memory."""
+        kernel, simd_bits = self._kernel, self._kernel.machine.simd_bits
+
+        def combined(own: Scalars, others: Scalars) -> Scalars:
+            return [fold.combine.apply(*pair) for fold, *pair in zip(level, own, others)]
+
+        def shuffle(bit: Scalar, own: Scalars) -> Scalars:
+            return combined(own, [kernel.shuffled(total, 1 << bit) for total in own])
+
+        def exchange(bit: Scalar, own: Scalars) -> Scalars:
+            slots = [kernel.shared(GROUP_SIZE, total.dtype) for total in own]
+            for shared, total in zip(slots, own):
+                shared[kernel.lane] = total
+            kernel.barrier()
+            others = [shared[kernel.lane ^ 1 << bit] for shared in slots]
+            kernel.barrier()
+            return combined(own, others)
+
+        near = self._low, smaller(self._high, simd_bits) if simd_bits else 0
+        for step, (low, high) in [
+            (shuffle, near),
+            (exchange, (larger(self._low, simd_bits), self._high)),
+        ]:
+            if high != 0 and (low >= high) is not True:
+                totals = loop(kernel.number(0) + low, high, 1, step, totals)
+        return totals

@@ -1,0 +1,79 @@
+"""The kernel that fills a new tensor: reads, searches, reductions and the elementwise work round them."""
+
+from dataclasses import replace
+
+from ..analysis.expression import Expression, here, row_major
+from ..analysis.poly import polys
+from ..analysis.views import Elementwise, Place, viewed
+from ..dialect import ops
+from ..ir.bindings import Block, Operation, operations
+from ..ir.scalar import Size
+from ..ir.tensor import Tensor
+from .common.folds import Folds, folds_in
+from .common.move import Destination, move
+from .cpu.reduce import reduce_rows as cpu_reduce
+from .fusion import Fuser, can_fuse
+from .gpu.reduce import reduce_rows as gpu_reduce
+from .kernel import Host
+
+_NAMES = {ops.Gather: "gather", ops.Search: "search"}
+
+
+def work_after_lazy_ops(block: Block) -> set[Operation]:
+    """The elementwise ops that a read, a search or a reduction might be fused into."""
+    found, reached = set(), set()
+    for operation in operations(block):
+        if ops.is_a(operation, ops.Lazy):
+            reached.add(operation.result)
+        elif len(operation.results) == 1 and not reached.isdisjoint(operation.operands):
+            generic = Elementwise.of(operation)
+            if generic and not generic.is_view and can_fuse(generic):
+                found.add(operation)
+            if operation in found or viewed(operation.result) is not None:
+                reached.add(operation.result)
+    return found
+
+
+def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, is_aligned: bool) -> Tensor:
+    (like,) = op.results()
+    parts = op.parts if isinstance(op, ops.Reduce) else None
+    shape = polys(like.shape[parts is not None :])
+    fuser = Fuser(host, shape)
+    fuser.may_fold = parts is None
+    values = fuser.lazy(operation, op, here(shape))
+    assert values is not None
+    return _fill(host, _NAMES.get(type(op), "map"), fuser, values, like, is_aligned, parts)
+
+
+def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tensor | None:
+    """None if no op of ours would be a part of the kernel. IREE then makes its own."""
+    like, generic = host.views.tensor(operation.result), Elementwise.of(operation)
+    if like.is_empty or generic is None:
+        return None
+    shape = polys(like.shape)
+    fuser = Fuser(host, shape)
+    values = fuser.elementwise(generic, Place(like.value, shape, here(shape)))
+    for first in fuser.taken_in(values)[:1]:
+        op = ops.read(host.views.builder, first, ops.Lazy)
+        host.origin = op.origin if op else host.origin
+        return _fill(host, "map", fuser, values, like, is_aligned)
+    return None
+
+
+def _fill(
+    host: Host,
+    name: str,
+    fuser: Fuser,
+    values: Expression,
+    like: Tensor,
+    is_aligned: bool,
+    parts: Size | None = None,
+) -> Tensor:
+    host.catalog.checked.update(fuser.checked_by(values))
+    shape = polys(like.shape[parts is not None :])
+    whole = Destination(replace(like, value=None), row_major(here(shape), shape), is_aligned)
+    if not folds_in(values):
+        return move(host, name, shape, values, whole)
+    assert fuser.shape is not None
+    folds = Folds(host, fuser.shape, fuser.rows, values, whole, parts or 1)
+    return (gpu_reduce if host.machine.is_gpu else cpu_reduce)(host, folds)

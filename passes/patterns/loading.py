@@ -1,0 +1,97 @@
+"""Users' patterns: loading them from a file, and taking them to the compiler's process."""
+
+import base64
+import importlib
+import importlib.util
+import os
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+import cloudpickle
+
+from . import registry
+from .registry import PATTERNS, PatternError, mlir_name, users_patterns
+
+
+def load(source: str) -> None:
+    """Run a Python file, or import a module by its name, so that its patterns are registered."""
+    is_file = source.endswith(".py") or os.sep in source
+    try:
+        if is_file:
+            _run_file(Path(source).resolve())
+        else:
+            sys.path.append(os.getcwd())
+            importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        line = failing_line(error, str(Path(source).resolve()) if is_file else "")
+        reason = error.strerror if isinstance(error, OSError) and not line else describe(error)
+        raise PatternError(f"cannot load patterns from '{source}': {line}{reason}") from None
+
+
+def _run_file(path: Path) -> None:
+    """The file's folder goes on the search path, as for a script. No stale bytecode is used."""
+    code, name = compile(path.read_bytes(), path, "exec"), f"_patterns_in_{path.stem}"
+    sys.path.append(str(path.parent))
+    module = sys.modules[name] = type(sys)(name)
+    module.__file__ = str(path)
+    exec(code, vars(module))
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def failing_line(error: BaseException, file: str) -> str:
+    """The last line of `file` that the error passed through, as "patterns.py:12: "."""
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    return f"{file}:{lines[-1]}: " if lines else ""
+
+
+def pack(mlir: bytes) -> str:
+    """The users' patterns that this module may need, as text for `unpack`; "" if there are none.
+
+    They travel by value, so the compiler's process does not run the module that defines them,
+    which may be a script, or import torch.
+    """
+    needed = [
+        each
+        for each in users_patterns()
+        if each.name.startswith("aten::") or mlir_name(each.name).encode() in mlir
+    ]
+    homes = {sys.modules.get(each.function.__module__) for each in needed} - {None}
+    try:
+        for module in homes:
+            cloudpickle.register_pickle_by_value(module)
+        pickles = [_pickled(each) for each in needed]
+    finally:
+        for module in homes:
+            with suppress(ValueError):
+                cloudpickle.unregister_pickle_by_value(module)
+    return base64.b64encode(pickle.dumps((sys.path, pickles))).decode() if needed else ""
+
+
+def _pickled(pattern: registry.Pattern) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(pattern))
+    except Exception as error:
+        raise PatternError(
+            f"{pattern.place}: the pattern for {pattern.name} cannot reach the compiler's process"
+            f" ({describe(error)}). Put what it uses in a module, and import that module in it"
+        ) from None
+
+
+def unpack(packed: str) -> None:
+    """In the compiler's process: register these patterns, and load none from entry points."""
+    registry.offered = lambda: ()  # type: ignore[assignment]
+    search_path, pickles = pickle.loads(base64.b64decode(packed)) if packed else ([], [])
+    sys.path += search_path
+    try:
+        PATTERNS.update({mlir_name(each.name): each for each in map(pickle.loads, pickles)})
+    except Exception as error:
+        raise PatternError(
+            f"a pattern cannot be loaded in the compiler's process ({describe(error)})."
+            " Put what it uses in a module that Python can import"
+        ) from None

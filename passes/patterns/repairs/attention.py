@@ -1,0 +1,109 @@
+"""Attention and matrix products. IREE cannot compile its fused attention for Metal or Vulkan."""
+
+import math
+
+from ...emit.combine import accumulator_of
+from ...emit.emitter import Emitter
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.dtypes import BOOL, DType
+from ...ir.scalar import Operand, Scalar, Size, product
+from ...ir.tensor import Tensor
+from ...ir.torch_values import TorchType
+from ..registry import Tensors, Wanted, pattern
+from .building import pointwise, torch_op
+from .reductions import logsumexp, softmax
+
+
+@pattern("mm", "bmm", optional=True)
+def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor) -> Tensor:
+    """IREE divides by an inner size of 0, and crashes on a 1x1 slice of a vector."""
+    if left.is_empty or right.is_empty:
+        return emit.full([*left.shape[:-1], right.shape[-1]], 0, dtype)
+    if left.shape[-1] != 1 or right.shape[-2] != 1:
+        raise Declined("IREE multiplies these")
+    return pointwise(emit, Scalar.__mul__, left, right, common=dtype)
+
+
+@pattern("scaled_dot_product_attention", optional=True)
+def attention(
+    emit: Emitter,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: Operand | None,
+) -> Tensor:
+    return _weighted(emit, _scores(emit, query, key, mask, dropout, is_causal, scale), value)
+
+
+@pattern("_scaled_dot_product_flash_attention_for_cpu", optional=True)
+def attention_and_logsumexp(
+    emit: Emitter,
+    wanted: Wanted,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout: float,
+    is_causal: bool,
+    mask: Tensor | None,
+    scale: Operand | None,
+) -> Tensors:
+    scores = _scores(emit, query, key, mask, dropout, is_causal, scale)
+    totals = logsumexp(emit, scores.dtype, scores, -1, False) if wanted[1] else None
+    return _weighted(emit, scores, value), totals
+
+
+def _scores(
+    emit: Emitter,
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: Operand | None,
+) -> Tensor:
+    if dropout:
+        raise Declined("attention with dropout is not supported: call eval() first")
+    wide = accumulator_of(query.dtype)
+    columns = emit.permute(key, [*range(key.rank - 2), -1, -2])
+    scores = _product(emit, linalg.converted(query, wide), columns)
+
+    def element(score: Scalar, factor: Scalar, *bias: Scalar) -> Scalar:
+        score *= factor.math("rsqrt") if scale is None else factor
+        row, column = (linalg.position(emit.builder, scores.rank - n) for n in (2, 1))
+        if mask is not None and mask.dtype != BOOL:
+            score += bias[0]
+        elif mask is not None:
+            score = bias[0].ne(0).blend(score, score.like(-math.inf))
+        return (column <= row).blend(score, score.like(-math.inf)) if is_causal else score
+
+    factor = query.shape[-1] if scale is None else scale
+    return pointwise(emit, element, scores, factor, *filter(None, [mask]), common=wide)
+
+
+def _weighted(emit: Emitter, scores: Tensor, value: Tensor) -> Tensor:
+    weights = softmax(emit, scores.dtype, scores, -1)
+    return linalg.converted(_product(emit, weights, value), value.dtype)
+
+
+def _product(emit: Emitter, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. The heads of `left` that share a head of `right` make one matrix."""
+    (*batch, rows, inner), (*shared, _, columns) = left.shape, right.shape
+    right = linalg.converted(right, left.dtype)
+    if len(shared) != len(batch) or any(a != b == 1 for a, b in zip(batch[:-1], shared)):
+        shared = batch if len(shared) != len(batch) else [*batch[:-1], shared[-1]]
+        right = emit.broadcast(right, [*shared, *right.shape[-2:]])
+    is_static = bool(batch) and isinstance(batch[-1], int) and isinstance(shared[-1], int)
+    group: Size = batch[-1] // max(shared[-1], 1) if is_static else 1  # type: ignore[call-overload]
+    count = product([*batch[:-1], batch[-1] // group] if batch and group else [])
+    operands = left.reshape([count, group * rows, inner]), right.reshape([count, inner, columns])
+    if inner == 1 or left.is_empty or right.is_empty:
+        result = degenerate_product(emit, left.dtype, *operands)
+    else:
+        sizes = tuple(n if isinstance(n, int) else None for n in (count, group * rows, columns))
+        kind = TorchType(sizes, left.dtype.in_torch_dialect)
+        (result,) = torch_op(emit, "torch.aten.bmm", operands, [kind])
+    return result.reshape([*batch, rows, columns])

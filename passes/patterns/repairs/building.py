@@ -1,0 +1,69 @@
+"""Steps that the repairs share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...emit.emitter import Emitter
+from ...errors import Declined
+from ...ir import linalg, torch_values
+from ...ir.bindings import Value
+from ...ir.dtypes import C64, DType
+from ...ir.scalar import Operand, Scalar, Size, as_scalar
+from ...ir.tensor import Tensor
+from ...ir.torch_values import TorchType
+from ...plan import Along, Zero
+
+
+def pointwise(
+    emit: Emitter,
+    element: Callable[..., Scalar],
+    *operands: Tensor | Operand,
+    common: DType,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`element` of the operands, converted to `common`. The result has `dtype`, or else `common`.
+
+    As in torch-mlir's own lowerings, only a static size of 1 broadcasts.
+    """
+    refuse_complex(common)
+    tensors, result = [x for x in operands if isinstance(x, Tensor)], dtype or common
+    rank = max(tensor.rank for tensor in tensors)
+    shape = [
+        _joint([tensor.shape[dim] for tensor in tensors if tensor.rank >= -dim])
+        for dim in range(-rank, 0)
+    ]
+    inputs = [
+        (x, [Zero() if n == 1 else Along(dim) for dim, n in enumerate(x.shape, rank - x.rank)])
+        for x in tensors
+    ]
+    numbers = [x if isinstance(x, Tensor) else as_scalar(emit.builder, x, common) for x in operands]
+
+    def compute(*scalars: Scalar) -> Scalar:
+        given = iter(scalars)
+        arguments = (next(given).to(common) if isinstance(x, Tensor) else x for x in numbers)
+        return element(*arguments).to(result)
+
+    return linalg.generate(emit.builder, shape, result, inputs, compute)
+
+
+def _joint(sizes: list[Size]) -> Size:
+    others = [size for size in sizes if size != 1]
+    static = {size for size in others if isinstance(size, int)}
+    if len(static) > 1:
+        raise Declined("the operands cannot be broadcast together")
+    return next(iter([*static, *others]), 1)
+
+
+def refuse_complex(dtype: DType) -> None:
+    if dtype == C64:
+        raise Declined("complex numbers are left to torch-mlir")
+
+
+def torch_op(
+    emit: Emitter, name: str, operands: Sequence[Tensor | Value], results: Sequence[TorchType]
+) -> list[Tensor]:
+    """An op for torch-mlir to lower."""
+    builder = emit.builder
+    values = [torch_values.from_builtin(x) if isinstance(x, Tensor) else x for x in operands]
+    types = [replace(kind, is_mutable=False).build(builder) for kind in results]
+    return [torch_values.to_builtin(builder, r) for r in builder.op(name, values, types).results]

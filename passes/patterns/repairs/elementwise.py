@@ -1,0 +1,159 @@
+"""Elementwise ops in which torch-mlir loses a NaN, a sign, a promotion or digits."""
+
+import math
+from collections.abc import Callable
+
+from ...emit.emitter import Emitter
+from ...emit.vectors import common_dtype
+from ...errors import Declined
+from ...ir import linalg
+from ...ir.bindings import Operation
+from ...ir.dtypes import BOOL, F32, F64, I32, I64, DType, Kind, unsigned
+from ...ir.scalar import Operand, Scalar
+from ...ir.tensor import Tensor
+from ..registry import Tensors, pattern
+from .building import pointwise
+from .narrow_dtypes import in_opmath
+
+Binary = Callable[[Scalar, Scalar], Scalar]
+
+_COMPARISONS: dict[str, Binary] = {
+    "eq": Scalar.eq,
+    "ne": Scalar.ne,
+    "lt": Scalar.__lt__,
+    "le": Scalar.__le__,
+    "gt": Scalar.__gt__,
+    "ge": Scalar.__ge__,
+}
+_LOGICAL: dict[str, Callable[..., Scalar]] = {
+    "logical_and": Scalar.__and__,
+    "logical_or": Scalar.__or__,
+    "logical_xor": Scalar.__xor__,
+    "logical_not": Scalar.__invert__,
+}
+# Their sum is pi/2. The first three are short enough for a product with them to be exact.
+_QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.5633440682570896e-12)
+
+
+@pattern(
+    *(f"{name}.{kind}" for name in _COMPARISONS for kind in ("Tensor", "Scalar")), optional=True
+)
+def compare(emit: Emitter, left: Tensor, right: Tensor | Operand) -> Tensor:
+    """torch-mlir compares in the left operand's dtype, so that `True >= -2` is false."""
+    common = common_dtype(left, right)
+    if common in (I32, I64) and left.dtype == common == getattr(right, "dtype", common):
+        raise Declined("no operand is promoted")
+    return pointwise(emit, _COMPARISONS[emit.op], left, right, common=common, dtype=BOOL)
+
+
+@pattern(*_LOGICAL, optional=True)
+def logical(emit: Emitter, left: Tensor, right: Tensor | None = None) -> Tensor:
+    return pointwise(emit, _LOGICAL[emit.op], *filter(None, [left, right]), common=BOOL)
+
+
+@pattern("isnan", optional=True)
+def isnan(emit: Emitter, tensor: Tensor) -> Tensor:
+    return pointwise(emit, Scalar.is_nan, tensor, common=tensor.dtype, dtype=BOOL)
+
+
+@pattern("maximum", "max.other", "clamp_min", "clamp_min.Tensor", optional=True)
+def maximum(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
+    return clamp(emit, dtype, left, right, None)
+
+
+@pattern("minimum", "min.other", "clamp_max", "clamp_max.Tensor", optional=True)
+def minimum(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
+    return clamp(emit, dtype, left, None, right)
+
+
+@pattern("clamp", "clamp.Tensor", "hardtanh", optional=True)
+def clamp(
+    emit: Emitter,
+    dtype: DType,
+    tensor: Tensor,
+    low: Tensor | Operand | None,
+    high: Tensor | Operand | None,
+) -> Tensor:
+    """torch-mlir turns a NaN into a bound."""
+    steps = [(step, x) for step, x in [(Scalar.max, low), (Scalar.min, high)] if x is not None]
+
+    def element(number: Scalar, *bounds: Scalar) -> Scalar:
+        for (step, _), bound in zip(steps, bounds):
+            number = step(number.to(I32), bound.to(I32)) if dtype == BOOL else step(number, bound)
+        return number
+
+    return pointwise(emit, element, tensor, *(bound for _, bound in steps), common=dtype)
+
+
+@pattern(
+    "bitwise_left_shift.*", "__lshift__.*", "bitwise_right_shift.*", "__rshift__.*", optional=True
+)
+def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | Operand) -> Tensor:
+    """Eager shifts every bit out from the width on, where MLIR's result is undefined."""
+
+    def element(number: Scalar, count: Scalar) -> Scalar:
+        count = count.seen_as(unsigned(dtype.bits))
+        shorter = count.min(dtype.bits - 1).seen_as(dtype)
+        moved = number << shorter if "lshift" in emit.op or "left" in emit.op else number >> shorter
+        keeps_sign = dtype.is_signed and ("rshift" in emit.op or "right" in emit.op)
+        return moved if keeps_sign else (count < dtype.bits).select(moved, 0)
+
+    return pointwise(emit, element, left, right, common=dtype)
+
+
+@pattern("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar", optional=True)
+def power(
+    emit: Emitter, op: Operation, dtype: DType, base: Tensor | Operand, exponent: Tensor | Operand
+) -> Tensor | Tensors:
+    """torch-mlir raises integers to a power as floats."""
+    if not dtype.is_integer:
+        return in_opmath(emit, op)
+    is_known = isinstance(exponent, int) and exponent >= 0
+    # From the width on, only the powers of an odd number are not 0, and they need every bit.
+    bits = exponent.bit_length() if isinstance(exponent, int) and is_known else dtype.bits
+
+    def element(number: Scalar, times: Scalar) -> Scalar:
+        result, square = number.like(1), number
+        for bit in range(bits):
+            result, square = (
+                (times >> bit & 1).ne(0).select(result * square, result),
+                square * square,
+            )
+        return ((times >= 0) | abs(number).eq(1)).select(result, 0)
+
+    return pointwise(emit, element, base, exponent, common=dtype)
+
+
+@pattern("tan", optional=True)
+def tan(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
+    """IREE's sine and cosine lose their digits near a pole. Near zero they keep them."""
+    if dtype == F64:
+        raise Declined("the reduction is for float32")
+
+    def element(angle: Scalar) -> Scalar:
+        turns = (angle * (2 / math.pi)).math("roundeven")
+        for part in _QUARTER_TURN:
+            angle -= turns * part
+        sine, cosine = abs(angle).math("sin"), abs(angle).math("cos")
+        sine = (angle < 0).select(-sine, sine)
+        return ((turns / 2).math("floor") * 2).eq(turns).select(sine / cosine, -cosine / sine)
+
+    return pointwise(emit, element, tensor, common=F32, dtype=dtype)
+
+
+@pattern("prims::convert_element_type", "_to_copy", "to.*", "type_as", optional=True)
+def convert(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
+    """torch-mlir leaves a float that no byte holds undefined, and IREE lacks float8."""
+    is_narrowing = tensor.dtype.is_float and dtype.is_integer and dtype.bits < 32
+    is_special = tensor.dtype.kind in (Kind.UNSIGNED, Kind.FLOAT8) or dtype.is_float8
+    if tensor.dtype == dtype or not (is_narrowing or is_special):
+        raise Declined("torch-mlir converts these")
+    return linalg.converted(tensor, dtype)
+
+
+@pattern("full_like", "fill.Scalar", optional=True)
+def full_like(emit: Emitter, dtype: DType, tensor: Tensor, number: Operand) -> Tensor:
+    """torch-mlir folds a uniform tensor of unsigned integers to a signed one, and then fails."""
+    if dtype.kind not in (Kind.UNSIGNED, Kind.FLOAT8):
+        raise Declined("torch-mlir fills these")
+    return emit.full(tensor.shape, number, dtype)

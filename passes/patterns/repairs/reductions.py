@@ -1,0 +1,187 @@
+"""Sums, extremes and what is made of them.
+
+IREE adds the terms one after another, in their own dtype: a float16 sum stops at 2048.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...emit.combine import Combine, accumulator_of
+from ...emit.emitter import Emitter
+from ...emit.order import Order
+from ...ir import linalg
+from ...ir.dtypes import BOOL, U8, DType
+from ...ir.scalar import Operand, Scalar, Size, product
+from ...ir.tensor import Tensor
+from ...plan import Relation, show, wrap_dim
+from ..registry import Tensors, Wanted, pattern
+from .building import pointwise, refuse_complex
+from .views import diagonal
+
+Dims = list[int] | int | None  # None and [] stand for all dimensions.
+
+_COMBINES = {
+    **dict.fromkeys(["sum", "mean", "trace"], Combine.ADD),
+    "prod": Combine.MULTIPLY,
+    **dict.fromkeys(["amax", "max", "any"], Combine.MAXIMUM),
+    **dict.fromkeys(["amin", "min", "all"], Combine.MINIMUM),
+}
+
+
+@pattern("sum", "mean", "prod", optional=True)
+def total(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
+    return total_along(emit, dtype, tensor, None, False)
+
+
+@pattern("sum.dim_IntList", "mean.dim", "prod.dim_int", optional=True)
+def total_along(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    refuse_complex(dtype)
+    terms, along = linalg.converted(tensor, dtype), _dims(tensor, dims)
+    if emit.op != "mean":
+        return emit.reduce(terms, _COMBINES[emit.op], along, keepdim)
+    return linalg.converted(_mean(emit, _widened(terms), along, keepdim), dtype)
+
+
+@pattern("trace", optional=True)
+def trace(emit: Emitter, dtype: DType, matrix: Tensor) -> Tensor:
+    return total(emit, dtype, diagonal(emit, matrix, 0, 0, 1))
+
+
+@pattern("amax", "amin", "max", "min", optional=True)
+def extreme(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    along = _dims(tensor, dims)
+    _require_elements(emit, tensor, along)
+    return emit.reduce(tensor, _COMBINES[emit.op], along, keepdim)
+
+
+@pattern("max.dim", "min.dim", optional=True)
+def extreme_and_place(
+    emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int, keepdim: bool
+) -> Tensors:
+    """torch-mlir overlooks a NaN."""
+    if wanted[1] is None:
+        return extreme(emit, tensor, dim, keepdim), None
+    along = _dims(tensor, dim)
+    _require_elements(emit, tensor, along)
+    order = Order(descending=emit.op == "max", nan_is_least=emit.op == "min")
+    sizes = [1 if own in along else size for own, size in enumerate(tensor.shape)]
+    shape = [size for own, size in enumerate(sizes) if keepdim or own not in along]
+    return [result.reshape(shape) for result in emit.sort(tensor.at_least_1d(), dim, order, 1)]
+
+
+@pattern("any", "any.dim", "any.dims", "all", "all.dim", "all.dims", optional=True)
+def truth(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    along = [] if dims == [] else _dims(tensor, dims)
+    found = emit.reduce(linalg.converted(tensor, BOOL), _COMBINES[emit.op], along, keepdim)
+    return linalg.converted(found, U8 if tensor.dtype == U8 else BOOL)
+
+
+@pattern("var.correction", "std.correction", "var_mean.correction", optional=True)
+def variance(
+    emit: Emitter, tensor: Tensor, dims: Dims, correction: Operand | None, keepdim: bool
+) -> Tensors:
+    """Gives the mean too. torch-mlir works in float64, which Metal lacks."""
+    wide, along = _widened(tensor), _dims(tensor, dims)
+    mean = _mean(emit, wide, along, True)
+    squares = pointwise(emit, lambda x, m: (x - m) * (x - m), wide, mean, common=wide.dtype)
+
+    def finish(total: Scalar, count: Scalar, less: Scalar) -> Scalar:
+        found = total / (count - less).max(0)
+        return found.math("sqrt") if emit.op == "std" else found
+
+    operands = _count(tensor, along), 1 if correction is None else correction
+    sums = emit.reduce(squares, Combine.ADD, along, keepdim)
+    spread = pointwise(emit, finish, sums, *operands, common=wide.dtype, dtype=tensor.dtype)
+    return spread, linalg.converted(mean.reshape(spread.shape), tensor.dtype)
+
+
+@pattern("var.dim", "std.dim", "var_mean.dim", optional=True)
+def variance_along(
+    emit: Emitter, tensor: Tensor, dims: Dims, unbiased: bool, keepdim: bool
+) -> Tensors:
+    return variance(emit, tensor, dims, int(unbiased), keepdim)
+
+
+@pattern("var", "std", "var_mean", optional=True)
+def variance_of_all(emit: Emitter, tensor: Tensor, unbiased: bool) -> Tensors:
+    return variance(emit, tensor, None, int(unbiased), False)
+
+
+@pattern("linalg_vector_norm", optional=True)
+def norm(
+    emit: Emitter, dtype: DType, tensor: Tensor, order: float, dims: Dims, keepdim: bool
+) -> Tensor:
+    refuse_complex(tensor.dtype)
+    wide, along = accumulator_of(dtype), _dims(tensor, dims)
+    special: dict[float, tuple[Callable[[Scalar], Scalar], Callable[[Scalar], Scalar]]] = {
+        **dict.fromkeys([1, math.inf, -math.inf], (abs, abs)),
+        0: (lambda x: x.ne(0), abs),
+        2: (lambda x: x * x, lambda total: total.math("sqrt")),
+    }
+    term, root = special.get(
+        order, (lambda x: abs(x).math("powf", order), lambda x: x.math("powf", 1 / order))
+    )
+    combine = {math.inf: Combine.MAXIMUM, -math.inf: Combine.MINIMUM}.get(order, Combine.ADD)
+    totals = emit.reduce(pointwise(emit, term, tensor, common=wide), combine, along, keepdim)
+    return pointwise(emit, root, totals, common=wide, dtype=dtype)
+
+
+@pattern("logsumexp", optional=True)
+def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dims)
+    top = emit.reduce(wide, Combine.MAXIMUM, along, True)
+    top = pointwise(emit, lambda x: x.is_finite().select(x, 0), top, common=wide.dtype)
+    sums = emit.reduce(_exponentials(emit, wide, top), Combine.ADD, along, True)
+    found = pointwise(
+        emit, lambda s, x: s.math("log") + x, sums, top, common=wide.dtype, dtype=dtype
+    )
+    return found.reshape([n for dim, n in enumerate(found.shape) if keepdim or dim not in along])
+
+
+@pattern(
+    "_softmax", "softmax.int", "_log_softmax", "log_softmax.int", "_safe_softmax", optional=True
+)
+def softmax(emit: Emitter, dtype: DType, tensor: Tensor, dim: int) -> Tensor:
+    """`_safe_softmax`, and attention, give zeros for a row that is minus infinity throughout."""
+    wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dim)
+    top = emit.reduce(wide, Combine.MAXIMUM, along, True)
+    sums = emit.reduce(_exponentials(emit, wide, top), Combine.ADD, along, True)
+
+    def element(number: Scalar, top: Scalar, total: Scalar) -> Scalar:
+        if "log" in emit.op:
+            return number - top - total.math("log")
+        share = (number - top).math("exp") / total
+        if emit.op in ("_softmax", "softmax"):
+            return share
+        return top.bits().eq(top.like(-math.inf).bits()).blend(share.like(0), share)
+
+    return pointwise(emit, element, wide, top, sums, common=wide.dtype, dtype=dtype)
+
+
+def _exponentials(emit: Emitter, tensor: Tensor, top: Tensor) -> Tensor:
+    return pointwise(emit, lambda x, m: (x - m).math("exp"), tensor, top, common=tensor.dtype)
+
+
+def _dims(tensor: Tensor, dims: Dims) -> list[int]:
+    listed = [dims] if isinstance(dims, int) else dims or range(tensor.rank)
+    return [wrap_dim(dim, tensor.rank) for dim in listed][: tensor.rank]
+
+
+def _count(tensor: Tensor, dims: Sequence[int]) -> Size:
+    return product([tensor.shape[dim] for dim in dims])
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    refuse_complex(tensor.dtype)
+    return linalg.converted(tensor, accumulator_of(tensor.dtype))
+
+
+def _mean(emit: Emitter, wide: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    sums = emit.reduce(wide, Combine.ADD, dims, keepdim)
+    return pointwise(emit, Scalar.__truediv__, sums, _count(wide, dims), common=wide.dtype)
+
+
+def _require_elements(emit: Emitter, tensor: Tensor, dims: Sequence[int]) -> None:
+    refuse_complex(tensor.dtype)
+    message = f"cannot reduce over no elements, in shape {show(tensor.shape)}"
+    emit.plan.require(1, Relation.AT_MOST, _count(tensor, dims), message)

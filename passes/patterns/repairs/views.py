@@ -1,0 +1,182 @@
+"""Views that torch-mlir lacks, gets wrong, or takes with no check of their bounds."""
+
+from itertools import accumulate
+
+from ...analysis.poly import larger, smaller
+from ...emit.combine import Combine
+from ...emit.emitter import Access, Emitter
+from ...emit.index import TRUSTED, Index
+from ...emit.masks import access_for
+from ...emit.vectors import pick
+from ...errors import Declined, IndexMessage
+from ...ir import linalg, torch_values
+from ...ir.bindings import Operation, made_by
+from ...ir.dtypes import I64
+from ...ir.scalar import Scalar, Size, as_scalar
+from ...ir.tensor import Tensor
+from ...ir.torch_values import TorchType
+from ...plan import Along, Axis, Lookup, Plan, Relation, show, wrap_dim
+from ..registry import Tensors, pattern
+from .building import torch_op
+
+_ITEMS = ("torch.aten.item", "torch.aten.Int.Tensor", "torch.aten.IntImplicit")
+
+
+@pattern("select.int", optional=True)
+def select(emit: Emitter, op: Operation, tensor: Tensor, dim: int, index: Size) -> Tensor:
+    dim = wrap_dim(dim, tensor.rank)
+    if position := _held_position(emit, op.operands[2], index):
+        return emit.gather(access_for(emit, tensor, [*[None] * dim, position]), tensor)
+    if isinstance(index, int) and isinstance(tensor.shape[dim], int):
+        raise Declined("torch-mlir checks a constant index")
+    row = tensor.narrow(dim, _checked(emit, index, tensor, dim), 1)
+    return row.reshape([*tensor.shape[:dim], *tensor.shape[dim + 1 :]])
+
+
+@pattern("select_scatter", optional=True)
+def select_scatter(
+    emit: Emitter, op: Operation, tensor: Tensor, part: Tensor, dim: int, index: Size
+) -> Tensor:
+    dim, part = wrap_dim(dim, tensor.rank), linalg.converted(part, tensor.dtype)
+    part = emit.conform(part, [*tensor.shape[:dim], *tensor.shape[dim + 1 :]])
+    if position := _held_position(emit, op.operands[3], index):
+        access = access_for(emit, tensor, [*[None] * dim, position])
+        return emit.scatter(access, tensor, part, Combine.REPLACE)
+    start, row = _checked(emit, index, tensor, dim), [*part.shape[:dim], 1, *part.shape[dim:]]
+    return tensor if tensor.is_empty else tensor.with_part(part.reshape(row), dim, start)
+
+
+def _held_position(emit: Emitter, value: Operation, index: Size) -> Index | None:
+    """The index as a tensor, unless it is a constant or a size. It then obeys `bounds`."""
+    if item := made_by(value, *_ITEMS):  # With the tensor itself, the host need not wait.
+        holder = torch_values.to_builtin(emit.builder, item.operands[0]).reshape([])
+        return emit.index(linalg.converted(holder, I64), wraps=True)
+    return None if isinstance(index, int) else emit.index(emit.full([], index, I64), wraps=True)
+
+
+def _checked(emit: Emitter, index: Size, tensor: Tensor, dim: int) -> Size:
+    assert isinstance(index, int)
+    size, shape = tensor.shape[dim], show(tensor.shape)
+    message = IndexMessage(f"index {index} is out of bounds for dimension {dim} of shape {shape}")
+    emit.plan.require(max(index + 1, -index), Relation.AT_MOST, size, message)
+    return index if index >= 0 else size + index
+
+
+@pattern("slice_scatter", optional=True)
+def slice_scatter(emit: Emitter, op: Operation, tensor: Tensor, part: Tensor) -> Tensors:
+    if part.dtype == tensor.dtype:
+        raise Declined("torch-mlir lowers it for one dtype")
+    operands = [tensor, linalg.converted(part, tensor.dtype), *list(op.operands)[2:]]
+    return torch_op(emit, op.name, operands, [TorchType.of(op.result)])
+
+
+@pattern("split_with_sizes", "unsafe_split_with_sizes", "split_with_sizes_copy", optional=True)
+def split(emit: Emitter, tensor: Tensor, sizes: list[Size], dim: int) -> Tensors:
+    """torch-mlir takes only constant sizes."""
+    dim, (*starts, end) = wrap_dim(dim, tensor.rank), accumulate(sizes, initial=0)
+    message = f"the sizes do not add up to dimension {dim} of shape {show(tensor.shape)}"
+    for size in sizes:
+        emit.plan.require(0, Relation.AT_MOST, size, message)
+    emit.plan.require(end, Relation.EQUAL, tensor.shape[dim], message)
+    return [tensor.narrow(dim, start, size) for start, size in zip(starts, sizes)]
+
+
+@pattern("roll", optional=True)
+def roll(emit: Emitter, tensor: Tensor, shifts: list[Size], dims: list[int]) -> Tensor:
+    """torch-mlir's slices go wrong for a shift past the size, and for dynamic sizes."""
+    if not dims or not tensor.rank:
+        return roll(emit, tensor.flatten(), shifts, [0]).reshape(tensor.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        tensor = _rolled(emit, tensor, shift, wrap_dim(dim, tensor.rank))
+    return tensor
+
+
+def _rolled(emit: Emitter, tensor: Tensor, shift: Size, dim: int) -> Tensor:
+    size = tensor.shape[dim]
+    if isinstance(shift, int) and isinstance(size, int):
+        turn: Size = shift % max(size, 1)
+    else:
+        turn = as_scalar(emit.builder, shift, I64) % as_scalar(emit.builder, size, I64)
+
+    def source(here: Scalar) -> Scalar:
+        return (here < turn).select(here + size, here) - turn
+
+    return pick(emit, tensor, emit.elementwise(source, emit.positions([size])), dim=dim)
+
+
+@pattern("flip", optional=True)
+def flip(emit: Emitter, tensor: Tensor, dims: list[int]) -> Tensor:
+    """IREE cannot compile its own for a strided slice on the CPU."""
+    for dim in (wrap_dim(dim, tensor.rank) for dim in dims if tensor.rank):
+        last = tensor.shape[dim] - 1
+        backward = emit.elementwise(lambda here: -here + last, emit.positions([last + 1]))  # noqa: B023
+        tensor = pick(emit, tensor, backward.with_shape([tensor.shape[dim]]), dim=dim)
+    return tensor
+
+
+@pattern("diagonal", "diagonal_copy", optional=True)
+def diagonal(emit: Emitter, tensor: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    return emit.gather(_diagonal_access(emit, tensor, offset, dim1, dim2), tensor)
+
+
+@pattern("diagonal_scatter", optional=True)
+def diagonal_scatter(
+    emit: Emitter, tensor: Tensor, part: Tensor, offset: int, dim1: int, dim2: int
+) -> Tensor:
+    access = _diagonal_access(emit, tensor, offset, dim1, dim2)
+    values = emit.broadcast(linalg.converted(part, tensor.dtype), access.plan.shape)
+    return emit.scatter(access, tensor, values, Combine.REPLACE)
+
+
+def _diagonal_access(emit: Emitter, tensor: Tensor, offset: int, *dims: int) -> Access:
+    starts = dict(zip((wrap_dim(d, tensor.rank) for d in dims), [max(-offset, 0), max(offset, 0)]))
+    if len(starts) != 2:
+        raise Declined("a diagonal needs two dimensions")
+    length = larger(smaller(*(tensor.shape[dim] - start for dim, start in starts.items())), 0)
+    others = [dim for dim in range(tensor.rank) if dim not in starts]
+    last = Lookup((Along(len(others)),))
+    axes = tuple(last if dim in starts else Along(others.index(dim)) for dim in range(tensor.rank))
+    steps = (linalg.positions(emit.builder, [length], first=starts[dim]) for dim in sorted(starts))
+    plan = Plan((*(tensor.shape[dim] for dim in others), length), axes)
+    return Access(plan, tuple(Index(step, TRUSTED) for step in steps))
+
+
+@pattern("unfold", "unfold_copy", optional=True)
+def unfold(emit: Emitter, tensor: Tensor, dim: int, size: Size, step: int) -> Tensor:
+    if not tensor.rank:
+        return tensor.at_least_1d().narrow(0, 0, size)
+    return emit.gather(_windows_access(emit, tensor, dim, size, step), tensor)
+
+
+@pattern("unfold_backward", optional=True)
+def unfold_backward(
+    emit: Emitter, windows: Tensor, shape: list[Size], dim: int, size: int, step: int
+) -> Tensor:
+    """This is also the write through an `unfold` whose windows tile the tensor."""
+    if not shape:
+        return emit.reduce(windows, Combine.ADD)
+    zeros = emit.full(shape, 0, windows.dtype)
+    access = _windows_access(emit, zeros, dim, size, step)
+    values = emit.broadcast(windows, access.plan.shape)
+    return emit.scatter(access, zeros, values, Combine.ADD if step < size else Combine.REPLACE)
+
+
+def _windows_access(emit: Emitter, tensor: Tensor, dim: int, size: Size, step: int) -> Access:
+    dim = wrap_dim(dim, tensor.rank)
+    message = f"a window is longer than dimension {dim} of shape {show(tensor.shape)}"
+    emit.plan.require(size, Relation.AT_MOST, tensor.shape[dim], message)
+    count = (tensor.shape[dim] - size) // step + 1
+    axes: list[Axis] = [*linalg.identity(tensor.rank)]
+    axes[dim] = Lookup((Along(dim), Along(tensor.rank)))
+    plan = Plan((*tensor.shape[:dim], count, *tensor.shape[dim + 1 :], size), tuple(axes))
+    return Access(plan, (Index(window_places(emit, count, size, step), TRUSTED),))
+
+
+def window_places(emit: Emitter, count: Size, size: Size, step: int, first: int = 0) -> Tensor:
+    """Row `n` holds the `size` positions from `first + n * step` on."""
+
+    def place() -> Scalar:
+        window, within = (linalg.position(emit.builder, dim).to(I64) for dim in (0, 1))
+        return window * step + within + first
+
+    return linalg.generate(emit.builder, [count, size], I64, [], place)

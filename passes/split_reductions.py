@@ -1,0 +1,41 @@
+"""The pass `tmi-split-reductions`: a reduction of few long rows becomes two, by way of parts.
+
+That fills a GPU, and keeps a long float sum accurate. The parts depend on the sizes alone.
+"""
+
+from dataclasses import replace
+
+from .analysis.poly import ceil_div, larger, smaller
+from .dialect import ops
+from .ir.bindings import Operation, nested
+from .ir.builder import Builder
+from .ir.scalar import Size, product
+
+_GROUPS = 1024  # Enough to fill a GPU.
+_SIDE_BY_SIDE = 32  # Interleaved rows that one group takes together.
+_LEAST_WORK, _MOST_WORK = 1 << 13, 1 << 17  # Elements for one group.
+
+
+def split_reductions(module: Operation) -> None:
+    builder = Builder(module)
+    for operation in [op for op in nested(module) if ops.is_a(op, ops.Reduce)]:
+        with module.context, builder.before(operation):
+            op = ops.read(builder, operation, ops.Reduce)
+            if op is None or op.parts is not None or (parts := _parts_for(op)) is None:
+                continue
+            (partial,) = ops.place(builder, replace(op, parts=parts))
+            (total,) = ops.place(builder, replace(op, values=partial, dims=(0,)))
+        operation.result.replace_all_uses_with(total.value)
+        operation.erase()
+
+
+def _parts_for(op: ops.Reduce) -> Size | None:
+    """None where it is known that two parts or fewer would do."""
+    interleaved = product(op.values.shape[max(op.reduced, default=0) + 1 :])
+    together = min(interleaved, _SIDE_BY_SIDE) if isinstance(interleaved, int) else _SIDE_BY_SIDE
+    groups, work = larger(ceil_div(op.results()[0].count(), together), 1), op.length * together
+    limits = _GROUPS // groups, work // _LEAST_WORK
+    is_long = isinstance(work, int) and work > 2 * _MOST_WORK
+    if not is_long and any(isinstance(limit, int) and limit <= 2 for limit in limits):
+        return None
+    return larger(larger(smaller(*limits), work // _MOST_WORK), 1)

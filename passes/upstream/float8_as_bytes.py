@@ -1,0 +1,65 @@
+"""In IREE's input, makes float8 tensors bytes. No target of IREE 3.14's has float8 throughout.
+
+Our patterns have done the conversions, so what is left only moves elements. A function's arguments
+and results keep their float8 encoding.
+"""
+
+from ..errors import ONLY_MOVED, Declined
+from ..ir.bindings import Operation, Value, nested
+from ..ir.builder import Builder
+from ..ir.dtypes import E4M3, E5M2
+from ..ir.tensor import Tensor, dynamic_sizes
+
+_NAMES = {dtype.in_torch_dialect: dtype.name for dtype in (E4M3, E5M2)}
+_BITCASTS = ("tensor.bitcast", "flow.tensor.bitcast", "iree_tensor_ext.bitcast")
+
+
+def float8_as_bytes(module: Operation) -> None:
+    builder, found = Builder(module), []
+    for operation in nested(module):
+        inner = [
+            value for region in operation.regions for block in region for value in block.arguments
+        ]
+        if values := [value for value in (*operation.results, *inner) if _name_of(value)]:
+            found.append((operation, values))
+        name = next(filter(None, map(_name_of, (*operation.operands, *operation.results))), None)
+        computes = operation.name.startswith(("arith.", "math."))
+        if name and computes and operation.name not in ("arith.constant", "arith.select"):
+            raise Declined(f"{name} {ONLY_MOVED}", operation.location)
+    stores = [op for op in nested(module) if op.name == "util.global.store"] if found else []
+    for store, kind in [(op, op.operands[0].type) for op in stores if _name_of(op.operands[0])]:
+        with builder.before(store):
+            store.operands[0] = _bitcast(builder, store.operands[0], kind)
+    for operation, values in found:
+        if operation.name in ("arith.constant", "util.global.load"):
+            with builder.after(operation):
+                as_bytes = _bitcast(builder, operation.result, _as_bytes(builder, operation.result))
+            operation.result.replace_all_uses_except(as_bytes, as_bytes.owner)
+        else:
+            for value in values:
+                value.set_type(_as_bytes(builder, value))
+    for cast in [op for op in nested(module) if op.name in _BITCASTS] if found else []:
+        if cast.result.type == cast.operands[0].type:
+            cast.result.replace_all_uses_with(cast.operands[0])
+            cast.erase()
+
+
+def _name_of(value: Value) -> str | None:
+    return _NAMES.get(str(getattr(value.type, "element_type", value.type)))
+
+
+def _as_bytes(builder: Builder, value: Value) -> Value:
+    byte, shape = builder.type("i8"), getattr(value.type, "shape", None)
+    return byte if shape is None else builder.ir.RankedTensorType.get(shape, byte)
+
+
+def _bitcast(builder: Builder, value: Value, kind: Value) -> Value:
+    """A number or a splat folds, and so stays one."""
+    literal = getattr(value.owner, "attributes", {})
+    if not hasattr(kind, "shape") or (
+        "value" in literal and getattr(literal["value"], "is_splat", False)
+    ):
+        return builder.value("arith.bitcast", [value], kind)
+    builder.context.get_dialect_descriptor("flow")
+    sizes = dynamic_sizes(Tensor.of(builder, value, E4M3).shape)
+    return builder.segmented("flow.tensor.bitcast", [[value], sizes, sizes], [kind]).result
