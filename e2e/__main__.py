@@ -10,6 +10,7 @@ from typing import Any
 from . import jobs
 from .batch import BATCH_SIZE, batches
 from .cases import select
+from .check import faults
 from .isolation import Crash, isolated
 from .routes import ROUTES
 from .targets import TARGETS, WITHOUT_F64
@@ -88,7 +89,7 @@ def _recorded(outcomes: Iterable[Any], folder: Path) -> Iterable[Any]:
 
 
 def _tally(outcomes: Iterable[Any]) -> int:
-    total = failed = 0
+    total = failed = left_out = 0
     for (target, route, names, *_), outcome in outcomes:
         label = target if route == "direct" else f"{target}, {route}"
         total += len(names)
@@ -96,10 +97,12 @@ def _tally(outcomes: Iterable[Any]) -> int:
             failed += len(names)
             print(f"CRASH [{label}] {' '.join(names)}: {outcome.reason}", flush=True)
             continue
-        failed += len(outcome)
+        failed += len(faults(outcome))
+        left_out += len(outcome) - len(faults(outcome))
         for name, problem in outcome.items():
-            print(f"FAIL [{label}] {name}: {problem}", flush=True)
-    print(f"{total - failed} of {total} passed")
+            kind = "FAIL" if name in faults(outcome) else "LEFT OUT"
+            print(f"{kind} [{label}] {name}: {problem}", flush=True)
+    print(f"{total - left_out - failed} of {total - left_out} passed; {left_out} not imported")
     return int(bool(failed) or not total)
 
 

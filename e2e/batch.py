@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .case import Case
-from .routes import compile_builder, compile_by
+from .routes import compile_by
 from .targets import as_users_have
 
 BATCH_SIZE = 16
@@ -46,10 +46,8 @@ def compile_batch(
     first, examples = cases[0], as_users_have([one.arguments(0) for one in cases], target)
     options = {"bounds": first.bounds, "deterministic": first.deterministic}
     route = route if tune else "portable"
-    if route == "builder":
-        return compile_builder(_builder(cases, examples), target, **options)
-    if first.by_builder:
-        return compile_by(route, _builder(cases, examples), (), target, None, **options)
+    if route == "builder" or first.by_builder:
+        return compile_by(route, lambda: _builder(cases, examples), (), target, None, **options)
     shapes = [one.dynamic_shapes(len(given)) for one, given in zip(cases, examples)]
     source = as_users_have(Together(one.instance() for one in cases), target)
     return compile_by(route, source, (examples,), target, (shapes,), **options)

@@ -10,19 +10,21 @@ from torch.utils import _pytree as pytree
 from .batch import Together, batches, call_batch, compile_batch, halving
 from .case import Case, Fails
 from .compare import difference
+from .importers import NotImportable
 from .targets import on_device, shuffled
 
 Problems = dict[str, str]
+NOT_IMPORTED = NotImportable.__name__
 
 
 def check_cases(
     cases: Sequence[Case], target: str, tune: bool = True, route: str = "direct"
 ) -> Problems:
-    """Compile and run."""
+    """Compile and run. `faults` leaves out the cases that no stock importer takes."""
 
     def attempt(part: Sequence[Case]) -> Problems:
         program = compile_batch(part, target, tune, route)
-        return Run(program, part, target, tune and route != "portable").problems()
+        return Run(program, part, target, route if tune else "portable").problems()
 
     problems: Problems = {}
     for batch in batches(cases, len(cases) or 1):
@@ -30,6 +32,11 @@ def check_cases(
             failed = isinstance(outcome, Exception)
             problems |= {part[0].name: describe(outcome)} if failed else outcome
     return problems
+
+
+def faults(problems: Problems) -> Problems:
+    """Those that arise once there is MLIR."""
+    return {name: text for name, text in problems.items() if not text.startswith(NOT_IMPORTED)}
 
 
 def describe(error: BaseException) -> str:
@@ -45,7 +52,7 @@ class Run:
     program: Any
     cases: Sequence[Case]
     target: str
-    tuned: bool = True
+    route: str = "direct"
 
     def problems(self) -> Problems:
         found: Problems = {}
@@ -58,7 +65,7 @@ class Run:
         for call in range(max(len(one.calls) for one in self.cases)):
             for name, problem in self._compare(eager, call).items():
                 found.setdefault(name, f"call {call}: {problem}")
-        if self.cases[0].is_module:
+        if self.cases[0].is_module and self.route == "direct":  # Otherwise buffers are globals.
             ours, theirs = self.program.state(), dict(eager.named_buffers())
             state = [ours.get(name) for name in theirs]
             if problem := difference(state, [*theirs.values()], "buffer", self.cases[0].tolerance):
@@ -93,11 +100,13 @@ class Run:
         place = self.cases.index(failing)
         before = pytree.tree_map_only(torch.Tensor, torch.clone, made[place])
         arguments = self._placed(made)
+        # Only our front end knows the shapes and the exceptions that eager has.
+        expected = bad.error if self.route == "direct" else (IndexError, RuntimeError, ValueError)
         try:
             with shuffled(self.target, 1):
                 call_batch(self.program, self.cases, arguments)
-        except bad.error as error:
-            if self.tuned and not all(word in str(error) for word in bad.words):
+        except expected as error:
+            if self.route == "direct" and not all(word in str(error) for word in bad.words):
                 return f"{str(error)!r} does not mention all of {bad.words}"
             return difference(arguments[place], before, "after the error, argument")
         return f"no {bad.error.__name__} was raised"

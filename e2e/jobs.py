@@ -33,6 +33,4 @@ def build(target: str, route: str, names: list[str], folder: Path) -> tuple[list
 
 
 def run(target: str, route: str, names: list[str], file: Path) -> Problems:
-    return Run(
-        tmi.load(file), [BY_NAME[name] for name in names], target, route != "portable"
-    ).problems()
+    return Run(tmi.load(file), [BY_NAME[name] for name in names], target, route).problems()

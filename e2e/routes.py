@@ -4,17 +4,24 @@ import subprocess
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch.utils import _pytree as pytree
+
 import torch_mlir_indexing as tmi
+
+from .importers import IMPORTERS, imported
 
 ROUTES = {
     "direct": "tmi.compile",
-    "portable": "the pass, then IREE's own kernels",
-    "scatter": "the pass, then tmi.compile",
-    "builder": "FxProgramsBuilder and turbine's export, the pass, then tmi.compile",
-    "plain": "the pass, the tuner, then iree-compile",
+    "portable": "a stock importer, the pass, then IREE's own kernels",
+    "scatter": "a stock importer, the pass, then tmi.compile",
+    "builder": "the same, with a function for each case in one FxProgramsBuilder",
+    "plain": "a stock importer, then the README's two commands",
+    **{importer: f"the same, from {importer} alone" for importer in IMPORTERS},
 }
 # All that `iree-compile` is told.
 PLAIN_FLAGS = {
@@ -25,65 +32,67 @@ PLAIN_FLAGS = {
     ],
     "vulkan": ["--iree-hal-target-device=vulkan"],
     "cuda": ["--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"],
+    "metal-emulated": [],
     "metal": ["--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"],
 }
 
 
 def compile_by(
     route: str, source: Any, args: Sequence[Any], target: str, dynamic_shapes: Any, **options: Any
+) -> Any:
+    """`source` is a module, or makes a builder. `options` are `bounds` and `deterministic`."""
+    if route == "direct":
+        source = source if isinstance(source, torch.nn.Module) else source()
+        return tmi.compile(source, args, target, dynamic_shapes, **options)
+    found = imported(source, args, dynamic_shapes, [route] if route in IMPORTERS else IMPORTERS)
+    if route == "portable":
+        program = tmi.compile(found.module, target=target, tune=False, **options)
+    elif route in ("scatter", "builder"):
+        tmi.lower(found.module, **options)  # The lowered IR must then say all the rest.
+        assert "torch.aten.index_put" not in str(found.module)
+        program = tmi.compile(found.module, target=target)
+    else:
+        program = by_commands(
+            found.module.operation.get_asm(enable_debug_info=True), target, **options
+        )
+    return program if found.results is None else Nested(program, found.results)
+
+
+class Nested:
+    """Calls a program that takes and gives flat lists of tensors as its source is called."""
+
+    functions = ()
+
+    def __init__(self, program: tmi.Program, results: Any) -> None:
+        self.program, self._results = program, results
+
+    def __call__(self, *args: Any) -> Any:
+        flat = pytree.tree_leaves(self.program(*pytree.tree_leaves(args)))
+        return pytree.tree_unflatten(flat[: self._results.num_leaves], self._results)
+
+
+def by_commands(
+    text: str, target: str, bounds: str = "error", deterministic: bool = False, *words: str
 ) -> tmi.Program:
-    """For every route but `builder`. `options` are `bounds` and `deterministic`."""
-    if route in ("direct", "portable"):
-        return tmi.compile(source, args, target, dynamic_shapes, tune=route == "direct", **options)
-    from torch_mlir_indexing.api.compile_source import read_source
-    from torch_mlir_indexing.compiler import client
-    from torch_mlir_indexing.compiler.job import Job
-    from torch_mlir_indexing.compiler.reading import bytecode_of, read_module
+    """The README's two commands. Our runtime then calls the module as any other would."""
+    from torch_mlir_indexing.compiler.job import Job, Outcome
+    from torch_mlir_indexing.compiler.reading import read_module
+    from torch_mlir_indexing.compiler.survey import signature_of, survey
+    from torch_mlir_indexing.passes.prepare import public_functions
 
-    job = Job.asking(target, "error", False, True, ())  # The lowered IR must say all the rest.
-    translation = read_source(job, source, args, None, dynamic_shapes)
-    module = read_module(job.ir, job.name)
-    tmi.lower(module, **options)
-    job.ir = bytecode_of(module)
-    outcome = client.build(job) if route == "scatter" else _plain_outcome(module, target)
-    manifest = outcome.manifest(job, translation.functions, translation.state.entries)
-    return tmi.Program(outcome.module, manifest, translation.state.snapshot())
-
-
-def compile_builder(builder: Any, target: str, **options: Any) -> tmi.Program:
-    from iree.turbine import aot
-
-    module = aot.export(builder).mlir_module
-    tmi.lower(module, **options)
-    assert "torch.aten.index_put" not in str(module)
-    return tmi.compile(module, target=target)
-
-
-def _plain_outcome(module: Any, target: str) -> Any:
-    from torch_mlir_indexing.compiler.job import Outcome
-    from torch_mlir_indexing.compiler.survey import survey
-    from torch_mlir_indexing.passes.codegen.make_kernels import Summary
-
+    meaning = f"bounds={bounds} deterministic={deterministic}"
+    passes = f"--torch-lower-indexing={meaning}", f"--torch-tune-indexing=target={target} {meaning}"
+    tuned = run_tool("torch-mlir-indexing-opt", *words, *passes, given=text.encode())
+    module = read_module(text.encode(), "<module>")
     flags = [] if survey(module).first_f64 is None else ["--iree-input-demote-f64-to-f32=false"]
-    tuned = tmi.tune(module, target, fresh_results=True)
-    summary = Summary.of(tuned)
-    binary = iree_compile(str(tuned).encode(), target, *flags)
-    return Outcome(binary, queued=[*summary.work], faults=summary.faults, work=summary.most_work)
+    signatures = {s.symbol: asdict(s) for s in map(signature_of, public_functions(module))}
+    outcome = Outcome(iree_compile(tuned, target, *flags), signatures=signatures)
+    job = Job.asking(target, bounds, deterministic, False, ())
+    return tmi.Program(outcome.module, outcome.manifest(job, {}, []), [])
 
 
 def iree_compile(text: bytes, target: str, *flags: str) -> bytes:
-    """The real tool. For the emulator it stops once it has made the shaders, and then goes on."""
-    if target != "metal-emulated":
-        return run_tool("iree-compile", "-", *PLAIN_FLAGS[target], *flags, given=text)
-    from iree.compiler import ir
-
-    from torch_mlir_indexing.metal.emulator import retarget
-
-    module = ir.Operation.parse(
-        iree_compile(text, "metal", "--compile-to=hal", *flags).decode(), context=ir.Context()
-    ).operation
-    retarget(module)
-    return run_tool("iree-compile", "-", "--compile-from=hal", given=str(module).encode())
+    return run_tool("iree-compile", "-", *PLAIN_FLAGS[target], *flags, given=text)
 
 
 def run_tool(name: str, *words: str, given: bytes = b"") -> bytes:

@@ -24,7 +24,7 @@ from .ir.bindings import (
 )
 from .ir.builder import Builder
 
-_PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce)
+_PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 
 
 def share_work(module: Operation) -> None:

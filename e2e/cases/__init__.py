@@ -16,6 +16,7 @@ from . import (
     dynamic,
     family,
     float8,
+    fused,
     gradients,
     huge,
     index_put,
@@ -25,6 +26,7 @@ from . import (
     operands,
     ordering,
     positions,
+    repairs,
     reported,
     rules,
     searching,
@@ -37,7 +39,7 @@ from . import (
 _FILES = (
     *(builder, index_put, reported, family, rules, dtypes, arithmetic, statistics),
     *(moves, old_contents, operands, sums, compaction, dynamic, bounds, deterministic),
-    *(views, positions, neighbours, float8),
+    *(views, positions, neighbours, float8, repairs, fused),
     *(ordering, searching, bags, gradients, sharing),
     *(programs, huge),
 )

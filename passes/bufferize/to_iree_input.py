@@ -2,6 +2,7 @@
 
 from ..analysis.functions import entry_points
 from ..analysis.views import Views
+from ..blockers import naming_blockers
 from ..codegen.make_kernels import SIMPLIFY
 from ..dialect import ops
 from ..dialect.remarks import remarking
@@ -37,7 +38,8 @@ def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> N
 
 
 def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
-    convert_to_iree_input(module)
+    with naming_blockers(module):
+        convert_to_iree_input(module)
     with module.context:
         float8_as_bytes(module)
     if demote_f64:  # IREE would do it later, under kernels that load 64 bits.

@@ -147,7 +147,7 @@ class Fuser:
     def lazy(
         self, operation: Operation, op: Lazy, at: Sequence[Address], depth: int = 0
     ) -> Expression | None:
-        """An element of the op's result. At depth 0 the kernel is the op's own, and cannot decline."""
+        """An element of the op's result. At depth 0 the kernel is the op's own."""
         match op:
             case Gather():
                 return self._gather(operation, op, at, depth)

@@ -300,7 +300,7 @@ class Kernel:
         width = constant(builder, 1 << self.machine.simd_bits, I32)
         operands, mode = (
             [x.value for x in (bits, distance.to(U32), width)],
-            "#gpu<shuffle_mode xor>",
+            "#gpu.shuffle_mode<xor>",
         )
         types = [bits.value.type, builder.type("i1")]
         shuffle = builder.op("gpu.shuffle", operands, types, {"mode": builder.attribute(mode)})

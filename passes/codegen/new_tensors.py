@@ -1,4 +1,4 @@
-"""The kernel that fills a new tensor: reads, searches, reductions and the elementwise work round them."""
+"""The kernel that fills a new tensor with reads, searches, reductions and elementwise work."""
 
 from dataclasses import replace
 

@@ -155,7 +155,7 @@ class Emitter:
         dims: Sequence[int] | None = None,
         keepdim: bool = False,
     ) -> Tensor:
-        """Combine the elements along `dims`, or all of them. Narrow dtypes are widened meanwhile."""
+        """Combine the elements along `dims`, or all of them. Narrow dtypes add in 32 bits."""
         dtype, combine = tensor.dtype, Combine(combine).on(tensor.dtype)
         every = range(tensor.rank)
         along = every if dims is None else {wrap_dim(dim, tensor.rank) for dim in dims}

@@ -45,7 +45,7 @@ def _is_readable(kind: Any) -> bool:
 
 
 def results_of(operation: Operation) -> list[Value]:
-    """The results that a pattern must give. A list stands for the tensors that it is unpacked to."""
+    """The results that a pattern must give. A list stands for the tensors in it."""
     results = [] if all(map(torch_values.is_none, operation.results)) else list(operation.results)
     if len(results) == 1 and str(results[0].type).startswith("!torch.list"):
         readers = users(results[0])

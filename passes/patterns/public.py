@@ -1,10 +1,53 @@
 """All that a pattern may rely on. Users import it as `torch_mlir_indexing.patterns`."""
 
+from ..emit.combine import Combine
+from ..emit.emitter import Emitter
+from ..emit.order import Order
+from ..errors import Declined
+from ..ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U8, DType
+from ..ir.scalar import Operand, Scalar, Size
+from ..ir.tensor import Tensor
+from .indexing.index_put import index_put, masked_index_put
+from .indexing.masks import masked_fill, masked_select, nonzero, where
+from .indexing.ordering import argmax, topk
+from .indexing.reads import gather, index, index_select
+from .indexing.searching import searchsorted
+from .indexing.writes import scatter
+from .operands import Written
+from .registry import PatternError, pattern
+
 __all__ = [
-    *("pattern", "Declined", "PatternError", "Emitter", "Combine", "Order"),
-    *("Tensor", "Written", "Scalar", "Operand", "Size", "DType"),
-    *("BOOL", "U8", "I32", "I64", "F16", "BF16", "F32", "F64"),
-    *("index", "index_select", "gather", "masked_select", "nonzero"),
-    *("index_put", "masked_index_put", "scatter", "masked_fill", "where"),
-    *("argmax", "topk", "searchsorted"),
+    "BF16",
+    "BOOL",
+    "F16",
+    "F32",
+    "F64",
+    "I32",
+    "I64",
+    "U8",
+    "Combine",
+    "DType",
+    "Declined",
+    "Emitter",
+    "Operand",
+    "Order",
+    "PatternError",
+    "Scalar",
+    "Size",
+    "Tensor",
+    "Written",
+    "argmax",
+    "gather",
+    "index",
+    "index_put",
+    "index_select",
+    "masked_fill",
+    "masked_index_put",
+    "masked_select",
+    "nonzero",
+    "pattern",
+    "scatter",
+    "searchsorted",
+    "topk",
+    "where",
 ]

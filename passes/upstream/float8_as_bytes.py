@@ -5,7 +5,7 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined
-from ..ir.bindings import Operation, Value, nested
+from ..ir.bindings import Operation, Value, nested, producer
 from ..ir.builder import Builder
 from ..ir.dtypes import E4M3, E5M2
 from ..ir.tensor import Tensor, dynamic_sizes
@@ -34,7 +34,7 @@ def float8_as_bytes(module: Operation) -> None:
         if operation.name in ("arith.constant", "util.global.load"):
             with builder.after(operation):
                 as_bytes = _bitcast(builder, operation.result, _as_bytes(builder, operation.result))
-            operation.result.replace_all_uses_except(as_bytes, as_bytes.owner)
+            operation.result.replace_all_uses_except(as_bytes, producer(as_bytes))
         else:
             for value in values:
                 value.set_type(_as_bytes(builder, value))

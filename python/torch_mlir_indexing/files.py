@@ -88,3 +88,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def needs_text(mlir: bytes) -> bool:
     """Whether bytecode would lose a module's weights, as it does once IREE 3.14 has pooled them."""
     return b"#util.composite<" in mlir and b"dense_resource<" in mlir
+
+
+def stamp_of(path: str) -> str:
+    """Text that changes when the file does; "" if there is none."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return f"{status.st_mtime_ns} {status.st_size}"
+    return ""

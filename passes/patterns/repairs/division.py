@@ -1,4 +1,4 @@
-"""Division that rounds. torch-mlir takes integers through float32, and floors an inexact quotient."""
+"""Rounding division. torch-mlir takes integers through float32, and floors inexact quotients."""
 
 from ...emit.combine import accumulator_of
 from ...emit.emitter import Check, Emitter

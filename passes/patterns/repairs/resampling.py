@@ -81,7 +81,7 @@ def _nearest(emit: Emitter, old: Size, new: Size, scale: float | None) -> Tensor
 
 @pattern("logcumsumexp", "_logcumsumexp", optional=True)
 def logcumsumexp(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
-    """torch-mlir takes `log(cumsum(exp(x)))`, which overflows from 89 on. This doubles its reach."""
+    """torch-mlir takes `log(cumsum(exp(x)))`, which overflows from 89 on."""
     refuse_complex(tensor.dtype)
     total = linalg.converted(tensor.at_least_1d(), accumulator_of(tensor.dtype))
     dim = wrap_dim(dim, total.rank)

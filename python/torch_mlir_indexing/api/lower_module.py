@@ -1,5 +1,6 @@
 """`lower`: the pass alone, for those who run the rest of the pipeline themselves."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,20 @@ from ..passes.options import PASS_NAME, Options
 
 
 def lower(
-    module: Any, bounds: str = "error", deterministic: bool = False, *, guards: bool = True
+    module: Any,
+    bounds: str = "error",
+    deterministic: bool = False,
+    *,
+    guards: bool = True,
+    ops: Sequence[str] = (),
 ) -> None:
     """Run `torch-lower-indexing` in place, on a module of torch-mlir's or IREE's bindings.
 
-    Raises `CompileError` with every op that it had to leave as it was.
+    With `ops`, only those are lowered. Raises `CompileError` with every op that it refused.
     """
-    options = replace(Options.parse(bounds, deterministic), guards=guards)
+    if isinstance(ops, str):
+        raise TypeError(f"ops must be a list of names, not {ops!r}")
+    options = replace(Options.parse(bounds, deterministic), guards=guards, ops=tuple(ops))
     operation = getattr(getattr(module, "mlir_module", module), "operation", None)
     if operation is None:
         raise TypeError(f"lower takes an MLIR module, not {type(module).__name__}")

@@ -17,6 +17,8 @@ from ..files import replacing
 from ..mlir_input import InputError, display_name, read_mlir
 from ..named_passes import IREE_PHASES, PASSES, TUNER_NAME
 from ..passes.options import PASS_NAME, Bounds
+from ..passes.patterns.loading import load
+from ..passes.patterns.registry import PatternError
 from ..targets import Target
 from ..versions import installed
 
@@ -38,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--path needs --target metal")
     try:
         return int(arguments.run(arguments))
-    except (CompileError, InputError) as error:
+    except (CompileError, InputError, PatternError) as error:
         print(f"{NAME}: {error}", file=sys.stderr)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again as it exits.
@@ -63,6 +65,8 @@ def make_parser() -> argparse.ArgumentParser:
     modes = [mode.value for mode in Bounds]
     add("--bounds", choices=modes, default="error", help="what an index out of range does")
     add("--deterministic", action="store_true", help="give the same bits on every run")
+    own = "register the patterns of a Python file, or of a module"
+    add("--load-patterns", action="append", default=[], metavar="FILE", help=own)
     add("--flag", action="append", default=[], help="pass on to IREE, as --flag=--iree-...")
 
     command = commands.add_parser("compile", parents=[building], help="make a .vmfb")
@@ -119,6 +123,8 @@ def _selftest(arguments: argparse.Namespace) -> int:
 
 
 def _job(arguments: argparse.Namespace, target: str | None, tune: bool) -> Job:
+    for source in arguments.load_patterns:
+        load(source)
     job = Job.asking(target, arguments.bounds, arguments.deterministic, tune, arguments.flag)
     job.ir, job.name = read_mlir(arguments.input), display_name(arguments.input)
     return job

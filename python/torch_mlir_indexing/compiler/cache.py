@@ -13,7 +13,12 @@ from ..metal.errors import EmulatorError
 from ..targets import Target, processor_features, usable_cores
 from .job import Job, Outcome
 
-_PACKAGES = ("iree-base-compiler", "torch-mlir", "numpy")  # Those that the worker imports.
+_PACKAGES = (
+    "iree-base-compiler",
+    "torch-mlir",
+    "numpy",
+    "torch",
+)  # Those that the worker consults.
 _SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS", "TMI_VERIFY_IR")
 
 

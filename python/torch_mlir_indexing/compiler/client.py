@@ -9,9 +9,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import CompileError
+from ..files import stamp_of
+from ..passes.patterns.loading import pack
+from ..passes.patterns.registry import PatternError
 from ..versions import warn_if_untested
 from . import cache
 from .job import Job, Outcome
@@ -43,10 +47,15 @@ def build(job: Job, timeout: float | None = None) -> Outcome:
 
 def attempt(job: Job, timeout: float | None = None) -> Outcome:
     warn_if_untested("iree-base-compiler")
+    try:
+        job = replace(job, patterns=pack(job.ir))
+    except PatternError as error:
+        return Outcome(blockers=[str(error)])
     # A flag may name a file to read or to write, which the key would not cover.
     is_cacheable = not _prints(job) and not any("/" in flag for flag in job.flags)
     key = cache.key_of(job)
-    if is_cacheable and (found := cache.get(key)):
+    found = cache.get(key) if is_cacheable else None
+    if found and all(stamp_of(file) == stamp for file, stamp in found.imported.items()):
         return found
     outcome = _run_worker(job, time_limit(timeout))
     if is_cacheable and not outcome.blockers:

@@ -22,6 +22,7 @@ class Job:
     from_python: bool = False  # Our front end made the IR, and knows its signatures.
     sizes_are_narrow: bool = False  # No dynamic size can take a tensor past 32-bit addresses.
     emit: str = ""  # A stage: its IR, as text, is then the outcome's module.
+    patterns: str = ""  # The users' own, packed.
     is_tuned: bool = False  # Only the late passes are left. The outcome is their IR, as text.
 
     @classmethod
@@ -59,6 +60,7 @@ class Outcome:
     is_in_order: bool = False
     device_features: list[str] = field(default_factory=list)
     index_errors: list[str] = field(default_factory=list)
+    imported: dict[str, str] = field(default_factory=dict)  # Stamps of files that patterns needed.
 
     def encode(self) -> bytes:
         return _encode(vars(self), "module")

@@ -8,10 +8,11 @@ from pathlib import Path
 from iree.compiler import ir
 
 from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PIPELINES, PASSES, TUNER_NAME, run_steps
+from ..passes.blockers import blockers
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
-from ..passes.errors import Declined, Refusal
+from ..passes.errors import Declined, Refusal, Refused
 from ..passes.ir.bindings import Operation
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
@@ -20,7 +21,6 @@ from ..passes.prepare import public_functions
 from ..targets import Target
 from ..targets.description import Description
 from ..targets.registry import DESCRIPTIONS
-from .blockers import other_blockers
 from .diagnostics import Blocked, located, reasons_of
 from .job import Job, Outcome
 from .phases import Phases
@@ -115,13 +115,15 @@ def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome
     try:
         refusals += run_steps(steps, module, options, lambda s: _emit_if_asked(job, s, module))
         if refusals:
-            raise Blocked([*map(str, refusals), *other_blockers(_prepared(job))])
+            raise Refused([*refusals, *blockers(module)])
         if not job.tune:
             to_plain_iree_input(module, demote_f64=demote_f64)
             _emit_if_asked(job, "tmi-to-iree-input", module)
             run_steps((CROSSED_READS,), module, options, lambda s: _emit_if_asked(job, s, module))
-    except ir.MLIRError as error:
-        raise Blocked(other_blockers(_prepared(job)) or reasons_of(error)) from None
+    except Declined as reason:
+        raise Blocked([located(reason.location, str(reason))]) from None
+    except Refused as refused:
+        raise Blocked(map(str, refused.refusals)) from None
     finally:
         outcome.stories = [asdict(remark) for remark in read_remarks(module)]
     outcome.index_errors = index_errors(module)

@@ -4,11 +4,15 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from .job import Job
+from ..files import stamp_of
+from ..passes.patterns.loading import unpack
+from ..passes.patterns.registry import PatternError
+from .job import Job, Outcome
 from .stages import run
 
 _DIALECTS = ("torch", "torch_c", "tm_tensor", "tmi", "spirv")
@@ -22,12 +26,25 @@ def main(request: str, reply: str | None = None) -> None:
         threading.Thread(target=_end_with_parent, daemon=True).start()
     _spare_failing_imports()
     job = Job.decode(Path(request).read_bytes())
-    outcome = run(job, lambda step: print(step, file=steps, flush=True))
+    outcome = _with_users_patterns(job, lambda step: print(step, file=steps, flush=True))
     if reply:
         Path(reply).write_bytes(outcome.encode())
     else:
         print("\n".join(outcome.blockers) or "compiled", flush=True)
     os._exit(0)  # Taking the compiler apart is slow, and gains nothing.
+
+
+def _with_users_patterns(job: Job, announce: Callable[[str], None]) -> Outcome:
+    """The outcome notes the modules that they import, so that an edit to one is not missed."""
+    before = set(sys.modules)
+    try:
+        unpack(job.patterns)
+    except PatternError as error:
+        return Outcome(blockers=[str(error)])
+    outcome = run(job, announce)
+    files = [getattr(sys.modules[name], "__file__", None) for name in {*sys.modules} - before]
+    outcome.imported = {file: stamp_of(file) for file in files if file and job.patterns}
+    return outcome
 
 
 def _spare_failing_imports() -> None:

@@ -10,6 +10,7 @@ from torch_mlir_indexing.named_passes import PASSES
 from torch_mlir_indexing.opt import OptError, native
 
 MAX_RESPONSE_FILE_DEPTH = 16
+LOAD_PATTERNS, LIST_PATTERNS = "load-patterns", "list-patterns"
 SELECT_DUMPS = ("mlir-print-ir-before", "mlir-print-ir-after")
 TRUE_SPELLINGS = ("", "true", "True", "TRUE", "1")
 FALSE_SPELLINGS = ("false", "False", "FALSE", "0")
@@ -75,7 +76,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
         else:
             name, equals, value = word[1:].removeprefix("-").partition("=")
             given = value if equals else None
-            if given is None and name in native.vocabulary().valued:
+            if given is None and name in (LOAD_PATTERNS, *native.vocabulary().valued):
                 given = next(words, None)
                 if given is None:
                     raise OptError(f"the {word} option requires a value")

@@ -1,5 +1,6 @@
 """The entry point: every way of ending becomes an exit status and at most one message."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -12,10 +13,17 @@ from types import FrameType
 from torch_mlir_indexing.files import replacing
 from torch_mlir_indexing.mlir_input import InputError, read_mlir
 from torch_mlir_indexing.opt import OptError, native, streams
-from torch_mlir_indexing.opt.arguments import Arguments, parse_arguments
+from torch_mlir_indexing.opt.arguments import (
+    LIST_PATTERNS,
+    LOAD_PATTERNS,
+    Arguments,
+    parse_arguments,
+)
 from torch_mlir_indexing.opt.driver import Result, run_natively, run_steps
-from torch_mlir_indexing.opt.pass_options import help_text
+from torch_mlir_indexing.opt.pass_options import help_text, patterns_text
 from torch_mlir_indexing.opt.schedule import in_iree, schedule
+from torch_mlir_indexing.passes.patterns.loading import load
+from torch_mlir_indexing.passes.patterns.registry import PatternError, load_installed
 
 _HELP_FLAGS = ("h", "help", "help-hidden", "help-list", "help-list-hidden", "list-passes")
 
@@ -32,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except InputError as error:
         message = str(error)
-    except (OptError, OSError, MemoryError) as error:
+    except (OptError, PatternError, OSError, MemoryError) as error:
         message = f"torch-mlir-indexing-opt: error: {str(error) or 'out of memory'}"
     with suppress(OSError):
         streams.report(message + "\n")
@@ -45,7 +53,12 @@ def _unwind(number: int, _: FrameType | None) -> None:
 
 
 def _run(arguments: Arguments) -> bool:
-    flags = arguments.flags
+    flags = arguments.flags.without(LOAD_PATTERNS, LIST_PATTERNS)
+    for source in arguments.flags.values(LOAD_PATTERNS):
+        load(source)
+    if arguments.flags.is_on(LIST_PATTERNS):
+        streams.write_stdout(os.fsencode(patterns_text()))
+        return True
     if any(map(flags.is_on, (*_HELP_FLAGS, "version", "show-dialects"))):
         answered = native.run(flags.without_our_pass().words(), streams.report)
         if answered and any(map(flags.is_on, _HELP_FLAGS)):
@@ -55,7 +68,8 @@ def _run(arguments: Arguments) -> bool:
     words = [*flags.without_our_pass().words(), "--show-dialects", "--", *arguments.inputs]
     if not native.run(words, streams.report, stdout=subprocess.DEVNULL):
         return False
-    steps = schedule(flags)
+    if steps := schedule(flags):
+        load_installed()
     path = arguments.inputs[0] if arguments.inputs else "-"
     data = read_mlir(path)
     with tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-opt-") as scratch:

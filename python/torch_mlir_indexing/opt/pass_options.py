@@ -6,14 +6,21 @@ from typing import Any
 
 from torch_mlir_indexing.named_passes import PASSES
 from torch_mlir_indexing.opt import OptError
-from torch_mlir_indexing.opt.arguments import FALSE_SPELLINGS, TRUE_SPELLINGS
+from torch_mlir_indexing.opt.arguments import (
+    FALSE_SPELLINGS,
+    LIST_PATTERNS,
+    LOAD_PATTERNS,
+    TRUE_SPELLINGS,
+)
 from torch_mlir_indexing.passes.options import PASS_NAME, Bounds, Options
+from torch_mlir_indexing.passes.patterns.registry import PATTERNS, load_installed
 from torch_mlir_indexing.targets import Target
 
 _HELP = {
     "bounds": f"What an index out of range does: {', '.join(Bounds)} (default: error)",
     "deterministic": "Of repeated indices, the last one's value is written",
     "guards": "Step round the faults of IREE's folder (default: true)",
+    "ops": "Lower only these ops, such as index_put,sort (default: all that have patterns)",
     "target": f"{', '.join(Target)} (default: metal on a Mac, else cpu)",
     "index_bits": "Of a GPU kernel's addresses: 32 or 64 (default: 32 where that must do)",
     "late_passes": "Run the late passes that Metal and Vulkan need (default: true)",
@@ -42,6 +49,8 @@ def _parse(option: str, value: str) -> Any:
         return Options.parse(value).bounds
     if option == "target":
         return Target.parse(value).value
+    if option == "ops":
+        return tuple(filter(None, value.split(",")))
     if option == "index-bits":
         return int(value) if value.isdecimal() else value
     if value not in (*TRUE_SPELLINGS, *FALSE_SPELLINGS):
@@ -52,7 +61,7 @@ def _parse(option: str, value: str) -> Any:
 def spell_pass(options: Options, name: str = PASS_NAME) -> str:
     """The options that decide the meaning are always shown; the others if they are set."""
     shown = [
-        f"{_spelled(field)}={str(getattr(options, field)).lower()}"
+        f"{_spelled(field)}={_shown(getattr(options, field))}"
         for field in PASSES[name].options
         if field in ("bounds", "deterministic")
         or getattr(options, field) != getattr(Options, field)
@@ -66,7 +75,22 @@ def help_text() -> str:
         after = f" (after IREE's phase {each.phase})" if each.phase else ""
         lines.append(f"  --{each.name:<28} - {each.summary}{after}")
         lines += [f"    --{_spelled(field):<26} - {_HELP[field]}" for field in each.options]
+    lines += [
+        f"  --{LOAD_PATTERNS + '=<file>':<28} - Register the patterns of a Python file or module",
+        f"  --{LIST_PATTERNS:<28} - List the ops that have patterns",
+    ]
     return "\n".join([*lines, ""])
+
+
+def patterns_text() -> str:
+    """A line for each op. A user's pattern is shown with its file and line."""
+    load_installed()
+    found = sorted((p.name, p.place * p.is_users) for p in PATTERNS.values() if not p.in_place)
+    return "".join(f"{name}  {place}".rstrip() + "\n" for name, place in found)
+
+
+def _shown(value: object) -> str:
+    return ",".join(value) if isinstance(value, tuple) else str(value).lower()
 
 
 def _spelled(field: str) -> str:

@@ -1,21 +1,30 @@
-"""Finding every op that torch-mlir cannot lower. Its own passes stop at the first."""
+"""Finds every op that torch-mlir cannot lower. Its own passes stop at one, or blame a constant."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
-from iree.compiler import ir
-
-from ..errors import TRY_TORCH_COMPILE
-from ..passes.ir.bindings import Operation, Value, body, nested, producer, run_pipeline
-from ..passes.ir.torch_values import TorchType, torch_name
-from ..passes.patterns import PATTERNS
-from .diagnostics import located
+from .errors import Refusal, Refused
+from .ir.bindings import Operation, Value, bindings, body, nested, producer, run_pipeline
+from .ir.torch_values import TorchType, torch_name
+from .patterns.registry import find
 
 _MAX_TRIALS = 500
 _COPIED = ("torch.constant.", "torch.prim.ListConstruct", "torch.derefine")
 
 
-def other_blockers(module: Operation) -> list[str]:
-    """Tries each kind of op that is not ours in a function of its own."""
+@contextmanager
+def naming_blockers(module: Operation) -> Iterator[None]:
+    """If torch-mlir's passes fail in here, refuse the ops that are to blame."""
+    try:
+        yield
+    except bindings(module).MLIRError:
+        if found := blockers(module):
+            raise Refused(found) from None
+        raise
+
+
+def blockers(module: Operation) -> list[Refusal]:
+    """Call after the patterns. Each kind of op that is left is tried in a function of its own."""
     lowers: dict[str, bool] = {}
     found = []
     for operation in filter(_is_suspect, nested(module)):
@@ -24,26 +33,32 @@ def other_blockers(module: Operation) -> list[str]:
         if key not in lowers and len(lowers) < _MAX_TRIALS:
             lowers[key] = _lowers(trial)
         if not lowers.get(key, True):
-            name = torch_name(operation).removeprefix("torch.")
-            message = f"{name}: torch-mlir cannot lower this op, which is not an indexing op"
-            if not name.startswith(("aten.", "prims.")):
-                message = f"{name} is a custom op: {TRY_TORCH_COMPILE}"
-            found.append(located(operation.location, message))
+            found.append(Refusal(operation.location, _why(torch_name(operation))))
     return found
 
 
+def _why(name: str) -> str:
+    short = name.removeprefix("torch.")
+    cure = "write a pattern for it, or let PyTorch run it under torch.compile"
+    if find(name):
+        return f"{short}: torch-mlir cannot lower this op with these operands"
+    if short.startswith(("aten.", "prims.", "onnx.")):
+        return f"{short}: torch-mlir cannot lower this op: {cure}"
+    return f"{short} is a custom op: {cure}"
+
+
 def _is_suspect(operation: Operation) -> bool:
+    """An op that its pattern has refused has a better message already."""
     if not operation.name.startswith(("torch.aten.", "torch.prims.", "torch.operator")):
         return False
-    pattern = PATTERNS.get(torch_name(operation))
-    if operation.name == "torch.operator":
-        return pattern is None or pattern.optional
-    tensors = [TorchType.parse(result.type) for result in operation.results]
+    pattern, tensors = find(torch_name(operation)), [TorchType.parse(r.type) for r in operation.results]
     gives_tensors = bool(tensors) and all(t and not t.is_mutable for t in tensors)
-    return gives_tensors and (pattern is None or pattern.optional)
+    is_testable = gives_tensors or operation.name == "torch.operator"
+    return is_testable and (pattern is None or pattern.optional)
 
 
 def _alone(operation: Operation) -> Operation:
+    ir = bindings(operation)
     with operation.context, ir.Location.unknown():
         module = ir.Module.create().operation
         inputs = list(dict.fromkeys(_inputs(operation)))
@@ -82,6 +97,6 @@ def _copy(operation: Operation, known: dict[Value, Value]) -> Operation:
 def _lowers(trial: Operation) -> bool:
     try:
         run_pipeline(trial, "builtin.module(torch-to-iree)")
-    except ir.MLIRError:
+    except bindings(trial).MLIRError:
         return False
     return True

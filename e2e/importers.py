@@ -1,0 +1,66 @@
+"""MLIR from the stock importers. They get nothing of ours but the public decomposition table."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+import torch_mlir_indexing as tmi
+
+IMPORTERS = ("turbine", "fx")
+
+
+class NotImportable(Exception):
+    """PyTorch's export or the importer fails, before any pass of ours runs."""
+
+
+@dataclass
+class Imported:
+    module: Any
+    results: Any  # How the flat results nest, as a pytree's spec; None for a builder's functions.
+
+
+def imported(
+    source: Any, args: Sequence[Any], dynamic_shapes: Any, importers: Sequence[str] = IMPORTERS
+) -> Imported:
+    """By the first of the importers that can. `source` is a module, or makes a builder."""
+    from iree.turbine import aot
+    from torch_mlir import fx
+
+    reasons = []
+    for importer in importers:
+        logging.disable(logging.CRITICAL)
+        try:
+            with tmi.exporting(), torch.no_grad():
+                if not isinstance(source, torch.nn.Module):
+                    return Imported(aot.export(source()).mlir_module, None)
+                given = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(args))
+                if importer == "turbine":
+                    builder = aot.FxProgramsBuilder(source)
+                    builder.export_program(
+                        lambda root, *given: root(*given),
+                        args=given,
+                        dynamic_shapes=(dynamic_shapes,),
+                        name="main",
+                        strict=False,
+                    )
+                    program, module = (
+                        builder.programs["main"].target,
+                        aot.export(builder).mlir_module,
+                    )
+                else:
+                    program = torch.export.export(source, given, dynamic_shapes=dynamic_shapes)
+                    table = tmi.decomposition_table()
+                    module = fx.export_and_import(
+                        program, decomposition_table=table, experimental_support_mutation=True
+                    )
+            module.operation.verify()
+            return Imported(module, program.call_spec.out_spec)
+        except Exception as error:
+            reasons.append(f"{importer}: {type(error).__name__}: {str(error)[:150]}")
+        finally:
+            logging.disable(logging.NOTSET)
+    raise NotImportable(" ".join("; ".join(reasons).split()))

@@ -1,0 +1,1 @@
+"""A paged KV cache: `ops` defines the custom op, and `patterns` lowers it without torch."""
