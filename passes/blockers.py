@@ -24,7 +24,7 @@ def naming_blockers(module: Operation) -> Iterator[None]:
 
 
 def blockers(module: Operation) -> list[Refusal]:
-    """Call after the patterns. Each kind of op that is left is tried in a function of its own."""
+    """Call after the patterns. Each kind of op that is left is tried by itself."""
     lowers: dict[str, bool] = {}
     found = []
     for operation in filter(_is_suspect, nested(module)):
@@ -51,7 +51,10 @@ def _is_suspect(operation: Operation) -> bool:
     """An op that its pattern has refused has a better message already."""
     if not operation.name.startswith(("torch.aten.", "torch.prims.", "torch.operator")):
         return False
-    pattern, tensors = find(torch_name(operation)), [TorchType.parse(r.type) for r in operation.results]
+    pattern, tensors = (
+        find(torch_name(operation)),
+        [TorchType.parse(r.type) for r in operation.results],
+    )
     gives_tensors = bool(tensors) and all(t and not t.is_mutable for t in tensors)
     is_testable = gives_tensors or operation.name == "torch.operator"
     return is_testable and (pattern is None or pattern.optional)

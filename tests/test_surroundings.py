@@ -13,10 +13,9 @@ import torch_mlir_indexing as tmi
 from torch_mlir_indexing import device_table, torch_compat
 from torch_mlir_indexing.compiler import cache
 from torch_mlir_indexing.compiler.job import Job
-from torch_mlir_indexing.device_table import device_for
+from torch_mlir_indexing.device_table import device_for, pool
 from torch_mlir_indexing.manifest import Input, Manifest
 from torch_mlir_indexing.runtime.call import arguments
-from torch_mlir_indexing.runtime.devices import pool
 from torch_mlir_indexing.runtime.devices.cuda import CudaDevice
 from torch_mlir_indexing.targets import Target, usable_cores
 

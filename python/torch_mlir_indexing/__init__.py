@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from .api.verify_source import verify
     from .device_table import available_targets, empty_cache, to_device
     from .errors import CompileError, DeviceError, LoadError, Mismatch
+    from .frontend.decompositions import decomposition_table, exporting
     from .program import Program, load
     from .runtime.devices.base import DeviceTensor
-    from .frontend.decompositions import decomposition_table, exporting
 
 __all__ = [
     "CompileError",
@@ -25,8 +25,8 @@ __all__ = [
     "Program",
     "available_targets",
     "compile",
-    "empty_cache",
     "decomposition_table",
+    "empty_cache",
     "explain",
     "exporting",
     "load",

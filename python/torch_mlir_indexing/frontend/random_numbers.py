@@ -40,7 +40,11 @@ def add_seed(graph: Graph) -> Node | None:
     """Derive the keys from a new last placeholder, if there are any."""
     for node in graph.nodes:
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            raise CompileError(f"{line_of(node)}{node.target}: this random op is not supported")
+            if "attention" not in str(node.target):
+                raise CompileError(f"{line_of(node)}{node.target}: this random op is not supported")
+            if arguments_of(node)["dropout_p"]:
+                message = "attention with dropout is not supported: call eval() first"
+                raise CompileError(f"{line_of(node)}{message}")
     keys = graph.find_nodes(op="call_function", target=_KEY)
     if not keys:
         return None

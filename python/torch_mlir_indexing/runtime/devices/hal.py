@@ -16,10 +16,11 @@ from ...targets import Target
 from ...torch_compat import from_dlpack, to_dlpack
 from .base import Device, TorchDevice
 
-_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)  # A program sees these as bytes.
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)  # IREE's DLPack lacks these.
 _ELEMENT_TYPES = {
     torch.bool: "BOOL_8",
-    **dict.fromkeys((torch.int8, torch.uint8, *_FLOAT8), "INT_8"),
+    **dict.fromkeys((torch.int8, torch.uint8), "INT_8"),
+    **dict.fromkeys(_FLOAT8, "OPAQUE_8"),  # It also fits saved programs that take integers.
     **dict.fromkeys((torch.int16, torch.uint16), "INT_16"),
     **dict.fromkeys((torch.int32, torch.uint32), "INT_32"),
     **dict.fromkeys((torch.int64, torch.uint64), "INT_64"),
@@ -95,9 +96,10 @@ class DlpackDevice(TorchDevice, HalDevice):
     dlpack_device: tuple[int, int]
 
     def view(self, value: torch.Tensor) -> Any:
+        if value.dtype in _FLOAT8:
+            return view_of(self.view(value.view(torch.uint8)).get_buffer(), value)
         if value.numel():
-            plain = value.view(torch.uint8) if value.dtype in _FLOAT8 else value
-            return self.hal.from_dlpack_capsule(to_dlpack(plain))
+            return self.hal.from_dlpack_capsule(to_dlpack(value))
         # An empty tensor has no address to import.
         spare = torch.empty(ALIGNMENT, dtype=torch.uint8, device=self.torch_device)
         return view_of(self.view(spare).get_buffer(), value)
@@ -105,6 +107,8 @@ class DlpackDevice(TorchDevice, HalDevice):
     def wrap(self, view: Any, dtype: torch.dtype) -> Any:
         if not view.byte_length:
             return torch.empty(view.shape, dtype=dtype, device=self.torch_device)
+        if dtype in _FLOAT8:
+            view = rt.HalBufferView(view.get_buffer(), view.shape, int(rt.HalElementType.UINT_8))
         tensor = from_dlpack(self.hal.create_dlpack_capsule(view, *self.dlpack_device))
         return tensor if tensor.dtype is dtype else tensor.view(dtype)  # IREE's ints have no sign.
 
