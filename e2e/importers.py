@@ -1,7 +1,9 @@
 """MLIR from the stock importers. They get nothing of ours but the public decomposition table."""
 
+import io
 import logging
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +36,7 @@ def imported(
     for importer in importers:
         logging.disable(logging.CRITICAL)
         try:
-            with tmi.exporting(), torch.no_grad():
+            with tmi.exporting(), torch.no_grad(), redirect_stderr(io.StringIO()):
                 if not isinstance(source, torch.nn.Module):
                     return Imported(aot.export(source()).mlir_module, None)
                 given = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(args))
@@ -43,7 +45,7 @@ def imported(
                     builder.export_program(
                         lambda root, *given: root(*given),
                         args=given,
-                        dynamic_shapes=(dynamic_shapes,),
+                        dynamic_shapes=dynamic_shapes and (dynamic_shapes,),
                         name="main",
                         strict=False,
                     )

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 import torch_mlir_indexing as tmi
+from e2e.routes import by_commands
 
 OPS = (
     *("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"),
-    *("NonZero", "Compress", "OneHot", "TopK"),
+    *("NonZero", "Compress", "OneHot", "TopK", "Unique"),
 )
 
 
@@ -40,18 +41,6 @@ def imported(cases):
     return module
 
 
-def has_conversion(case):
-    from torch_mlir.passmanager import PassManager
-
-    module = imported([case])
-    pipeline = "builtin.module(func.func(convert-torch-onnx-to-torch))"
-    try:
-        PassManager.parse(pipeline, module.context).run(module.operation)
-    except Exception:
-        return False
-    return "torch.operator" not in str(module)
-
-
 def as_tensor(value):
     from onnx import TensorProto, numpy_helper
 
@@ -65,8 +54,7 @@ def as_tensor(value):
 @pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True)
 @pytest.mark.parametrize("op", OPS)
 def test_node(op, target):
-    listed = [case for case in node_tests() if case.model.graph.node[0].op_type == op]
-    cases = [case for case in listed if has_conversion(case)]
+    cases = [case for case in node_tests() if case.model.graph.node[0].op_type == op]
     assert cases
     program = tmi.compile(imported(cases), target=target)
     for case in cases:
@@ -75,5 +63,25 @@ def test_node(op, target):
             results = results if isinstance(results, tuple) else (results,)
             expected = tuple(map(as_tensor, outputs))
             torch.testing.assert_close(results, expected, msg=lambda m, n=case.name: f"{n}: {m}")
-    if left_out := [case.name for case in listed if case not in cases]:
-        pytest.skip(f"{len(cases)} passed; torch-mlir has no conversion for {', '.join(left_out)}")
+
+
+SCATTER_ND = """
+!x = !torch.vtensor<[2,2],f32>
+!i = !torch.vtensor<[1,2],si64>
+!v = !torch.vtensor<[1],f32>
+func.func @main(%x: !x, %i: !i, %v: !v) -> (!x, !v)
+    attributes {torch.onnx_meta.opset_version = 11 : si64} {
+  %0 = torch.operator "onnx.ScatterND"(%x, %i, %v) : (!x, !i, !v) -> !x
+  %1 = torch.operator "onnx.GatherND"(%0, %i) : (!x, !i) -> !v
+  %2 = torch.operator "onnx.Neg"(%1) : (!v) -> !v
+  return %0, %2 : !x, !v
+}
+"""
+
+
+def test_each_dimension_of_an_index_is_checked():
+    program, x, v = by_commands(SCATTER_ND, "cpu"), torch.zeros(2, 2), torch.ones(1)
+    written, read = program(x, torch.tensor([[-1, 0]]), v)
+    assert (written.tolist(), read.tolist()) == ([[0, 0], [1, 0]], [-1])
+    with pytest.raises(RuntimeError, match=r"ScatterND: .* out of bounds for dimension 1"):
+        program(x, torch.tensor([[0, 2]]), v)

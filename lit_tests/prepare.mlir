@@ -1,8 +1,8 @@
 // RUN: torch-mlir-opt %s --tmi-prepare-input | FileCheck %s
 
-// ONNX ops become torch ops, and those that we have patterns for are left whole.
+// Our patterns take ONNX's indexing ops before torch-mlir converts the others.
 // CHECK-LABEL: func.func @onnx(
-// CHECK: torch.aten.scatter.src
+// CHECK: "tmi.scatter"{{.*}}op = "ScatterElements"
 func.func @onnx(%x: !torch.vtensor<[3,3],f32>, %i: !torch.vtensor<[2,3],si64>, %v: !torch.vtensor<[2,3],f32>) -> !torch.vtensor<[3,3],f32> attributes {torch.onnx_meta.opset_version = 18 : si64} {
   %0 = torch.operator "onnx.ScatterElements"(%x, %i, %v) : (!torch.vtensor<[3,3],f32>, !torch.vtensor<[2,3],si64>, !torch.vtensor<[2,3],f32>) -> !torch.vtensor<[3,3],f32>
   return %0 : !torch.vtensor<[3,3],f32>

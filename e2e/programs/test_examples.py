@@ -4,6 +4,7 @@ import json
 import runpy
 from pathlib import Path
 
+import pytest
 import torch
 from examples import generate
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -18,7 +19,8 @@ def test_demo_shows_the_scatter_and_matches_eager(capsys):
     assert printed.count("matches eager") == 2
 
 
-def test_tiny_llama_generates_what_transformers_does(target):
+def tiny_llama():
+    """The model, a prompt, and the tokens that transformers generates."""
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=256,
@@ -33,7 +35,21 @@ def test_tiny_llama_generates_what_transformers_does(target):
     model, prompt = LlamaForCausalLM(config).eval(), [5, 200, 17, 99]
     expected = generate.with_transformers(model, prompt, 12)
     assert len(set(expected)) > 4
+    return model, prompt, expected
 
+
+@pytest.mark.parametrize("target", ["metal-emulated"], indirect=True)
+def test_tiny_llama_from_a_builder_through_the_pipeline(target, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(generate.__file__).parent)
+    from examples import llama_to_metal
+
+    model, prompt, expected = tiny_llama()
+    llama_to_metal.export(model, len(prompt), 16, tmp_path)
+    assert llama_to_metal.generate(llama_to_metal.build(tmp_path, target), prompt, 12) == expected
+
+
+def test_tiny_llama_generates_what_transformers_does(target):
+    model, prompt, expected = tiny_llama()
     program = tmi.compile(generate.Step(model, 16), generate.step_arguments(0, 0), target=target)
     assert generate.greedily(program, prompt, 12) == expected
     program.reset()

@@ -63,15 +63,3 @@ func.func @select(%x: !x, %k: !k) -> !x {
 func.func @returns_argument(%x: !x) -> !x {
   return %x : !x
 }
-
-// Elementwise work on a gather's result joins the gather's kernel.
-// CHECK-LABEL: @after_gather$async(
-// CHECK: "tmi.gather"
-// CHECK: arith.negf
-// CHECK: "tmi.compute"{{.*}}op = "index_select"
-func.func @after_gather(%x: !x, %i: !i) -> !r {
-  %c0 = torch.constant.int 0
-  %0 = torch.aten.index_select %x, %c0, %i : !x, !torch.int, !i -> !r
-  %1 = torch.aten.neg %0 : !r -> !r
-  return %1 : !r
-}

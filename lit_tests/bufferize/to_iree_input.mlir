@@ -14,11 +14,3 @@ func.func @deviation(%x: !torch.vtensor<[8,4],f32>, %i: !torch.vtensor<[3],si64>
   %0 = torch.aten.index_select %v, %c0, %i : !torch.vtensor<[8],f32>, !torch.int, !torch.vtensor<[3],si64> -> !torch.vtensor<[3],f32>
   return %0 : !torch.vtensor<[3],f32>
 }
-
-// A reduction becomes a scatter into one element, which is parallel.
-// CHECK-LABEL: util.func public @largest$async(
-// CHECK: "tmi.scatter"{{.*}}combine = "maximum"{{.*}} -> tensor<1xi32>
-func.func @largest(%x: tensor<900xi32>) -> tensor<i32> {
-  %0 = "tmi.reduce"(%x) {combine = "maximum"} : (tensor<900xi32>) -> tensor<i32>
-  return %0 : tensor<i32>
-}

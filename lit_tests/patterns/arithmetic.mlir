@@ -31,9 +31,9 @@ func.func @fmod(%a: !torch.vtensor<[9],si32>) -> !torch.vtensor<[9],si32> {
   return %0 : !torch.vtensor<[9],si32>
 }
 
-// Floats are left to torch-mlir, without a word.
+// The remainder of floats is exact, by fused multiply-adds.
 // CHECK-LABEL: func.func @floats(
-// CHECK-NEXT: torch.aten.remainder.Tensor
+// CHECK-COUNT-3: math.fma
 func.func @floats(%a: !torch.vtensor<[9],f32>, %b: !torch.vtensor<[9],f32>) -> !torch.vtensor<[9],f32> {
   %0 = torch.aten.remainder.Tensor %a, %b : !torch.vtensor<[9],f32>, !torch.vtensor<[9],f32> -> !torch.vtensor<[9],f32>
   return %0 : !torch.vtensor<[9],f32>

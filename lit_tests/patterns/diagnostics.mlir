@@ -132,7 +132,7 @@ func.func @not_constant(%x: !torch.vtensor<[5,4],f32>, %i: !torch.vtensor<[3],si
 
 // The indices must be listed in the function.
 func.func @opaque_list(%x: !torch.vtensor<[5,4],f32>, %l: !torch.list<optional<vtensor>>) -> !torch.vtensor<[5,4],f32> {
-  // expected-error @below {{the list of indices must be built in place}}
+  // expected-error @below {{a list must be built in place}}
   %0 = torch.aten.index.Tensor %x, %l : !torch.vtensor<[5,4],f32>, !torch.list<optional<vtensor>> -> !torch.vtensor<[5,4],f32>
   return %0 : !torch.vtensor<[5,4],f32>
 }

@@ -21,7 +21,7 @@ _MONOTONE: dict[str, Callable[..., int]] = {
 
 
 def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
-    """For positions, as `arange` and `sort` give them, and simple arithmetic on those."""
+    """For positions, as `arange` and `sort` give them, and for clamps, masks and sums."""
     tensor = base_of(tensor)
     op = ops.behind(builder, tensor, ops.Op)
     if depth > _MAX_DEPTH:
@@ -31,6 +31,8 @@ def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
     if isinstance(op, ops.Sort) and tensor.result_number == 1:
         length = op.keys.shape[op.dim]
         return (0, length - 1) if isinstance(length, int) else None
+    if isinstance(op, ops.Search) and isinstance(op.edges.shape[-1], int):
+        return 0, op.edges.shape[-1]
     if generic := Elementwise.of(producer(tensor)):
         block = body(generic.operation)
         known = {
@@ -54,9 +56,12 @@ def _after(step: Operation, generic: Elementwise, known: dict[Value, Range | Non
     if step.name == "linalg.index":
         size = generic.operation.result.type.shape[generic.loops[step.attributes["dim"].value]]
         return (0, size - 1) if size > 0 else None
-    operands = [found for value in step.operands if (found := _known(value, known))]
-    if step.name not in _MONOTONE or len(operands) < len(step.operands):
+    if step.name not in (*_MONOTONE, "arith.andi"):
         return None
+    operands = [_known(v, known) or BY_BUILTIN[str(v.type)].limits for v in step.operands]
+    if step.name == "arith.andi":
+        masks = [greatest for least, greatest in operands if least >= 0]
+        return (0, min(masks)) if masks else None
     corners = [_MONOTONE[step.name](*corner) for corner in product(*operands)]
     least, greatest = BY_BUILTIN[str(step.result.type)].limits
     return (

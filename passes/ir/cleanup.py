@@ -4,7 +4,14 @@ from .bindings import Operation, is_unused, made_by, nested, run_pipeline
 from .builder import Builder
 
 _SIZES = ("tensor.dim", "arith.constant", "arith.addi", "arith.subi", "arith.muli", "arith.divui")
-_PURE = ("arith.", "tensor.", "linalg.", "tm_tensor.", "iree_linalg_ext.scatter")
+_PURE = (
+    "arith.",
+    "tensor.",
+    "linalg.",
+    "tm_tensor.",
+    "iree_linalg_ext.scatter",
+    "iree_linalg_ext.sort",
+)
 _LEAVES = "linalg.generic"
 
 

@@ -85,7 +85,7 @@ def _pickled(pattern: registry.Pattern) -> bytes:
 
 def unpack(packed: str) -> None:
     """In the compiler's process: register these patterns, and load none from entry points."""
-    registry.offered = lambda: ()  # type: ignore[assignment]
+    registry.LOADS_INSTALLED = False
     search_path, pickles = pickle.loads(base64.b64decode(packed)) if packed else ([], [])
     sys.path += search_path
     try:

@@ -13,6 +13,7 @@ from .operands import Wanted, parameters_of
 __all__ = ["PATTERNS", "Pattern", "PatternError", "Tensors", "Wanted", "claimed", "find", "pattern"]
 
 ENTRY_POINTS = "torch_mlir_indexing.patterns"
+LOADS_INSTALLED = True  # The compiler's process is sent those patterns instead.
 
 Tensors = Sequence[Tensor | None]  # Of an op with several results. An unused one may be None.
 Function = TypeVar("Function", bound=Callable[..., Tensor | Tensors])
@@ -111,13 +112,10 @@ def claimed() -> frozenset[str]:
     return frozenset(each.name.removesuffix(".default") for each in users_patterns())
 
 
-offered = functools.partial(metadata.entry_points, group=ENTRY_POINTS)
-
-
 @functools.cache
 def load_installed() -> None:
     """Import the modules that installed packages offer through their entry points."""
-    for entry in offered():
+    for entry in metadata.entry_points(group=ENTRY_POINTS) if LOADS_INSTALLED else ():
         try:
             entry.load()
         except Exception as error:

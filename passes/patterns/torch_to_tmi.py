@@ -144,7 +144,7 @@ def _emit(
     """
     builder, olds = emitter.builder, results_of(operation)
     given = pattern.function(emitter, **read_arguments(builder, pattern.parameters, operation))
-    tensors = list(given) if isinstance(given, tuple | list) else [given]
+    tensors: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
     if pattern.in_place:
         target = torch_values.plain(operation.operands[0])
         if not TorchType.of(target).is_mutable:

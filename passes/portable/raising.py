@@ -8,6 +8,7 @@ from ..dialect.access import Access, Check
 from ..dialect.remarks import Remark, Remarks, remarking
 from ..emit.combine import Combine
 from ..emit.emitter import CountedMask, Emitter
+from ..emit.index import TRUSTED, Index
 from ..errors import Fault
 from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, source_line, users
 from ..ir.builder import Builder
@@ -17,6 +18,7 @@ from ..ir.tensor import Tensor, dtype_of
 from ..options import Bounds, Options
 from ..plan import show
 from .from_scatter import SCATTERS, access_by_columns, combiner_of
+from .from_sort import SORTS, order_of
 from .landmarks import Combiner, Landmark, Lookups, Ordering, Range, made_as, record_at
 from .pieces import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
 
@@ -68,6 +70,8 @@ class _Raising:
             self._check(operation)
         elif operation.name == "tm_tensor.sort" and Landmark.SORT in marks:
             self._sort(operation)
+        elif operation.name in SORTS and operation.results:
+            self._foreign_sort(operation)
         elif operation.name == "tm_tensor.scan" and Landmark.SCAN in marks:
             self._scan(operation)
         elif operation.name == "linalg.generic":
@@ -178,6 +182,19 @@ class _Raising:
         keys = self._tensor(operation.operands[0], found.is_unsigned)
         emit, dim = self._emitter(found.origin, operation, keys), operation.attributes["dimension"]
         self._give(operation, *emit.sort(keys, dim.value, found.order))
+
+    def _foreign_sort(self, operation: Operation) -> None:
+        """The first operand holds the keys, and the others go where those do."""
+        if (found := order_of(operation)) is None:
+            return
+        first, *others = list(operation.operands)[: len(operation.results)]
+        keys, dim = self._tensor(first, found[1]), operation.attributes["dimension"].value
+        self._latest = None
+        emit = self._emitter(ops.Origin("sort", 0), operation, keys)
+        ordered, places = emit.sort(keys, dim, found[0])
+        access = Access(emit.plan.pointwise(keys.shape, dim, keys.shape), (Index(places, TRUSTED),))
+        moved = [emit.gather(access, self._tensor(x).with_shape(keys.shape)) for x in others]
+        self._give(operation, ordered, *moved)
 
     def _scan(self, operation: Operation) -> None:
         found = record_at(self._builder, operation, Landmark.SCAN, Combiner)

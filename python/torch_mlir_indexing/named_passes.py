@@ -78,6 +78,7 @@ _PIPELINES = (
             "tmi-to-iree-input",
             "tmi-share-work",
             "tmi-split-reductions",
+            "tmi-join-accumulations",
             "tmi-place-buffers",
             "tmi-make-kernels",
             CROSSED_READS,
@@ -192,6 +193,12 @@ _STEPS = (
         "tmi-split-reductions",
         "Reduce few long rows in parts, and then the parts",
         function="passes.split_reductions:split_reductions",
+    ),
+    NamedPass(
+        "tmi-join-accumulations",
+        "Make one scatter of like accumulations into one target",
+        ("target",),
+        "passes.join_accumulations:join_accumulations",
     ),
     NamedPass(
         "tmi-place-buffers",

@@ -23,6 +23,10 @@ PRIVATE_NAMES = {
     "make_contiguous_strides_for": "torch._prims_common:make_contiguous_strides_for",
     "to_dlpack": "torch._C:_to_dlpack",
     # Tracing.
+    "composite_decomposition": "torch._export.utils:_get_decomp_for_cia",
+    "composite_ops": "torch._export.utils:_collect_all_valid_cia_ops",
+    "export_config": "torch._export.config:",
+    "get_decompositions": "torch._decomp:get_decompositions",
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",

@@ -71,7 +71,9 @@ def masked_index_put(
         return Index(emit.elementwise(coordinate, index, mask, dtype=I64), OR_ZERO)
 
     mask = as_mask(mask)
-    access = access_for(emit, target, [i and kept(dim, i) for dim, i in enumerate(indices)])
+    access = access_for(
+        emit, target, [kept(dim, i) if i else None for dim, i in enumerate(indices)]
+    )
     values = emit.broadcast(of_dtype(values, target), access.plan.shape)
     return emit.scatter(access, target, values, Combine.ADD if accumulate else Combine.REPLACE)
 
@@ -80,7 +82,7 @@ def masked_index_put(
 def clamped_index_add(
     emit: Emitter, target: Tensor, mask: Tensor, indices: Indices, values: Tensor
 ) -> Tensor:
-    access = access_for(emit, target, [i and Index(i, CLAMPED) for i in indices])
+    access = access_for(emit, target, [Index(i, CLAMPED) if i else None for i in indices])
     terms = emit.elementwise(lambda x, is_set: is_set.blend(x, x.like(0)), values, as_mask(mask))
     return emit.scatter(access, target, emit.broadcast(terms, access.plan.shape), Combine.ADD)
 

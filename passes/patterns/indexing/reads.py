@@ -33,7 +33,7 @@ def index(emit: Emitter, source: Tensor, indices: Indices) -> Tensor:
 def clamped_index(
     emit: Emitter, source: Tensor, mask: Tensor, indices: Indices, fill: Operand
 ) -> Tensor:
-    access = access_for(emit, source, [i and Index(i, CLAMPED) for i in indices])
+    access = access_for(emit, source, [Index(i, CLAMPED) if i else None for i in indices])
     filler = emit.full([], fill, source.dtype)
     found = emit.gather(access, source)
     return emit.elementwise(Scalar.blend, as_mask(mask), found, filler, dtype=source.dtype)

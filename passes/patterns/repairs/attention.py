@@ -97,7 +97,7 @@ def _product(emit: Emitter, left: Tensor, right: Tensor) -> Tensor:
         shared = batch if len(shared) != len(batch) else [*batch[:-1], shared[-1]]
         right = emit.broadcast(right, [*shared, *right.shape[-2:]])
     is_static = bool(batch) and isinstance(batch[-1], int) and isinstance(shared[-1], int)
-    group: Size = batch[-1] // max(shared[-1], 1) if is_static else 1  # type: ignore[call-overload]
+    group: Size = batch[-1] // max(shared[-1], 1) if is_static else 1
     count = product([*batch[:-1], batch[-1] // group] if batch and group else [])
     operands = left.reshape([count, group * rows, inner]), right.reshape([count, inner, columns])
     if inner == 1 or left.is_empty or right.is_empty:

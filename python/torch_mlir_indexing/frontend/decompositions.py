@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import get_decompositions
-from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
+from .. import torch_compat
 from ..passes.patterns.registry import PATTERNS, load_installed
 from . import random_numbers, strided_views  # noqa: F401 (they fill the register)
 from .replacements import REPLACEMENTS, SEEDED, Decomposition, replaces
@@ -55,22 +54,24 @@ def exporting() -> Iterator[None]:
 
 def importable_custom_ops() -> Any:
     """The importers know only the first of PyTorch's two forms of a custom op that writes."""
-    return torch._export.config.patch(enable_auto_functionalized_v2_for_export=False)  # type: ignore[attr-defined]
+    return torch_compat.export_config.patch(enable_auto_functionalized_v2_for_export=False)
 
 
 @functools.cache
 def _stock_table() -> Table:
     # An op that PyTorch defines through others is broken up, as it is in eager.
-    composite = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
-    return {**composite, **get_decomposition_table(), **get_decompositions(_BORROWED)}
+    composite = {
+        op: torch_compat.composite_decomposition(op) for op in torch_compat.composite_ops()
+    }
+    return {**composite, **get_decomposition_table(), **torch_compat.get_decompositions(_BORROWED)}
 
 
 def _op_named(name: str) -> Any:
     """The op that has this name in MLIR; None if PyTorch has none, or it is an in-place form."""
-    _, *words = name.split(".")
-    path = [*words, "default"][:3]
-    op = functools.reduce(lambda parent, word: getattr(parent, word, None), path, torch.ops)
-    is_op = isinstance(op, torch._ops.OpOverload) and name.startswith("torch.")
+    op: Any = torch.ops
+    for word in [*name.split(".")[1:], "default"][:3]:
+        op = getattr(op, word, None)
+    is_op = isinstance(op, torch_compat.OpOverload) and name.startswith("torch.")
     return op if is_op and not op._schema.is_mutable else None
 
 
