@@ -49,10 +49,8 @@ def imported(
                         name="main",
                         strict=False,
                     )
-                    program, module = (
-                        builder.programs["main"].target,
-                        aot.export(builder).mlir_module,
-                    )
+                    program = builder.programs["main"].target
+                    module = aot.export(_with_buffers(source, builder)).mlir_module
                 else:
                     program = torch.export.export(source, given, dynamic_shapes=dynamic_shapes)
                     table = tmi.decomposition_table()
@@ -66,3 +64,17 @@ def imported(
         finally:
             logging.disable(logging.NOTSET)
     raise NotImportable(" ".join("; ".join(reasons).split()))
+
+
+def _with_buffers(source: torch.nn.Module, builder: Any) -> Any:
+    """Turbine lets a function write a buffer only if the buffer is a mutable global."""
+    from iree.turbine import aot
+
+    if not any(True for _ in source.buffers()):
+        return builder
+
+    class Compiled(aot.CompiledModule):
+        buffers = aot.export_buffers(source, mutable=True)
+        main = builder.programs["main"]
+
+    return Compiled

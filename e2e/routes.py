@@ -1,5 +1,6 @@
 """The ways from a Python source to a program, other than `tmi.compile` on the source itself."""
 
+import re
 import subprocess
 import sysconfig
 import tempfile
@@ -35,6 +36,10 @@ PLAIN_FLAGS = {
     "metal-emulated": [],
     "metal": ["--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"],
 }
+
+
+class Diagnosed(RuntimeError):
+    """A command refused its input with a diagnostic."""
 
 
 def compile_by(
@@ -100,5 +105,11 @@ def run_tool(name: str, *words: str, given: bytes = b"") -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run([tool, *words], input=given, capture_output=True, cwd=folder)
     if done.returncode:
-        raise RuntimeError(f"{name}: {done.stderr.decode(errors='replace')[:2000]}")
+        said = done.stderr.decode(errors="replace")
+        crashed = done.returncode > 2 or re.search(
+            "crashed|Stack dump|Traceback|failed( at|:)", said
+        )
+        raise (RuntimeError if crashed or done.returncode < 0 else Diagnosed)(
+            f"{name}: {said[:2000]}"
+        )
     return done.stdout

@@ -21,7 +21,7 @@ FAULTS_ON_SPIRV = {
     "arithmetic_flat_index_to_coordinates": "stock cannot divide an unsigned vector of one lane",
 }
 
-# PyTorch's own export fails on these under turbine, so they reach the scatter from our front end.
+# PyTorch's own export fails on these, so only our front end takes them.
 NOT_EXPORTED = {
     f"index_put_{name}" for name in ("index_0d", "mask_0d", "mask_beside_index", "two_masks")
 }

@@ -11,13 +11,19 @@ from typing import NamedTuple, Protocol, TypeVar
 import torch_mlir_indexing as tmi
 
 from .check import Problems, describe
+from .importers import NotImportable
+from .routes import Diagnosed
 
 
 class Kind(StrEnum):
     MATCHES = "matches"
     REFUSED = "refused"
     FAILS = "fails"
+    NOT_IMPORTED = "not imported"
     DISPUTED = "disputed"  # PyTorch's own back ends differ from eager too.
+
+
+_KINDS = {NotImportable: Kind.NOT_IMPORTED, Diagnosed: Kind.REFUSED}
 
 
 class Verdict(NamedTuple):
@@ -49,7 +55,7 @@ def judge(
         if refused := _refused(error, cases):
             return refused | judge(attempt, [one for one in cases if one.name not in refused])
         if len(cases) == 1:
-            return {cases[0].name: Verdict(Kind.FAILS, describe(error))}
+            return {cases[0].name: Verdict(_KINDS.get(type(error), Kind.FAILS), describe(error))}
         half = len(cases) // 2
         return judge(attempt, cases[:half]) | judge(attempt, cases[half:])
     return {

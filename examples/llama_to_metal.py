@@ -43,7 +43,12 @@ def export(model: PreTrainedModel, prompt_length: int, cache_length: int, folder
         for name, count in [("prefill", prompt_length), ("decode", 1)]:
             examples = torch.zeros(1, count, dtype=torch.int64), torch.arange(count)
             builder.export_program(next_token, args=examples, name=name, strict=False)
-        aot.export(builder).save_mlir(folder / "llama.mlir")
+
+    class Llama(aot.CompiledModule):
+        caches = aot.export_buffers(step, mutable=True)
+        prefill, decode = builder.programs["prefill"], builder.programs["decode"]
+
+    aot.export(Llama).save_mlir(folder / "llama.mlir")
 
 
 def build(folder: Path, target: str) -> Path:

@@ -16,7 +16,8 @@ from ..batch import compile_batch
 from ..case import Case, case
 from ..check import Problems, Run
 from ..verdicts import Verdict, file_of, judge
-from .samples import OPS, as_function, op_infos
+from . import elementwise
+from .samples import OPS, as_function, op_infos, target_and_route
 
 _TOLERANCE = 2e-4
 _LINEAR_ALGEBRA = (
@@ -38,12 +39,15 @@ def names() -> list[str]:
     return list(_infos())
 
 
-def check(target: str, ops: Sequence[str]) -> dict[str, Verdict]:
+def check(place: str, ops: Sequence[str]) -> dict[str, Verdict]:
+    """`ops` are of `names`, or of `elementwise.names`."""
+    target, route = target_and_route(place)
+
     def attempt(part: Sequence[Case]) -> Problems:
-        return Run(compile_batch(part, target), part, target).problems()
+        return Run(compile_batch(part, target, route=route), part, target, route).problems()
 
     with warnings.catch_warnings(action="ignore"):  # Eager's, about the samples.
-        return judge(attempt, [_largest(op) for op in ops])
+        return judge(attempt, [elementwise.cases().get(op) or _largest(op) for op in ops])
 
 
 @functools.cache

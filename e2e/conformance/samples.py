@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ..batch import batches
 from ..case import Case, case
-from ..check import Problems, check_cases
+from ..check import Problems, check_cases, faults
 
 OPS = (
     *("index_put", "__getitem__", "index_select", "gather", "take", "take_along_dim"),
@@ -21,7 +21,7 @@ OPS = (
     *("sort", "argsort", "topk", "kthvalue", "argmax", "argmin"),
     *("cumsum", "searchsorted", "bucketize", "isin", "unique", "unique_consecutive"),
     *("repeat_interleave", "nn.functional.embedding", "nn.functional.embedding_bag"),
-    "_segment_reduce",
+    *("_segment_reduce", "median", "mode", "cummax", "cummin", "nn.functional.grid_sample"),
 )
 DTYPES = ("float32", "bool", "uint8", "int64", "float16", "bfloat16", "float64")
 
@@ -30,7 +30,7 @@ DRAWN_SAMPLES = 40
 
 _REDUCING = (
     *("scatter_add", "scatter_reduce", "index_add", "index_reduce", "cumsum", "_segment_reduce"),
-    *("nn.functional.embedding", "nn.functional.embedding_bag"),
+    *("nn.functional.embedding", "nn.functional.embedding_bag", "nn.functional.grid_sample"),
 )
 
 
@@ -47,12 +47,19 @@ def cases_of(op: str, dtype_name: str) -> list[Case]:
     return cases if len(cases) <= MAX_SAMPLES else random.Random(op).sample(cases, DRAWN_SAMPLES)
 
 
-def check(target: str, dtype: str, op: str) -> tuple[int, Problems]:
-    """How many samples there are, and those that fail."""
+def target_and_route(place: str) -> tuple[str, str]:
+    """ "cpu from turbine" is the README's commands on turbine's MLIR; "cpu" is `tmi.compile`."""
+    target, _, route = place.partition(" from ")
+    return target, route or "direct"
+
+
+def check(place: str, dtype: str, op: str) -> tuple[int, Problems]:
+    """How many samples can be imported, and those that fail."""
+    target, route = target_and_route(place)
     cases, problems = cases_of(op, dtype), {}
     for batch in batches(cases, 25):
-        problems |= check_cases(batch, target)
-    return len(cases), problems
+        problems |= check_cases(batch, target, route=route)
+    return len(cases) - len(problems) + len(faults(problems)), faults(problems)
 
 
 def op_infos() -> list[Any]:

@@ -1,8 +1,10 @@
 """The table of ops by target and dtype, in docs/ops.md."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
+from ..importers import IMPORTERS
 from ..targets import TARGETS
 from ..verdicts import Kind
 from .samples import DTYPES, OPS
@@ -11,7 +13,9 @@ from .samples import DTYPES, OPS
 # For each "target others": the kind of verdict on each op outside the family.
 Results = dict[str, dict[str, Any]]
 
+PLACES = (*TARGETS, *(f"{target} from {name}" for target in TARGETS for name in IMPORTERS))
 _BEGIN, _END = "<!-- tools/conformance writes this table -->", "<!-- end of the table -->"
+_GROUPS = {"others": "others in float32", "elementwise": "elementwise in narrow dtypes"}
 _LISTED = (Kind.FAILS, Kind.REFUSED)
 _NEW_PAGE = f"""# Ops
 
@@ -27,8 +31,8 @@ def key(target: str, dtype: str, op: str) -> str:
     return f"{target} {dtype} {op}"
 
 
-def others_key(target: str) -> str:
-    return f"{target} others"
+def others_key(target: str, group: str = "others") -> str:
+    return f"{target} {group}"
 
 
 def write(results: Results, page: Path) -> None:
@@ -43,7 +47,7 @@ def _table(results: Results) -> str:
     columns = [
         (target, dtype)
         for dtype in DTYPES
-        for target in TARGETS
+        for target in PLACES
         if any(key(target, dtype, op) in results for op in OPS)
     ]
     found = {op: [results.get(key(*column, op)) for column in columns] for op in OPS}
@@ -58,13 +62,16 @@ def _table(results: Results) -> str:
 
 def _others(results: Results) -> str:
     rows = []
-    for target in TARGETS:
-        if verdicts := results.get(others_key(target)):
+    for group, target in itertools.product(_GROUPS, PLACES):
+        found = results.get(others_key(target, group), {})
+        if verdicts := {op: kind for op, kind in found.items() if kind != Kind.NOT_IMPORTED}:
             ops = {kind: sorted(op for op in verdicts if verdicts[op] == kind) for kind in Kind}
             short = [[op.removeprefix("nn.functional.") for op in ops[kind]] for kind in _LISTED]
             cells = [", ".join(f"`{op}`" for op in listed) or "none" for listed in short]
-            rows.append([target, f"{len(ops[Kind.MATCHES])}/{len(verdicts)}", *cells])
-    head = [["other ops, float32", "match", "wrong", "refused"], ["---", "--:", "---", "---"]]
+            rows.append(
+                [f"{_GROUPS[group]}, {target}", f"{len(ops[Kind.MATCHES])}/{len(verdicts)}", *cells]
+            )
+    head = [["ops", "match", "wrong", "refused"], ["---", "--:", "---", "---"]]
     return "".join(f"| {' | '.join(row)} |\n" for row in head + rows) + "\n" if rows else ""
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from e2e.check import check_cases, report
-from e2e.conformance import other_ops, table
+from e2e.conformance import elementwise, other_ops, table
 from e2e.conformance.samples import DTYPES, OPS, cases_of
 from e2e.verdicts import Kind
 
@@ -40,6 +40,13 @@ def test_other_ops_match_or_are_refused_by_name(target):
     assert [verdicts[op].kind for op in ops] == [Kind.MATCHES] * 3, verdicts
     assert verdicts["nextafter"].kind is Kind.REFUSED
     assert "aten.nextafter" in verdicts["nextafter"].reason
+
+
+@pytest.mark.parametrize("target", ["metal-emulated"], indirect=True)
+def test_elementwise_ops_in_narrow_dtypes(target):
+    ops = random.Random(0).sample(elementwise.names(), 12)
+    verdicts = other_ops.check(f"{target} from fx", ops)
+    assert {verdict.kind for verdict in verdicts.values()} == {Kind.MATCHES}, verdicts
 
 
 def test_table_counts_failures_and_keeps_the_rest_of_the_page(tmp_path):

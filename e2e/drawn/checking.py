@@ -1,7 +1,7 @@
 """Calls drawn programs beside eager, and compares only after the last call."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch_mlir_indexing.runtime.call.overlap import share_memory
 from ..batch import Together
 from ..check import Problems
 from ..compare import difference
+from ..routes import compile_by
 from ..targets import as_users_have, shuffled
 from ..verdicts import Verdict, judge
 from .drawing import draw
@@ -22,30 +23,47 @@ TOLERANCE = 2e-4
 _SECONDS = 30  # A compile that hangs is a failure, which halving then traces to its program.
 
 
-def check(target: str, seeds: Sequence[int]) -> dict[str, Verdict]:
+def check(target: str, seeds: Sequence[int], route: str = "direct") -> dict[str, Verdict]:
     with warnings.catch_warnings(action="ignore"):  # Eager's, such as for a variance of one.
-        return judge(lambda part: problems(part, target), [draw(seed) for seed in seeds])
+        return judge(lambda part: problems(part, target, route), [draw(seed) for seed in seeds])
 
 
-def problems(programs: Sequence[Program], target: str) -> Problems:
-    eager = Together(one.module() for one in programs)
-    compiled = tmi.compile(
-        as_users_have(eager, target),
-        (as_users_have([one.arguments(0) for one in programs], target),),
-        target=target,
-        dynamic_shapes=([one.dynamic_shapes() for one in programs],),
-        timeout=_SECONDS + len(programs) * _SECONDS / 10,
-    )
+class _WithBuffers(Together):
+    """A module's globals cannot be read from outside, so this gives copies of the buffers too."""
+
+    def forward(self, arguments: list[tuple[Tensor, ...]]) -> Any:
+        return super().forward(arguments), [part.b.clone() for part in self.parts]
+
+
+def _compiled(programs: Sequence[Program], target: str, route: str) -> Callable[[Any], Any]:
+    """A function that gives the programs' results, and then their buffers."""
+    modules = [one.module() for one in programs]
+    examples = (as_users_have([one.arguments(0) for one in programs], target),)
+    shapes = ([one.dynamic_shapes() for one in programs],)
+    if route != "direct":
+        return compile_by(route, _WithBuffers(modules), examples, target, shapes)
+    source, timeout = as_users_have(Together(modules), target), _SECONDS * (1 + len(programs) / 10)
+    program = tmi.compile(source, examples, target, shapes, timeout=timeout)
+
+    def call(arguments: Any) -> Any:
+        results, state = program(arguments), program.state()
+        return results, [state[f"parts.{n}.b"] for n in range(len(programs))]
+
+    return call
+
+
+def problems(programs: Sequence[Program], target: str, route: str = "direct") -> Problems:
+    eager, compiled = Together(one.module() for one in programs), _compiled(programs, target, route)
     found: Problems = {}
     kept = []
     for call in range(CALLS):
         ours, theirs = ([one.arguments(call) for one in programs] for _ in range(2))
         ours = as_users_have(ours, target)
         with shuffled(target, call + 1):
-            results = compiled(ours)
-        expected, state = eager(theirs), compiled.state()
+            results, state = compiled(ours)
+        expected = eager(theirs)
         for n, one in enumerate(programs):
-            buffers = state[f"parts.{n}.b"], eager.parts[n].b
+            buffers = state[n], eager.parts[n].b
             problem = (
                 difference(storages(ours[n]), storages(theirs[n]), "argument", TOLERANCE)
                 or difference(*buffers, "buffer", TOLERANCE)

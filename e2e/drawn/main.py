@@ -20,8 +20,8 @@ def main() -> int:
     size = options.batch
     jobs = [(options.target, seeds[at : at + size]) for at in range(0, len(seeds), size)]
     counts: Counter[Kind] = Counter()
-    run, source = check, draw
-    if options.route != "direct":
+    run, source = partial(check, route=options.route), draw
+    if options.route in ("backend", "inductor"):
         run = partial(under_dynamo.check, inductor=options.route == "inductor")
         source = under_dynamo.vary
     for (_, batch), outcome in isolated(run, jobs, workers=options.jobs, timeout=900):
@@ -29,7 +29,7 @@ def main() -> int:
             is_crash = isinstance(outcome, Crash)
             verdict = Verdict(Kind.FAILS, outcome.reason) if is_crash else outcome[f"drawn_{seed}"]
             counts[verdict.kind] += 1
-            if verdict.kind is not Kind.MATCHES:
+            if verdict.kind not in (Kind.MATCHES, Kind.NOT_IMPORTED):
                 print(f"{source(seed)}\n# {verdict.kind}: {verdict.reason}\n")
         print(", ".join(f"{kind}: {counts[kind]}" for kind in Kind), flush=True)
     return int(counts[Kind.FAILS] > 0 or counts[Kind.REFUSED] >= _MOST_REFUSED * len(seeds))
@@ -40,9 +40,9 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--target", choices=TARGETS, default="cpu")
     parser.add_argument(
         "--route",
-        choices=["direct", "backend", "inductor"],
+        choices=["direct", "plain", "backend", "inductor"],
         default="direct",
-        help="tmi.compile, or torch.compile without Inductor or with it",
+        help="tmi.compile, a stock importer and the commands, or torch.compile without or with Inductor",
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=3000)

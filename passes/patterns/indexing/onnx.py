@@ -20,14 +20,9 @@ from .masks import nonzero
 from .ordering import topk
 from .reads import index, index_select, points_access
 from .unique import find_unique
+from .writes import reduce_into
 
-_REDUCTIONS = {
-    "none": Combine.REPLACE,
-    "add": Combine.ADD,
-    "mul": Combine.MULTIPLY,
-    "max": Combine.MAXIMUM,
-    "min": Combine.MINIMUM,
-}
+_RENAMED = {"none": None, "mul": "multiply"}  # Reductions that PyTorch has other names for.
 
 
 @pattern("onnx::Gather", optional=True)
@@ -61,7 +56,7 @@ def scatter_elements(
 ) -> Tensor:
     access = points_access(emit, data, axis, indices, wraps=True)
     values = emit.broadcast(updates, access.plan.shape, "updates")
-    return emit.scatter(access, data, values, _combine(reduction))
+    return reduce_into(emit, access, data, values, _RENAMED.get(reduction, reduction), True)
 
 
 @pattern("onnx::ScatterND", optional=True)
@@ -70,7 +65,7 @@ def scatter_nd(
 ) -> Tensor:
     access = advanced_access(emit, data, [*_columns(indices)])
     values = emit.broadcast(updates, access.plan.shape, "updates")
-    return emit.scatter(access, data, values, _combine(reduction))
+    return reduce_into(emit, access, data, values, _RENAMED.get(reduction, reduction), True)
 
 
 @pattern("onnx::NonZero", optional=True)
@@ -133,12 +128,6 @@ def _columns(indices: Tensor) -> list[Tensor]:
     if not indices.rank or not isinstance(indices.shape[-1], int):
         raise Declined(f"the last size of the indices, {show(indices.shape)}, must be static")
     return [indices.column(number) for number in range(indices.shape[-1])]
-
-
-def _combine(reduction: str) -> Combine:
-    if reduction not in _REDUCTIONS:
-        raise Declined(f"there is no reduction {reduction!r}")
-    return _REDUCTIONS[reduction]
 
 
 def _size(op: Operation, dim: int, holder: Tensor) -> Size:

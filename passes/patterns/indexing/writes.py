@@ -43,7 +43,7 @@ def scatter(
         values = emit.follow(source, emit.plan.prefix(source.shape, shape, "the source"), shape)
     else:
         values = emit.full(shape, source, target.dtype)
-    return _reduce(emit, access, table, values, reduce, include_self).reshape(target.shape)
+    return reduce_into(emit, access, table, values, reduce, include_self).reshape(target.shape)
 
 
 @pattern("scatter_add")
@@ -66,7 +66,7 @@ def index_reduce(
     shape = access.plan.shape
     message = f"a source of shape {show(source.shape)} is not the indexed shape {show(shape)}"
     emit.plan.same(source.shape, shape, message)
-    written = _reduce(emit, access, table, emit.conform(source, shape), reduce, include_self)
+    written = reduce_into(emit, access, table, emit.conform(source, shape), reduce, include_self)
     return written.reshape(target.shape)
 
 
@@ -113,7 +113,7 @@ def filled(emit: Emitter, shape: Shape, value: Tensor | Operand, dtype: DType) -
     return emit.broadcast(linalg.converted(value, dtype), shape)
 
 
-def _reduce(
+def reduce_into(
     emit: Emitter,
     access: Access,
     target: Tensor,

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from ...emit.emitter import Emitter
+from ...emit.emitter import Check, Emitter
 from ...emit.vectors import common_dtype
-from ...errors import Declined
+from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.bindings import Operation
 from ...ir.dtypes import BOOL, F32, F64, I32, I64, DType, Kind, unsigned
@@ -157,3 +157,14 @@ def full_like(emit: Emitter, dtype: DType, tensor: Tensor, number: Operand) -> T
     if dtype.kind not in (Kind.UNSIGNED, Kind.FLOAT8):
         raise Declined("torch-mlir fills these")
     return emit.full(tensor.shape, number, dtype)
+
+
+@pattern("_assert_async", "_assert_async.msg", optional=True)
+def assertion(
+    emit: Emitter, holds: Tensor, message: str = "an assertion on a tensor failed"
+) -> Tensors:
+    """torch-mlir drops an assertion on a tensor."""
+    failed = pointwise(emit, Scalar.__invert__, holds, common=BOOL, dtype=I32)
+    text = message.replace("{", "{{").replace("}", "}}")
+    emit.check(Check(failed, 0, 1, Fault(emit.op, text, ""), 0))
+    return []

@@ -18,87 +18,18 @@ from ..registry import Tensors, pattern
 from .building import refuse_complex, torch_op
 
 # On tensors of one dtype these give the same bits in that dtype, as they round only once.
-_EXACT = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "neg",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "bitwise_not",
-    "__and__",
-    "__or__",
-]
+_EXACT = """
+    add sub mul div neg bitwise_and bitwise_or bitwise_xor bitwise_not __and__ __or__
+""".split()
 # These round a Python number to the tensor's dtype. Others keep it in float32.
 _ROUNDING = ("add", "sub", "rsub", "pow")
-_OTHERS = [
-    "abs",
-    "acos",
-    "acosh",
-    "addcdiv",
-    "addcmul",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "ceil",
-    "celu",
-    "cos",
-    "cosh",
-    "deg2rad",
-    "elu",
-    "erf",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "frac",
-    "gelu",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "leaky_relu",
-    "lerp",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "log_sigmoid",
-    "logaddexp",
-    "logaddexp2",
-    "logit",
-    "mish",
-    "prelu",
-    "rad2deg",
-    "reciprocal",
-    "relu",
-    "round",
-    "rsqrt",
-    "selu",
-    "sgn",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
-    "sinh",
-    "softplus",
-    "softshrink",
-    "sqrt",
-    "square",
-    "tanh",
-    "threshold",
-    "true_divide",
-    "trunc",
-    "xlogy",
-    "layer_norm",
-    "native_layer_norm",
-    "rms_norm",
-    "group_norm",
-    "native_group_norm",
-]
+_OTHERS = """
+    abs acos acosh addcdiv addcmul asin asinh atan atan2 atanh ceil celu cos cosh deg2rad elu erf
+    exp exp2 expm1 floor frac gelu hardshrink hardsigmoid hardswish leaky_relu lerp log log10 log1p
+    log2 log_sigmoid logaddexp logaddexp2 logit mish prelu rad2deg reciprocal relu round rsqrt selu
+    sgn sigmoid sign silu sin sinh softplus softshrink sqrt square tanh threshold true_divide trunc
+    xlogy layer_norm native_layer_norm rms_norm group_norm native_group_norm
+""".split()
 
 
 @pattern(*(f"{name}.*" for name in (*_EXACT, *_ROUNDING, *_OTHERS)), optional=True)

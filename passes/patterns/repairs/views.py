@@ -11,7 +11,7 @@ from ...emit.vectors import pick
 from ...errors import Declined, IndexMessage
 from ...ir import linalg, torch_values
 from ...ir.bindings import Operation, made_by
-from ...ir.dtypes import I64
+from ...ir.dtypes import I64, INDEX, DType
 from ...ir.scalar import Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
@@ -60,6 +60,18 @@ def _checked(emit: Emitter, index: Size, tensor: Tensor, dim: int) -> Size:
     message = IndexMessage(f"index {index} is out of bounds for dimension {dim} of shape {shape}")
     emit.plan.require(max(index + 1, -index), Relation.AT_MOST, size, message)
     return index if index >= 0 else size + index
+
+
+@pattern("view", "_unsafe_view", "reshape", optional=True)
+def empty_view(emit: Emitter, op: Operation, dtype: DType) -> Tensor:
+    """torch-mlir divides by zero in a view that has no elements, and crashes on complex zeros."""
+    declared = TorchType.of(op.result).shape
+    if 0 not in declared:
+        raise Declined("the view has elements")
+    given = zip(declared, torch_values.items(op.operands[1]))
+    shape = [torch_values.number(emit.builder, size) if n is None else n for n, size in given]
+    sizes = [n if isinstance(n, int) else as_scalar(emit.builder, n, INDEX).max(0) for n in shape]
+    return Tensor.empty(emit.builder, sizes, dtype)
 
 
 @pattern("slice_scatter", optional=True)

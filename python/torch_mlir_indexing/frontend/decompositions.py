@@ -33,7 +33,9 @@ def decomposition_table() -> Table:
     `select_scatter` into a pass over the whole tensor.
     """
     load_installed()
-    kept = dict.fromkeys(filter(None, map(_op_named, PATTERNS)), _keep_whole)
+    # `reshape` is left out: PyTorch must choose between a view and a copy.
+    names = PATTERNS.keys() - {"torch.aten.reshape"}
+    kept = dict.fromkeys(filter(None, map(_op_named, names)), _keep_whole)
     return _stock_table() | kept | REPLACEMENTS
 
 

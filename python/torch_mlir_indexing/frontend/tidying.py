@@ -19,7 +19,6 @@ _HINTS = (
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 )
-_VIEWS = (aten.view.default, aten._unsafe_view.default)
 _COUNTING = (aten.index.Tensor, aten.nonzero.default, aten.masked_select.default)
 # The importer lacks these, or takes them to an op with other rules (`%` to `fmod`).
 _ON_INTS = {
@@ -110,27 +109,10 @@ def _respell(graph: Graph, node: Node) -> None:
     elif node.target in (operator.ge, operator.le) and node.meta.get("val") is True:
         # torch 2.11 can decide this from a later assertion, and the importer then refuses it.
         node.target = aten.ge.int if node.target is operator.ge else aten.le.int
-    elif node.target in _VIEWS and any(type(n) is int and not n for n in node.meta["val"].shape):
-        # torch-mlir divides by zero in a view that has no elements, and crashes on complex zeros.
-        sizes: Any = node.args[1]
-        node.target = aten.new_empty.default
-        node.args = (node.args[0], [0 if size == -1 else size for size in sizes])
-    elif node.target in (aten._assert_async.msg, aten._assert_async.default):
-        _assert_on_the_host(graph, node)
     elif node.target is torch.sym_not:
         node.target = aten.__getattr__("__not__").default
     elif node.target is torch.sym_ite:
         _choose_by_arithmetic(graph, node)
-
-
-def _assert_on_the_host(graph: Graph, node: Node) -> None:
-    """torch-mlir 20261001 drops an assertion on a tensor."""
-    condition, *message = node.args
-    with graph.inserting_before(node):
-        holds = graph.call_function(aten.Bool.Tensor, (condition,))
-    holds.meta.update(node.meta, val=True)
-    node.target = aten._assert_scalar.default
-    node.args = (holds, *(message or ["an assertion on a tensor failed"]))
 
 
 def _choose_by_arithmetic(graph: Graph, node: Node) -> None:
