@@ -53,7 +53,7 @@ def test_it_writes_in_place(route, target):
 def test_under_torch_compile(target):
     torch.compiler.reset()
     options = {"target": target, "inductor": False}
-    assert "paged_cache" in str(tmi.explain(Write(), arguments(0, 1, 2), target, graph="indexing"))
+    assert "paged_cache" in str(tmi.explain(Write(), arguments(0, 1, 2), target, graph="shared"))
     assert_writes_as_eager(torch.compile(Write(), backend="torch_mlir_indexing", options=options))
 
 

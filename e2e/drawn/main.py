@@ -42,7 +42,7 @@ def _parse() -> argparse.Namespace:
         "--route",
         choices=["direct", "plain", "backend", "inductor"],
         default="direct",
-        help="tmi.compile, a stock importer and the commands, or torch.compile without or with Inductor",
+        help="tmi.compile, the README's commands, or torch.compile without or with Inductor",
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=3000)

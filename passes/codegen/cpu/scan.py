@@ -2,7 +2,7 @@
 
 from ...analysis.poly import ceil_div, larger
 from ...dialect.ops import Scan
-from ...emit.combine import accumulator_of
+from ...emit.combine import Combine, accumulator_of
 from ...ir.control import Scalars, loop
 from ...ir.dtypes import F32, F64
 from ...ir.scalar import Scalar, constant
@@ -17,7 +17,8 @@ _LEAST_PART = 1 << 17
 
 def scan(host: Host, op: Scan) -> Tensor:
     rows, result = Rows(host, op.values, op.dim), op.values.holding(None)
-    wide = F64 if rows.dtype == F32 else accumulator_of(rows.dtype)  # As in eager.
+    rounds = rows.dtype == F32 and op.combine in (Combine.ADD, Combine.MULTIPLY)
+    wide = F64 if rounds else accumulator_of(rows.dtype)  # As in eager.
     parts, span = cut(rows.length, ceil_div(_MAX_UNITS, larger(rows.count, 1)), _LEAST_PART)
     join, nothing = op.combine.apply, op.combine.identity(rows.dtype)
     units, totals = rows.count * parts, None

@@ -111,3 +111,13 @@ def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
 def _subtract(x: Any, y: Any, *, alpha: Any = 1) -> Any:
     """`size - tensor` has the size first, where the torch dialect takes only a tensor."""
     return y * -alpha + x if isinstance(x, torch.SymInt) else NotImplemented
+
+
+@replaces(aten.unique_consecutive.default)
+def _unique_consecutive(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None
+) -> Any:
+    """torch 2.13 traces a wrong shape for the dimension -1."""
+    if dim != -1 or not x.ndim:
+        return NotImplemented
+    return aten.unique_consecutive.default(x, inverse, counts, x.ndim - 1)
