@@ -1,9 +1,18 @@
 """The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
 
 from .errors import Refusal
-from .ir.bindings import Operation, attributes, body, is_unused, nested, operations, run_pipeline
+from .ir.bindings import (
+    Operation,
+    attributes,
+    body,
+    is_unused,
+    nested,
+    operations,
+    run_pipeline,
+    users,
+)
 from .ir.builder import Builder
-from .ir.torch_values import torch_name
+from .ir.torch_values import literal, torch_name
 from .options import Options
 from .patterns import PATTERNS
 from .patterns.torch_to_tmi import apply_patterns
@@ -42,6 +51,14 @@ def public_functions(module: Operation) -> list[Operation]:
 
 def _drop_symbolic_shapes(module: Operation) -> None:
     """IREE reads them as a promise that no size is zero."""
+    for offset in [
+        op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"
+    ]:
+        if all(user.name == "torch.aten.ge.int" for user in users(offset.result)):
+            builder = Builder(module)  # Export only asserts that it is not negative.
+            with builder.before(offset):
+                offset.result.replace_all_uses_with(literal(builder, 0))
+            offset.erase()
     for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
         for operation in [op for op in nested(module) if op.name == name]:
             if is_unused(operation):
