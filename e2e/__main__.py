@@ -28,10 +28,12 @@ def main() -> int:
         command = commands.add_parser(name, help=text)
         if name in ("build", "run"):
             command.add_argument("folder", type=Path)
-        if name in ("build", "check"):
+        command.set_defaults(route="direct")
+        if name == "check":
             ways = "; ".join(f"{route}: {way}" for route, way in ROUTES.items())
             command.add_argument("--route", choices=ROUTES, default="direct", help=ways)
             command.add_argument("--portable", dest="route", action="store_const", const="portable")
+        if name in ("build", "check"):
             command.add_argument("--batch", type=int, default=BATCH_SIZE, help="cases a program")
         command.add_argument("--target", nargs="+", action="extend", choices=TARGETS)
         command.add_argument(

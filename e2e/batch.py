@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .case import Case
+from .importers import Builder
 from .routes import compile_by
 from .targets import as_users_have
 
@@ -47,7 +48,9 @@ def compile_batch(
     options = {"bounds": first.bounds, "deterministic": first.deterministic}
     route = route if tune else "portable"
     if route == "builder" or first.by_builder:
-        return compile_by(route, lambda: _builder(cases, examples), (), target, None, **options)
+        return compile_by(
+            route, Builder(lambda: _builder(cases, examples)), (), target, None, **options
+        )
     shapes = [one.dynamic_shapes(len(given)) for one, given in zip(cases, examples)]
     source = as_users_have(Together(one.instance() for one in cases), target)
     return compile_by(route, source, (examples,), target, (shapes,), **options)

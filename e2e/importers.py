@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,23 @@ class NotImportable(Exception):
 
 
 @dataclass
+class Builder:
+    """Turbine decomposes a program as it joins a builder, so the builder is made at the import."""
+
+    make: Callable[[], Any]
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any) -> Any:
+        result = self.function(*args)
+        return () if result is None else result
+
+
+@dataclass
 class Imported:
     module: Any
     results: Any  # How the flat results nest, as a pytree's spec; None for a builder's functions.
@@ -28,17 +45,19 @@ class Imported:
 def imported(
     source: Any, args: Sequence[Any], dynamic_shapes: Any, importers: Sequence[str] = IMPORTERS
 ) -> Imported:
-    """By the first of the importers that can. `source` is a module, or makes a builder."""
+    """By the first of the importers that can. `source` is a module, a function or a `Builder`."""
     from iree.turbine import aot
     from torch_mlir import fx
 
+    if not isinstance(source, torch.nn.Module | Builder):
+        source, dynamic_shapes = _Function(source), dynamic_shapes and (dynamic_shapes,)
     reasons = []
     for importer in importers:
         logging.disable(logging.CRITICAL)
         try:
             with tmi.exporting(), torch.no_grad(), redirect_stderr(io.StringIO()):
-                if not isinstance(source, torch.nn.Module):
-                    return Imported(aot.export(source()).mlir_module, None)
+                if isinstance(source, Builder):
+                    return Imported(aot.export(source.make()).mlir_module, None)
                 given = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(args))
                 if importer == "turbine":
                     builder = aot.FxProgramsBuilder(source)

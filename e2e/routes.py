@@ -9,12 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.utils import _pytree as pytree
 
 import torch_mlir_indexing as tmi
 
-from .importers import IMPORTERS, imported
+from .importers import IMPORTERS, Builder, imported
 
 ROUTES = {
     "direct": "tmi.compile",
@@ -45,9 +44,9 @@ class Diagnosed(RuntimeError):
 def compile_by(
     route: str, source: Any, args: Sequence[Any], target: str, dynamic_shapes: Any, **options: Any
 ) -> Any:
-    """`source` is a module, or makes a builder. `options` are `bounds` and `deterministic`."""
+    """`options` are `bounds` and `deterministic`."""
     if route == "direct":
-        source = source if isinstance(source, torch.nn.Module) else source()
+        source = source.make() if isinstance(source, Builder) else source
         return tmi.compile(source, args, target, dynamic_shapes, **options)
     found = imported(source, args, dynamic_shapes, [route] if route in IMPORTERS else IMPORTERS)
     if route == "portable":
@@ -69,7 +68,7 @@ class Nested:
     functions = ()
 
     def __init__(self, program: tmi.Program, results: Any) -> None:
-        self.program, self._results = program, results
+        self.program, self.save, self._results = program, program.save, results
 
     def __call__(self, *args: Any) -> Any:
         flat = pytree.tree_leaves(self.program(*pytree.tree_leaves(args)))
