@@ -1,6 +1,7 @@
 """Our regions as custom ops in a graph that Inductor compiles."""
 
 import warnings
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.profiler import profile
 from torch.testing import assert_close
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.backend import planning
+from torch_mlir_indexing.backend import cuda_graphs, planning
 
 pytestmark = [
     pytest.mark.filterwarnings("error:PyTorch runs", "error:Inductor"),
@@ -82,10 +83,11 @@ def test_a_fused_workload_is_one_region(name, monkeypatch):
     "function",
     [
         lambda x, i: torch.zeros(2, 4).scatter(1, i[:, None], 1.0),
+        lambda x, i: x[i] * torch.ones(2),
         lambda x, i: torch.cond(x.sum() > 0, lambda: x.index_select(0, i) + 1, lambda: x[:2] * 2),
         lambda x, i: x.to(torch.complex128).index_select(0, i).abs(),
     ],
-    ids=["scatter_into_zeros", "in_a_branch", "left_to_pytorch"],
+    ids=["scatter_into_zeros", "times_one", "in_a_branch", "left_to_pytorch"],
 )
 def test_a_bad_index_raises(function):
     warnings.filterwarnings("ignore", "PyTorch runs .* has no torch.complex128")
@@ -93,6 +95,30 @@ def test_a_bad_index_raises(function):
     assert_close(compiled(x, i), function(x, i))
     with pytest.raises(IndexError):
         compiled(x, i + 1)
+
+
+@pytest.mark.parametrize("is_late", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatch):
+    """The graph is made as for CUDA, and runs on the CPU."""
+
+    def step(cache, table, i):
+        cache[(table @ table.t()).argmax(0)[:2] if is_late else i + 1] = table[:2] @ table.t()
+        return table[i % 3] @ (cache @ table).t()
+
+    flag = torch.tensor(False)
+    monkeypatch.setattr(cuda_graphs, "is_used", lambda *_: True)
+    monkeypatch.setattr(cuda_graphs._signal, "on", lambda _: (Mock(), flag, flag.numpy()))
+    compiled, arguments = ours(step), (torch.zeros(3, 3), torch.ones(3, 4))
+    compiled(*arguments, torch.tensor([0, 1]))
+    with profile() as trace:
+        compiled(*arguments, torch.tensor([0, 1]))
+    names = [event.name for event in trace.events()]
+    assert (names.index("torch_mlir_indexing::signal") > names.index("aten::mm")) == is_late
+    assert not flag
+    if not is_late:
+        with pytest.raises(IndexError):
+            compiled(*arguments, torch.tensor([0, 2]))
+        assert flag
 
 
 @pytest.mark.parametrize("target", ["cuda"], indirect=True)

@@ -18,6 +18,7 @@ from ..torch_compat import disable_current_modes
 from . import layouts, ops
 from .custom_ops import library
 from .ops import aten, packet, value_of
+from .planning import Plan
 from .region import Region
 
 _MAX_INDICES, _MAX_OPS = 1 << 16, 32
@@ -51,7 +52,7 @@ _signal = _Signal()
 library.define(
     "signal(Tensor(a!) is_suspect, Tensor[] after) -> ()", tags=[torch.Tag.flexible_layout]
 )  # type: ignore[no-untyped-call]
-library.impl("signal", _send, "CUDA")  # type: ignore[no-untyped-call]
+library.impl("signal", _send, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 library.impl("signal", lambda *_: None, "Meta")  # type: ignore[no-untyped-call]
 
 
@@ -64,10 +65,20 @@ def can_capture(function: NamedFunction | None) -> bool:
         return False
 
 
-def add_signal(graph: Graph, original: Graph, device: torch.device) -> Callable[[], bool]:
+def is_used(options: dict[str, Any], device: torch.device) -> bool:
+    return bool(options["cudagraphs"]) and device.type == "cuda"
+
+
+def cannot_fail(planned: Plan) -> bool:
+    """Whether the graph has no checks, or only those that its own arithmetic makes sure of."""
+    regions = (region for region, f in planned.functions.items() if f.program.has_checks)
+    return all(_early_limits(region) == [] for region in regions)
+
+
+def add_signal(graph: Graph, planned: Plan) -> Callable[[], bool]:
     """Return a function that waits for the signal, and says whether an early check has failed."""
-    inputs = graph.find_nodes(op="placeholder")
-    copies: dict[Node, Node] = dict(zip(original.find_nodes(op="placeholder"), inputs))
+    device, inputs = planned.placement.device, graph.find_nodes(op="placeholder")
+    copies: dict[Node, Node] = dict(zip(planned.module.graph.find_nodes(op="placeholder"), inputs))
     calls = [node for node in graph.nodes if "region" in node.meta]
     limits = {call: _early_limits(call.meta["region"]) for call in calls}
 
@@ -105,19 +116,29 @@ def _early_limits(region: Region) -> list[tuple[Node, int, int]] | None:
         elif packet(node) in _BY_DIM or packet(node) is aten.embedding:
             index = ops.operand(node, "index") or ops.operand(node, "indices")
             indices = {ops.operand(node, "dim") or 0: index}
-        elif ops.is_indexing(node) or (
-            packet(node) in _DIVISIONS and not value_of(node).is_floating_point()
-        ):
+        elif ops.is_indexing(node) or _may_divide_by_zero(node):
             return None
         else:
             continue
         sizes = [*map(layouts.fixed, value_of(ops.first_operand(node)).shape)] or [1]
         for dim, index in indices.items():
-            if index is not None:
-                if (size := sizes[dim]) is None or not _is_cheap(index):
+            if index is not None and not _is_below(region.free.base(index), sizes[dim] or 0):
+                is_there = value_of(index).device == value_of(node).device
+                if (size := sizes[dim]) is None or not is_there or not _is_cheap(index):
                     return None
                 found.append((index, -size if packet(node) in _BY_LIST else 0, size))
     return found
+
+
+def _may_divide_by_zero(node: Node) -> bool:
+    is_integer = packet(node) in _DIVISIONS and not value_of(node).is_floating_point()
+    return is_integer and (isinstance(node.args[1], Node) or not node.args[1])
+
+
+def _is_below(index: Node, size: int) -> bool:
+    """Whether the index is a remainder that is in range, as in a hash table."""
+    divisor = index.args[1] if packet(index) is aten.remainder else None
+    return isinstance(divisor, int) and 0 < divisor <= size
 
 
 def _is_cheap(index: Node) -> bool:
@@ -129,4 +150,4 @@ def _is_cheap(index: Node) -> bool:
         if not (is_plain or node.op == "placeholder") or not is_small or len(needed) > _MAX_OPS:
             return False
         needed += [operand for operand in node.all_input_nodes if operand not in needed]
-    return value_of(index).dtype in (torch.int32, torch.int64) and value_of(index).is_cuda
+    return value_of(index).dtype in (torch.int32, torch.int64)

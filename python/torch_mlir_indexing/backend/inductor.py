@@ -105,16 +105,16 @@ def _compile(
     if not is_backward:
         prepare_forward(module)
     device, plans = Placement.of(module.graph, settings).device, list[Plan]()
-    is_captured = bool(options["cudagraphs"]) and device.type == "cuda"
+    is_captured = cuda_graphs.is_used(options, device)
     rewritten = _rewritten(module, settings, is_captured, plans)
     programs = [*dict.fromkeys(program for planned in plans for program in planned.programs)]
     # A derivative's indices have passed the forward graph's checks, so the host need not wait.
-    waits = has_own_gradients or not is_backward or device.type != "cuda"
+    is_safe = (is_backward and not has_own_gradients) or all(map(cuda_graphs.cannot_fail, plans))
     wait: Callable[[], bool] | None = None
-    if not waits or not any(program.has_checks for program in programs):
+    if is_safe and device.type == "cuda":
         wait = lambda: False  # noqa: E731
     elif is_captured and len(plans) == 1:
-        wait = cuda_graphs.add_signal(rewritten.graph, plans[0].module.graph, device)
+        wait = cuda_graphs.add_signal(rewritten.graph, plans[0])
     rewritten.recompile()
     try:
         compiled = torch_compat.compile_fx_inner(rewritten, inputs, **options)

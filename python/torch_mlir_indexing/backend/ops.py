@@ -31,10 +31,9 @@ INDEXING = _packets(
 )
 # These check no index. Inductor fuses them well, so regions grow from them only without it.
 UNCHECKED = _packets("masked_fill argmax argmin _unsafe_index _unsafe_index_put")
-# These take an index from the user, and Inductor decomposes them into indexing ops.
-_PASS_AN_INDEX_ON = _packets(
-    "nll_loss_forward nll_loss2d_forward multi_margin_loss max_unpool2d max_unpool3d"
-)
+# Inductor decomposes the ops with these words in their names into indexing ops, with indices that
+# need no check.
+_MAKE_INDICES = ("roll", "loss_backward", "loss2d_backward", "sampler", "2col", "unfold", "_pool")
 RESHAPES = _packets("view _unsafe_view")
 # Our kernels fold these views into their addresses.
 VIEWS = RESHAPES | _packets(
@@ -116,8 +115,8 @@ def is_indexing(node: Node) -> bool:
     """Whether a region must run it. The reads that Inductor makes of `roll`, say, do not count."""
     if is_claimed(op_of(node)):
         return True
-    written_as = getattr(node.meta.get("original_aten"), "overloadpacket", packet(node))
-    return packet(node) in INDEXING and written_as in INDEXING | _PASS_AN_INDEX_ON
+    written_as = str(node.meta.get("original_aten"))
+    return packet(node) in INDEXING and not any(word in written_as for word in _MAKE_INDICES)
 
 
 def in_place_twin(node: Node) -> Any:
