@@ -35,6 +35,14 @@ def test_a_float_that_varies_keeps_its_digits(ours):
         assert_close(compiled(y, times, cutoff), function(y, times, cutoff))
 
 
+def test_a_number_is_not_rounded_to_float16(ours):
+    def function(x, i):
+        return x[i] / 100000, x[i + 1] * 65536.0
+
+    arguments = tensor([1000, 0.001]).half(), tensor([0])
+    assert_close(ours(function)(*arguments), function(*arguments))
+
+
 def test_the_default_dtype(ours):
     def function(x, i):
         return x[i] / 3

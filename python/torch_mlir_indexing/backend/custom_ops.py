@@ -16,6 +16,7 @@ from .ops import value_of
 from .region import Region
 
 library = torch.library.Library("torch_mlir_indexing", "FRAGMENT")  # type: ignore[no-untyped-call]
+_calls: dict[str, Call] = {}
 _fakes: dict[str, Callable[[], Any]] = {}  # Each op's fake results, in the graph being compiled.
 
 
@@ -30,7 +31,8 @@ def add_call(
     about = region.key(options), is_capturable, [(x.shape, x.stride(), x.device) for x in tensors]
     name = f"region_{hashlib.sha256(repr(about).encode()).hexdigest()[:20]}"
     if name not in _fakes:
-        _define(name, region, call, is_capturable)
+        _define(name, region, is_capturable)
+    _calls[name] = call
     _fakes[name] = lambda: _packed(_fake_results(returned, new_sizes))
     op, count = getattr(torch.ops.torch_mlir_indexing, name).default, len(returned)
 
@@ -53,7 +55,7 @@ def add_call(
     return results
 
 
-def _define(name: str, region: Region, call: Call, is_capturable: bool) -> None:
+def _define(name: str, region: Region, is_capturable: bool) -> None:
     def parameter(n: int, node: Node) -> str:
         number = "float" if isinstance(value_of(node), torch.SymFloat) else "SymInt"
         tensor = f"Tensor(w{n}!)" if node in region.written else "Tensor"
@@ -63,7 +65,7 @@ def _define(name: str, region: Region, call: Call, is_capturable: bool) -> None:
     tags = [torch.Tag.needs_fixed_stride_order, *[torch.Tag.cudagraph_unsafe] * (not is_capturable)]
     results = ", ".join(["Tensor"] * len(region.returned))
     library.define(f"{name}({parameters}) -> ({results})", tags=tags)  # type: ignore[no-untyped-call]
-    library.impl(name, lambda *args: _packed(call(*args)), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    library.impl(name, lambda *args: _packed(_calls[name](*args)), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(
         f"{library.ns}::{name}", lambda *_, **__: _fakes[name](), lib=library

@@ -34,6 +34,8 @@ def functions_for(regions: Sequence[Region], target: Target, settings: Settings)
         # One compile serves many regions. On the CPU, a program uses either one thread or all.
         batches: dict[bool, dict[str, Region]] = {}
         for key, region in zip(keys, regions):
+            if region.claimed_ops:  # Only the compiler's cache knows all that a pattern depends on.
+                _compiled.pop(key, None)
             if isinstance(_compiled.get(key), CompileError):
                 known.setdefault(key, _compiled[key])
             if key not in known:

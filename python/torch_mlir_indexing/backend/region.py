@@ -4,6 +4,7 @@ The function takes and gives each dense tensor permuted so that it is contiguous
 """
 
 import hashlib
+import linecache
 import math
 import operator
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ..manifest import ALIGNMENT
+from ..passes.patterns.registry import find, mlir_name
 from ..torch_compat import call_mutating_op
 from . import layouts, ops
 from .ops import aten, packet, prims, value_of
@@ -64,6 +66,10 @@ class Region:
     def ops(self) -> list[Node]:
         """The members, less those that only pick one of an op's results."""
         return [node for node in self.members if node.target is not operator.getitem]
+
+    @property
+    def claimed_ops(self) -> list[Any]:
+        return [op for op in map(ops.op_of, self.members) if ops.is_claimed(op)]
 
     def has_input_on(self, device: torch.device) -> bool:
         return any(x.device == device for node in self.inputs for x in ops.tensors_of(node))
@@ -147,6 +153,7 @@ class Region:
         described = repr((lines, kinds, views, options))
         if torch.get_default_dtype() is not torch.float32:  # It is the dtype of `ints / 3`.
             described += str(torch.get_default_dtype())
+        described += "".join(_source_of_pattern(op) for op in self.claimed_ops)
         return "region_" + hashlib.sha256(described.encode()).hexdigest()[:20]
 
 
@@ -154,6 +161,12 @@ def _visited_by(node: Node) -> list[Node]:
     if old := ops.updated_operand(node):
         return [operand for operand in node.all_input_nodes if operand is not old]
     return node.all_input_nodes if packet(node) in ops.REDUCTIONS else [node]
+
+
+def _source_of_pattern(op: Any) -> str:
+    """Return the text of the file that has a user's pattern, so that an edit changes the key."""
+    found = find(mlir_name(op.name()))
+    return "".join(linecache.getlines(found.place.rpartition(":")[0])) if found else ""
 
 
 def _call_on_copies(op: Any, **kwargs: Any) -> Any:
