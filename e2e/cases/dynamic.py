@@ -145,6 +145,12 @@ CASES = [
         lambda r, n, w: (rand(r, 4), index(r, n, 4)),
         *(FIRST, FIRST),
     ),
+    sized(
+        "two_sums_by_one_index",
+        lambda x, i, v: (x.index_add(0, i, v), x.long().index_add(0, i, v.long())),
+        lambda r, n, w: (summable(r), index(r, n), summable(n)),
+        *(FIRST, FIRST, FIRST),
+    ),
     sized("mask_read", read, lambda r, n, w: (rand(n, w), mask(n, w)), ALL, ALL),
     sized(
         "mask_scalar",

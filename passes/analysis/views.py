@@ -236,6 +236,11 @@ class Views:
         if made_by(value, "tensor.empty"):
             place = value.type.shape[:dim].count(static)
             return Scalar(self.builder, operation.operands[place], INDEX)
+        if made_by(value, "flow.dispatch"):  # Its last operands are its results' dynamic sizes.
+            later = [
+                n for r in list(operation.results)[value.result_number :] for n in r.type.shape
+            ]
+            return Scalar(self.builder, list(operation.operands)[-later[dim:].count(static)], INDEX)
         operands = [value, constant(self.builder, dim, INDEX).value]
         size = self.builder.value("tensor.dim", operands, self.builder.type("index"))
         return Scalar(self.builder, size, INDEX)
