@@ -48,7 +48,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
         origin, last_write = op.origin if op else ops.Origin(), writes[-1] if writes else None
         host = Host(catalog, status, overwritten, origin, [operation], last_write, groupings)
         if op is None:
-            _dispatch_other(host, operation, operation in fusing)
+            _dispatch_other(host, operation, not fusing.isdisjoint(operation.results))
             continue
         with builder.before(operation), declining_at(operation.location):
             host.served = served = writes_to_join(host, operation, waiting)
@@ -64,7 +64,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
             if each is not operation:
                 waiting.remove(each)
                 writes.remove(each)
-            catalog.checked.discard(each)
+            catalog.checked.difference_update(each.results)
             views.erase(each)
     return _pass_on_borrowed(catalog, block, status)
 
@@ -112,7 +112,7 @@ def _serve(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | No
         case ops.Verify():
             verify(host, [op.check])
         case ops.Gather() if not is_read:
-            if operation not in host.catalog.checked:
+            if operation.result not in host.catalog.checked:
                 verify(host, [check for check in op.checks() if check])
             host.kernels.append("gather, fused into its user")
         case ops.Lazy() if is_read:

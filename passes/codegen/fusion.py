@@ -80,23 +80,24 @@ class Fuser:
         self._spare_ops = _MAX_OPS
         self._bound: set[Value] = set()  # The tensors that finished expressions load.
         self._known: dict[object, Expression] = {}
+        self._loaded: dict[Expression, frozenset[Value]] = {}
         self._feeds: dict[Value, bool] = {}
         self._lazy: dict[Expression, Operation] = {}  # The op that each such node stands for.
-        self._checks: dict[Operation, list[Expression]] = {}
+        self._checks: dict[Value, list[Expression]] = {}  # By the gather's result.
 
     def express(self, tensor: Tensor, at: Sequence[Address]) -> Expression:
         expression = self._operand(tensor, at, 0)
-        if len(self._bound | _tensors(expression)) > self._limit:
+        if len(self._bound | self._tensors(expression)) > self._limit:
             expression = _as_dtype(self._load(Place(tensor.value, polys(tensor.shape), at)), tensor)
-        self._bound |= _tensors(expression)
+        self._bound |= self._tensors(expression)
         return expression
 
     def taken_in(self, root: Expression) -> list[Operation]:
         """The `tmi` ops that this expression does the work of."""
         return [self._lazy[node] for node in nodes(root) if node in self._lazy]
 
-    def checked_by(self, root: Expression) -> list[Operation]:
-        """The gathers all of whose indices this expression checks."""
+    def checked_by(self, root: Expression) -> list[Value]:
+        """The results of the gathers all of whose indices this expression checks."""
         sure, waiting = set(), [root]
         while waiting:
             if (node := waiting.pop()) not in sure:
@@ -179,7 +180,7 @@ class Fuser:
             element = Guarded(element.dtype, Valid.of(unsafe), element)
         checks: list[Expression] = [c.index for c in coordinates if isinstance(c.index, Checked)]
         if is_checking:
-            self._checks[operation] = checks
+            self._checks[operation.result] = checks
         return After(element.dtype, tuple(checks), element)
 
     def _can_check(self, operation: Operation, op: Gather, at: Sequence[Address]) -> bool:
@@ -279,7 +280,7 @@ class Fuser:
             return found if is_exclusive or _is_cheap(found) else None
         op = behind(self._views.builder, value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
-        if fused is None or len(_tensors(fused)) > self._limit:
+        if fused is None or len(self._tensors(fused)) > self._limit:
             return None
         self._lazy[fused] = operation
         return fused
@@ -290,8 +291,8 @@ class Fuser:
         """Where the inputs load too many tensors, those that load the most are stored instead."""
         places = self._inputs(generic, place)
         inputs = [self._express(each, is_exclusive, depth) for each in places]
-        for number in sorted(range(len(inputs)), key=lambda n: -len(_tensors(inputs[n]))):
-            if len(frozenset().union(*map(_tensors, inputs))) > self._limit:
+        for number in sorted(range(len(inputs)), key=lambda n: -len(self._tensors(inputs[n]))):
+            if len(frozenset().union(*map(self._tensors, inputs))) > self._limit:
                 inputs[number] = self._load(places[number])
         function = Body(generic)
         inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
@@ -315,6 +316,12 @@ class Fuser:
 
         operands = generic.operation.operands
         return [input_place(operands[number], dims) for number, dims in generic.inputs.items()]
+
+    def _tensors(self, node: Expression) -> frozenset[Value]:
+        if node not in self._loaded:
+            own = [node.tensor] if isinstance(node, Load) else []
+            self._loaded[node] = frozenset(own).union(*map(self._tensors, node.children()))
+        return self._loaded[node]
 
     def _load(self, place: Place) -> Expression:
         tensor, dtype = without_reshapes(place.value), dtype_of(place.value)
@@ -343,12 +350,6 @@ def _count(op: Lazy) -> Poly:
 
 def _dims(at: Sequence[Address]) -> set[int]:
     return {dim for address in at for dim, step in address.steps if step != 0}
-
-
-@functools.lru_cache(maxsize=4096)
-def _tensors(node: Expression) -> frozenset[Value]:
-    own = [node.tensor] if isinstance(node, Load) else []
-    return frozenset(own).union(*map(_tensors, node.children()))
 
 
 def _is_cheap(root: Expression) -> bool:

@@ -6,7 +6,7 @@ from ..analysis.expression import Expression, here, row_major
 from ..analysis.poly import polys
 from ..analysis.views import Elementwise, Place, viewed
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, operations
+from ..ir.bindings import Block, Operation, Value, operations
 from ..ir.scalar import Size
 from ..ir.tensor import Tensor
 from .common.folds import Folds, folds_in
@@ -19,8 +19,8 @@ from .kernel import Host
 _NAMES = {ops.Gather: "gather", ops.Search: "search"}
 
 
-def work_after_lazy_ops(block: Block) -> set[Operation]:
-    """The elementwise ops that a read, a search or a reduction might be fused into."""
+def work_after_lazy_ops(block: Block) -> set[Value]:
+    """The results of elementwise ops that a read, a search or a reduction might be fused into."""
     found, reached = set(), set()
     for operation in operations(block):
         if ops.is_a(operation, ops.Lazy):
@@ -28,8 +28,8 @@ def work_after_lazy_ops(block: Block) -> set[Operation]:
         elif len(operation.results) == 1 and not reached.isdisjoint(operation.operands):
             generic = Elementwise.of(operation)
             if generic and not generic.is_view and can_fuse(generic):
-                found.add(operation)
-            if operation in found or viewed(operation.result) is not None:
+                found.add(operation.result)
+            if operation.result in found or viewed(operation.result) is not None:
                 reached.add(operation.result)
     return found
 
