@@ -114,3 +114,12 @@ def test_the_default_device_does_not_matter():
     with torch.device("meta"):
         program = tmi.compile(lambda x, i: x[i] + torch.ones(4), (x, index), "cpu")
     assert_close(program(x, index), x[index] + 1)
+
+
+def test_a_histogram_of_integers_which_only_cuda_has():
+    def function(x):
+        return torch.histc(x, 4, 0, 3), x.histc(bins=3), (x * 0).histc(3)
+
+    x = torch.tensor([[1, 1, 3], [-2, 0, 7]], dtype=torch.int32)
+    expected = [counts.int() for counts in function(x.float())]
+    assert_close(tmi.compile(function, (x,), "cpu")(x), expected)

@@ -10,7 +10,7 @@ from e2e.cases.common import accumulate
 
 import torch_mlir_indexing as tmi
 from torch_mlir_indexing import torch_compat
-from torch_mlir_indexing.device_table import libcuda
+from torch_mlir_indexing.runtime.devices import libcuda
 from torch_mlir_indexing.runtime.executors.cuda import CudaExecutor
 from torch_mlir_indexing.runtime.executors.steps import OPERATIONS, signed
 

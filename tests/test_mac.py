@@ -240,6 +240,7 @@ def test_buffers_are_reused_beside_large_weights(built):
 def test_the_pool_frees_what_is_idle_and_keeps_what_is_held(built):
     program = as_metal(built)
     with on_a_mac() as mac:
+        tmi.empty_cache()
         buckets = mac.driver._pool._buckets
         held = [tmi.to_device(x, "metal") for x in cache_arguments()]
         program(*cache_arguments())

@@ -1,9 +1,12 @@
 """Forks, cores, folders, devices and versions that differ from the usual."""
 
+import ast
 import os
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,9 +16,10 @@ import torch_mlir_indexing as tmi
 from torch_mlir_indexing import device_table, torch_compat
 from torch_mlir_indexing.compiler import cache
 from torch_mlir_indexing.compiler.job import Job
-from torch_mlir_indexing.device_table import device_for, pool
+from torch_mlir_indexing.device_table import device_for
 from torch_mlir_indexing.manifest import Input, Manifest
 from torch_mlir_indexing.runtime.call import arguments
+from torch_mlir_indexing.runtime.devices import pool
 from torch_mlir_indexing.runtime.devices.cuda import CudaDevice
 from torch_mlir_indexing.targets import Target, usable_cores
 
@@ -245,3 +249,16 @@ def test_a_private_name_that_torch_has_dropped_is_named(monkeypatch):
         torch_compat.replaced(torch.Tensor, "_gone", None),
     ):
         pass
+
+
+def test_only_one_module_imports_private_names_of_torch():
+    found = []
+    for path in Path(tmi.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            names = [ast.unparse(node)] if isinstance(node, ast.Attribute) else []
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if getattr(node, "module", None) else ""
+                names = [prefix + alias.name for alias in node.names]
+            private = r"torch(?!\.ops)(\.\w+)*\._[^_]"
+            found += [f"{path.name}: {name}" for name in names if re.match(private, name)]
+    assert found == []

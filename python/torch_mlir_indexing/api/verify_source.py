@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from ..errors import Mismatch
 from ..frontend.translating import is_builder
 from ..program import Program
+from ..torch_compat import pytree
 from .compile_source import compile
 
 Attempt = tuple[Any, Exception | None]

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils import _pytree as pytree
+
+from ..torch_compat import pytree
 
 _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
 

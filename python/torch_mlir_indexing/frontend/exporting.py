@@ -18,6 +18,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx.proxy import TracerBase
 
 from ..errors import TRY_TORCH_COMPILE, CompileError
+from ..torch_compat import replaced
 from .aliasing import Aliases
 from .attributes import noting_changes
 from .examples import not_contiguous, stand_ins
@@ -142,9 +143,5 @@ def _recording_user_frames() -> Iterator[None]:
         start = ours[0] if ours else len(frames)
         return traceback.StackSummary.from_list(_own(frames[start:]))
 
-    original = TracerBase._filter_traceback_frames
-    TracerBase._filter_traceback_frames = keep  # type: ignore[method-assign, assignment]
-    try:
+    with replaced(TracerBase, "_filter_traceback_frames", keep):
         yield
-    finally:
-        TracerBase._filter_traceback_frames = original  # type: ignore[method-assign]

@@ -189,7 +189,7 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False, **_: An
     wide = weights.to(_wide(weights.dtype))
     largest = wide.topk(1).values
     is_valid = (largest > 0) & (largest < math.inf) & ((-wide).topk(1).values <= 0)
-    torch._assert_async(is_valid.all(), _BAD_WEIGHTS)
+    torch.ops.aten._assert_async.msg(is_valid.all(), _BAD_WEIGHTS)
     if not replacement or count == 1:
         # The winners of a race in which each runs at the speed of its weight.
         return (wide / largest / _exponential(wide)).topk(count).indices

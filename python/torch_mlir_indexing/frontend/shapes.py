@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph
-from torch.utils import _pytree as pytree
 
 from ..manifest import Expression
 from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
+from ..torch_compat import pytree
 
 _OPERATORS = {
     **{"Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "Min": "min", "Max": "max"},
@@ -40,7 +40,7 @@ def conditions_of(graph: Graph) -> list[Expression]:
     symbolic = next((size for size in _sizes(graph) if isinstance(size, torch.SymInt)), None)
     if symbolic is None:
         return []
-    environment = symbolic.node.shape_env
+    environment: Any = symbolic.node.shape_env
     translated = [_translate(environment.replace(guard.expr)) for guard in environment.guards]
     return [c for n, c in enumerate(translated) if isinstance(c, list) and c not in translated[:n]]
 
@@ -63,7 +63,8 @@ def _translate(expression: Any) -> Expression:
 def _upper_bound(size: Any) -> int:
     if not isinstance(size, torch.SymInt):
         return int(size)
-    bound = size.node.shape_env.bound_sympy(size.node.expr).upper
+    environment: Any = size.node.shape_env
+    bound = environment.bound_sympy(size.node.expr).upper
     return int(bound) if bound.is_Integer else MAX_32_BIT_ELEMENTS
 
 

@@ -7,10 +7,10 @@ checks `x.view(-1)` against those. In a functional graph no op can tell a view f
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ..torch_compat import FakeTensorMode, replaced
 
 aten = torch.ops.aten
 
@@ -29,5 +29,5 @@ def views_may_copy() -> Iterator[None]:
         copy = original(mode, aten.clone.default, types, args[:1], options)
         return original(mode, op, types, (copy, *args[1:]), {})
 
-    with mock.patch.object(FakeTensorMode, "dispatch", dispatch):
+    with replaced(FakeTensorMode, "dispatch", dispatch):
         yield

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
+from ..torch_compat import detect_fake_mode
 from .mixed_masks import MIXED_INDEX, is_mask
 from .positions import Positions, is_read_from_a_tensor
 from .strided_views import fill_diagonal

@@ -7,8 +7,8 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Graph, Node
-from torch.utils._sympy.symbol import SymT, symbol_is_type
 
+from ..torch_compat import SymT, symbol_is_type
 from .mixed_masks import MIXED_INDEX
 
 aten = torch.ops.aten

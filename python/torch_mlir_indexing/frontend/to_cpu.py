@@ -17,10 +17,12 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
 from ..torch_compat import FakeTensor, disable_current_modes, in_kernel_invocation, pytree
+from .replacements import replaces
 
 aten = torch.ops.aten
 
 CPU = torch.device("cpu")
+_HISTOGRAMS = (torch.histc, Tensor.histc, aten.histc.default)
 
 
 class CpuCopies:
@@ -90,6 +92,8 @@ class OnCpu(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond` and its kin.
             return func(*args, **kwargs or {})
         args, kwargs = pytree.tree_map(self._copies.of, (args, kwargs or {}))
+        if func in _HISTOGRAMS and args and not args[0].is_floating_point():
+            return _integer_histogram(*args, **kwargs)
         place = kwargs.get("device")
         if func in (Tensor.cpu, Tensor.cuda):
             func, place, args, kwargs = Tensor.to, func.__name__, (args[0], CPU), {}
@@ -102,6 +106,22 @@ class OnCpu(TorchFunctionMode):
             kind = "cuda" if isinstance(place, int) else torch.device(place).type
             kwargs["copy"] = kwargs.get("copy", False) or kind != self._home
         return func(*args, **kwargs)
+
+
+@replaces(aten.histc.default)
+def _integer_histogram(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
+    """Count integers as CUDA's `histc` does. The CPU's takes only floats."""
+    if x.is_floating_point():
+        return NotImplemented
+    counts, wide = x.new_zeros(bins, dtype=torch.promote_types(x.dtype, torch.int32)), x.long()
+    low: Any = int(min)
+    high: Any = int(max)
+    if min == max:
+        is_point = (wide.amin() == wide.amax()).long()
+        low, high = wide.amin() - is_point, wide.amax() + is_point
+    places = ((wide - low) * bins // (high - low)).clamp(0, bins - 1).flatten()
+    is_inside = ((wide >= low) & (wide <= high)).flatten()
+    return counts.index_add(0, places, is_inside.to(counts.dtype)).to(x.dtype)
 
 
 def _is_device(value: Any) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from ..manifest import Signature
+from ..torch_compat import pytree
 from ..versions import warn_if_untested
 from . import shapes
 from .attributes import warn_of

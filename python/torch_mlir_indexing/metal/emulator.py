@@ -5,6 +5,7 @@ import os
 import numpy as np
 from iree.compiler import ir
 
+from ..passes.ir.bindings import nested
 from .build import build_library, executable_format
 from .errors import EmulatorError
 from .limits import violations
@@ -77,12 +78,4 @@ def _load_once(creations: list[ir.Operation]) -> None:
 
 
 def _find(module: ir.Operation, name: str) -> list[ir.Operation]:
-    found = []
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name == name:
-            found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    module.walk(visit)
-    return found
+    return [op for op in nested(module, opaque="hal.executable") if op.name == name]

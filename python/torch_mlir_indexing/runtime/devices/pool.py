@@ -4,6 +4,7 @@ IREE's caching allocator crashes Vulkan's driver, and reuses nothing beside 1 Gi
 """
 
 import ctypes
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -57,7 +58,7 @@ class Pool:
     kept_size = POOLED_BY_IREE
 
     def __init__(self, device: Any) -> None:
-        self._device, self._allocator, self._lock = device, device.allocator, threading.Lock()
+        self._device, self._allocator, self._lock = device, device.allocator, threading.RLock()
         self._timelines: deque[tuple[Any, int]] = deque()  # Each with the value it is to reach.
         self._buckets: dict[tuple[int, int, int], deque[_Entry]] = defaultdict(deque)
         self._interface = rt.PyModuleInterface(POOL_MODULE, lambda _: self)
@@ -95,7 +96,7 @@ class Pool:
                     break
             else:
                 if size > POOLED_BY_IREE:
-                    self._trim()
+                    self.release(math.inf)
                 bucket.append(_Entry(self._allocator.allocate_buffer(*kind)))
             bucket[-1].last_use = time.monotonic()
             # A second reference marks the buffer as in use before the lock is released.
@@ -105,23 +106,15 @@ class Pool:
         return self.allocate(memory, usage, size).ref
 
     def release(self, idle_seconds: float) -> None:
-        """Free the spare buffers that were last handed out at least so long ago."""
+        """Free the spare buffers that have been idle for so long, and the oldest beyond the cap."""
         with self._lock:
-            for entry, bucket, _ in self._spare():
-                if entry.last_use <= time.monotonic() - idle_seconds:
+            large = [(b, size) for (*_, size), b in self._buckets.items() if size > self.kept_size]
+            spare = [(entry, b, size) for b, size in large for entry in b if entry.is_spare]
+            excess = sum(size for *_, size in spare) - _SPARE_BYTES
+            for entry, bucket, size in sorted(spare, key=lambda item: item[0].last_use):
+                if excess > 0 or time.monotonic() - entry.last_use >= idle_seconds:
                     bucket.remove(entry)
-
-    def _trim(self) -> None:
-        spare = self._spare()
-        excess = sum(size for _, _, size in spare) - _SPARE_BYTES
-        for entry, bucket, size in sorted(spare, key=lambda item: item[0].last_use):
-            if excess > 0:
-                bucket.remove(entry)
-                excess -= size
-
-    def _spare(self) -> list[tuple[_Entry, deque[_Entry], int]]:
-        buckets = [(s, size) for (_, _, size), s in self._buckets.items() if size > self.kept_size]
-        return [(entry, s, size) for s, size in buckets for entry in s if entry.is_spare]
+                    excess -= size
 
 
 def _size_class(size: int) -> int:
