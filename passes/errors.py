@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from .ir.bindings import Location, source_line
+from .ir.bindings import Location, bindings, source_line
 
 ONLY_MOVED = "can only be moved and converted: convert it to a wider float first"
 
@@ -35,6 +36,15 @@ class Refusal:
     def __str__(self) -> str:
         line = source_line(self.location)
         return f"{line}: {self.message}" if line else self.message
+
+
+def refusals_of(error: Any) -> list[Refusal]:
+    """Convert the diagnostics of an `MLIRError`."""
+    # A captured location has lost its subclass, and with it its file and line.
+    found = [(each.location, each.message) for each in error.error_diagnostics]
+    return [
+        Refusal(bindings(at).Location.from_attr(at.attr, at.context), text) for at, text in found
+    ]
 
 
 class Refused(Exception):

@@ -62,7 +62,7 @@ def succeed(*arguments, **options):
 
 
 def test_flags():
-    common = {"--help", "--target", "--bounds", "--deterministic", "--flag"}
+    common = {"--help", "--target", "--bounds", "--deterministic", "--flag", "--load-patterns"}
     for command, flags in [
         ("compile", common | {"--output", "--emit", "--no-tune"}),
         ("explain", common),

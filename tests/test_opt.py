@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import pytest
 
-from torch_mlir_indexing.opt import OptError, native
-from torch_mlir_indexing.opt.isolation import isolated
+from torch_mlir_indexing.opt import native
 from torch_mlir_indexing.opt.main import main
+from torch_mlir_indexing.passes import cancel_masks
 
 TOOL = Path(__file__).parents[1] / "tools" / "torch-mlir-opt"
 OURS = "--torch-lower-indexing"
@@ -36,6 +36,7 @@ func.func @put(%x: !x, %i: !i, %v: !v) -> !x {
   return %0 : !x
 }
 """
+STEPS = (b"FunctionalizeViews", b"CancelMasks", b"IndexingToTmi", b"ToPortable")
 REFUSED = PUT.replace("[3,4]", "[3,2]")
 
 
@@ -160,15 +161,19 @@ def test_options_reach_the_pass_in_order(opt: Opt) -> None:
 @pytest.mark.parametrize(
     ("text", "flags", "titles"),
     [
-        (PLAIN, "after-all", [b"After LowerIndexing"]),
+        (PLAIN, "after-all", [b"After " + name for name in (*STEPS, b"LowerIndexing")]),
         (PLAIN, "after-all after-change", []),
         (
             PUT,
-            "before-all after-all after-change",
-            [b"Before LowerIndexing", b"After LowerIndexing"],
+            "before=torch-lower-indexing after-all after-change",
+            [
+                b"Before LowerIndexing",
+                *(b"After " + name for name in (*STEPS[2:], b"LowerIndexing")),
+            ],
         ),
         (PUT, "after-failure", []),
-        (REFUSED, "after-failure", [b"After LowerIndexing Failed"]),
+        (REFUSED, "after-failure", [b"After IndexingToTmi Failed", b"After LowerIndexing Failed"]),
+        (PUT, "after=torch-indexing-to-tmi", [b"After IndexingToTmi"]),
         (PUT, "after=cse", []),
     ],
 )
@@ -181,7 +186,49 @@ def test_dumps_of_different_steps_do_not_overwrite_each_other(opt: Opt) -> None:
     dumping = ["--mlir-print-ir-after-all", "--mlir-print-ir-tree-dir=tree"]
     assert opt(write(PLAIN), "--cse", OURS, "--cse", *dumping).status == 0
     names = [path.name for path in sorted(Path("tree").rglob("*.mlir"))]
-    assert names == ["0_cse.mlir", "0_no-symbol-name_torch-lower-indexing.mlir", "0_cse.mlir"]
+    assert names[0] == names[-1] == "0_cse.mlir"
+    assert len(names) == 3 + len(STEPS)
+    assert {"0_torch-lower-indexing.mlir", "3_tmi-to-portable.mlir"} <= set(names)
+
+
+def test_dumps_of_a_nested_pass_keep_its_functions_apart(opt: Opt) -> None:
+    words = ["-p", "any(func.func(torch-cancel-masks))", "--mlir-print-ir-after-all"]
+    two = write(PLAIN + PLAIN.replace("@f", "@g"))
+    assert opt(two, *words, "--mlir-print-ir-tree-dir=tree").status == 0
+    folders = sorted(path.parent.name for path in Path("tree").rglob("*.mlir"))
+    assert folders == ["func_func_f", "func_func_g"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "print-op-generic print-debuginfo",
+        "print-local-scope",
+        "print-skip-regions",
+        "print-debuginfo pretty-debuginfo",
+        "use-nameloc-as-prefix",
+        "elide-elementsattrs-if-larger=2",
+        "print-ir-module-scope disable-threading",
+    ],
+)
+def test_dumps_are_printed_as_the_real_tool_prints_them(opt: Opt, flags: str) -> None:
+    words = [f"--mlir-{flag}" for flag in flags.split()]
+    words.append(
+        write(
+            "func.func @f() -> tensor<3xi8> attributes {map = affine_map<(i) -> (i)>} {\n"
+            '  %0 = arith.constant dense<[1, 2, 3]> : tensor<3xi8> loc("three")\n'
+            "  return %0 : tensor<3xi8>\n}"
+        )
+    )
+    ours = opt(*words, OURS, f"--mlir-print-ir-before={OURS[2:]}").err
+    theirs = real(*words, "--cse", "--mlir-print-ir-before=cse").err
+    assert ours.splitlines()[1:] == theirs.splitlines()[1:] != []
+
+
+def test_timing_covers_our_passes(opt: Opt) -> None:
+    status, _, err = opt(write(PUT), OURS, "--mlir-timing")
+    assert status == 0
+    assert all(name in err for name in (*STEPS, b"LowerIndexing"))
 
 
 def test_help_adds_our_pass(opt: Opt) -> None:
@@ -230,6 +277,8 @@ def test_a_refusal_names_the_users_file_and_line(opt: Opt) -> None:
         (PLAIN, [OURS, "--run-reproducer"], "cannot be used with"),
         (PLAIN, ["-p", "any(torch-lower-indexing,nope)"], "'nope' does not refer to"),
         (PLAIN, ["-p", "any(torch-lower-indexing{)"], "missing closing '}'"),
+        (PLAIN, ["-p", "any(torch-lower-indexing,any(cse)"], "unbalanced parentheses"),
+        (PLAIN, ["-p", "any(torch-lower-indexing{} cse)"], "expected ','"),
         (PLAIN, ["-p", "func.func(torch-lower-indexing)"], "on 'builtin.module' op"),
         (PLAIN, ["-p", "any(any(arith.addi(torch-lower-indexing)))"], "IsolatedFromAbove"),
         (PLAIN, ["-p", "a(" * 5000 + "torch-lower-indexing" + ")" * 5000], "limit of 64"),
@@ -270,11 +319,21 @@ def test_a_crash_of_the_real_tool_is_one_message(opt: Opt, monkeypatch: pytest.M
     assert err.count(b"\n") == 1
 
 
-def test_a_crash_of_our_pass_is_one_message() -> None:
-    with pytest.raises(OptError, match="the pass crashed on this input"):
-        isolated(lambda: signal.raise_signal(signal.SIGKILL), "the pass")
-    with pytest.raises(OptError, match="the pass failed: ZeroDivisionError"):
-        isolated(lambda: 1 / 0, "the pass")
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda *_: signal.raise_signal(signal.SIGKILL), b"crashed on this input"),
+        (lambda *_: 1 / 0, b"failed: ZeroDivisionError"),
+    ],
+)
+def test_a_crash_of_our_pass_is_one_message(
+    opt: Opt, monkeypatch: pytest.MonkeyPatch, body: Callable[..., None], message: bytes
+) -> None:
+    monkeypatch.setattr(cancel_masks, "cancel_masks", body)
+    status, _, err = opt(write(PLAIN), OURS, "--verify-diagnostics")
+    assert status == 1
+    assert err.startswith(b"torch-mlir-indexing-opt: error: torch-lower-indexing " + message)
+    assert err.count(b"\n") == 1
 
 
 def test_it_runs_from_path_through_a_link_without_torch(tmp_path: Path) -> None:

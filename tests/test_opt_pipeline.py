@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch_mlir_indexing.opt import OptError, native
+from torch_mlir_indexing.opt import native
 from torch_mlir_indexing.opt.arguments import Flag, Flags
 from torch_mlir_indexing.opt.pass_options import parse_options
-from torch_mlir_indexing.opt.pipeline import parse_pipeline
-from torch_mlir_indexing.opt.schedule import Lower, Native, schedule
+from torch_mlir_indexing.opt.pipeline import elements_of, pipeline_of
+from torch_mlir_indexing.opt.schedule import NativeStep, PythonStep, schedule
 from torch_mlir_indexing.passes.options import Bounds, Options
 
 SPACES = st.sampled_from(["", "", "", " ", "\n", "\t "])
@@ -63,12 +63,8 @@ def test_the_parser_agrees_with_the_real_tool(fuzz: Callable[..., Callable[[], N
     @given(pipelines())
     def check(text: str) -> None:
         expected = built_by_the_real_tool(text)
-        try:
-            parsed = parse_pipeline(text)
-        except OptError:
-            assert expected is None
-            return
-        assert built_by_the_real_tool(str(parsed)) == expected
+        if expected is not None and (elements := elements_of(text)):
+            assert built_by_the_real_tool(pipeline_of(elements)) == expected
 
     check()
 
@@ -76,11 +72,11 @@ def test_the_parser_agrees_with_the_real_tool(fuzz: Callable[..., Callable[[], N
 def test_a_pipeline_is_cut_around_our_pass() -> None:
     text = "m(a, f(b, g(torch-lower-indexing{bounds=clip}), c{x={1,2}}), d, torch-lower-indexing)"
     assert schedule(Flags([Flag("pass-pipeline", text)])) == [
-        Native((Flag("pass-pipeline", "m(a,f(b))"),)),
-        Lower(("f", "g"), Options(Bounds.CLIP)),
-        Native((Flag("pass-pipeline", "m(f(c{x={1,2}}),d)"),)),
-        Lower((), Options()),
-        Native(has_passes=False),
+        NativeStep((Flag("pass-pipeline", "m(a,f(b))"),)),
+        PythonStep(("f", "g"), Options(Bounds.CLIP)),
+        NativeStep((Flag("pass-pipeline", "m(f(c{x={1,2}}),d)"),)),
+        PythonStep((), Options()),
+        NativeStep(has_passes=False),
     ]
 
 

@@ -26,6 +26,24 @@ def run_pipeline(operation: Operation, pipeline: str) -> None:
     manager.parse(pipeline, context=operation.context).run(operation)
 
 
+def pass_manager(operation: Operation) -> Any:
+    """Make an empty manager for Python passes on `operation`. It does not verify after each."""
+    manager = bindings(operation, "passmanager").PassManager("any", operation.context)
+    manager.enable_verifier(False)
+    return manager
+
+
+def new_context(ir: Any) -> Any:
+    """Make a context of either wheel's `ir` module that can parse torch-mlir's dialects."""
+    context = ir.Context()
+    if package_of(context) == "torch_mlir":
+        importlib.import_module("torch_mlir._mlir_libs._torchMlir").register_dialect(context)
+        # Its other dialects are loaded only as what a pass depends on.
+        loaders = "builtin.module(func.func(convert-torch-to-tmtensor,convert-torch-to-stablehlo))"
+        run_pipeline(ir.Module.parse("", context).operation, loaders)
+    return context
+
+
 def producer(value: Value) -> Operation:
     """The op that defines `value`; None for a block's argument."""
     return getattr(value.owner, "operation", None)
@@ -69,19 +87,20 @@ def attributes(operation: Operation) -> dict[str, Attribute]:
 
 def source_line(location: Location) -> str:
     """`model.py:41` for the innermost frame that is the user's own, or "" if there is none."""
-    frames = list(_frames(location))
-    own = [(name, line) for name, line in frames if "-packages/torch/" not in name]
-    return "{}:{}".format(*(own or frames)[0]) if frames else ""
+    found = list(frames(location))
+    own = [frame for frame in found if "-packages/torch/" not in frame[0]]
+    return "{}:{}".format(*(own or found)[0]) if found else ""
 
 
-def _frames(location: Location) -> Iterator[tuple[str, int]]:
+def frames(location: Location) -> Iterator[tuple[str, int, int]]:
+    """The files, lines and columns in a location, innermost call first."""
     if hasattr(location, "filename"):
-        yield location.filename, location.start_line
+        yield location.filename, location.start_line, location.start_col
     elif hasattr(location, "callee"):
-        yield from _frames(location.callee)
-        yield from _frames(location.caller)
+        yield from frames(location.callee)
+        yield from frames(location.caller)
     elif hasattr(location, "child_loc"):
-        yield from _frames(location.child_loc)
+        yield from frames(location.child_loc)
     else:
         for part in getattr(location, "locations", ()):
-            yield from _frames(part)
+            yield from frames(part)

@@ -1,11 +1,13 @@
 """The registry of passes and pipelines. The commands and the Python functions all run these."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from .passes.errors import Declined, Refusal, Refused
-from .passes.ir.bindings import Operation
+from .passes.ir.bindings import Operation, bindings, pass_manager
 from .passes.options import PASS_NAME, Options
 
 TUNER_NAME = "torch-tune-indexing"
@@ -29,17 +31,19 @@ class NamedPass:
     runs_after_refusal: bool = False
 
     def run(self, root: Operation, options: Options) -> list[Refusal]:
-        """Rewrite `root` in place. Gives what had to be left as it was."""
-        if self.steps:
-            return run_steps(self.steps, root, options)
-        module, _, name = self.function.partition(":")
-        function = getattr(importlib.import_module(f".{module}", __package__), name)
-        try:
-            return (function(root, options) if self.options else function(root)) or []
-        except Declined as reason:
-            return [Refusal(reason.location or root.location, str(reason))]
-        except Refused as refused:
-            return refused.refusals
+        """Rewrite `root` in place, and return the ops that had to be left as they were."""
+        return run_steps([self.name], root, options)
+
+
+# It is given a pass's name, and then the op and the `ExternalPass` that MLIR passes.
+PassBody = Callable[[str, Operation, Any], None]
+
+
+def _one_manager(root: Operation, names: Sequence[str], body: PassBody) -> Iterator[Any]:
+    manager = pass_manager(root)
+    for name in names:
+        manager.add(partial(body, name), name, name)
+    yield manager
 
 
 def run_steps(
@@ -47,15 +51,51 @@ def run_steps(
     root: Operation,
     options: Options,
     after: Callable[[str], None] = lambda name: None,
+    managers: Callable[[Operation, Sequence[str], PassBody], Iterator[Any]] = _one_manager,
 ) -> list[Refusal]:
-    """Once a step has refused anything, only those that say so still run."""
+    """Run passes on MLIR's pass manager. `after` is called with each one that succeeds.
+
+    A pass that refuses an op fails. Then only those that have `runs_after_refusal` still run.
+    """
     refusals: list[Refusal] = []
-    for name in names:
-        if not refusals or PASSES[name].runs_after_refusal:
-            refusals += PASSES[name].run(root, options)
-        if not refusals:
-            after(name)
-    return refusals
+    raised: list[BaseException] = []
+    waiting = list(names)
+
+    def body(name: str, _: Operation, running: Any) -> None:
+        waiting.remove(name)
+        try:
+            if steps := PASSES[name].steps:
+                refusals.extend(run_steps(steps, root, options, managers=managers))
+            else:
+                refusals.extend(_call(PASSES[name], root, options))
+            if not refusals:
+                after(name)
+        except BaseException as error:  # It must not unwind through MLIR's C++ frames.
+            raised.append(error)
+        if refusals or raised:
+            running.signal_pass_failure()
+
+    try:
+        for manager in managers(root, names, body):
+            manager.run(root)
+    except bindings(root).MLIRError:
+        if not (refusals or raised):
+            raise
+    if raised:
+        raise raised.pop()
+    rest = [name for name in waiting if PASSES[name].runs_after_refusal]
+    return refusals + (run_steps(rest, root, options, managers=managers) if rest else [])
+
+
+def _call(named: NamedPass, root: Operation, options: Options) -> list[Refusal]:
+    module, _, name = named.function.partition(":")
+    function = getattr(importlib.import_module(f".{module}", __package__), name)
+    try:
+        return (function(root, options) if named.options else function(root)) or []
+    except Declined as reason:
+        return [Refusal(reason.location or root.location, str(reason))]
+    except Refused as refused:
+        return refused.refusals
 
 
 _TO_TMI = ("torch-functionalize-views", "torch-cancel-masks", "torch-indexing-to-tmi")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from iree.compiler import ir
 
+from ..passes.errors import refusals_of
 from ..passes.ir.bindings import Location, source_line
 
 _MAX_LENGTH = 600
@@ -24,12 +25,7 @@ def located(location: Location, message: str) -> str:
 
 
 def reasons_of(error: ir.MLIRError) -> list[str]:
-    # A captured location has lost its subclass, and with it its file and line.
-    found = [
-        (ir.Location.from_attr(d.location.attr, d.location.context), d.message)
-        for d in error.error_diagnostics
-    ]
-    return [located(*pair) for pair in found] or [error.message]
+    return [located(r.location, r.message) for r in refusals_of(error)] or [error.message]
 
 
 def printable(name: str) -> str:

@@ -9,7 +9,7 @@ from iree.compiler import ir
 
 from ..files import BYTECODE_MAGIC
 from ..passes.dialect.ops import OPS
-from ..passes.ir.bindings import Operation, nested, run_pipeline
+from ..passes.ir.bindings import Operation, nested, new_context
 from .diagnostics import Blocked, located, printable, reasons_of
 
 
@@ -58,14 +58,9 @@ def _through_torch_mlir(data: bytes, name: str) -> bytes | None:
     if b"tm_tensor" not in data:
         return None
     from torch_mlir import ir as other
-    from torch_mlir.dialects import torch as dialect
 
-    context = other.Context()
-    dialect.register_dialect(context)
-    stub = other.Module.parse("func.func @stub() { return }", context)
-    run_pipeline(stub.operation, "builtin.module(func.func(convert-torch-to-tmtensor))")
     try:
-        module = parse(data, name, context, other)
+        module = parse(data, name, new_context(other), other)
     except other.MLIRError:
         return None
     return bytecode_of(module)

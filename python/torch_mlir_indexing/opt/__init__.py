@@ -1,4 +1,4 @@
-"""`torch-mlir-indexing-opt`: torch-mlir-opt, with `torch-lower-indexing` among its passes.
+"""`torch-mlir-indexing-opt`: torch-mlir-opt, with our passes among its own.
 
 The real binary cannot load a Python pass. So a pipeline is cut into steps around ours, and the IR
 goes from step to step as bytecode. Nothing here imports torch.

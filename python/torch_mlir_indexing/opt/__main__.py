@@ -1,5 +1,5 @@
 import sys
 
-from torch_mlir_indexing.opt.main import main
+from .main import main
 
 sys.exit(main())

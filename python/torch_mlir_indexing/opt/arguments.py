@@ -1,4 +1,4 @@
-"""The command line, read by LLVM's rules. Judging the flags is left to the real tool."""
+"""Reads the command line by LLVM's rules. The real tool judges the flags."""
 
 import os
 import shlex
@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_mlir_indexing.named_passes import PASSES
-from torch_mlir_indexing.opt import OptError, native
+from ..named_passes import PASSES
+from . import OptError, native
 
 MAX_RESPONSE_FILE_DEPTH = 16
 LOAD_PATTERNS, LIST_PATTERNS = "load-patterns", "list-patterns"
@@ -32,7 +32,7 @@ class Flags(tuple[Flag, ...]):
         return [flag.value or "" for flag in self if flag.name == name]
 
     def value(self, name: str) -> str | None:
-        """None for a flag that is absent; "" for one without a value."""
+        """Return None for a flag that is absent, and "" for one without a value."""
         return values[-1] if (values := self.values(name)) else None
 
     def is_on(self, name: str) -> bool:
@@ -44,7 +44,7 @@ class Flags(tuple[Flag, ...]):
     def without(self, *names: str) -> "Flags":
         return Flags(flag for flag in self if flag.name not in names)
 
-    def without_our_pass(self) -> "Flags":
+    def without_our_passes(self) -> "Flags":
         kept = []
         for flag in self.without(*PASSES):
             if flag.name not in SELECT_DUMPS or flag.value is None:

@@ -1,17 +1,18 @@
-"""Taking one module through the steps. Bytecode carries it, with its locations, between them."""
+"""Takes one module through the steps. Bytecode carries it, with its locations, between them."""
 
 import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from torch_mlir_indexing.files import BYTECODE_MAGIC, needs_text
-from torch_mlir_indexing.opt import OptError, native
-from torch_mlir_indexing.opt.arguments import Flag, Flags
-from torch_mlir_indexing.opt.schedule import Lower, Native, Step
-from torch_mlir_indexing.opt.source import Source
-from torch_mlir_indexing.opt.streams import Report
-from torch_mlir_indexing.passes.options import PASS_NAME
+from ..files import BYTECODE_MAGIC, needs_text
+from ..passes.options import PASS_NAME
+from . import OptError, native
+from .arguments import Flag, Flags
+from .output import Report
+from .python_step import run_python_step
+from .schedule import NativeStep, PythonStep, Step
+from .source import Source
 
 _BYTECODE_FLAGS = (
     "emit-bytecode",
@@ -36,17 +37,17 @@ _PRELUDE = "module attributes {load.linalg = #linalg.iterator_type<parallel>} {}
 def run_chain(
     steps: list[Step], flags: Flags, source: Source, scratch: Path, report: Report
 ) -> bytes | None:
-    """What the last step printed, or None if a step failed."""
-    if b'"tmi.' in source.data or any(isinstance(s, Lower) and s.name != PASS_NAME for s in steps):
+    """Return what the last step printed, or None if a step failed."""
+    if b'"tmi.' in source.data or any(
+        isinstance(s, PythonStep) and s.name != PASS_NAME for s in steps
+    ):
         flags = flags.plus(Flag("allow-unregistered-dialect"))  # No tool knows our ops.
     if steps[1:] and steps[1].in_iree > steps[0].in_iree and _iree_reads(steps[0], flags, source):
         steps = [replace(steps[0], in_iree=True), *steps[1:]]
     prelude = scratch / "prelude.mlir"
     prelude.write_text(_PRELUDE)
-    rereading = Flags(
-        (Flag("irdl-file", str(prelude)), *flags)
-    )  # The user's own comes later: wins.
-    # A name inside bytecode cannot be put back, so such output goes by way of text.
+    rereading = Flags((Flag("irdl-file", str(prelude)), *flags))  # The user's own would win.
+    # The user's file name cannot be put into bytecode, so such output goes by way of text.
     via_text = (
         flags.is_on("emit-bytecode")
         and source.is_copy
@@ -72,8 +73,8 @@ def run_chain(
 
 
 def _iree_reads(first: Step, flags: Flags, source: Source) -> bool:
-    """The input may hold IREE's own ops, or else torch-mlir's spelling of `tm_tensor`'s."""
-    if not isinstance(first, Native) or first.has_passes:
+    """Whether iree-opt can do the first step. The wheels spell `tm_tensor` ops differently."""
+    if not isinstance(first, NativeStep) or first.has_passes:
         return False
     if b"tm_tensor" not in source.data:
         return True
@@ -82,18 +83,16 @@ def _iree_reads(first: Step, flags: Flags, source: Source) -> bool:
 
 
 def _run_step(step: Step, flags: Flags, source: str, result: Path, report: Report) -> bool:
-    if isinstance(step, Lower):
-        from torch_mlir_indexing.opt.lower_step import run_lower  # The bindings load slowly.
-
-        return run_lower(step, flags, source, result, report)
+    if isinstance(step, PythonStep):
+        return run_python_step(step, flags, source, result, report)
     if not step.has_passes:
         flags = flags.without(*_PASS_REPORTS)
-    words = flags.without_our_pass().plus(*step.flags).words()
+    words = flags.without_our_passes().plus(*step.flags).words()
     return native.run([*words, f"-o={result}", "--", source], report, in_iree=step.in_iree)
 
 
 def _explaining(report: Report, current: str, source: Source) -> Report:
-    """A few dialects, such as shape and bufferization, are out of the prelude's reach."""
+    """Explain the error for a dialect that the prelude cannot load, such as `shape`."""
 
     def explain(line: str) -> None:
         found = re.search(r"dialect '(\w+)' is unknown", line)
@@ -108,7 +107,7 @@ def _explaining(report: Report, current: str, source: Source) -> Report:
 
 
 def _with_own_dump_folder(flags: Flags, number: int) -> Flags:
-    """Each step numbers its dumps from zero, and would overwrite another's."""
+    """Give a step its own folder, since each numbers its dumps from zero."""
     name = "mlir-print-ir-tree-dir"
     if not (folder := flags.value(name)):
         return flags
@@ -119,7 +118,7 @@ def _with_own_dump_folder(flags: Flags, number: int) -> Flags:
 def _rename_in_bytecode(
     file: Path, flags: Flags, source: Source, report: Report, in_iree: bool
 ) -> bytes | None:
-    tool = Native(in_iree=in_iree)
+    tool = NativeStep(in_iree=in_iree)
     text = file.with_name("renamed.mlir")
     reading = Flags(flag for flag in flags if flag.name in _READING_FLAGS)
     lossless = reading.plus(Flag("mlir-print-debuginfo"), Flag("mlir-print-op-generic"))

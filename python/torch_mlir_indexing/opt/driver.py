@@ -1,19 +1,19 @@
-"""Running the input through the steps, or through the real tool alone."""
+"""Runs the input through the steps, or through the real tool alone."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_mlir_indexing.files import BYTECODE_MAGIC
-from torch_mlir_indexing.mlir_input import display_name
-from torch_mlir_indexing.opt import OptError, native
-from torch_mlir_indexing.opt.arguments import Flag, Flags
-from torch_mlir_indexing.opt.chain import run_chain
-from torch_mlir_indexing.opt.dry_run import pipeline_is_sound
-from torch_mlir_indexing.opt.expectations import verify
-from torch_mlir_indexing.opt.schedule import Native, Step, pass_flags
-from torch_mlir_indexing.opt.source import DEFAULT_MARKER, Source, split_chunks
+from ..files import BYTECODE_MAGIC
+from ..mlir_input import display_name
+from . import OptError, native
+from .arguments import Flag, Flags
+from .chain import run_chain
+from .dry_run import pipeline_is_sound
+from .schedule import NativeStep, Step, pass_flags
+from .source import DEFAULT_MARKER, Source, split_chunks
+from .verification import verify
 
 _DRIVER_FLAGS = ("split-input-file", "verify-diagnostics", "dump-pass-pipeline")
 
@@ -25,12 +25,12 @@ class Result:
 
 
 def run_natively(flags: Flags, path: str, data: bytes, scratch: Path) -> Result:
-    """Our pass is not wanted: one run of the real tool does everything."""
+    """Let one run of the real tool do everything, since no pass is ours."""
     source = Source.on_disk(path, data, scratch)
     if flags.is_on("emit-bytecode") and source.is_copy and path != "-":
-        return run_steps([Native(pass_flags(flags))], flags, path, data, scratch)
+        return run_steps([NativeStep(pass_flags(flags))], flags, path, data, scratch)
     result = scratch / "result"
-    words = _coloured(flags).without_our_pass().words()
+    words = _coloured(flags).without_our_passes().words()
     # Not -o, which would drop the chunks that passed when another fails.
     with result.open("wb") as output:
         if path == "-":
@@ -79,6 +79,6 @@ def _run_chunk(
 
 
 def _coloured(flags: Flags) -> Flags:
-    """The tool's standard error is our pipe, so it cannot see the terminal for itself."""
+    """Ask for colours on a terminal. The tool itself sees only our pipe."""
     wanted = os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb"
     return flags.plus(Flag("color")) if wanted and flags.value("color") is None else flags

@@ -1,83 +1,62 @@
-"""--mlir-print-ir-before, --mlir-print-ir-after and their kin, for a pass of ours."""
+"""Has a pass manager dump the IR as the `--mlir-print-*` flags ask.
 
-from dataclasses import dataclass
-from pathlib import Path
+The bindings' `enable_ir_printing` lacks half of the printing flags, so this calls the C function.
+"""
+
+import ctypes
+import os
+from ctypes import c_char_p, c_size_t, c_ssize_t, c_void_p, py_object
 from typing import Any
-from urllib.parse import quote
 
-from torch_mlir_indexing.opt.arguments import Flags
-from torch_mlir_indexing.opt.diagnostics import DUMP_BANNER
-from torch_mlir_indexing.opt.pass_options import spell_pass
-from torch_mlir_indexing.opt.streams import Report
-from torch_mlir_indexing.passes.options import Options
+from ..passes.ir.bindings import bindings
+from .arguments import Flags
+
+# Each flag, with the end of the name of its `mlirOpPrintingFlags...` function.
+_SWITCHES = {
+    "mlir-print-op-generic": "PrintGenericOpForm",
+    "mlir-print-local-scope": "UseLocalScope",
+    "mlir-print-skip-regions": "SkipRegions",
+    "mlir-use-nameloc-as-prefix": "PrintNameLocAsPrefix",
+}
+_LIMITS = {
+    "mlir-elide-elementsattrs-if-larger": "ElideLargeElementsAttrs",
+    "mlir-elide-resource-strings-if-larger": "ElideLargeResourceString",
+}
 
 
-@dataclass
-class Dumps:
-    flags: Flags
-    name: str
-    options: Options
-    top: Any  # The top-level operation.
-    report: Report
-    _before: str = ""
-    _count: int = 0
+class _StringRef(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("length", c_size_t))
 
-    @property
-    def _title(self) -> str:
-        """As MLIR shows the class of a pass: `LowerIndexing`."""
-        return self.name.partition("-")[2].title().replace("-", "")
 
-    def before(self, operation: Any) -> None:
-        if self.flags.is_on("mlir-print-ir-after-change"):
-            self._before = operation.get_asm(print_generic_op_form=True)
-        if self._selected("before"):
-            self._dump(f"Before {self._title}", operation)
+def chosen_dumps(flags: Flags, name: str) -> list[bool]:
+    """Return whether to dump before the pass of this name, and whether after it."""
+    return [
+        flags.is_on(f"{flag}-all") or name in ",".join(flags.values(flag)).split(",")
+        for flag in ("mlir-print-ir-before", "mlir-print-ir-after")
+    ]
 
-    def after(self, operation: Any, *, failed: bool) -> None:
-        on_failure = self.flags.is_on("mlir-print-ir-after-failure")
-        if failed and (on_failure or self._selected("after")):
-            self._dump(f"After {self._title} Failed", operation)
-        elif not failed and not on_failure and self._selected("after"):
-            unchanged = self._before and self._before == operation.get_asm(
-                print_generic_op_form=True
-            )
-            if not unchanged:
-                self._dump(f"After {self._title}", operation)
 
-    def _selected(self, when: str) -> bool:
-        names = ",".join(self.flags.values(f"mlir-print-ir-{when}")).split(",")
-        return self.name in names or self.flags.is_on(f"mlir-print-ir-{when}-all")
+def enable_dumps(manager: Any, flags: Flags, before: bool, after: bool) -> None:
+    c = ctypes.CDLL(bindings(manager, "_mlir_libs._mlir").__file__)
+    c.mlirOpPrintingFlagsCreate.restype = c_void_p
+    printing = c_void_p(c.mlirOpPrintingFlagsCreate())
+    for flag in filter(flags.is_on, _SWITCHES):
+        c[f"mlirOpPrintingFlags{_SWITCHES[flag]}"](printing)
+    for flag, function in _LIMITS.items():
+        if (limit := flags.value(flag) or "").isdecimal():
+            c[f"mlirOpPrintingFlags{function}"](printing, c_ssize_t(int(limit)))
+    locations = map(flags.is_on, ("mlir-print-debuginfo", "mlir-pretty-debuginfo"))
+    c.mlirOpPrintingFlagsEnableDebugInfo(printing, *locations)
 
-    def _dump(self, title: str, operation: Any) -> None:
-        title = f"{title}: {spell_pass(self.options, self.name)}"
-        attributes = operation.attributes
-        symbol = attributes["sym_name"].value if "sym_name" in attributes else None
-        if self.flags.is_on("mlir-print-ir-module-scope"):
-            title += f" ('{operation.name}' operation{f': @{symbol}' if symbol else ''})"
-            operation = self.top
-        text = f"{DUMP_BANNER}{title} //----- //\n{self._print(operation)}\n\n"
-        if folder := self.flags.value("mlir-print-ir-tree-dir"):
-            stem = quote(symbol or "no-symbol-name", safe="")[:100]
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, f"{self._count}_{stem}_{self.name}.mlir").write_text(text)
-            self._count += 1
-        else:
-            self.report(text)
+    modes = [flags.is_on(f"mlir-print-ir-{m}") for m in ("module-scope", "after-change")]
+    on_failure = flags.is_on("mlir-print-ir-after-failure")
+    folder = os.fsencode(flags.value("mlir-print-ir-tree-dir") or "")
+    when, where = (before, after or on_failure, *modes, on_failure), _StringRef(folder, len(folder))
+    c.mlirPassManagerEnableIRPrinting(_pointer(manager._CAPIPtr), *when, printing, where)
+    c.mlirOpPrintingFlagsDestroy(printing)
 
-    def _print(self, operation: Any) -> str:
-        def limit(name: str) -> int | None:
-            value = self.flags.value(f"mlir-elide-{name}-if-larger")
-            return int(value) if value and value.isdecimal() else None
 
-        is_on = self.flags.is_on
-        text: str = operation.get_asm(
-            large_elements_limit=limit("elementsattrs"),
-            large_resource_limit=limit("resource-strings"),
-            enable_debug_info=is_on("mlir-print-debuginfo"),
-            pretty_debug_info=is_on("mlir-pretty-debuginfo"),
-            print_generic_op_form=is_on("mlir-print-op-generic"),
-            use_local_scope=is_on("mlir-print-local-scope") or operation != self.top,
-            use_name_loc_as_prefix=is_on("mlir-use-nameloc-as-prefix"),
-            skip_regions=is_on("mlir-print-skip-regions"),
-        )
-        return text
+def _pointer(capsule: Any) -> c_void_p:
+    name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    get = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)
+    return c_void_p(get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))

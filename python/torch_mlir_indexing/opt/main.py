@@ -1,4 +1,4 @@
-"""The entry point: every way of ending becomes an exit status and at most one message."""
+"""The entry point, which turns every way of ending into an exit status and at most one message."""
 
 import os
 import signal
@@ -10,20 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-from torch_mlir_indexing.files import replacing
-from torch_mlir_indexing.mlir_input import InputError, read_mlir
-from torch_mlir_indexing.opt import OptError, native, streams
-from torch_mlir_indexing.opt.arguments import (
+from ..files import replacing
+from ..mlir_input import InputError, read_mlir
+from ..passes.patterns.loading import load
+from ..passes.patterns.registry import PatternError, load_installed
+from . import OptError, native, output
+from .arguments import (
     LIST_PATTERNS,
     LOAD_PATTERNS,
     Arguments,
     parse_arguments,
 )
-from torch_mlir_indexing.opt.driver import Result, run_natively, run_steps
-from torch_mlir_indexing.opt.pass_options import help_text, patterns_text
-from torch_mlir_indexing.opt.schedule import in_iree, schedule
-from torch_mlir_indexing.passes.patterns.loading import load
-from torch_mlir_indexing.passes.patterns.registry import PatternError, load_installed
+from .driver import Result, run_natively, run_steps
+from .pass_options import help_text, patterns_text
+from .schedule import in_iree, schedule
 
 _HELP_FLAGS = ("h", "help", "help-hidden", "help-list", "help-list-hidden", "list-passes")
 
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OptError, PatternError, OSError, MemoryError) as error:
         message = f"torch-mlir-indexing-opt: error: {str(error) or 'out of memory'}"
     with suppress(OSError):
-        streams.report(message + "\n")
+        output.report(message + "\n")
     return 1
 
 
@@ -57,16 +57,16 @@ def _run(arguments: Arguments) -> bool:
     for source in arguments.flags.values(LOAD_PATTERNS):
         load(source)
     if arguments.flags.is_on(LIST_PATTERNS):
-        streams.write_stdout(os.fsencode(patterns_text()))
+        output.write(1, os.fsencode(patterns_text()))
         return True
     if any(map(flags.is_on, (*_HELP_FLAGS, "version", "show-dialects"))):
-        answered = native.run(flags.without_our_pass().words(), streams.report)
+        answered = native.run(flags.without_our_passes().words(), output.report)
         if answered and any(map(flags.is_on, _HELP_FLAGS)):
-            streams.write_stdout(help_text().encode())
+            output.write(1, help_text().encode())
         return answered
     # Have the real tool judge the command line now, before we wait for standard input.
-    words = [*flags.without_our_pass().words(), "--show-dialects", "--", *arguments.inputs]
-    if not native.run(words, streams.report, stdout=subprocess.DEVNULL):
+    words = [*flags.without_our_passes().words(), "--show-dialects", "--", *arguments.inputs]
+    if not native.run(words, output.report, stdout=subprocess.DEVNULL):
         return False
     if steps := schedule(flags):
         load_installed()
@@ -83,14 +83,14 @@ def _run(arguments: Arguments) -> bool:
     return result.succeeded
 
 
-def _deliver(result: Result, output: str) -> None:
+def _deliver(result: Result, path: str) -> None:
     try:
-        if output == "-":
-            streams.write_stdout(result.output)  # After a failure too: the chunks that passed.
+        if path == "-":
+            output.write(1, result.output)  # After a failure too: the chunks that passed.
         elif result.succeeded:
-            with replacing(output) as file:
+            with replacing(path) as file:
                 file.write(result.output)
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise OptError(f"cannot write output file '{output}': {error.strerror}") from None
+        raise OptError(f"cannot write output file '{path}': {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""The real torch-mlir-opt, from inside the torch-mlir wheel; and iree-opt, from IREE's."""
+"""Runs the real tools: torch-mlir-opt from the torch-mlir wheel, and iree-opt from IREE's."""
 
 import os
 import re
@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
 
-from torch_mlir_indexing.files import BYTECODE_MAGIC
-from torch_mlir_indexing.opt import OptError
-from torch_mlir_indexing.opt.streams import Report
+from ..files import BYTECODE_MAGIC
+from . import OptError
+from .output import Report
 
 _TORCH_MLIR = ("torch_mlir", "torch-mlir", "_mlir_libs/torch-mlir-opt")
 _IREE = ("iree", "iree-base-compiler", "compiler/_mlir_libs/iree-opt")
@@ -36,7 +36,7 @@ class Vocabulary:
 
 @cache
 def binary(in_iree: bool = False) -> Path:
-    """Not looked for on PATH, where the name may well mean this driver."""
+    """Find the tool inside its wheel. On PATH, its name may well mean this command."""
     package, wheel, tool = _IREE if in_iree else _TORCH_MLIR
     spec = find_spec(package)
     for folder in (spec and spec.submodule_search_locations) or ():
@@ -46,7 +46,7 @@ def binary(in_iree: bool = False) -> Path:
 
 
 def holds_iree_ops(mlir: bytes) -> bool:
-    """Such as the globals of turbine's modules. Only iree-opt can read them."""
+    """Whether a module has ops that only iree-opt can read, such as turbine's globals."""
     if mlir.startswith(BYTECODE_MAGIC):  # Its table of strings has each dialect's name.
         return _IREE_IN_BYTECODE.search(mlir) is not None
     return any(found[1] for found in _IREE_IN_TEXT.finditer(mlir))
@@ -54,7 +54,7 @@ def holds_iree_ops(mlir: bytes) -> bool:
 
 @cache
 def vocabulary(in_iree: bool = False) -> Vocabulary:
-    """Read from the tool's own help, so that it follows the installed version."""
+    """Read the tool's flags from its help, so that they follow the installed version."""
     text = subprocess.run(
         [binary(in_iree), "--help-hidden"], capture_output=True, text=True, errors="replace"
     ).stdout

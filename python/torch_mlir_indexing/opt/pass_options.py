@@ -1,20 +1,20 @@
-"""Our passes' options as MLIR writes them: `bounds=clip deterministic`."""
+"""Parses and prints our passes' options as MLIR writes them: `bounds=clip deterministic`."""
 
 import shlex
 from dataclasses import replace
 from typing import Any
 
-from torch_mlir_indexing.named_passes import PASSES
-from torch_mlir_indexing.opt import OptError
-from torch_mlir_indexing.opt.arguments import (
+from ..named_passes import PASSES
+from ..passes.options import PASS_NAME, Bounds, Options
+from ..passes.patterns.registry import PATTERNS, load_installed
+from ..targets import Target
+from . import OptError
+from .arguments import (
     FALSE_SPELLINGS,
     LIST_PATTERNS,
     LOAD_PATTERNS,
     TRUE_SPELLINGS,
 )
-from torch_mlir_indexing.passes.options import PASS_NAME, Bounds, Options
-from torch_mlir_indexing.passes.patterns.registry import PATTERNS, load_installed
-from torch_mlir_indexing.targets import Target
 
 _HELP = {
     "bounds": f"What an index out of range does: {', '.join(Bounds)} (default: error)",
@@ -59,7 +59,7 @@ def _parse(option: str, value: str) -> Any:
 
 
 def spell_pass(options: Options, name: str = PASS_NAME) -> str:
-    """The options that decide the meaning are always shown; the others if they are set."""
+    """Spell a pass with `bounds`, `deterministic`, and any other option that is set."""
     shown = [
         f"{_spelled(field)}={_shown(getattr(options, field))}"
         for field in PASSES[name].options
@@ -83,7 +83,7 @@ def help_text() -> str:
 
 
 def patterns_text() -> str:
-    """A line for each op. A user's pattern is shown with its file and line."""
+    """List the ops that have patterns. A user's pattern is shown with its file and line."""
     load_installed()
     found = sorted((p.name, p.place * p.is_users) for p in PATTERNS.values() if not p.in_place)
     return "".join(f"{name}  {place}".rstrip() + "\n" for name, place in found)

@@ -1,103 +1,57 @@
-"""MLIR's textual pass pipelines: `builtin.module(cse, func.func(canonicalize{top-down}))`."""
+"""Finds the passes in a textual pipeline, such as `builtin.module(cse, func.func(inline{...}))`.
 
+Nothing is refused here: the real tool judges the text, with a stand-in for each pass of ours.
+"""
+
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
-from torch_mlir_indexing.opt import OptError
+from ..named_passes import PASSES
 
-MAX_PIPELINE_NESTING = 64
-SPACE = " \t\n\v\f\r"  # What LLVM trims; Python's default is wider.
-
-
-@dataclass(frozen=True)
-class Pass:
-    name: str
-    options: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.name}{{{self.options}}}" if self.options else self.name
+_SPACE = " \t\n\v\f\r"  # What LLVM trims. Python's default is wider.
+_NAME_AND_OPTIONS = re.compile(r"([\w-]+)\s*(?:\{(.*)\})?", re.DOTALL | re.ASCII)
 
 
 @dataclass(frozen=True)
-class Nest:
-    """Passes to run on each op called `anchor`."""
+class Element:
+    """One pass of a pipeline."""
 
-    anchor: str
-    elements: tuple["Pass | Nest", ...]
+    text: str
+    start: int
+    anchors: tuple[tuple[int, str], ...]  # The position and op name of each nest around it.
 
-    def __str__(self) -> str:
-        return f"{self.anchor}({','.join(map(str, self.elements))})"
-
-
-def parse_pipeline(text: str) -> Nest:
-    """Parse the structure alone: whether a pass exists is for the real tool to say."""
-    text = text.strip(SPACE)
-    start = text.find("(")
-    if start <= 0 or not text.endswith(")"):
-        raise OptError(
-            "expected pass pipeline to be wrapped with the anchor operation type, "
-            "e.g. 'builtin.module(...)'"
-        )
-    anchor = text[:start].rstrip(SPACE)
-    if start == len(text) - 2:
-        return Nest(anchor, ())
-    parser = _Parser(text, start + 1)
-    elements = parser.elements(depth=1)
-    if parser.peek():
-        raise parser.error("unbalanced ')'" if parser.peek() == ")" else "expected ','")
-    return Nest(anchor, elements)
+    @property
+    def ours(self) -> tuple[str, str] | None:
+        """The name and the options, if it is a pass of ours."""
+        found = _NAME_AND_OPTIONS.fullmatch(self.text)
+        return (found[1], found[2] or "") if found and found[1] in PASSES else None
 
 
-class _Parser:
-    """Reads what lies between the outermost parentheses."""
+def elements_of(pipeline: str) -> list[Element]:
+    found: list[Element] = []
+    anchors: tuple[tuple[int, str], ...] = ()
+    start = braces = 0
+    for end, mark in enumerate(pipeline):
+        if anchors and mark in "{}":  # As in MLIR, braces count even inside quotes.
+            braces = max(braces + (1 if mark == "{" else -1), 0)
+        elif not braces and mark in ("()," if anchors else "("):
+            text = pipeline[start:end].strip(_SPACE)
+            if mark == "(":
+                anchors = (*anchors, (start, text))
+            elif text:
+                found.append(Element(text, pipeline.index(text, start), anchors))
+            anchors, start = anchors[:-1] if mark == ")" else anchors, end + 1
+    return found
 
-    def __init__(self, text: str, position: int) -> None:
-        self.text = text
-        self.position = position
 
-    def elements(self, depth: int) -> tuple[Pass | Nest, ...]:
-        if depth > MAX_PIPELINE_NESTING:
-            raise OptError(f"the pipeline nests deeper than the limit of {MAX_PIPELINE_NESTING}")
-        elements = [self.element(depth)]
-        while self.take(","):
-            elements.append(self.element(depth))
-        return tuple(elements)
-
-    def element(self, depth: int) -> Pass | Nest:
-        start = self.position
-        while self.peek() not in ("", ",", "(", ")", "{"):
-            self.position += 1
-        name = self.text[start : self.position].strip(SPACE)
-        if self.take("("):
-            elements = self.elements(depth + 1)
-            if not self.take(")"):
-                raise self.error("expected ',' or ')'")
-            return Nest(name, elements)
-        if not name:
-            raise self.error("expected the name of a pass")
-        return Pass(name, self.options() if self.peek() == "{" else "")
-
-    def options(self) -> str:
-        """As in MLIR, braces count even inside quotes."""
-        start, depth = self.position, 0
-        for end in range(start, len(self.text)):
-            depth += {"{": 1, "}": -1}.get(self.text[end], 0)
-            if depth == 0:
-                self.position = end
-                self.take("}")
-                return self.text[start + 1 : end]
-        raise self.error("missing closing '}' for these pass options")
-
-    def peek(self) -> str:
-        return self.text[self.position] if self.position < len(self.text) - 1 else ""
-
-    def take(self, mark: str) -> bool:
-        if self.peek() != mark:
-            return False
-        self.position += 1
-        while self.peek() and self.peek() in SPACE:
-            self.position += 1
-        return True
-
-    def error(self, message: str) -> OptError:
-        one_line = self.text.translate(dict.fromkeys(map(ord, SPACE), " "))
-        return OptError(f"in the pass pipeline: {message}\n{one_line}\n{' ' * self.position}^")
+def pipeline_of(elements: Iterable[Element], depth: int = 0) -> str:
+    """Spell a pipeline that has only these passes, each nested as it was."""
+    parts = []
+    for anchor, group in groupby(elements, lambda element: element.anchors[depth : depth + 1]):
+        if anchor:
+            parts.append(f"{anchor[0][1]}({pipeline_of(group, depth + 1)})")
+        else:
+            parts += [element.text for element in group]
+    return ",".join(parts)

@@ -1,29 +1,31 @@
-"""Cutting the passes on the command line into steps: the real tool's, and ours."""
+"""Cuts the passes on the command line into steps: the real tool's, and ours."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from torch_mlir_indexing.named_passes import PASSES
-from torch_mlir_indexing.opt import OptError, native
-from torch_mlir_indexing.opt.arguments import Flag, Flags
-from torch_mlir_indexing.opt.pass_options import parse_options
-from torch_mlir_indexing.opt.pipeline import Nest, Pass, parse_pipeline
-from torch_mlir_indexing.passes.options import PASS_NAME, Options
+from ..named_passes import PASSES
+from ..passes.options import PASS_NAME, Options
+from . import OptError, native
+from .arguments import Flag, Flags
+from .pass_options import parse_options
+from .pipeline import elements_of, pipeline_of
+
+MAX_PIPELINE_NESTING = 64
 
 
 @dataclass(frozen=True)
-class Native:
+class NativeStep:
     """One run of the real tool. With no passes it only reads, verifies and prints."""
 
     flags: tuple[Flag, ...] = ()
     has_passes: bool = True
-    in_iree: bool = False  # The tool is IREE's, as only that knows the ops that the tuner makes.
+    in_iree: bool = False  # It uses IREE's wheel, which alone knows IREE's dialects.
 
 
 @dataclass(frozen=True)
-class Lower:
+class PythonStep:
     """One run of a pass of ours."""
 
     anchors: tuple[str, ...]  # The op names that lead down from the top-level op.
@@ -32,39 +34,36 @@ class Lower:
     in_iree: bool = False
 
 
-Step = Native | Lower
+Step = NativeStep | PythonStep
 
 
 def schedule(flags: Flags) -> list[Step]:
-    """The steps, first and last the real tool's; none if no pass of ours is asked for."""
-    text = flags.value("pass-pipeline")
-    passes = pass_flags(flags).without("pass-pipeline")
-    if not any(name in (text or "") or passes.value(name) is not None for name in PASSES):
-        return []
-    if text is None:
-        steps, reader = list(_cut_flags(passes)), Native(has_passes=False)
-    elif passes:
-        raise OptError("'-pass-pipeline' option can't be used with individual pass options")
-    else:
-        pipeline = parse_pipeline(text)
-        steps = [_as_step(piece) for piece in _cut(pipeline, ())]
-        # The empty pipeline has the real tool check the anchor against the top-level op.
-        reader = Native((Flag("pass-pipeline", f"{pipeline.anchor}()"),), has_passes=False)
-    ours = [step for step in steps if isinstance(step, Lower)]
+    """Return steps that begin and end with the real tool, or none if no pass is ours."""
+    text, passes = flags.value("pass-pipeline"), pass_flags(flags).without("pass-pipeline")
+    steps = [*_cut_flags(passes), *_cut_pipeline(text or "")]
+    ours = [step for step in steps if isinstance(step, PythonStep)]
     if not ours:
         return []
+    if passes and text is not None:
+        raise OptError("'-pass-pipeline' option can't be used with individual pass options")
     for name in ("run-reproducer", "mlir-generate-reproducer"):
         if flags.value(name) is not None:
             raise OptError(f"--{name} cannot be used with {ours[0].name}")
-    if isinstance(steps[0], Lower):
-        steps.insert(0, reader)
-    if isinstance(steps[-1], Lower):
-        steps.append(Native(has_passes=False))
-    return _moved_to_iree(steps)
+    if isinstance(steps[0], PythonStep):
+        # An empty pipeline has the real tool check the anchor against the top-level op.
+        empty = (Flag("pass-pipeline", f"{text.partition('(')[0]}()"),) if text else ()
+        steps.insert(0, NativeStep(empty, has_passes=False))
+    if isinstance(steps[-1], PythonStep):
+        steps.append(NativeStep(has_passes=False))
+    # IREE's wheel takes over at the first pass that needs it, or at those of ours just before.
+    first = next((n for n, step in enumerate(steps) if _needs_iree(step)), len(steps))
+    while first < len(steps) and isinstance(steps[first - 1], PythonStep):
+        first -= 1
+    return [replace(step, in_iree=n >= first) for n, step in enumerate(steps)]
 
 
 def in_iree(steps: list[Step], flags: Flags) -> list[Step]:
-    """The steps for an input that only iree-opt can read. It has most of torch-mlir's passes."""
+    """Move all steps to iree-opt, for an input that only it reads. It has most torch passes."""
     named = re.findall(r"[\w-]+", " ".join(pass_flags(flags).words()))
     lacking = native.vocabulary().passes - native.vocabulary(in_iree=True).passes
     if missing := next((name for name in named if name.removeprefix("--") in lacking), None):
@@ -72,25 +71,7 @@ def in_iree(steps: list[Step], flags: Flags) -> list[Step]:
             f"{missing} cannot take a module with IREE's ops, such as turbine's globals: "
             "import the model with torch_mlir.fx instead"
         )
-    return [replace(step, in_iree=True) for step in steps or [Native(pass_flags(flags))]]
-
-
-def _moved_to_iree(steps: list[Step]) -> list[Step]:
-    """From the first pass that needs IREE on, with the passes of ours just before it."""
-    first = next((n for n, step in enumerate(steps) if _needs_iree(step)), len(steps))
-    while first < len(steps) and isinstance(steps[first - 1], Lower):
-        first -= 1
-    return [*steps[:first], *(replace(step, in_iree=True) for step in steps[first:])]
-
-
-def _needs_iree(step: Step) -> bool:
-    return isinstance(step, Lower) and PASSES[step.name].needs_iree
-
-
-def _ours(name: str, anchors: tuple[str, ...], text: str) -> Lower:
-    if PASSES[name].needs_iree and anchors:
-        raise OptError(f"{name} runs on the top-level module, not on each '{anchors[-1]}'")
-    return Lower(anchors, parse_options(text, name), name)
+    return [replace(step, in_iree=True) for step in steps or [NativeStep(pass_flags(flags))]]
 
 
 def pass_flags(flags: Flags) -> Flags:
@@ -99,35 +80,32 @@ def pass_flags(flags: Flags) -> Flags:
 
 
 def _cut_flags(passes: Flags) -> Iterator[Step]:
-    for ours, group in groupby(passes, lambda flag: flag.name in PASSES):
+    for is_ours, group in groupby(passes, lambda flag: flag.name in PASSES):
+        if is_ours:
+            yield from (_python_step(flag.name, flag.value or "", ()) for flag in group)
+        else:
+            yield NativeStep(tuple(group))
+
+
+def _cut_pipeline(text: str) -> Iterator[Step]:
+    """`f(a, g(b, ours, c))` gives `f(a, g(b))`, ours on each `g`, and `f(g(c))`."""
+    elements = elements_of(text)
+    if not any(each.ours for each in elements):
+        return
+    if any(len(each.anchors) > MAX_PIPELINE_NESTING for each in elements):
+        raise OptError(f"the pipeline nests deeper than the limit of {MAX_PIPELINE_NESTING}")
+    for ours, group in groupby(elements, lambda each: each.ours):
         if ours:
-            yield from (_ours(flag.name, (), flag.value or "") for flag in group)
+            yield from (_python_step(*ours, tuple(op for _, op in e.anchors[1:])) for e in group)
         else:
-            yield Native(tuple(group))
+            yield NativeStep((Flag("pass-pipeline", pipeline_of(group)),))
 
 
-def _cut(nest: Nest, anchors: tuple[str, ...]) -> Iterator[Nest | Lower]:
-    """`f(a, g(b, ours, c))` gives `f(a, g(b))`, ours under g, and `f(g(c))`."""
-    pieces: list[Pass | Nest | Lower] = []
-    for element in nest.elements:
-        if isinstance(element, Nest):
-            pieces.extend(_cut(element, (*anchors, element.anchor)))
-        elif element.name in PASSES:
-            pieces.append(_ours(element.name, anchors, element.options))
-        else:
-            pieces.append(element)
-    waiting: list[Pass | Nest] = []
-    for piece in pieces:
-        if not isinstance(piece, Lower):
-            waiting.append(piece)
-            continue
-        if waiting:
-            yield Nest(nest.anchor, tuple(waiting))
-            waiting.clear()
-        yield piece
-    if waiting:
-        yield Nest(nest.anchor, tuple(waiting))
+def _python_step(name: str, options: str, anchors: tuple[str, ...]) -> PythonStep:
+    if PASSES[name].needs_iree and anchors:
+        raise OptError(f"{name} runs on the top-level module, not on each '{anchors[-1]}'")
+    return PythonStep(anchors, parse_options(options, name), name)
 
 
-def _as_step(piece: Nest | Lower) -> Step:
-    return piece if isinstance(piece, Lower) else Native((Flag("pass-pipeline", str(piece)),))
+def _needs_iree(step: Step) -> bool:
+    return isinstance(step, PythonStep) and PASSES[step.name].needs_iree

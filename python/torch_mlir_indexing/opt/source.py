@@ -1,22 +1,22 @@
-"""The input as the real tool gets to see it: a file on disk, whole or one chunk at a time."""
+"""Gives the real tool its input as a file on disk, whole or one chunk at a time."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_mlir_indexing.files import BYTECODE_MAGIC
-from torch_mlir_indexing.mlir_input import display_name
-from torch_mlir_indexing.opt import streams
-from torch_mlir_indexing.opt.arguments import Flags
-from torch_mlir_indexing.opt.diagnostics import format_diagnostic
+from ..files import BYTECODE_MAGIC
+from ..mlir_input import display_name
+from . import output
+from .arguments import Flags
+from .output import format_diagnostic
 
 DEFAULT_MARKER = "// -----"
 
 
 @dataclass(frozen=True)
 class Source:
-    """The tool names locations after the file it reads, so a copy's path must be put back."""
+    """An input file. If it is a cleaned copy, the user's name replaces its path in all output."""
 
     name: str  # What the user calls the input.
     path: str  # The user's own file, or a copy.
@@ -38,10 +38,10 @@ class Source:
         return self.path != self.name
 
     def report(self, text: str) -> None:
-        streams.report(text.replace(self.path, self.name))
+        output.report(text.replace(self.path, self.name))
 
     def with_users_name(self, printed: bytes, flags: Flags) -> bytes:
-        """Text that was printed under `flags`, as if the user's own file had been read."""
+        """Put the user's file name into IR that was printed under `flags`."""
         if not self.is_copy or printed.startswith(BYTECODE_MAGIC):
             return printed
         spell = os.fsencode if flags.is_on("mlir-pretty-debuginfo") else _escaped
@@ -49,7 +49,7 @@ class Source:
 
 
 def _escaped(name: str) -> bytes:
-    """As inside one of MLIR's string literals."""
+    """Escape a name as in one of MLIR's string literals."""
     special = {ord("\\"): b"\\\\", ord('"'): b"\\22"}
     return b"".join(
         special.get(byte) or (bytes([byte]) if 32 <= byte < 127 else b"\\%02X" % byte)
@@ -58,7 +58,7 @@ def _escaped(name: str) -> bytes:
 
 
 def split_chunks(text: bytes, marker: bytes, name: str) -> Iterator[bytes]:
-    """The chunks between markers, each padded to keep its lines and columns."""
+    """Split the text at the markers, and pad each chunk to keep its lines and columns."""
     start = 0
     for end in [*_find_markers(text, marker, name), len(text)]:
         if end > start or start > 0:
@@ -68,7 +68,7 @@ def split_chunks(text: bytes, marker: bytes, name: str) -> Iterator[bytes]:
 
 
 def _find_markers(text: bytes, marker: bytes, name: str) -> Iterator[int]:
-    """As in MLIR, a marker that lacks its last two characters draws a warning."""
+    """Find the markers. As in MLIR, one that lacks its last two characters draws a warning."""
     stem = marker[:-2] or marker
     at = text.find(stem)
     while at >= 0:
@@ -79,7 +79,7 @@ def _find_markers(text: bytes, marker: bytes, name: str) -> Iterator[int]:
             after = at + len(stem)
             place = (name, *_line_and_column(text, after))
             message = "near miss with file split marker"
-            streams.report(format_diagnostic(place, "warning", message, text))
+            output.report(format_diagnostic(place, "warning", message, text))
         at = text.find(stem, after)
 
 

@@ -1,18 +1,16 @@
-"""--verify-diagnostics over all the steps of a run; the real tool sees only one at a time."""
+"""Implements --verify-diagnostics over all steps, since the real tool sees only one at a time."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torch_mlir_indexing.opt.diagnostics import (
-    Diagnostic,
-    Place,
-    format_diagnostic,
-    read_diagnostics,
-)
-from torch_mlir_indexing.opt.source import Source
+from .output import Place, format_diagnostic
+from .source import Source
 
+_DUMP_BANNER = "// -----// IR Dump "
+_CARET = r" *\^~*$"
+_SNIPPET = re.compile(rf"\n.*\n{_CARET}\n?", re.MULTILINE)
 _EXPECTED = re.compile(
     r"expected-(?P<severity>error|note|remark|warning)(?P<regex>-re)? *"
     r"(?:@(?P<where>[+-]\d{1,9}|above|below|unknown))? *\{\{(?P<text>.*)\}\}$"
@@ -30,6 +28,13 @@ _POSIX_CLASSES = {
 }
 
 
+@dataclass(frozen=True)
+class Diagnostic:
+    place: Place | None
+    severity: str
+    message: str
+
+
 @dataclass
 class _Expectation:
     written_at: Place
@@ -41,10 +46,10 @@ class _Expectation:
 
 
 def verify(log: str, source: Source, *, only_expected: bool) -> bool:
-    """Hold the steps' diagnostics against the `expected-*` comments, and report what differs."""
+    """Compare the steps' diagnostics with the `expected-*` comments, and report what differs."""
     expectations = list(_read_expectations(source))
     faults: list[tuple[Place | None, str]] = []
-    for item in read_diagnostics(log, source.path):
+    for item in _read_diagnostics(log, source.path):
         if isinstance(item, str):
             source.report(item)
         elif _UNMET.fullmatch(item.message):
@@ -72,6 +77,29 @@ def _meet(diagnostic: Diagnostic, expectations: list[_Expectation], path: str) -
     if fitting:
         next((each for each in fitting if not each.met), fitting[0]).met = True
     return bool(fitting)
+
+
+def _read_diagnostics(log: str, path: str) -> Iterator[Diagnostic | str]:
+    """Find the diagnostics in a step's standard error, and whatever else lies between them."""
+    # A quoted source line may look like a header, but a caret follows it.
+    header = re.compile(
+        rf"^(?:<unknown>:0|(?P<file>{re.escape(path)}|.*?):(?P<line>\d+):(?P<column>\d+)): "
+        rf"(?P<severity>error|warning|remark|note): (?!.*\n{_CARET})|^(?={_DUMP_BANNER})",
+        re.MULTILINE,
+    )
+    found = list(header.finditer(log))
+    starts = [match.start() for match in found] + [len(log)]
+    yield log[: starts[0]]
+    for match, end in zip(found, starts[1:]):
+        body = log[match.end() : end]
+        if not match["severity"]:
+            yield body
+            continue
+        message, *rest = _SNIPPET.split(body, maxsplit=1)
+        place = (match["file"], int(match["line"]), int(match["column"])) if match["line"] else None
+        if (match["severity"], message.strip()) != ("note", "called from"):  # Not a diagnostic.
+            yield Diagnostic(place, match["severity"], message.rstrip("\n"))
+        yield from rest
 
 
 def _read_expectations(source: Source) -> Iterator[_Expectation]:
