@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-from .ir.bindings import Location, bindings, source_line
+Location: TypeAlias = Any  # Of either wheel's bindings.
 
 ONLY_MOVED = "can only be moved and converted: convert it to a wider float first"
 
@@ -42,9 +42,7 @@ def refusals_of(error: Any) -> list[Refusal]:
     """Convert the diagnostics of an `MLIRError`."""
     # A captured location has lost its subclass, and with it its file and line.
     found = [(each.location, each.message) for each in error.error_diagnostics]
-    return [
-        Refusal(bindings(at).Location.from_attr(at.attr, at.context), text) for at, text in found
-    ]
+    return [Refusal(at.from_attr(at.attr, at.context), message) for at, message in found]
 
 
 class Refused(Exception):
@@ -84,3 +82,24 @@ class Fault:
     def fixed_message(self, limit: int | None) -> str:
         text = self.pattern().format(value=self.subject, limit="?" if limit is None else limit)
         return IndexMessage(text) if self.is_index_error else text
+
+
+def source_line(location: Location) -> str:
+    """`model.py:41` for the innermost frame that is the user's own, or "" if there is none."""
+    found = list(frames(location))
+    own = [frame for frame in found if "-packages/torch/" not in frame[0]]
+    return "{}:{}".format(*(own or found)[0]) if found else ""
+
+
+def frames(location: Location) -> Iterator[tuple[str, int, int]]:
+    """The files, lines and columns in a location, innermost call first."""
+    if hasattr(location, "filename"):
+        yield location.filename, location.start_line, location.start_col
+    elif hasattr(location, "callee"):
+        yield from frames(location.callee)
+        yield from frames(location.caller)
+    elif hasattr(location, "child_loc"):
+        yield from frames(location.child_loc)
+    else:
+        for part in getattr(location, "locations", ()):
+            yield from frames(part)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from .analysis.poly import polys
 from .dialect import ops
 from .dialect.access import Access
+from .dialect.combine import Combine
+from .dialect.index import Index
 from .dialect.remarks import remarking
-from .emit.combine import Combine
-from .emit.index import Index
 from .ir import linalg
 from .ir.bindings import Operation, nested, producer, users
 from .ir.builder import Builder

@@ -9,8 +9,8 @@ from .analysis.views import Elementwise, Slice, Views, readers, viewed, without_
 from .codegen.make_kernels import SIMPLIFY
 from .dialect import ops
 from .dialect.access import Check
+from .dialect.index import TRUSTED, Index
 from .dialect.remarks import Remarks, remarking
-from .emit.index import TRUSTED, Index
 from .ir.bindings import (
     Block,
     Operation,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..emit.combine import Combine
-from ..emit.index import Rule
+from ..dialect.combine import Combine
+from ..dialect.index import Rule
 from ..errors import Fault
 from ..ir.bindings import Value
 from ..ir.dtypes import BOOL, DType

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..analysis.expression import Load, nodes
 from ..analysis.poly import polys
 from ..dialect import ops
-from ..emit.combine import Combine
+from ..dialect.combine import Combine
 from ..ir.bindings import Operation, users
 from ..ir.builder import Builder
 from ..ir.tensor import Tensor

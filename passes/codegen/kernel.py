@@ -11,9 +11,9 @@ from typing import Any
 
 from ..analysis.poly import Poly, ceil_div
 from ..analysis.views import Views
-from ..dialect.ops import Origin
+from ..dialect.combine import Combine
+from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
-from ..emit.combine import Combine
 from ..errors import Declined, Fault
 from ..ir.bindings import Operation, Value, attributes, body, made_by
 from ..ir.control import require, when
@@ -26,7 +26,6 @@ from .gpu.wide_division import avoid_wide_division
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
 
-KERNEL_PREFIX = "tmi_"
 BORROWED = "tmi.borrowed"
 _SEQ_CST = 7  # In LLVM's AtomicOrdering.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 
-from ..emit.combine import Combine
+from ..dialect.combine import Combine
 from ..ir.bindings import Type, Value
 from ..ir.builder import Builder
 from ..ir.control import Scalars, choose

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.poly import polys, volume
+from ..dialect.combine import Combine
 from ..dialect.ops import Scatter
-from ..emit.combine import Combine
 from ..ir.control import require
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, as_scalar, product

@@ -25,7 +25,7 @@ from ..analysis.expression import (
     varies_along,
 )
 from ..analysis.poly import ONE, Poly, Sizes, volume
-from ..emit.order import bisect, goes_after
+from ..dialect.order import bisect, goes_after
 from ..ir.control import choose, when
 from ..ir.dtypes import C64, I64, U64
 from ..ir.scalar import Scalar, Size, as_scalar, constant

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..emit.index import Index
 from ..errors import Fault
 from ..ir.scalar import Scalar, Size, product
 from ..ir.tensor import Shape, Tensor
 from ..plan import Plan
+from .index import Index
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
-from ..emit.combine import Combine
-from ..emit.order import Order
 from ..errors import Declined
 from ..ir.bindings import Operation, Value, producer
 from ..ir.builder import Builder
@@ -17,13 +15,17 @@ from ..ir.dtypes import I64, U16
 from ..ir.scalar import Size, product
 from ..ir.tensor import Tensor
 from .access import Access, Check
+from .combine import Combine
 from .encoding import Decoder, Encoder
+from .order import Order
 
 PREFIX = "tmi."
 WORD_BITS = 16  # Elements of a mask to a word, when packed.
 MAX_SHARES = 1024  # Groups that a mask is divided among.
 
 OPS: dict[str, type[Op]] = {}
+
+KERNEL_PREFIX = "tmi_"  # The names of the kernels that these ops become start with it.
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from ..analysis.poly import ceil_div
 from ..dialect import ops
 from ..dialect.access import Access, Check
+from ..dialect.combine import Combine, accumulator_of, from_ordered_bits, ordered_bits
+from ..dialect.index import Index, Rule
+from ..dialect.order import ASCENDING, Order
 from ..errors import ONLY_MOVED, Declined
 from ..ir import linalg
 from ..ir.builder import Builder
@@ -15,9 +18,6 @@ from ..ir.scalar import Operand, Scalar, Size, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
-from .combine import Combine, accumulator_of, from_ordered_bits, ordered_bits
-from .index import Index, Rule
-from .order import ASCENDING, Order
 
 __all__ = ["Access", "Check", "CountedMask", "Emitter"]
 

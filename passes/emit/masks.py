@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..dialect.index import TRUSTED, Index, counter_for
 from ..errors import Declined, IndexMessage
 from ..ir import linalg
 from ..ir.dtypes import BOOL, INDEX, U8, unsigned
@@ -9,7 +10,6 @@ from ..ir.scalar import Scalar, Size, as_scalar, product
 from ..ir.tensor import Tensor
 from ..plan import show
 from .emitter import Access, Emitter
-from .index import TRUSTED, Index, counter_for
 
 Indices = list[Tensor | None]  # None stands for a slice.
 

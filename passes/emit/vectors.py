@@ -1,5 +1,6 @@
 """Small steps that the patterns of sorting, searching and segments share."""
 
+from ..dialect.index import TRUSTED, Index, Rule
 from ..errors import Fault
 from ..ir import linalg
 from ..ir.dtypes import F32, I64, DType, category, promoted
@@ -7,7 +8,6 @@ from ..ir.scalar import Operand, Scalar, Size
 from ..ir.tensor import Tensor
 from ..options import Bounds
 from .emitter import Access, Check, Emitter
-from .index import TRUSTED, Index, Rule
 
 NEAREST = Rule(wraps=False, bounds=Bounds.CLIP)
 CLAMPED = Rule(wraps=True, bounds=Bounds.CLIP)

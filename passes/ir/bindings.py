@@ -83,24 +83,3 @@ def nested(operation: Operation, opaque: str = "") -> Iterator[Operation]:
 
 def attributes(operation: Operation) -> dict[str, Attribute]:
     return {name: operation.attributes[name] for name in operation.attributes}
-
-
-def source_line(location: Location) -> str:
-    """`model.py:41` for the innermost frame that is the user's own, or "" if there is none."""
-    found = list(frames(location))
-    own = [frame for frame in found if "-packages/torch/" not in frame[0]]
-    return "{}:{}".format(*(own or found)[0]) if found else ""
-
-
-def frames(location: Location) -> Iterator[tuple[str, int, int]]:
-    """The files, lines and columns in a location, innermost call first."""
-    if hasattr(location, "filename"):
-        yield location.filename, location.start_line, location.start_col
-    elif hasattr(location, "callee"):
-        yield from frames(location.callee)
-        yield from frames(location.caller)
-    elif hasattr(location, "child_loc"):
-        yield from frames(location.child_loc)
-    else:
-        for part in getattr(location, "locations", ()):
-            yield from frames(part)

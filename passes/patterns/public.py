@@ -1,8 +1,8 @@
 """All that a pattern may rely on. Users import it as `torch_mlir_indexing.patterns`."""
 
-from ..emit.combine import Combine
+from ..dialect.combine import Combine
+from ..dialect.order import Order
 from ..emit.emitter import Emitter
-from ..emit.order import Order
 from ..errors import Declined
 from ..ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U8, DType
 from ..ir.scalar import Operand, Scalar, Size

@@ -9,9 +9,9 @@ from typing import Any
 from ..dialect.ops import Origin
 from ..dialect.remarks import Remark, Remarks, remarking
 from ..emit.emitter import Emitter
-from ..errors import Declined, Refusal, WrongResult
+from ..errors import Declined, Refusal, WrongResult, source_line
 from ..ir import torch_values
-from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, nested, source_line
+from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, nested
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects
 from ..ir.tensor import Tensor

@@ -1,8 +1,9 @@
 """Reads a `tm_tensor.scatter` or an `iree_linalg_ext.scatter`, whoever made it."""
 
 from ..dialect.access import Access
-from ..emit.combine import Combine
-from ..emit.index import Index, Rule
+from ..dialect.combine import Combine
+from ..dialect.index import Index, Rule
+from ..dialect.landmarks import Combiner, Landmark, record_at
 from ..ir import linalg
 from ..ir.bindings import Operation, body, operations
 from ..ir.builder import Builder
@@ -11,7 +12,6 @@ from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of
 from ..options import Bounds
 from ..plan import Along, Axis, Direct, Fit, Lookup, Plan, Zero
-from .landmarks import Combiner, Landmark, record_at
 
 SCATTERS = ("tm_tensor.scatter", "iree_linalg_ext.scatter")
 

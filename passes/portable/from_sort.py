@@ -1,6 +1,6 @@
 """Reads a `tm_tensor.sort` or an `iree_linalg_ext.sort` that another front end made."""
 
-from ..emit.order import Order
+from ..dialect.order import Order
 from ..ir.bindings import Operation, body, operations
 
 SORTS = ("tm_tensor.sort", "iree_linalg_ext.sort")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..dialect.landmarks import Landmark, marked
 from ..ir import linalg
 from ..ir.bindings import Block, made_by
 from ..ir.builder import Builder
@@ -19,7 +20,6 @@ from ..upstream.private_copies import (
 )
 from ..upstream.strided_gathers import keep_strided_reads_scalar
 from ..upstream.unused_results import also_reading
-from .landmarks import Landmark, marked
 
 
 class Guards:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from ..analysis.poly import ceil_div
-from ..emit.combine import Combine
+from ..dialect.combine import Combine
+from ..dialect.landmarks import Landmark, marked
 from ..emit.masks import unravel
 from ..ir import linalg
 from ..ir.dtypes import DType
 from ..ir.scalar import Scalar, Size, as_scalar, constant, product
 from ..ir.tensor import Tensor
 from ..plan import Along
-from .landmarks import Landmark, marked
 
 _SHORT = 4096  # Up to this many elements, one thread is quick enough.
 _BLOCK = 32

@@ -2,13 +2,13 @@
 
 from ..analysis.views import RESHAPES, without_reshapes
 from ..dialect.access import Access
-from ..emit.index import Index
+from ..dialect.index import Index
+from ..dialect.landmarks import Landmark, Lookups, made_as
 from ..ir import linalg
 from ..ir.bindings import Operation, Value, made_by, nested, producer
 from ..ir.builder import Builder
 from ..ir.tensor import Shape, Tensor
 from ..plan import Lookup, Plan
-from .landmarks import Landmark, Lookups, made_as
 
 
 def inputs_of(generic: Operation) -> list[Value]:

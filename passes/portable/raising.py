@@ -5,12 +5,13 @@ from dataclasses import replace
 from ..analysis.views import Slice, without_reshapes
 from ..dialect import ops
 from ..dialect.access import Access, Check
+from ..dialect.combine import Combine
+from ..dialect.index import TRUSTED, Index
+from ..dialect.landmarks import Combiner, Landmark, Lookups, Ordering, Range, made_as, record_at
 from ..dialect.remarks import Remark, Remarks, remarking
-from ..emit.combine import Combine
 from ..emit.emitter import CountedMask, Emitter
-from ..emit.index import TRUSTED, Index
-from ..errors import Fault
-from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, source_line, users
+from ..errors import Fault, source_line
+from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
 from ..ir.builder import Builder
 from ..ir.cleanup import erase_unused, load_dialects
 from ..ir.dtypes import BY_BUILTIN, unsigned
@@ -19,7 +20,6 @@ from ..options import Bounds, Options
 from ..plan import show
 from .from_scatter import SCATTERS, access_by_columns, combiner_of
 from .from_sort import SORTS, order_of
-from .landmarks import Combiner, Landmark, Lookups, Ordering, Range, made_as, record_at
 from .pieces import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
 
 

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from ..dialect.combine import accumulator_of
+from ..dialect.landmarks import Combiner, Landmark, Ordering, mark, marked
 from ..dialect.ops import Scan, Search, SegmentReduce, Sort
-from ..emit.combine import accumulator_of
-from ..emit.order import goes_after
+from ..dialect.order import goes_after
 from ..ir import linalg
 from ..ir.control import Scalars, choose, loop
 from ..ir.dtypes import I64, INDEX, Kind
@@ -13,7 +14,6 @@ from ..ir.tensor import Tensor
 from ..plan import Along
 from . import levels
 from .guards import Guards
-from .landmarks import Combiner, Landmark, Ordering, mark, marked
 
 
 def sort(op: Sort, guards: Guards) -> list[Tensor]:

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from ..dialect import ops
 from ..dialect.access import Check
+from ..dialect.combine import Combine
 from ..dialect.encoding import Encoder
+from ..dialect.index import counter_for
+from ..dialect.landmarks import Combiner, Landmark, Range, mark, marked
 from ..dialect.remarks import drop_remarks
-from ..emit.combine import Combine
-from ..emit.index import counter_for
 from ..errors import Declined
 from ..ir import linalg
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
@@ -22,7 +23,6 @@ from ..plan import Along, Lookup, Plan
 from ..upstream.private_copies import copy_unchanged_parts
 from . import levels, rows, to_scatter
 from .guards import Guards, IreeGuards
-from .landmarks import Combiner, Landmark, Range, mark, marked
 
 
 def lower_tmi(root: Operation, options: Options) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import starmap
 
 from ..dialect.access import Access
+from ..dialect.combine import Combine
+from ..dialect.landmarks import Combiner, Landmark, Lookups, mark, marked
 from ..dialect.ops import Gather, Origin, Scatter
-from ..emit.combine import Combine
 from ..ir import linalg
 from ..ir.bindings import producer
 from ..ir.control import choose
@@ -14,7 +15,6 @@ from ..ir.scalar import Scalar, as_scalar, constant
 from ..ir.tensor import Tensor
 from ..plan import Lookup
 from .guards import Guards
-from .landmarks import Combiner, Landmark, Lookups, mark, marked
 
 
 def gather(op: Gather, guards: Guards) -> Tensor:

@@ -4,7 +4,7 @@ IREE can size a group along an axis that it then spreads no work over, as in som
 and 3-D convolutions. Each thread along that axis adds the same terms to the same sums.
 """
 
-from ..codegen.kernel import KERNEL_PREFIX
+from ..dialect.ops import KERNEL_PREFIX
 from ..ir.bindings import Operation, nested, users
 from ..ir.builder import Builder
 

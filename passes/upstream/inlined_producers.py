@@ -4,11 +4,11 @@ If it cannot fuse them there, it allocates the whole tensor on the stack. A copy
 that does not fold keeps them apart.
 """
 
+from ..dialect.landmarks import Landmark, marked
 from ..ir import linalg
 from ..ir.dtypes import I32, INDEX
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
-from ..portable.landmarks import Landmark, marked
 
 
 def hard_to_inline(tensor: Tensor) -> Tensor:

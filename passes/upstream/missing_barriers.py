@@ -8,7 +8,7 @@ reached by all threads, so an `if` around both ops is first cut in two.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..codegen.kernel import KERNEL_PREFIX
+from ..dialect.ops import KERNEL_PREFIX
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
 from ..ir.builder import Builder
 

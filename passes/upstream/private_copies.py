@@ -4,13 +4,13 @@ IREE 3.14 writes a tensor in place at its last use, and does not wait for reader
 of an assertion. It also removes any plain copy, and merges equal ones.
 """
 
+from ..dialect.landmarks import Landmark, marked
 from ..ir import linalg, torch_values
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, users
 from ..ir.builder import Builder
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..mutation import OVERWRITE, READ
-from ..portable.landmarks import Landmark, marked
 from .origins import CROSSINGS, is_part, origin
 
 _SCATTER = "tm_tensor.scatter"

@@ -1,6 +1,6 @@
 """IREE 3.14 puts a fence on each SPIR-V atomic, and divides offsets in 64 bits. Both are slow."""
 
-from ..codegen.kernel import KERNEL_PREFIX
+from ..dialect.ops import KERNEL_PREFIX
 from ..ir.bindings import Operation, Value, attributes, made_by, nested
 from ..ir.builder import Builder
 

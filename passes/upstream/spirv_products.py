@@ -1,6 +1,6 @@
 """Products and reductions that IREE 3.14 cannot lower to SPIR-V. Call at `executable-sources`."""
 
-from ..codegen.kernel import KERNEL_PREFIX
+from ..dialect.ops import KERNEL_PREFIX
 from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
 from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction

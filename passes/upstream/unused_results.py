@@ -1,9 +1,9 @@
 """IREE 3.14 puts a result of a sort that nothing reads on the stack, however large it is."""
 
+from ..dialect.landmarks import Landmark, marked
 from ..ir import linalg
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
-from ..portable.landmarks import Landmark, marked
 from .inlined_producers import hidden_zero
 
 

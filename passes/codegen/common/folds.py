@@ -9,7 +9,7 @@ from functools import reduce
 
 from ...analysis.expression import Expression, Fold, Load, nodes
 from ...analysis.poly import Sizes, ceil_div, polys, volume
-from ...emit.combine import accumulator_of
+from ...dialect.combine import accumulator_of
 from ...ir.scalar import Scalar, Size, constant
 from ..kernel import Host, Kernel
 from ..memory import Pack

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...analysis.poly import Poly
-from ...emit.combine import Combine
-from ...emit.order import Order
+from ...dialect.combine import Combine
+from ...dialect.order import Order
 from ...ir.control import Scalars, when
 from ...ir.dtypes import U32, DType
 from ...ir.scalar import Scalar, Size

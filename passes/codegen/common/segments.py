@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 from ...analysis.expression import Address, Expression, Load, here, row_major
 from ...analysis.poly import Poly, polys, volume
+from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import SegmentReduce
-from ...emit.combine import Combine, accumulator_of
-from ...emit.order import bisect
+from ...dialect.order import bisect
 from ...ir.dtypes import I64
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ...emit.order import Order
+from ...dialect.order import Order
 from ...ir.control import Scalars, when
 from ...ir.dtypes import U32, U64, DType
 from ...ir.scalar import Scalar, Size, constant

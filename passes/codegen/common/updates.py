@@ -6,8 +6,8 @@ from functools import cached_property
 from ...analysis.expression import Address, Expression, Number, Valid, here, row_major, varies_along
 from ...analysis.poly import Poly, Sizes, polys, volume
 from ...analysis.views import address_in
+from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scatter
-from ...emit.combine import Combine, accumulator_of
 from ...ir.bindings import made_by
 from ...ir.dtypes import U32, DType
 from ...ir.scalar import Scalar

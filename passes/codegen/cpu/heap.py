@@ -1,6 +1,6 @@
 """Selecting on the CPU, and sorting short rows: a heap holds the best so far, worst on top."""
 
-from ...emit.order import key_type
+from ...dialect.order import key_type
 from ...ir.control import Scalars, choose, loop, repeat_until, when
 from ...ir.dtypes import U64
 from ...ir.scalar import Scalar

@@ -1,7 +1,7 @@
 """The two kernels of a pass of the radix sort on the CPU."""
 
 from ...analysis.poly import ceil_div, larger
-from ...emit.order import key_type
+from ...dialect.order import key_type
 from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size, constant

@@ -1,8 +1,8 @@
 """Prefix sums on the CPU. Where there are few rows, a first kernel sums the parts of each."""
 
 from ...analysis.poly import ceil_div, larger
+from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
-from ...emit.combine import Combine, accumulator_of
 from ...ir.control import Scalars, loop
 from ...ir.dtypes import F32, F64
 from ...ir.scalar import Scalar, constant

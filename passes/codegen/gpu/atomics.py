@@ -6,7 +6,7 @@ from functools import partial
 
 from ...analysis.expression import Address, Position
 from ...analysis.poly import ceil_div, clamp, polys, volume
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
 from ...ir.control import Scalars, choose, loop, when
 from ...ir.dtypes import F32, I32, INDEX, U32
 from ...ir.scalar import Scalar

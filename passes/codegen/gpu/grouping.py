@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ...analysis.expression import Address, Apply, Expression, Position, here, row_major, structure
 from ...analysis.poly import ONE, Poly, Sizes, ceil_div
 from ...dialect.ops import Origin
-from ...emit.order import ASCENDING, bisect
+from ...dialect.order import ASCENDING, bisect
 from ...ir.bindings import Operation
 from ...ir.control import Scalars, choose, when
 from ...ir.dtypes import U32

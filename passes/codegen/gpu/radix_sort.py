@@ -7,8 +7,8 @@ next to each other, which keeps the lines that are partly written in the cache.
 from dataclasses import dataclass
 
 from ...analysis.poly import ceil_div, larger
-from ...emit.combine import Combine
-from ...emit.order import key_type
+from ...dialect.combine import Combine
+from ...dialect.order import key_type
 from ...ir.control import Scalars, choose, loop, when
 from ...ir.dtypes import U32, U64, unsigned
 from ...ir.scalar import Scalar, Size, constant

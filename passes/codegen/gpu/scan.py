@@ -7,8 +7,8 @@ from functools import reduce
 from itertools import accumulate
 
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
+from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
-from ...emit.combine import Combine, accumulator_of
 from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size, constant

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...analysis.poly import ceil_div
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
 from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size

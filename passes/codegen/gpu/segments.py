@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...analysis.poly import ceil_div
-from ...emit.combine import Combine, accumulator_of
+from ...dialect.combine import Combine, accumulator_of
 from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor

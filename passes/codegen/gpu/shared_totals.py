@@ -1,6 +1,6 @@
 """Totals in threadgroup memory, for any commutative combination of 32-bit numbers."""
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
 from ...ir.control import Scalars, repeat_until
 from ...ir.scalar import Scalar
 from ..common.updates import Updates

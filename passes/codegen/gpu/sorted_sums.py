@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ...analysis.expression import Address, Expression, Number
 from ...analysis.poly import polys, volume
+from ...dialect.combine import Combine
 from ...dialect.ops import Compute, behind
-from ...emit.combine import Combine
 from ...ir.control import when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size

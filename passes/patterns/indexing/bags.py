@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ...emit.combine import Combine, accumulator_of
+from ...dialect.combine import Combine, accumulator_of
+from ...dialect.order import equal
 from ...emit.emitter import Emitter
-from ...emit.order import equal
 from ...emit.vectors import NEAREST, OR_ZERO, ends_from, pick, require_within, shifted
 from ...errors import Declined
 from ...ir import linalg

@@ -2,9 +2,9 @@
 
 import math
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.index import Index, Rule, counter_for
 from ...emit.emitter import Access, Check, Emitter
-from ...emit.index import Index, Rule, counter_for
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.dtypes import I32, I64, INDEX, DType

@@ -1,8 +1,8 @@
 """`x[i, j] = v`."""
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.index import Index
 from ...emit.emitter import Check, Emitter
-from ...emit.index import Index
 from ...emit.masks import (
     Indices,
     access_for,

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from ...emit.combine import Combine, accumulator_of
+from ...dialect.combine import Combine, accumulator_of
 from ...emit.emitter import Emitter
 from ...errors import Declined
 from ...ir import linalg

@@ -1,8 +1,8 @@
 """Ops that are steered by a mask."""
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.index import Index, Rule
 from ...emit.emitter import Access, Check, Emitter
-from ...emit.index import Index, Rule
 from ...emit.masks import as_mask, coordinates, flat_positions, unravel
 from ...errors import Declined, Fault
 from ...ir import linalg

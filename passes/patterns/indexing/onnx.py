@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.index import TRUSTED, Index
 from ...emit.emitter import Emitter
-from ...emit.index import TRUSTED, Index
 from ...emit.masks import access_for, advanced_access, flat_positions
 from ...emit.vectors import pick
 from ...errors import Declined

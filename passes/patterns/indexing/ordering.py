@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ...dialect.order import Order
 from ...emit.emitter import Emitter
-from ...emit.order import Order
 from ...emit.vectors import shifted
 from ...ir.scalar import Size
 from ...ir.tensor import Tensor

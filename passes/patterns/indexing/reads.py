@@ -1,7 +1,7 @@
 """Ops that read at indices."""
 
+from ...dialect.index import Index
 from ...emit.emitter import Access, Emitter
-from ...emit.index import Index
 from ...emit.masks import Indices, access_for, advanced_access, as_mask, sole_mask
 from ...emit.vectors import CLAMPED
 from ...errors import Declined, IndexMessage

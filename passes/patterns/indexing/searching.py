@@ -1,8 +1,8 @@
 """Prefix sums, and ops that search sorted rows."""
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Emitter
-from ...emit.order import ASCENDING, equal, key_type
 from ...emit.vectors import NEAREST, of_one_dtype, pick, require_within
 from ...errors import Declined
 from ...ir import linalg

@@ -2,7 +2,7 @@
 
 import math
 
-from ...emit.combine import accumulator_of
+from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
 from ...emit.vectors import OR_ZERO, pick, require_within, shifted
 from ...errors import Declined

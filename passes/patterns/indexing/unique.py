@@ -1,9 +1,9 @@
 """`unique` and `unique_consecutive`: sort, flag where each run begins, and compact the flags."""
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.index import TRUSTED, Index
+from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Access, Emitter
-from ...emit.index import TRUSTED, Index
-from ...emit.order import ASCENDING, equal, key_type
 from ...emit.vectors import NEAREST, ends_from, pick
 from ...errors import Declined
 from ...ir import linalg

@@ -1,6 +1,6 @@
 """Ops that write or reduce at indices along one dimension."""
 
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
 from ...emit.emitter import Access, Emitter
 from ...errors import Declined
 from ...ir import linalg

@@ -1,6 +1,6 @@
 """Rounding division. torch-mlir takes integers through float32, and floors inexact quotients."""
 
-from ...emit.combine import accumulator_of
+from ...dialect.combine import accumulator_of
 from ...emit.emitter import Check, Emitter
 from ...errors import Fault
 from ...ir import linalg

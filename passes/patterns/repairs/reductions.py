@@ -6,9 +6,9 @@ IREE adds the terms one after another, in their own dtype: a float16 sum stops a
 import math
 from collections.abc import Callable, Sequence
 
-from ...emit.combine import Combine, accumulator_of
+from ...dialect.combine import Combine, accumulator_of
+from ...dialect.order import Order
 from ...emit.emitter import Emitter
-from ...emit.order import Order
 from ...ir import linalg
 from ...ir.dtypes import BOOL, U8, DType
 from ...ir.scalar import Operand, Scalar, Size, product

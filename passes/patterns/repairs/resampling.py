@@ -3,7 +3,7 @@
 from itertools import zip_longest
 
 from ...analysis.poly import smaller
-from ...emit.combine import Combine, accumulator_of
+from ...dialect.combine import Combine, accumulator_of
 from ...emit.emitter import Emitter
 from ...emit.vectors import NEAREST, OR_ZERO, pick
 from ...ir import linalg

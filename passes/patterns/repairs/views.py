@@ -3,9 +3,9 @@
 from itertools import accumulate
 
 from ...analysis.poly import larger, smaller
-from ...emit.combine import Combine
+from ...dialect.combine import Combine
+from ...dialect.index import TRUSTED, Index
 from ...emit.emitter import Access, Emitter
-from ...emit.index import TRUSTED, Index
 from ...emit.masks import access_for
 from ...emit.vectors import pick
 from ...errors import Declined, IndexMessage

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from iree.compiler import ir
 
-from ..passes.errors import refusals_of
-from ..passes.ir.bindings import Location, source_line
+from ..passes.errors import refusals_of, source_line
+from ..passes.ir.bindings import Location
 
 _MAX_LENGTH = 600
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from ..files import clean_mlir, needs_text
 from ..named_passes import PASSES, PassBody, run_steps
-from ..passes.errors import Refusal, refusals_of
-from ..passes.ir.bindings import Operation, bindings, frames, new_context, pass_manager
+from ..passes.errors import Refusal, frames, refusals_of
+from ..passes.ir.bindings import Operation, bindings, new_context, pass_manager
 from . import OptError, output
 from .arguments import Flags
 from .dumps import chosen_dumps, enable_dumps

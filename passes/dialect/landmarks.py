@@ -7,11 +7,6 @@ but its index table is stored and its checks stay IREE's.
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..dialect.encoding import Decoder, Encoder, Record
-from ..dialect.ops import Origin
-from ..emit.combine import Combine
-from ..emit.index import Rule
-from ..emit.order import ASCENDING, Order
 from ..errors import Fault
 from ..ir.bindings import Operation, Value, made_by, producer
 from ..ir.builder import Builder
@@ -19,6 +14,11 @@ from ..ir.dtypes import I64, INDEX
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor
 from ..plan import Axis
+from .combine import Combine
+from .encoding import Decoder, Encoder, Record
+from .index import Rule
+from .ops import Origin
+from .order import ASCENDING, Order
 
 
 class Landmark(StrEnum):
