@@ -1,6 +1,7 @@
 """Access to the MLIR bindings that own an op: torch-mlir and IREE each ship a copy."""
 
 import importlib
+import io
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -24,6 +25,12 @@ def bindings(operation: Operation, module: str = "ir") -> Any:
 def run_pipeline(operation: Operation, pipeline: str) -> None:
     manager = bindings(operation, "passmanager").PassManager
     manager.parse(pipeline, context=operation.context).run(operation)
+
+
+def bytecode_of(module: Operation) -> bytes:
+    stream = io.BytesIO()
+    module.write_bytecode(stream)
+    return stream.getvalue()
 
 
 def pass_manager(operation: Operation) -> Any:

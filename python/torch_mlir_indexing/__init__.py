@@ -4,59 +4,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api.compile_source import compile
-    from .api.explain_source import Explanation, explain
-    from .api.lower_module import lower
-    from .api.tune_module import tune
-    from .api.verify_source import verify
-    from .device_table import available_targets, empty_cache, to_device
-    from .errors import CompileError, DeviceError, LoadError, Mismatch
-    from .frontend.decompositions import decomposition_table, exporting
-    from .program import Program, load
-    from .runtime.devices.base import DeviceTensor
+    from .api.compile_source import compile as compile
+    from .api.lower_module import lower as lower
+    from .api.tune_module import tune as tune
+    from .api.verify_source import verify as verify
+    from .device_table import available_targets as available_targets
+    from .device_table import empty_cache as empty_cache
+    from .device_table import to_device as to_device
+    from .errors import CompileError as CompileError
+    from .errors import DeviceError as DeviceError
+    from .errors import LoadError as LoadError
+    from .errors import Mismatch as Mismatch
+    from .explanation import Explanation as Explanation
+    from .explanation import explain as explain
+    from .frontend.rewrites.decompositions import decomposition_table as decomposition_table
+    from .frontend.rewrites.decompositions import exporting as exporting
+    from .program import Program as Program
+    from .program import load as load
+    from .runtime.devices.base import DeviceTensor as DeviceTensor
 
-__all__ = [
-    "CompileError",
-    "DeviceError",
-    "DeviceTensor",
-    "Explanation",
-    "LoadError",
-    "Mismatch",
-    "Program",
-    "available_targets",
-    "compile",
-    "decomposition_table",
-    "empty_cache",
-    "explain",
-    "exporting",
-    "load",
-    "lower",
-    "to_device",
-    "tune",
-    "verify",
-]
-
-# Imported on first use: the commands need no torch, and a saved program needs no compiler.
-_HOMES = {
-    "CompileError": "errors",
-    "DeviceError": "errors",
-    "DeviceTensor": "runtime.devices.base",
-    "Explanation": "api.explain_source",
-    "LoadError": "errors",
-    "Mismatch": "errors",
-    "Program": "program",
-    "available_targets": "device_table",
-    "compile": "api.compile_source",
-    "empty_cache": "device_table",
-    "decomposition_table": "frontend.decompositions",
-    "exporting": "frontend.decompositions",
-    "explain": "api.explain_source",
-    "load": "program",
-    "lower": "api.lower_module",
-    "to_device": "device_table",
-    "tune": "api.tune_module",
-    "verify": "api.verify_source",
+# Each is imported on first use: the commands need no torch, and a saved program needs no compiler.
+_EXPORTS = {
+    "api.compile_source": ["compile"],
+    "api.lower_module": ["lower"],
+    "api.tune_module": ["tune"],
+    "api.verify_source": ["verify"],
+    "device_table": ["available_targets", "empty_cache", "to_device"],
+    "errors": ["CompileError", "DeviceError", "LoadError", "Mismatch"],
+    "explanation": ["Explanation", "explain"],
+    "frontend.rewrites.decompositions": ["decomposition_table", "exporting"],
+    "program": ["Program", "load"],
+    "runtime.devices.base": ["DeviceTensor"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 Expression: TypeAlias = Any
 # How leaves nest in tuples, lists and dicts; see runtime/call/trees.py. None is a single leaf.
 Tree: TypeAlias = Any
-# [size, length, index] or [size, length, start, end, step]: a part that must have that length.
-Cut: TypeAlias = list[Expression]
+# [size, length, index] or [size, length, start, end, step]: a slice that must have that length.
+FixedSlice: TypeAlias = list[Expression]
 
 # A parameter that each call fills from PyTorch's generator. Since format 3.
 SEED = "random seed"
@@ -44,7 +44,7 @@ class Input:
     is_written: bool = False
     # If written: the other inputs that the program is done with before its first write to this.
     may_overlap: list[int] = field(default_factory=list)
-    # Set only where they decide what the program does; see frontend/strides.py. Since format 3.
+    # These two are set only where they decide what the program does. Since format 3.
     strides: list[Expression] = field(default_factory=list)
     offset: Expression = None
     base: Base | None = None  # Of an example that is strided or unaligned. Since format 3.
@@ -72,14 +72,14 @@ class Signature:
     state: list[str] = field(default_factory=list)
     ranges: dict[str, list[int | None]] = field(default_factory=dict)
     conditions: list[Expression] = field(default_factory=list)
-    cuts: list[Cut] = field(default_factory=list)  # Since format 2.
+    cuts: list[FixedSlice] = field(default_factory=list)  # Since format 2.
 
     @property
     def has_bases(self) -> bool:
         return any(spec.base for spec in self.inputs)
 
     def on_bases(self) -> "Signature":
-        """Of the second form of the function, which takes the bases; see frontend/bases.py."""
+        """Return the signature of the function's second form, which takes its views' bases."""
         return replace(self, symbol=f"{self.symbol}$bases")
 
     @classmethod

@@ -2,9 +2,9 @@
 
 import os
 import re
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from torch_mlir_indexing.files import BYTECODE_MAGIC, clean_mlir
+from .files import BYTECODE_MAGIC, clean_mlir
 
 MAX_INPUT_BYTES = 8 << 30
 MAX_NESTING = 256  # MLIR's parser recurses once a bracket. Real modules stay under 20.
@@ -21,6 +21,14 @@ class InputError(ValueError):
 
 def display_name(path: str) -> str:
     return "<stdin>" if path == "-" else path
+
+
+def operation_of(module: Any, complaint: str) -> Any:
+    """Return the top-level op of a module of either wheel's bindings, or of turbine's export."""
+    operation = getattr(getattr(module, "mlir_module", module), "operation", None)
+    if operation is None:
+        raise TypeError(f"{complaint}, not {type(module).__name__}")
+    return operation
 
 
 def read_mlir(path: str) -> bytes:

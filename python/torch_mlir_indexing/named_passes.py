@@ -220,7 +220,7 @@ _STEPS = (
         "tmi-to-iree-input",
         "Lower everything but the tmi ops to IREE's input",
         (*_MEANING, "target", "fresh_results"),
-        "compiler.tuning:convert",
+        "compiler.tuner_steps:convert",
         needs_iree=True,
     ),
     NamedPass(
@@ -250,7 +250,7 @@ _STEPS = (
         "tmi-make-kernels",
         "Turn tmi ops into kernels for a target",
         _TARGET,
-        "compiler.tuning:generate",
+        "compiler.tuner_steps:generate",
         needs_iree=True,
     ),
     NamedPass(
@@ -263,7 +263,7 @@ _STEPS = (
         "tmi-run-late-passes",
         "For Metal and Vulkan, run IREE's phases up to hal, with the late passes between them",
         ("target", "for_driver", "late_passes"),
-        "compiler.tuning:run_late_passes",
+        "compiler.tuner_steps:run_late_passes",
         needs_iree=True,
     ),
 )
@@ -351,12 +351,12 @@ _LATE = {
         ),
         (
             "tmi-record-launches",
-            "compiler.launches:record_cuda_launches",
+            "compiler.late_passes:record_cuda_launches",
             "Record the CUDA launches, to replay them on PyTorch's stream",
         ),
         (
             "tmi-check-shaders",
-            "compiler.launches:check_shaders",
+            "compiler.late_passes:check_shaders",
             "Hold the shaders against Metal's limits, and record their launches",
         ),
         (
@@ -381,7 +381,7 @@ _LATE = {
         ),
         (
             "tmi-emulate-metal",
-            "compiler.launches:emulate_metal",
+            "compiler.late_passes:emulate_metal",
             "Build the Metal shaders for the CPU",
         ),
     ],

@@ -37,7 +37,7 @@ def functional(function, *args):
         return torch.export.export(Call(function), args).run_decompositions()
 
 
-@workaround("frontend/upstream/stale_strides.py", ValueError)
+@workaround("frontend/trace/torch_faults.py: views_may_copy", ValueError)
 def test_a_view_after_a_write_through_a_transpose():
     def function(_, x):
         x.t().masked_fill_(x[0] > 0, 1)
@@ -46,7 +46,7 @@ def test_a_view_after_a_write_through_a_transpose():
     functional(function, torch.ones(4, 4))
 
 
-@workaround("frontend/strides.py: pin_choices")
+@workaround("frontend/graphs/stride_dependence.py: pin_choices")
 def test_contiguous_stays_a_view_after_a_write_through_a_transpose():
     def function(_, x):
         x.t().masked_fill_(x.t() > 0, 2)
@@ -57,13 +57,13 @@ def test_contiguous_stays_a_view_after_a_write_through_a_transpose():
     assert x.eq(3).all()
 
 
-@workaround("frontend/upstream/conversions.py: _copy")
+@workaround("frontend/rewrites/decompositions.py: _copy")
 def test_a_copy_into_a_buffer_broadcasts():
     program = functional(lambda module, v: module.held.copy_(v) + 0, torch.ones(2))
     assert program.module()(torch.ones(2)).shape == (2, 2)
 
 
-@workaround("frontend/strided_views.py: writes through unfold")
+@workaround("frontend/rewrites/as_strided.py: writes through unfold")
 def test_a_write_through_windows_keeps_the_gaps():
     x = torch.ones(7)
     functional(lambda _, x: x.unfold(0, 2, 4).mul_(2).sum(), x).module()(x)
@@ -75,7 +75,7 @@ def checked(x):
     return x + 1
 
 
-@workaround("frontend/tidying.py: _assert_on_the_host")
+@workaround("frontend/rewrites/cleanup.py: _assert_on_the_host")
 def test_an_assertion_is_imported():
     assert "positive" in str(fx.export_and_import(Call(lambda _, x: checked(x)), torch.ones(2)))
 

@@ -1,1 +1,1 @@
-"""The functions of `torch_mlir_indexing`: compile, explain, lower, tune and verify."""
+"""The functions of `torch_mlir_indexing`: compile, lower, tune and verify."""

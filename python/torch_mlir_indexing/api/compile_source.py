@@ -1,6 +1,5 @@
 """`compile`: from any source to a `Program`."""
 
-import io
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +10,8 @@ from ..compiler import client
 from ..compiler.job import Job
 from ..errors import CompileError
 from ..frontend.translating import Translation, is_builder, translate
-from ..mlir_input import InputError, read_mlir
-from ..passes.ir.bindings import Operation
+from ..mlir_input import InputError, operation_of, read_mlir
+from ..passes.ir.bindings import bytecode_of
 from ..program import Program
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
@@ -76,17 +75,6 @@ def read_source(
         except InputError as error:
             raise CompileError(str(error)) from None
     else:
-        stream = io.BytesIO()
-        _module_of(source).write_bytecode(stream)
-        job.ir = stream.getvalue()
+        wanted = "a function, an nn.Module, an exported program, an MLIR module or the path of one"
+        job.ir = bytecode_of(operation_of(source, f"source must be {wanted}"))
     return None
-
-
-def _module_of(source: Any) -> Operation:
-    module = getattr(source, "mlir_module", source)  # Turbine's export has it there.
-    if not hasattr(module, "operation"):
-        raise TypeError(
-            "source must be a function, an nn.Module, an exported program, an MLIR module or "
-            f"the path of one, not {type(source).__name__}"
-        )
-    return module.operation

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import CompileError
+from ..mlir_input import operation_of
 from ..named_passes import PASSES
 from ..passes.options import PASS_NAME, Options
 
@@ -24,8 +25,6 @@ def lower(
     if isinstance(ops, str):
         raise TypeError(f"ops must be a list of names, not {ops!r}")
     options = replace(Options.parse(bounds, deterministic), guards=guards, ops=tuple(ops))
-    operation = getattr(getattr(module, "mlir_module", module), "operation", None)
-    if operation is None:
-        raise TypeError(f"lower takes an MLIR module, not {type(module).__name__}")
+    operation = operation_of(module, "lower takes an MLIR module")
     if refusals := PASSES[PASS_NAME].run(operation, options):
         raise CompileError("\n".join(map(str, refusals)))

@@ -6,9 +6,11 @@ from typing import Any
 from iree.compiler import ir
 
 from ..compiler.diagnostics import Blocked, reasons_of
-from ..compiler.reading import bytecode_of, read_module
+from ..compiler.reading import read_module
 from ..errors import CompileError
+from ..mlir_input import operation_of
 from ..named_passes import PASSES, TUNER_NAME, run_steps
+from ..passes.ir.bindings import bytecode_of
 from ..passes.options import Options
 from ..targets import Target
 
@@ -38,9 +40,7 @@ def tune(
     steps = PASSES[TUNER_NAME].steps
     if until is not None and until not in steps:
         raise ValueError(f"until must be one of {', '.join(steps)}, not {until!r}")
-    operation = getattr(getattr(module, "mlir_module", module), "operation", None)
-    if operation is None:
-        raise TypeError(f"tune takes an MLIR module, not {type(module).__name__}")
+    operation = operation_of(module, "tune takes an MLIR module")
     try:
         copy = read_module(bytecode_of(operation), "<module>")
         refusals = run_steps(steps[: steps.index(until) + 1] if until else steps, copy, options)

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import BinaryIO
 
 from .. import saved
-from ..api.explain_source import Explanation
 from ..compiler import client
 from ..compiler.job import Job
 from ..errors import CompileError
+from ..explanation import Explanation
 from ..files import replacing
 from ..mlir_input import InputError, display_name, read_mlir
 from ..named_passes import IREE_PHASES, PASSES, TUNER_NAME

@@ -48,7 +48,7 @@ class Job:
 class Outcome:
     module: bytes = b""
     blockers: list[str] = field(default_factory=list)  # Why there is no module.
-    stories: list[dict[str, Any]] = field(default_factory=list)
+    remarks: list[dict[str, Any]] = field(default_factory=list)
     signatures: dict[str, dict[str, Any]] = field(default_factory=dict)  # Read from the IR.
     queued: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)

@@ -1,6 +1,5 @@
 """Parsing the input, as text or bytecode of either wheel."""
 
-import io
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,7 +8,7 @@ from iree.compiler import ir
 
 from ..files import BYTECODE_MAGIC
 from ..passes.dialect.ops import OPS
-from ..passes.ir.bindings import Operation, nested, new_context
+from ..passes.ir.bindings import Operation, bytecode_of, nested, new_context
 from .diagnostics import Blocked, located, printable, reasons_of
 
 
@@ -64,9 +63,3 @@ def _through_torch_mlir(data: bytes, name: str) -> bytes | None:
     except other.MLIRError:
         return None
     return bytecode_of(module)
-
-
-def bytecode_of(module: Operation) -> bytes:
-    stream = io.BytesIO()
-    module.write_bytecode(stream)
-    return stream.getvalue()

@@ -13,7 +13,7 @@ from ..files import stamp_of
 from ..passes.patterns.loading import unpack
 from ..passes.patterns.registry import PatternError
 from .job import Job, Outcome
-from .stages import run
+from .pipeline import run
 
 _DIALECTS = ("torch", "torch_c", "tm_tensor", "tmi", "spirv")
 

@@ -19,12 +19,12 @@ from torch.fx.proxy import TracerBase
 
 from ..errors import TRY_TORCH_COMPILE, CompileError
 from ..torch_compat import replaced
-from .aliasing import Aliases
-from .attributes import noting_changes
-from .examples import not_contiguous, stand_ins
-from .strides import KeepContiguous, dependence_of
-from .subscripts import Subscripts
-from .to_cpu import CpuCopies, OnCpu, home_of
+from .graphs.aliasing import Aliases
+from .graphs.stride_dependence import KeepContiguous, dependence_of
+from .trace.examples import not_contiguous, stand_ins
+from .trace.python_state import noting_changes
+from .trace.subscripts import Subscripts
+from .trace.to_cpu import CpuCopies, OnCpu, home_of
 
 OWNER = "root"  # The attribute under which a wrapper holds the user's module, as in turbine.
 

@@ -5,28 +5,26 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 
 from ..errors import CompileError
-from . import decompositions
-from .aliasing import Aliases
-from .positions import resolve_positions
-from .random_numbers import refuse_generators
-from .stale_strides import views_may_copy
-from .state import memory_of
-from .strided_views import has_strided_views, prepare_strided_views
-from .strides import choices_that_show, pin_choices
-from .tidying import tidy
-
-HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+from .graphs.aliasing import Aliases
+from .graphs.nodes import copy_of
+from .graphs.stride_dependence import choices_that_show, pin_choices
+from .rewrites import decompositions
+from .rewrites.as_strided import has_strided_views, prepare_strided_views
+from .rewrites.cleanup import clean_up
+from .rewrites.random_numbers import refuse_generators
+from .signature.state import HELD, memory_of
+from .trace.positions import resolve_positions
+from .trace.torch_faults import views_may_copy
 
 
 def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
     """Gives the program and the tensors that it holds, by name. `traced` stays as it is."""
     refuse_generators(traced.graph)
-    merged, twins = _merge_twins(traced)
+    merged, tied = _merge_tied(traced)
     if has_strided_views(merged.graph) or choices_that_show(merged.graph, Aliases(merged.graph)):
-        module = _copy_of(merged)
+        module = copy_of(merged.graph_module)
         prepare_strided_views(module.graph)
         pin_choices(module.graph)
         module.recompile()
@@ -39,17 +37,11 @@ def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]
             raise
         raise CompileError("a buffer that is written shares memory with another tensor") from error
     resolve_positions(traced.graph, program.graph)
-    tidy(program.graph)
-    return program, {**program.constants, **program.state_dict, **twins}
+    clean_up(program.graph)
+    return program, {**program.constants, **program.state_dict, **tied}
 
 
-def _copy_of(traced: ExportedProgram) -> torch.fx.GraphModule:
-    module = torch.fx.GraphModule(traced.graph_module, copy.deepcopy(traced.graph))
-    module.meta.update(traced.graph_module.meta)
-    return module
-
-
-def _merge_twins(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
+def _merge_tied(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
     """Use one name for a tensor that has several. PyTorch cannot write to it otherwise."""
     held: dict[Any, Any] = {**traced.constants, **traced.state_dict}
     specs = traced.graph_signature.input_specs
@@ -59,28 +51,28 @@ def _merge_twins(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, An
         for place, spec in enumerate(specs)
         if spec.kind in HELD and held[spec.target].numel()
     ]
-    pairs = [(twin, original) for twin, original in pairs if twin != original]
+    pairs = [(dropped, kept) for dropped, kept in pairs if dropped != kept]
     if not pairs:
         return traced, {}
-    module = _copy_of(traced)
+    module = copy_of(traced.graph_module)
     nodes = module.graph.find_nodes(op="placeholder")
-    twins = {str(specs[twin].target): held[specs[twin].target] for twin, _ in pairs}
-    for twin, original in pairs:
-        nodes[twin].replace_all_uses_with(nodes[original])
-        example = nodes[twin].meta["val"]
+    tied = {str(specs[dropped].target): held[specs[dropped].target] for dropped, _ in pairs}
+    for dropped, kept in pairs:
+        nodes[dropped].replace_all_uses_with(nodes[kept])
+        example = nodes[dropped].meta["val"]
         with example.fake_mode:
-            nodes[twin].meta["val"] = torch.empty_like(example)
+            nodes[dropped].meta["val"] = torch.empty_like(example)
     module.recompile()
     signature = copy.deepcopy(traced.graph_signature)
-    for twin, original in pairs:
+    for dropped, kept in pairs:
         for spec in signature.output_specs:
-            if spec.arg.name == nodes[twin].name:
-                spec.arg.name = nodes[original].name
+            if spec.arg.name == nodes[dropped].name:
+                spec.arg.name = nodes[kept].name
     state, constants = (
-        {name: _unrelated(value) if name in twins else value for name, value in tensors.items()}
+        {name: _unrelated(value) if name in tied else value for name, value in tensors.items()}
         for tensors in (traced.state_dict, traced.constants)
     )
-    return traced._update(module, signature, state_dict=state, constants=constants), twins
+    return traced._update(module, signature, state_dict=state, constants=constants), tied
 
 
 def _unrelated(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,5 @@
 """From a functional graph to a function of the torch dialect."""
 
-import io
 import json
 from typing import Any
 
@@ -11,12 +10,12 @@ from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras.fx_importer import FxImporter
 
 from ..errors import CompileError
-from ..passes.ir.bindings import Operation, Value, body, operations
+from ..passes.ir.bindings import Operation, Value, body, bytecode_of, operations
 from ..passes.ir.torch_values import TorchType
 from ..passes.mutation import OVERWRITE, READ
 from ..runtime.devices.base import bytes_of
-from .boundary import Boundary
-from .lines import line_of
+from .graphs.nodes import line_of
+from .signature.boundary import Boundary
 
 
 class Importer:
@@ -39,9 +38,7 @@ class Importer:
             _finish(function.operation, boundary)
 
     def bytecode(self) -> bytes:
-        stream = io.BytesIO()
-        self._importer.module_op.write_bytecode(stream)
-        return stream.getvalue()
+        return bytecode_of(self._importer.module_op)
 
 
 def _rearranged(source: GraphModule, boundary: Boundary) -> Graph:

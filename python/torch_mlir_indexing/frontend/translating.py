@@ -9,16 +9,16 @@ from torch.export import ExportedProgram
 from ..manifest import Signature
 from ..torch_compat import pytree
 from ..versions import warn_if_untested
-from . import shapes
-from .attributes import warn_of
-from .bases import take_bases
-from .boundary import boundary_of
 from .exporting import OWNER, as_compile_error, export, quietly, tracing_lock
 from .functionalizing import functional
 from .importing import Importer
-from .old_torch import tracing_as_newer_torch
-from .state import State
-from .to_cpu import CpuCopies, cpu_by_default, program_on_cpu
+from .signature import shapes
+from .signature.boundary import boundary_of
+from .signature.state import State
+from .signature.view_bases import take_bases
+from .trace.python_state import warn_of
+from .trace.to_cpu import CpuCopies, cpu_by_default, program_on_cpu
+from .trace.torch_faults import tracing_as_newer_torch
 
 
 @dataclass

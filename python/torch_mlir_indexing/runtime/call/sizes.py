@@ -29,7 +29,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 class SizeRules:
     def __init__(self, signature: Signature) -> None:
         self._ranges, self._conditions = signature.ranges, signature.conditions
-        self._cuts = signature.cuts
+        self._fixed_slices = signature.cuts
         self._layouts = [
             (number, spec)
             for number, spec in enumerate(signature.inputs)
@@ -68,7 +68,7 @@ class SizeRules:
             applies = all(values.get(name, 0) > 1 for name in _names(condition))
             if applies and not evaluate(condition, values):
                 raise ValueError(f"the program was exported for {_show(condition, origins)}")
-        for size, length, *bounds in self._cuts:
+        for size, length, *bounds in self._fixed_slices:
             if _names(["+", size, *bounds]) <= values.keys():  # Else a size depends on the data.
                 actual = max(evaluate(size, values), 0)
                 _check_slice(

@@ -15,7 +15,7 @@ from ...torch_compat import TensorGuards
 from ..devices.base import Device, DeviceTensor
 from ..executors.base import EntryPoint, Launch, Run
 from . import overlap
-from .bases import Bases
+from .view_bases import Bases
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter, DeviceTensor)
 _MAX_ADDRESSES = 256

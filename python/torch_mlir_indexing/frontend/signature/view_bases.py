@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..manifest import ALIGNMENT, Base, Input
+from ...manifest import ALIGNMENT, Base, Input
 from .boundary import Boundary
 
 aten = torch.ops.aten

@@ -14,8 +14,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import has_side_effect
 
-from . import custom_ops
-from .aliasing import arguments_of
+from ..graphs.nodes import arguments_of, define_op
 
 aten = torch.ops.aten
 
@@ -24,7 +23,7 @@ _FIRST_START = -(1 << 61)  # Marks several: it is clamped to 0.
 
 # Keeps the indices of a marked slice in the graph, where nothing else uses them.
 _NOTE = has_side_effect(
-    custom_ops.define("note(Tensor indices, int mark) -> ()", lambda *_: None, lambda *_: None)
+    define_op("note(Tensor indices, int mark) -> ()", lambda *_: None, lambda *_: None)
 )
 
 

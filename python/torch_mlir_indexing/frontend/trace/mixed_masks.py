@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import custom_ops
+from ..graphs.nodes import define_op
 
 
 def is_mask(item: Any) -> bool:
@@ -32,6 +32,6 @@ def _shape_rule(x: Tensor, indices: list[Tensor | None]) -> Any:
     return x.new_empty(torch.ops.aten.index.Tensor(x, stand_ins).shape)
 
 
-MIXED_INDEX = custom_ops.define(
+MIXED_INDEX = define_op(
     "index(Tensor self, Tensor?[] indices) -> Tensor", torch.ops.aten.index.Tensor, _shape_rule
 )

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.export import Dim
 
-from ..runtime.devices.base import DeviceTensor
-from ..torch_compat import UserError, combine_args, pytree, tree_map_with_path
+from ...runtime.devices.base import DeviceTensor
+from ...torch_compat import UserError, combine_args, pytree, tree_map_with_path
 
 
 def stand_ins(

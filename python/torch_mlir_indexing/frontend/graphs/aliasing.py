@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..torch_compat import pytree
+from ...torch_compat import pytree
+from .nodes import arguments_of
 
 _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
 
@@ -62,13 +62,6 @@ class Aliases:
 def share_storage(one: Node, other: Node) -> bool:
     """Whether they did so in the trace."""
     return bool(_storages(one) & _storages(other))
-
-
-def arguments_of(node: Node) -> dict[str, Any]:
-    """An op's arguments by name, with their defaults."""
-    schema = node.target._schema.arguments  # type: ignore[union-attr]
-    defaults = {one.name: one.default_value for one in schema if one.has_default_value()}
-    return defaults | dict(zip((one.name for one in schema), node.args)) | dict(node.kwargs)
 
 
 def _aliased(node: Node) -> list[tuple[Node, bool]]:

@@ -3,10 +3,13 @@
 from typing import Any
 
 import torch
+from torch.export.graph_signature import InputKind
 
-from ..errors import CompileError
-from ..manifest import StateEntry
-from ..runtime.call.overlap import share_memory
+from ...errors import CompileError
+from ...manifest import StateEntry
+from ...runtime.call.overlap import share_memory
+
+HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -6,11 +6,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
-from ..manifest import Expression
-from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
-from ..torch_compat import pytree
+from ...manifest import Expression, FixedSlice
+from ...passes.codegen.machine import MAX_32_BIT_ELEMENTS
+from ...torch_compat import pytree
+from ..graphs.nodes import arguments_of, value_of
+
+aten = torch.ops.aten
 
 _OPERATORS = {
     **{"Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "Min": "min", "Max": "max"},
@@ -43,6 +46,30 @@ def conditions_of(graph: Graph) -> list[Expression]:
     environment: Any = symbolic.node.shape_env
     translated = [_translate(environment.replace(guard.expr)) for guard in environment.guards]
     return [c for n, c in enumerate(translated) if isinstance(c, list) and c not in translated[:n]]
+
+
+def fixed_slices(graph: Graph) -> list[FixedSlice]:
+    """Find the slices of a dynamic dimension whose length the trace fixed.
+
+    Export assumes sizes over 1, so `x[0]` and `x[:2]` would reach outside a shorter tensor.
+    """
+    ops = (aten.select.int, aten.slice.Tensor, aten.slice_scatter.default)
+    found = [_fixed_slice(node) for node in graph.nodes if node.target in ops]
+    return [each for n, each in enumerate(found) if each and each not in found[:n]]
+
+
+def _fixed_slice(node: Node) -> FixedSlice | None:
+    given = {name: value_of(value) for name, value in arguments_of(node).items()}
+    size = expression_of(given["self"].shape[given["dim"]])
+    if node.target is aten.select.int:
+        limits, length = [given["index"]], 1
+    else:
+        limits = [given["start"], given["end"], given["step"]]
+        length = expression_of(given.get("src", value_of(node)).shape[given["dim"]])
+    bounds = [*map(expression_of, limits)]
+    is_known = all(new is not None or old is None for old, new in zip(limits, bounds))
+    is_fixed = isinstance(size, str | list) and isinstance(length, int) and length > 0
+    return [size, length, *bounds] if is_fixed and is_known else None
 
 
 def is_narrow(graph: Graph) -> bool:

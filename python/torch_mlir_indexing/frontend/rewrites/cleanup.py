@@ -8,8 +8,9 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
-from ..torch_compat import SymT, symbol_is_type
-from .mixed_masks import MIXED_INDEX
+from ...torch_compat import SymT, symbol_is_type
+from ..graphs.nodes import value_of
+from ..trace.mixed_masks import MIXED_INDEX, is_mask
 
 aten = torch.ops.aten
 
@@ -28,7 +29,7 @@ _ON_INTS = {
 }
 
 
-def tidy(graph: Graph) -> None:
+def clean_up(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=MIXED_INDEX):
         node.target = aten.index.Tensor
     counts = _counts(graph)
@@ -63,7 +64,7 @@ def _counts(graph: Graph) -> dict[Any, Any]:
 def _limit(node: Node) -> Any:
     operands = node.all_input_nodes
     if node.target is aten.index.Tensor:
-        operands = [operand for operand in operands[1:] if _is_mask(operand)]
+        operands = [operand for operand in operands[1:] if is_mask(value_of(operand))]
     shapes = [operand.meta["val"].shape for operand in operands]
     if node.target is aten.masked_select.default:
         # PyTorch asserts this bound, though a mask that is larger than the input can exceed it.
@@ -79,7 +80,7 @@ def _always_holds(condition: Any, counts: dict[Any, Any]) -> bool:
         return True
     if condition.target not in (operator.ge, operator.le):
         return condition.meta.get("val") is True
-    low, high = (_expression(x.meta["val"] if isinstance(x, Node) else x) for x in condition.args)
+    low, high = (_expression(value_of(x)) for x in condition.args)
     if condition.target is operator.ge:
         low, high = high, low
     if high in counts and low.is_number:
@@ -94,10 +95,6 @@ def _always_holds(condition: Any, counts: dict[Any, Any]) -> bool:
 def _expression(size: Any) -> Any:
     # Not `expr`: that has been simplified with the very assertions that are in question.
     return size.node._expr if hasattr(size, "node") else sympy.sympify(size)
-
-
-def _is_mask(node: Node) -> bool:
-    return node.meta["val"].dtype in (torch.bool, torch.uint8)
 
 
 def _respell(graph: Graph, node: Node) -> None:

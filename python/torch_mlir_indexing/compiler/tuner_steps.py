@@ -9,14 +9,14 @@ from ..passes.bufferize.to_iree_input import to_iree_input
 from ..passes.codegen.machine import Family
 from ..passes.codegen.make_kernels import INDEX_BITS, make_kernels
 from ..passes.errors import Declined, Refusal
-from ..passes.ir.bindings import Operation, attributes, body, operations
+from ..passes.ir.bindings import Operation, attributes, body, bytecode_of, operations
 from ..passes.options import Options
 from ..targets import Target
 from ..targets.description import Description
 from ..targets.registry import DESCRIPTIONS
 from . import client
 from .job import Job
-from .reading import bytecode_of, parse
+from .reading import parse
 from .survey import Survey, reduces_i64, survey
 
 DEVICE_ATTRIBUTE = "hal.device.targets"

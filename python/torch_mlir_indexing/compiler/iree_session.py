@@ -11,7 +11,7 @@ from iree.compiler.api import Output, Session, Source, ctypes_dl
 from .diagnostics import Blocked, located
 
 
-class Phases:
+class IreeSession:
     """A process can make only one: some of IREE's flags are global."""
 
     def __init__(self, flags: Sequence[str]) -> None:

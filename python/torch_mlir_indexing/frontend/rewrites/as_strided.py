@@ -8,26 +8,25 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..errors import CompileError
-from .aliasing import Aliases, arguments_of
-from .lines import line_of
+from ...errors import CompileError
+from ..graphs.aliasing import Aliases, share_storage
+from ..graphs.nodes import arguments_of, line_of, packet, value_of
 from .replacements import replaces
-from .strides import family
 
 aten = torch.ops.aten
 
 
 def has_strided_views(graph: Graph) -> bool:
-    return any(family(node) in (aten.as_strided, aten.unfold) for node in graph.nodes)
+    return any(packet(node) in (aten.as_strided, aten.unfold) for node in graph.nodes)
 
 
 def prepare_strided_views(graph: Graph) -> None:
     """Before functionalization, while the graph has eager's strides."""
     aliases = Aliases(graph)
     for node in list(graph.nodes):
-        if family(node) is aten.as_strided:
+        if packet(node) is aten.as_strided:
             _address_the_base(graph, node, aliases)
-        elif family(node) is aten.unfold and aliases.is_written(node) and not _tiles(node):
+        elif packet(node) is aten.unfold and aliases.is_written(node) and not _tiles(node):
             # Functionalization adds the windows up, into zeros.
             raise CompileError(
                 f"{line_of(node)}unfold: cannot write through windows that overlap or leave "
@@ -36,13 +35,9 @@ def prepare_strided_views(graph: Graph) -> None:
 
 
 def _tiles(unfold: Node) -> bool:
-    source, dim, size, step = map(_value, unfold.args)
+    source, dim, size, step = map(value_of, unfold.args)
     length = source.shape[dim] if source.ndim else 1
     return statically_known_true(size == step) and statically_known_true(length % size == 0)
-
-
-def _value(argument: Any) -> Any:
-    return argument.meta["val"] if isinstance(argument, Node) else argument
 
 
 def _address_the_base(graph: Graph, node: Node, aliases: Aliases) -> None:
@@ -50,7 +45,7 @@ def _address_the_base(graph: Graph, node: Node, aliases: Aliases) -> None:
     given, view = arguments_of(node), node.meta["val"]
     base = node.all_input_nodes[0]
     for earlier in aliases.chain(base):
-        if isinstance(earlier.meta["val"], Tensor) and _storage(earlier) == _storage(node):
+        if isinstance(earlier.meta["val"], Tensor) and share_storage(earlier, node):
             base = earlier
     whole = base.meta["val"]
     order = sorted(range(whole.ndim), key=lambda dim: -whole.stride(dim))
@@ -66,10 +61,6 @@ def _address_the_base(graph: Graph, node: Node, aliases: Aliases) -> None:
             base = graph.call_function(aten.permute.default, (base, order))
         base.meta.update(node.meta, val=whole.permute(order))
     node.args, node.kwargs = (base, given["size"], given["stride"], offset), {}
-
-
-def _storage(node: Node) -> int:
-    return int(node.meta["val"].untyped_storage()._cdata)
 
 
 def _places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None) -> Tensor:
@@ -102,16 +93,3 @@ def _as_strided_scatter(
     storage_offset: int | None = None,
 ) -> Any:
     return aten.put.default(x, _places(x, size, stride, storage_offset), part.to(x.dtype))
-
-
-def fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
-    """PyTorch's own goes through `as_strided`, which would tie the program to `x`'s strides."""
-    if x.ndim < 2 or (x.ndim > 2 and any(size != x.shape[0] for size in x.shape)):
-        raise RuntimeError(f"fill_diagonal_: a tensor of shape {list(x.shape)} has no diagonal")
-    rows = torch.arange(x.shape[0] if wrap else torch.sym_min(*x.shape[:2]), device=x.device)  # type: ignore[no-untyped-call]
-    columns = rows
-    if wrap and x.ndim == 2:  # Each diagonal is followed by a row that is left alone.
-        width = x.shape[1]
-        steps = torch.arange(x.shape[0] - x.shape[0] // (width + 1), device=x.device)
-        rows, columns = steps + steps // width, steps % width
-    return x.index_put_((rows, *[columns] * (x.ndim - 1)), x.new_full([], fill_value))

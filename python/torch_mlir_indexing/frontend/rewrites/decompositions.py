@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-from .. import torch_compat
-from ..passes.patterns.registry import PATTERNS, load_installed
-from . import random_numbers, strided_views  # noqa: F401 (they fill the register)
+from ... import torch_compat
+from ...passes.patterns.registry import PATTERNS, load_installed
+from ..trace.to_cpu import integer_histogram
+from . import as_strided, random_numbers  # noqa: F401 (they fill the tables)
 from .replacements import REPLACEMENTS, SEEDED, Decomposition, replaces
 
 aten = torch.ops.aten
@@ -79,6 +80,9 @@ def _op_named(name: str) -> Any:
 
 def _keep_whole(*args: Any, **kwargs: Any) -> Any:
     return NotImplemented
+
+
+replaces(aten.histc.default)(integer_histogram)
 
 
 @replaces(aten._is_all_true.default)

@@ -13,7 +13,7 @@ from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
 from ..passes.errors import Declined, Refusal, Refused
-from ..passes.ir.bindings import Operation
+from ..passes.ir.bindings import Operation, bytecode_of
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME, Options
@@ -22,11 +22,11 @@ from ..targets import Target
 from ..targets.description import Description
 from ..targets.registry import DESCRIPTIONS
 from .diagnostics import Blocked, located, reasons_of
+from .iree_session import IreeSession
 from .job import Job, Outcome
-from .phases import Phases
-from .reading import bytecode_of, read_module
+from .reading import read_module
 from .survey import Survey, parameter_scopes, signature_of, survey
-from .tuning import describe_device, may_demote_f64
+from .tuner_steps import describe_device, may_demote_f64
 
 _PREPARE, *_TUNER_STEPS = PASSES[TUNER_NAME].steps
 # What IREE does up to each of these phases, for a compile that crashes or does not end.
@@ -84,18 +84,18 @@ def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     if job.from_python:  # Its weights are arguments, so there is little to hoist.
         more.append("--iree-opt-const-expr-hoisting=false")
     flags = _flags(target, more, job.flags)
-    phases = _run_phases(job, bytecode_of(module), flags, IREE_PHASES, announce)
-    vars(outcome).update(take_findings(phases.module))
+    session = _run_phases(job, bytecode_of(module), flags, IREE_PHASES, announce)
+    vars(outcome).update(take_findings(session.module))
     outcome.device_features += target.device_features(job.flags)
-    outcome.module = phases.finish()
+    outcome.module = session.finish()
     outcome.processor = target.processor(job.flags)
 
 
 def _run_late_passes(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
     flags = _flags(DESCRIPTIONS[Target(job.target)], [], job.flags)
-    phases = _run_phases(job, job.ir, flags, IREE_PHASES[: IREE_PHASES.index("hal") + 1], announce)
-    take_findings(phases.module)  # Only our runtime reads them.
-    outcome.module = phases.module.get_asm(enable_debug_info=True, binary=True)
+    session = _run_phases(job, job.ir, flags, IREE_PHASES[: IREE_PHASES.index("hal") + 1], announce)
+    take_findings(session.module)  # Only our runtime reads them.
+    outcome.module = session.module.get_asm(enable_debug_info=True, binary=True)
 
 
 def _prepared(job: Job) -> Operation:
@@ -125,7 +125,7 @@ def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome
     except Refused as refused:
         raise Blocked(map(str, refused.refusals)) from None
     finally:
-        outcome.stories = [asdict(remark) for remark in read_remarks(module)]
+        outcome.remarks = [asdict(remark) for remark in read_remarks(module)]
     outcome.index_errors = index_errors(module)
     if job.tune:
         summary = Summary.of(module)
@@ -139,31 +139,31 @@ def _run_phases(
     flags: list[str],
     wanted: Sequence[str],
     announce: Callable[[str], None],
-) -> Phases:
+) -> IreeSession:
     announce("reading the flags")
-    phases = Phases(flags)
+    session = IreeSession(flags)
     announce(_STEPS["flow"])
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "input.mlirbc").write_bytes(bytecode)
-        phases.parse(str(Path(folder, "input.mlirbc")))
+        session.parse(str(Path(folder, "input.mlirbc")))
 
     def emit_if_asked(stage: str) -> None:
-        _emit_if_asked(job, stage, phases.module)
+        _emit_if_asked(job, stage, session.module)
 
     for number, phase in enumerate(wanted):
         late_passes = [name for name in LATE_PIPELINES[job.target] if PASSES[name].phase == phase]
         if late_passes or job.emit == phase or phase in _STEPS:
             announce(next(_STEPS[later] for later in IREE_PHASES[number:] if later in _STEPS))
-            phases.run_to(phase)
+            session.run_to(phase)
             emit_if_asked(phase)
-        if refusals := run_steps(late_passes, phases.module, Options(), emit_if_asked):
+        if refusals := run_steps(late_passes, session.module, Options(), emit_if_asked):
             raise Blocked(map(str, refusals))
         if late_passes:
-            phases.verify()
+            session.verify()
     if job.emit:
         message = f"this compile for {job.target} has no stage {job.emit}"
-        raise Blocked([located(phases.module.location, message)])
-    return phases
+        raise Blocked([located(session.module.location, message)])
+    return session
 
 
 def _emit_if_asked(job: Job, stage: str, module: Operation) -> None:

@@ -14,7 +14,8 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.overrides import TorchFunctionMode
 
-from .aliasing import Aliases, arguments_of, share_storage
+from .aliasing import Aliases, share_storage
+from .nodes import arguments_of, packet
 
 aten = torch.ops.aten
 
@@ -74,7 +75,7 @@ def pin_choices(graph: Graph) -> None:
 def dependence_of(graph: Graph, aliases: Aliases) -> Dependence:
     found, showing = Dependence(), set(choices_that_show(graph, aliases))
     for node in graph.nodes:
-        if family(node) in ADDRESSING:
+        if packet(node) in ADDRESSING:
             found.strides |= _inputs_behind(node.all_input_nodes[0], aliases)
             if arguments_of(node).get("storage_offset") is not None:
                 found.offsets.add(aliases.root(node.all_input_nodes[0]))
@@ -90,28 +91,23 @@ def dependence_of(graph: Graph, aliases: Aliases) -> Dependence:
     return found
 
 
-def family(node: Node) -> Any:
-    """The op, whichever overload it is."""
-    return getattr(node.target, "overloadpacket", None)
-
-
 def is_made_contiguous(value: Any) -> bool:
     """Whether it is the result of a plain `contiguous()`, or an alias of that."""
-    while isinstance(value, Node) and family(value) in (aten.alias, aten.detach):
+    while isinstance(value, Node) and packet(value) in (aten.alias, aten.detach):
         value = value.args[0]
     return (
         isinstance(value, Node)
-        and family(value) is aten.contiguous
+        and packet(value) is aten.contiguous
         and arguments_of(value)["memory_format"] in (0, torch.contiguous_format)
     )
 
 
 def _may_copy(node: Node) -> bool:
-    if family(node) is aten.to:
+    if packet(node) is aten.to:
         return arguments_of(node).get("memory_format") not in (None, torch.preserve_format)
-    if family(node) in _RESHAPES:
-        return _rank(node.all_input_nodes[0]) > 1 or family(node) is aten.ravel
-    return family(node) is aten.contiguous
+    if packet(node) in _RESHAPES:
+        return _rank(node.all_input_nodes[0]) > 1 or packet(node) is aten.ravel
+    return packet(node) is aten.contiguous
 
 
 def _choice_shows(node: Node, tree: list[Node], aliases: Aliases) -> bool:
@@ -146,7 +142,7 @@ def _inputs_behind(start: Node, aliases: Aliases) -> set[Node]:
     found, seen, waiting = set(), set(), [start]
     while waiting:
         for node in aliases.chain(waiting.pop()):
-            if node in seen or family(node) in _ROW_MAJOR_RESULTS:
+            if node in seen or packet(node) in _ROW_MAJOR_RESULTS:
                 break
             seen.add(node)
         else:

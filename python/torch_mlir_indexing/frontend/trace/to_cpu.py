@@ -4,7 +4,6 @@ PyTorch's decompositions and torch-mlir's lowerings both depend on the device, a
 give the CPU's answer on every target.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -16,8 +15,8 @@ from torch.fx import GraphModule
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
-from ..torch_compat import FakeTensor, disable_current_modes, in_kernel_invocation, pytree
-from .replacements import replaces
+from ...torch_compat import FakeTensor, disable_current_modes, in_kernel_invocation, pytree
+from ..graphs.nodes import copy_of
 
 aten = torch.ops.aten
 
@@ -93,7 +92,7 @@ class OnCpu(TorchFunctionMode):
             return func(*args, **kwargs or {})
         args, kwargs = pytree.tree_map(self._copies.of, (args, kwargs or {}))
         if func in _HISTOGRAMS and args and not args[0].is_floating_point():
-            return _integer_histogram(*args, **kwargs)
+            return integer_histogram(*args, **kwargs)
         place = kwargs.get("device")
         if func in (Tensor.cpu, Tensor.cuda):
             func, place, args, kwargs = Tensor.to, func.__name__, (args[0], CPU), {}
@@ -108,8 +107,7 @@ class OnCpu(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-@replaces(aten.histc.default)
-def _integer_histogram(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
+def integer_histogram(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
     """Count integers as CUDA's `histc` does. The CPU's takes only floats."""
     if x.is_floating_point():
         return NotImplemented
@@ -141,10 +139,10 @@ def home_of(examples: Any) -> str:
 
 def program_on_cpu(program: ExportedProgram, copies: CpuCopies) -> ExportedProgram:
     """Move a program that was exported on another device. The original stays as it is."""
-    if home_of([_values(module) for module in _graph_modules(program.graph_module)]) == "cpu":
+    modules = [part for part in program.graph_module.modules() if isinstance(part, GraphModule)]
+    if home_of([node.meta.get("val") for part in modules for node in part.graph.nodes]) == "cpu":
         return program
-    moved = GraphModule(program.graph_module, copy.deepcopy(program.graph))
-    moved.meta.update(program.graph_module.meta)
+    moved = copy_of(program.graph_module)
     _move_graph(moved)
     state, constants = (
         {name: copies.of(value) for name, value in tensors.items()}
@@ -154,18 +152,10 @@ def program_on_cpu(program: ExportedProgram, copies: CpuCopies) -> ExportedProgr
     return program._update(moved, signature, state_dict=state, constants=constants)
 
 
-def _graph_modules(root: GraphModule) -> list[GraphModule]:
-    return [module for module in root.modules() if isinstance(module, GraphModule)]
-
-
-def _values(module: GraphModule) -> list[Any]:
-    return [node.meta.get("val") for node in module.graph.nodes]
-
-
 def _move_graph(module: GraphModule) -> None:
     for name, child in list(module.named_children()):
         if isinstance(child, GraphModule):
-            setattr(module, name, nested := GraphModule(child, copy.deepcopy(child.graph)))
+            setattr(module, name, nested := copy_of(child))
             _move_graph(nested)
     transfers = [
         node

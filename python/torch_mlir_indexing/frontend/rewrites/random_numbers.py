@@ -12,10 +12,8 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..errors import CompileError
-from . import custom_ops
-from .aliasing import arguments_of
-from .lines import line_of
+from ...errors import CompileError
+from ..graphs.nodes import arguments_of, define_op, line_of
 from .replacements import SEEDED
 
 aten = torch.ops.aten
@@ -33,7 +31,7 @@ def _key_like(device: torch.device) -> Tensor:
 
 
 # A number that differs from op to op and from call to call.
-_KEY = custom_ops.define("random_key(Device device) -> Tensor", _key_like, _key_like)
+_KEY = define_op("random_key(Device device) -> Tensor", _key_like, _key_like)
 
 
 def add_seed(graph: Graph) -> Node | None:

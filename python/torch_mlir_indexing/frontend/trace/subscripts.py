@@ -12,10 +12,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
-from ..torch_compat import detect_fake_mode
+from ...torch_compat import detect_fake_mode
 from .mixed_masks import MIXED_INDEX, is_mask
 from .positions import Positions, is_read_from_a_tensor
-from .strided_views import fill_diagonal
 
 aten = torch.ops.aten
 
@@ -36,7 +35,7 @@ class Subscripts(TorchFunctionMode):
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             return self._subscript(func, args)
         if func is Tensor.fill_diagonal_:
-            return fill_diagonal(*args, **kwargs)
+            return _fill_diagonal(*args, **kwargs)
         if func in _CONSECUTIVE and kwargs.get("dim") == -1 and args[0].ndim:
             kwargs = kwargs | {"dim": args[0].ndim - 1}  # Or torch 2.13 traces a wrong shape.
         if func in _SELECTS or func in _NARROWS:
@@ -175,3 +174,16 @@ def _is_position(item: Any) -> bool:
 def _is_advanced(item: Any) -> bool:
     is_basic = item is None or item is Ellipsis or isinstance(item, slice | int | torch.SymInt)
     return isinstance(item, bool) or not is_basic
+
+
+def _fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    """Write by index. PyTorch's own uses `as_strided`, which would fix the strides of `x`."""
+    if x.ndim < 2 or (x.ndim > 2 and any(size != x.shape[0] for size in x.shape)):
+        raise RuntimeError(f"fill_diagonal_: a tensor of shape {list(x.shape)} has no diagonal")
+    rows = torch.arange(x.shape[0] if wrap else torch.sym_min(*x.shape[:2]), device=x.device)  # type: ignore[no-untyped-call]
+    columns = rows
+    if wrap and x.ndim == 2:  # Each diagonal is followed by a row that is left alone.
+        width = x.shape[1]
+        steps = torch.arange(x.shape[0] - x.shape[0] // (width + 1), device=x.device)
+        rows, columns = steps + steps // width, steps % width
+    return x.index_put_((rows, *[columns] * (x.ndim - 1)), x.new_full([], fill_value))

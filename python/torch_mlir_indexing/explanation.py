@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..compiler import client
-from ..compiler.job import Job
-from ..passes.dialect.remarks import Remark
+from .compiler import client
+from .compiler.job import Job
+from .passes.dialect.remarks import Remark
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Explanation:
     @classmethod
     def of(cls, job: Job) -> "Explanation":
         outcome = client.attempt(job)
-        return cls(job.target, [Remark(**remark) for remark in outcome.stories], outcome.blockers)
+        return cls(job.target, [Remark(**remark) for remark in outcome.remarks], outcome.blockers)
 
     def __str__(self) -> str:
         lines = []
@@ -51,12 +51,12 @@ def explain(
     With `graph`, compile as `torch.compile` does with these options, and say who runs each op.
     """
     if graph or programs:
-        from ..backend.explaining import explain_division
+        from .backend.explaining import explain_division
 
         options = dict(target=target, bounds=bounds, deterministic=deterministic, flags=flags)
         options |= {"graph": graph, "programs": programs}
         return explain_division(source, args, kwargs or {}, options, dynamic_shapes)
-    from .compile_source import read_source  # It imports torch, which the command does without.
+    from .api.compile_source import read_source  # It imports torch, which the command does without.
 
     job = Job.asking(target, bounds, deterministic, True, flags)
     read_source(job, source, args, kwargs, dynamic_shapes)

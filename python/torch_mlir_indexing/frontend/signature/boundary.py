@@ -8,16 +8,14 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 
-from ..errors import CompileError
-from ..manifest import SEED, Input, Output, Signature
-from ..runtime.call import trees
+from ...errors import CompileError
+from ...manifest import SEED, Input, Output, Signature
+from ...runtime.call import trees
+from ..graphs.aliasing import Aliases
+from ..graphs.stride_dependence import dependence_of, is_made_contiguous
+from ..rewrites.random_numbers import add_seed
 from . import shapes
-from .aliasing import Aliases
-from .cuts import fixed_cuts
-from .functionalizing import HELD
-from .random_numbers import add_seed
-from .state import State, dtype_name
-from .strides import dependence_of, is_made_contiguous
+from .state import HELD, State, dtype_name
 
 _MAX_INLINED = 8  # Elements in a constant that goes into the code.
 _NUMBERS = {
@@ -50,7 +48,7 @@ def boundary_of(
     signature = Signature(symbol, parameters, positional, [], [], [], returns)
     signature.ranges = shapes.ranges_of(program)
     signature.conditions = shapes.conditions_of(traced.graph)
-    signature.cuts = fixed_cuts(program.graph)
+    signature.cuts = shapes.fixed_slices(program.graph)
     boundary = Boundary(signature, writes=_writes(program))
     supplied = _add_inputs(boundary, traced, program)
     if seed := add_seed(program.graph):

@@ -1,0 +1,1 @@
+"""Helpers and analyses of FX graphs, which every stage of the front end uses."""

@@ -1,0 +1,1 @@
+"""What `exporting` changes while torch traces, so that the graph means what eager does."""
