@@ -22,9 +22,9 @@ from ..ir.scalar import Scalar, Size, as_scalar, constant
 from ..ir.tensor import Tensor, dynamic_sizes
 from ..upstream.barriers import barrier
 from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD, Status
-from .gpu.wide_division import avoid_wide_division
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
+from .wide_division import avoid_wide_division
 
 BORROWED = "tmi.borrowed"
 _SEQ_CST = 7  # In LLVM's AtomicOrdering.

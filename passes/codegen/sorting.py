@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-from ..analysis.expression import Address, Number
 from ..analysis.poly import ceil_div, larger, smaller
 from ..dialect.ops import Sort
 from ..ir.dtypes import U32
 from ..ir.scalar import Scalar, Size
 from .common.loops import cut, require_below
-from .common.move import Destination, move
-from .common.radix import Keys, Pass
+from .common.radix import Keys, radix_sort
 from .common.rows import Rows
 from .common.sorted_rows import Level, Sorted
 from .cpu import heap
@@ -44,7 +42,7 @@ def sort(host: Host, op: Sort, wanted: list[bool]) -> Sorted:
         with host.only_if(is_short):
             result = _run(host, whole)
     with host.only_if(~is_short if isinstance(is_short, Scalar) else True):
-        return radix_sort(host, keys, result)
+        return radix_sort(host, keys, result, gpu_radix if host.machine.is_gpu else cpu_radix)
 
 
 def _is_few(host: Host, keep: int, length: Size) -> bool:
@@ -71,19 +69,3 @@ def _select(host: Host, whole: Level) -> Sorted:
         )
         level = replace(level, candidates=candidates.positions, length=parts * keep)
     return _run(host, replace(level, span=level.length))
-
-
-def radix_sort(host: Host, keys: Keys, result: Sorted) -> Sorted:
-    """Stable. The first kernel reads each key, and so makes its checks."""
-    kernels = gpu_radix if host.machine.is_gpu else cpu_radix
-    needed = None
-    if keys.may_share_digits and keys.passes > 1:
-        needed = move(
-            host, "fill", (), Number(U32, 1), Destination(host.scratch(1, U32), Address())
-        )
-    source = Sorted(host.scratch(keys.rows * keys.length, keys.dtype), None, keys.length)
-    parts, span = kernels.parts_of(host, keys)
-    step = Pass(keys, parts, span, result, source, needed)
-    for _ in range(keys.passes):
-        step = kernels.run(host, step)
-    return step.result

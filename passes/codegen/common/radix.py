@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from types import ModuleType
 
+from ...analysis.expression import Address, Number
 from ...analysis.poly import Poly
 from ...dialect.combine import Combine
 from ...dialect.order import Order
@@ -10,7 +12,8 @@ from ...ir.control import Scalars, when
 from ...ir.dtypes import U32, DType
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
-from ..kernel import Kernel
+from ..kernel import Host, Kernel
+from .move import Destination, move
 from .sorted_rows import Sorted
 
 DIGIT_BITS = 8
@@ -160,3 +163,18 @@ class Pass:
         result = self.result.after(kernel) if self._may_be_last else self.result
         source = spare.after(kernel) if spare else self.source
         return replace(self, result=result, source=source, number=self.number + 1)
+
+
+def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> Sorted:
+    """Sort stably with a machine's `kernels`. The first reads each key, and so makes its checks."""
+    needed = None
+    if keys.may_share_digits and keys.passes > 1:
+        needed = move(
+            host, "fill", (), Number(U32, 1), Destination(host.scratch(1, U32), Address())
+        )
+    source = Sorted(host.scratch(keys.rows * keys.length, keys.dtype), None, keys.length)
+    parts, span = kernels.parts_of(host, keys)
+    step = Pass(keys, parts, span, result, source, needed)
+    for _ in range(keys.passes):
+        step = kernels.run(host, step)
+    return step.result

@@ -13,13 +13,13 @@ from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for, require_below, sum_range
 from ..common.move import Destination, move
-from ..common.radix import Keys
+from ..common.radix import Keys, radix_sort
 from ..common.sorted_rows import Sorted
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS
-from ..sorting import radix_sort
 from ..space import Space
+from . import radix_sort as gpu_radix
 
 MAX_KEYS = 2**32 - 1
 _FEW = 512  # So few keys that each can be held against all the others.
@@ -119,9 +119,8 @@ def _sorted(host: Host, checking: Updates) -> Grouping:
 
     bits, is_dynamic = (key_count.static or MAX_KEYS).bit_length(), key_count.static is None
     keys = Keys(1, count, U32, ASCENDING, bits, read, space.extents(host), is_dynamic)
-    found = radix_sort(
-        host, keys, Sorted(host.scratch(count, U32), host.scratch(count, U32), count)
-    )
+    result = Sorted(host.scratch(count, U32), host.scratch(count, U32), count)
+    found = radix_sort(host, keys, result, gpu_radix)
     assert found.elements and found.positions
     return Grouping(found.elements, found.positions)
 

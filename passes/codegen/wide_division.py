@@ -1,10 +1,10 @@
 """64-bit division is very slow on Apple GPUs, so none is left in a SPIR-V kernel of ours."""
 
-from ...ir.bindings import Operation, made_by, nested
-from ...ir.builder import Builder
-from ...ir.control import Scalars, choose, loop
-from ...ir.dtypes import U32, U64
-from ...ir.scalar import Scalar, constant
+from ..ir.bindings import Operation, made_by, nested
+from ..ir.builder import Builder
+from ..ir.control import Scalars, choose, loop
+from ..ir.dtypes import U32, U64
+from ..ir.scalar import Scalar, constant
 
 
 def avoid_wide_division(builder: Builder, function: Operation) -> None:
