@@ -75,7 +75,7 @@ def checked(x):
     return x + 1
 
 
-@workaround("frontend/rewrites/cleanup.py: _assert_on_the_host")
+@workaround("frontend/rewrites/decompositions.py: _ASSERT")
 def test_an_assertion_is_imported():
     assert "positive" in str(fx.export_and_import(Call(lambda _, x: checked(x)), torch.ones(2)))
 

@@ -159,7 +159,7 @@ def full_like(emit: Emitter, dtype: DType, tensor: Tensor, number: Operand) -> T
     return emit.full(tensor.shape, number, dtype)
 
 
-@pattern("_assert_async", "_assert_async.msg", optional=True)
+@pattern("_assert_async", "_assert_async.msg", "torch_mlir_indexing::assert_async", optional=True)
 def assertion(
     emit: Emitter, holds: Tensor, message: str = "an assertion on a tensor failed"
 ) -> Tensors:

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.node import has_side_effect
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from ... import torch_compat
 from ...passes.patterns.registry import PATTERNS, load_installed
+from ..graphs.nodes import define_op
 from ..trace.to_cpu import integer_histogram
 from . import as_strided, random_numbers  # noqa: F401 (they fill the tables)
 from .replacements import REPLACEMENTS, SEEDED, Decomposition, replaces
@@ -82,6 +84,11 @@ def _keep_whole(*args: Any, **kwargs: Any) -> Any:
     return NotImplemented
 
 
+# The importers drop `_assert_async.msg`, so it reaches its pattern under another name.
+_ASSERT = define_op(
+    "assert_async(Tensor holds, str text) -> ()", aten._assert_async, lambda *_: None
+)
+replaces(aten._assert_async.msg)(has_side_effect(_ASSERT))
 replaces(aten.histc.default)(integer_histogram)
 
 
