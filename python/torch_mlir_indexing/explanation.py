@@ -1,4 +1,4 @@
-"""`explain`: what becomes of each indexing op."""
+"""`tmi.explain` says what becomes of each indexing op."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Reading users' files as they really save them, and writing ours whole or not at all."""
+"""Reads users' files in any usual encoding, writes ours atomically, and keeps the disk cache."""
 
 import codecs
 import functools
@@ -16,7 +16,7 @@ _DIGEST_BYTES = 32
 
 
 def cache_folder(kind: str, *, to_write: bool = True) -> Path:
-    """Where built things of one kind are kept; TMI_CACHE_DIR moves them all.
+    """Return the cache's folder for entries of one kind. TMI_CACHE_DIR moves them all.
 
     If that cannot be written, they are kept for as long as this process lasts.
     """
@@ -56,7 +56,7 @@ def write_cached(kind: str, key: str, contents: bytes) -> None:
 
 
 def clean_mlir(data: bytes) -> bytes:
-    """Bytecode as it is; text as UTF-8 with no byte-order mark and with Unix line ends."""
+    """Convert text to UTF-8 with Unix line ends and no byte-order mark. Bytecode stays as it is."""
     if data.startswith(BYTECODE_MAGIC):
         return data
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -91,7 +91,7 @@ def needs_text(mlir: bytes) -> bool:
 
 
 def stamp_of(path: str) -> str:
-    """Text that changes when the file does; "" if there is none."""
+    """Return text that changes when the file does, or "" if there is no such file."""
     with suppress(OSError):
         status = os.stat(path)
         return f"{status.st_mtime_ns} {status.st_size}"

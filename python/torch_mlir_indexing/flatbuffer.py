@@ -1,4 +1,4 @@
-"""Reading the FlatBuffers that IREE keeps its executables in."""
+"""Reads the FlatBuffers that IREE keeps its executables in."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Table:
     start: int
 
     def field(self, n: int) -> int:
-        """Where field `n` lies, or 0 if it is left at its default."""
+        """Return where field `n` lies, or 0 if it is left at its default."""
         vtable = self.start - struct.unpack_from("<i", self.data, self.start)[0]
         slot = 4 + 2 * n
         if slot >= struct.unpack_from("<H", self.data, vtable)[0]:

@@ -18,7 +18,7 @@ ALIGNMENT = 64  # In bytes. IREE's kernels assume it of every buffer.
 
 @dataclass
 class Base:
-    """How an argument lies in a contiguous tensor. The lists go by that tensor's dimensions."""
+    """Describes an argument as a view of a contiguous tensor, for each dimension of that tensor."""
 
     order: list[int]  # The argument's dimension that runs along it.
     sizes: list[int | None]  # None: just long enough. 1: the argument's has size 1 or is broadcast.
@@ -27,7 +27,7 @@ class Base:
     lead: int = 0  # Elements from an aligned address to the tensor. With any, it is passed flat.
 
     def shape(self, sizes: Sequence[Any]) -> list[Any]:
-        """For an argument of these sizes."""
+        """Return the base's shape for an argument of these sizes."""
         places = zip(self.order, self.sizes, self.starts, self.steps)
         return [size or start + (sizes[dim] - 1) * step + 1 for dim, size, start, step in places]
 
@@ -42,12 +42,12 @@ class Input:
     shape: list[Expression] = field(default_factory=list)  # None allows any size.
     value: Any = None  # A constant's value, or an int's expression.
     is_written: bool = False
-    # If written: the other inputs that the program is done with before its first write to this.
+    # The other inputs that the program no longer uses when it first writes to this one.
     may_overlap: list[int] = field(default_factory=list)
     # These two are set only where they decide what the program does. Since format 3.
     strides: list[Expression] = field(default_factory=list)
     offset: Expression = None
-    base: Base | None = None  # Of an example that is strided or unaligned. Since format 3.
+    base: Base | None = None  # Set if the example is strided or unaligned. Since format 3.
 
 
 @dataclass
@@ -109,11 +109,11 @@ class Manifest:
     state: list[StateEntry]
     queued: list[str]  # The symbols that have a `$queued` entry point.
     fresh_results: bool  # No result shares memory with anything else.
-    faults: list[str]
+    faults: list[str]  # The message of each check that a kernel makes.
     work: int | None  # The most elements that any step touches, if that is known.
     kernels: dict[str, str]
     processor: list[str]  # What the host's processor must have.
-    parameter_scopes: list[str]  # Of the external parameters.
+    parameter_scopes: list[str]  # The scopes of the external parameters.
     launches: dict[str, Any] = field(default_factory=dict)  # See compiler/recorder.py.
     is_in_order: bool = False  # The device keeps calls in order with no fence. Since format 2.
     device_features: list[str] = field(default_factory=list)  # Since format 3, as is the next.

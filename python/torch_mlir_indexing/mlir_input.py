@@ -1,4 +1,4 @@
-"""Reading a command's MLIR input, and refusing what the parser should never see."""
+"""Takes a user's MLIR, and refuses input that would crash the parser or exhaust memory."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def operation_of(module: Any, complaint: str) -> Any:
 
 
 def read_mlir(path: str) -> bytes:
-    """The cleaned text, or the bytecode, in the file `path`; "-" is standard input."""
+    """Return a file's cleaned text, or its bytecode. The path "-" is standard input."""
     name = display_name(path)
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:

@@ -36,7 +36,7 @@ def write(file: BinaryIO, module: bytes, manifest: Manifest, state: Iterable[mem
 def read(
     path: str | os.PathLike[str], room_for: Callable[[StateEntry], memoryview]
 ) -> tuple[bytes, Manifest]:
-    """Gives the module and the manifest, and fills the memory that `room_for` offers."""
+    """Return the module and the manifest. Each state tensor is read into `room_for(entry)`."""
     name = os.fspath(path)
     with open(path, "rb") as file:
         end = file.seek(0, os.SEEK_END) - _FOOTER.size

@@ -22,7 +22,7 @@ def installed(package: str) -> str | None:
 
 
 def warn_if_untested(*packages: str) -> None:
-    """One warning for all of them, and none for a package that has had its warning."""
+    """Give one warning for the packages of untested versions, and name each only once."""
     untested = [name for name in packages if name not in _warned and not _is_tested(name)]
     _warned.update(untested)
     if untested:

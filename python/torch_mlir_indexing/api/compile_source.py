@@ -1,4 +1,4 @@
-"""`compile`: from any source to a `Program`."""
+"""`tmi.compile` turns any source into a `Program`."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`lower`: the pass alone, for those who run the rest of the pipeline themselves."""
+"""`tmi.lower` runs the pass alone, for those who run the rest of the pipeline themselves."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`tune`: the tuner alone, for those who run `iree-compile` themselves."""
+"""`tmi.tune` runs the tuner alone, for those who run `iree-compile` themselves."""
 
 from dataclasses import replace
 from typing import Any
@@ -28,7 +28,7 @@ def tune(
 ) -> Any:
     """Run `torch-tune-indexing`, or its steps up to `until`, on a copy of `module`.
 
-    The copy is a `builtin.module` operation of IREE's bindings, whichever `module` is of.
+    The copy is a `builtin.module` operation of IREE's bindings, even if `module` is torch-mlir's.
     """
     options = replace(
         Options.parse(bounds, deterministic),

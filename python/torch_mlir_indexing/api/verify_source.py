@@ -1,4 +1,4 @@
-"""`verify`: a sequence of calls, compiled and eager side by side."""
+"""`tmi.verify` makes a sequence of calls, compiled and eager side by side."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -64,7 +64,7 @@ def verify(
 
 
 def _eager(source: Any) -> tuple[dict[str, Callable[..., Any]], torch.nn.Module | None]:
-    """The source's functions on a copy of its state, and the module that holds that state."""
+    """Return the source's functions on a copy of its state, and the module that holds the copy."""
     if is_builder(source):
         modules = copy.deepcopy({name: e.target.module() for name, e in source.programs.items()})
         return modules, next(iter(modules.values())).root if _has_state(modules) else None
@@ -84,7 +84,7 @@ def _tensors_of(owner: torch.nn.Module | None) -> dict[str, torch.Tensor]:
 
 
 def _copied(args: Sequence[Any]) -> Any:
-    """A deep copy keeps strides, and keeps shared memory shared."""
+    """Copy the arguments, with their strides and with shared memory still shared."""
     return copy.deepcopy(pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, tuple(args)))
 
 

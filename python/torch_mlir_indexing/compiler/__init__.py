@@ -1,1 +1,1 @@
-"""From MLIR to an IREE module, in a child process. Nothing here imports torch."""
+"""Compiles MLIR to an IREE module, in a child process. Nothing here imports torch."""

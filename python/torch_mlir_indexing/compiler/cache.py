@@ -1,4 +1,4 @@
-"""Finished compiles on disk. An entry appears whole or not at all, so processes can share them."""
+"""Keeps finished compiles on disk. An entry is written atomically, so processes can share them."""
 
 import functools
 import hashlib
@@ -13,17 +13,12 @@ from ..metal.errors import EmulatorError
 from ..targets import Target, processor_features, usable_cores
 from .job import Job, Outcome
 
-_PACKAGES = (
-    "iree-base-compiler",
-    "torch-mlir",
-    "numpy",
-    "torch",
-)  # Those that the worker consults.
+_PACKAGES = ("iree-base-compiler", "torch-mlir", "numpy", "torch")  # The worker depends on these.
 _SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS", "TMI_VERIFY_IR")
 
 
 def key_of(job: Job) -> str:
-    """Covers the job, the machine, and all the code that compiling it would run."""
+    """Hash the job, the machine, and all the code that compiling it would run."""
     settings = sorted(pair for pair in os.environ.items() if pair[0].startswith(_SETTINGS))
     tools = (*map(_build_of, _PACKAGES), _clang_for(job), settings)
     machine = (processor_features(), usable_cores(), tools)
@@ -40,7 +35,7 @@ def put(key: str, outcome: Outcome) -> None:
 
 
 def _our_sources() -> bytes:
-    """As they are now: the worker is a new process, and reads them afresh."""
+    """Hash this package's files as they are now, since each worker reads them afresh."""
     digest, home = hashlib.sha256(), Path(__file__).parents[1]
     for folder, _, names in sorted(os.walk(home, followlinks=True)):
         for path in (Path(folder, name) for name in sorted(names) if "__pycache__" not in folder):
@@ -52,7 +47,7 @@ def _our_sources() -> bytes:
 
 @functools.cache
 def _build_of(package: str) -> str | None:
-    """Two builds can have one version; the list of their files' hashes tells them apart."""
+    """Hash a package's list of files, which tells apart two builds of one version."""
     try:
         found = metadata.distribution(package)
     except metadata.PackageNotFoundError:

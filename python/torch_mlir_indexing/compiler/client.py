@@ -1,4 +1,4 @@
-"""Running a job in a child process, so that a crash in the compiler is only an exception here."""
+"""Runs a job in a child process, so that a crash in the compiler is only an exception here."""
 
 import os
 import select
@@ -27,7 +27,7 @@ _TIMEOUT = "TMI_COMPILE_TIMEOUT"
 
 
 def time_limit(seconds: float | None) -> float | None:
-    """The given limit, once it is checked; or else that of TMI_COMPILE_TIMEOUT."""
+    """Check and return the given limit, or else that of TMI_COMPILE_TIMEOUT."""
     name, given = ("timeout", seconds)
     if seconds is None:
         name, given = _TIMEOUT, os.environ.get(_TIMEOUT) or None  # type: ignore[assignment]
@@ -38,7 +38,7 @@ def time_limit(seconds: float | None) -> float | None:
 
 
 def build(job: Job, timeout: float | None = None) -> Outcome:
-    """Like `attempt`, but what blocks the build is raised."""
+    """Compile as `attempt` does, and raise `CompileError` if anything blocks the build."""
     outcome = attempt(job, timeout)
     if outcome.blockers:
         raise CompileError("\n".join(outcome.blockers))
@@ -100,7 +100,7 @@ def _prints(job: Job) -> bool:
 
 
 def _search_path() -> str:
-    """The child must find this copy of the package, even if it is not installed."""
+    """Return a PYTHONPATH on which the child finds this copy of the package, installed or not."""
     home = str(Path(__file__).parents[2])
     inherited = os.environ.get("PYTHONPATH", "")
     own = "" if home.endswith("-packages") else home
@@ -108,7 +108,7 @@ def _search_path() -> str:
 
 
 def _follow(child: "subprocess.Popen[bytes]", progress: Progress, timeout: float | None) -> str:
-    """Show the steps that the child reports until it ends; gives the last."""
+    """Show the steps that the child reports until it ends, and return the last."""
     assert child.stdout
     step, poll = "starting", select.poll()
     start = time.monotonic()
@@ -135,9 +135,7 @@ def _crash(job: Job, code: int, step: str, log: str) -> CompileError:
     if step == "reading the flags":
         return CompileError("\n".join(lines[:_LOG_LINES]))
     cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-    shown = (
-        lines[:_LOG_LINES] if code < 0 else lines[-_LOG_LINES:]
-    )  # A traceback ends in its point.
+    shown = lines[:_LOG_LINES] if code < 0 else lines[-_LOG_LINES:]  # Python's error comes last.
     return _reproducible(job, f"the compiler crashed ({cause}) while {step}", shown)
 
 

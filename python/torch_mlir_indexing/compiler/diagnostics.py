@@ -1,4 +1,4 @@
-"""MLIR's errors as lines that start with the user's own file and line."""
+"""Formats MLIR's errors as lines that start with the user's own file and line."""
 
 from collections.abc import Iterable
 
@@ -29,5 +29,5 @@ def reasons_of(error: ir.MLIRError) -> list[str]:
 
 
 def printable(name: str) -> str:
-    """MLIR's bindings take only valid UTF-8."""
+    """Make a name valid UTF-8, which is all that MLIR's bindings take."""
     return name.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""IREE's compiler, run in this process a few phases at a time."""
+"""Runs IREE's compiler in this process, a few phases at a time."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ from .diagnostics import Blocked, located
 
 
 class IreeSession:
-    """A process can make only one: some of IREE's flags are global."""
+    """One compile by IREE. A process can make only one, since some of IREE's flags are global."""
 
     def __init__(self, flags: Sequence[str]) -> None:
         ctypes_dl._initializeGlobalCL("iree-compile", *flags)
@@ -43,7 +43,7 @@ class IreeSession:
         self._reached = phase
 
     def verify(self) -> None:
-        """After a rewrite of ours."""
+        """Verify the module, as is needed after a late pass."""
         self.module.verify()
 
     def finish(self) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..manifest import Manifest, Signature, StateEntry
@@ -13,7 +13,7 @@ from ..targets import Target
 @dataclass
 class Job:
     ir: bytes
-    name: str  # Of the file that holds `ir`, for messages.
+    name: str  # The name of the file that holds `ir`, for messages.
     target: str
     bounds: str = "error"
     deterministic: bool = False
@@ -21,15 +21,15 @@ class Job:
     flags: list[str] = field(default_factory=list)
     from_python: bool = False  # Our front end made the IR, and knows its signatures.
     sizes_are_narrow: bool = False  # No dynamic size can take a tensor past 32-bit addresses.
-    emit: str = ""  # A stage: its IR, as text, is then the outcome's module.
-    patterns: str = ""  # The users' own, packed.
+    emit: str = ""  # If it names a stage, the outcome's module is the IR after that, as text.
+    patterns: str = ""  # The user's own patterns, as `passes.patterns.loading.pack` gives them.
     is_tuned: bool = False  # Only the late passes are left. The outcome is their IR, as text.
 
     @classmethod
     def asking(
         cls, target: str | None, bounds: str, deterministic: bool, tune: bool, flags: Sequence[str]
     ) -> "Job":
-        """A job with these options, once they are checked, and no IR yet."""
+        """Check these options, and return a job that has them and no IR yet."""
         mode = Options.parse(bounds, deterministic).bounds.value
         if isinstance(flags, str) or not all(isinstance(flag, str) for flag in flags):
             raise TypeError(f"flags must be a list of strings, not {flags!r}")
@@ -73,27 +73,19 @@ class Outcome:
         self, job: Job, functions: dict[str, Signature], state: list[StateEntry]
     ) -> Manifest:
         read = {name: Signature.from_json(data) for name, data in self.signatures.items()}
+        shared = {each.name for each in fields(Manifest)} & vars(self).keys()
         return Manifest(
             target=job.target,
             functions=functions or read,
             state=state,
-            queued=self.queued,
             fresh_results=job.tune and job.from_python,
-            faults=self.faults,
-            work=self.work,
-            kernels=self.kernels,
-            processor=self.processor,
-            parameter_scopes=self.parameter_scopes,
-            launches=self.launches,
-            is_in_order=self.is_in_order,
-            device_features=self.device_features,
-            index_errors=self.index_errors,
+            **{name: getattr(self, name) for name in shared},
         )
 
 
-def _encode(fields: dict[str, Any], payload: str) -> bytes:
-    header = json.dumps({name: value for name, value in fields.items() if name != payload})
-    return b"\n".join([header.encode(), fields[payload]])
+def _encode(values: dict[str, Any], payload: str) -> bytes:
+    header = json.dumps({name: value for name, value in values.items() if name != payload})
+    return b"\n".join([header.encode(), values[payload]])
 
 
 def _decode(data: bytes, payload: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The stages from the torch dialect to an IREE module: our passes, then IREE's phases."""
+"""Compiles a job: our passes, and then IREE's phases with the late passes between them."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -172,7 +172,7 @@ def _emit_if_asked(job: Job, stage: str, module: Operation) -> None:
 
 
 def _flags(target: Description, more: Sequence[str], extra: Sequence[str]) -> list[str]:
-    """`extra` overrides our flags of the same name."""
+    """Return IREE's flags. One in `extra` overrides ours of the same name."""
     ours = [
         *target.flags,
         "--iree-input-type=none",

@@ -1,4 +1,4 @@
-"""Parsing the input, as text or bytecode of either wheel."""
+"""Parses the input, as text or bytecode of either wheel."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,7 +53,7 @@ def parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operation
 
 
 def _through_torch_mlir(data: bytes, name: str) -> bytes | None:
-    """The two wheels spell `tm_tensor` ops differently in text, but not in bytecode."""
+    """Convert text to bytecode, in which the two wheels spell `tm_tensor` ops alike."""
     if b"tm_tensor" not in data:
         return None
     from torch_mlir import ir as other

@@ -1,4 +1,4 @@
-"""Facts about a module that decide how it is compiled and called."""
+"""Finds the facts about a module that decide how it is compiled and called."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Survey:
     has_huge_tensors: bool = False
 
     def index_bits(self, sizes_are_narrow: bool = False) -> int:
-        """32 if that many bits reach every element, in every call."""
+        """Return 32 if that many bits reach every element in every call, and else 64."""
         is_bounded = sizes_are_narrow or not self.has_dynamic_sizes
         return 32 if is_bounded and not self.has_huge_tensors else 64
 
@@ -50,7 +50,7 @@ def survey(module: Operation) -> Survey:
 
 
 def reduces_i64(module: Operation) -> bool:
-    """Of a module that is IREE's input."""
+    """Whether a module that is IREE's input leaves a reduction of 64-bit integers to IREE."""
     return any(
         str(result.type.element_type) == "i64" and users(result)
         for operation in nested(module)
@@ -60,7 +60,7 @@ def reduces_i64(module: Operation) -> bool:
 
 
 def parameter_scopes(module: Operation) -> list[str]:
-    """The scopes of the external parameters: `#flow.parameter.named<"scope"::"key">`."""
+    """Return the scopes of the external parameters: `#flow.parameter.named<"scope"::"key">`."""
     scopes = set()
     for operation in nested(module):
         if operation.name == "util.global" and "initial_value" in operation.attributes:

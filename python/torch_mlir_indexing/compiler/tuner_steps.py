@@ -28,7 +28,7 @@ def convert(module: Operation, options: Options) -> None:
 
 
 def may_demote_f64(facts: Survey, target: Description) -> bool:
-    """Without float64 tensors, only Python's scalars and stock's variances are in float64."""
+    """Whether float64 may become float32: it may if only scalars and temporaries have it."""
     if facts.first_f64 is not None and not target.has_float64:
         raise Declined("Metal has no float64 (f64): use float32", facts.first_f64)
     return facts.first_f64 is None and not (target.has_float64 and facts.passes_floats)
@@ -46,7 +46,7 @@ def generate(module: Operation, options: Options) -> None:
 
 
 def run_late_passes(module: Operation, options: Options) -> list[Refusal]:
-    """`iree-compile` takes the IR of its `hal` phase as input, and only finishes it.
+    """Take the module to IREE's `hal` phase, from which `iree-compile` can go on.
 
     The phases run in a child process, since some of IREE's flags are global.
     """

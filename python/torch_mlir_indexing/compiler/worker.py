@@ -35,7 +35,7 @@ def main(request: str, reply: str | None = None) -> None:
 
 
 def _with_users_patterns(job: Job, announce: Callable[[str], None]) -> Outcome:
-    """The outcome notes the modules that they import, so that an edit to one is not missed."""
+    """Run the job, and note the files that its patterns import, for the cache to check."""
     before = set(sys.modules)
     try:
         unpack(job.patterns)
@@ -48,7 +48,7 @@ def _with_users_patterns(job: Job, announce: Callable[[str], None]) -> Outcome:
 
 
 def _spare_failing_imports() -> None:
-    """For each op that they hand out, the bindings try again to import its dialect's module."""
+    """Stub the missing dialect modules, which the bindings would try to import for every op."""
     for dialect in _DIALECTS:
         name = f"iree.compiler.dialects.{dialect}"
         if find_spec(name) is None:

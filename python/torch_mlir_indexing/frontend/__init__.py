@@ -1,1 +1,4 @@
-"""From PyTorch to the torch dialect, with a signature that says how to call the result."""
+"""Translates PyTorch to the torch dialect, with a signature that says how to call the result.
+
+`translating` runs the three stages: `exporting`, `functionalizing` and `importing`.
+"""

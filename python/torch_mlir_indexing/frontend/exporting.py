@@ -1,4 +1,4 @@
-"""Tracing a function or a module with `torch.export`."""
+"""Traces a function or a module with `torch.export`."""
 
 import inspect
 import io
@@ -43,7 +43,7 @@ class _Wrapper(torch.nn.Module):
             self.add_module(OWNER, owner)
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            # In here, so that our modes come before export's own.
+            # The modes are entered in here, so that they see each call before export's own do.
             with noting_changes(source, changed), KeepContiguous(), Subscripts(), on_cpu:
                 return source(*args, **kwargs)
 
@@ -61,7 +61,7 @@ def export(
     dynamic_shapes: Any,
     changed: set[str] | None = None,
 ) -> ExportedProgram:
-    """Traces on contiguous tensors, and again if the examples' own strides turn out to matter.
+    """Trace on contiguous tensors, and again if the examples' own strides turn out to matter.
 
     The names of the Python attributes that the source changes are added to `changed`.
     """
@@ -83,12 +83,11 @@ def export(
         if not strided:
             raise
         return trace(strided)  # `x.t().view(-1)` needs a transposed `x`.
-    deciding = strided and strided & _deciding(traced)
-    return trace(deciding) if deciding else traced
+    needed = strided and strided & _inputs_whose_strides_matter(traced)
+    return trace(needed) if needed else traced
 
 
-def _deciding(traced: ExportedProgram) -> set[int]:
-    """The numbers of the arguments whose strides matter."""
+def _inputs_whose_strides_matter(traced: ExportedProgram) -> set[int]:
     found = dependence_of(traced.graph, Aliases(traced.graph)).strides
     nodes = zip(traced.graph_signature.input_specs, traced.graph.find_nodes(op="placeholder"))
     inputs = [node for spec, node in nodes if spec.kind is InputKind.USER_INPUT]
@@ -97,7 +96,7 @@ def _deciding(traced: ExportedProgram) -> set[int]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """PyTorch logs, warns about its own code, and prints a whole graph when a trace fails."""
+    """Hide PyTorch's logs and own warnings, and the whole graph that it prints after a failure."""
     printed, level = io.StringIO(), logging.root.manager.disable
     logging.disable(level if "TORCH_LOGS" in os.environ else logging.ERROR)
     try:
@@ -106,42 +105,42 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-    print(printed.getvalue(), end="", file=sys.stderr)  # It went well, so this is the user's.
+    print(printed.getvalue(), end="", file=sys.stderr)  # The trace worked, so the user printed it.
 
 
 @contextmanager
 def as_compile_error() -> Iterator[None]:
-    """PyTorch's errors, at the innermost line that is the user's."""
+    """Turn any error into a `CompileError` at the innermost line that is the user's."""
     try:
         yield
     except CompileError:
         raise
     except Exception as error:
-        frames = _own(traceback.extract_tb(error.__traceback__))
+        frames = _users_frames(traceback.extract_tb(error.__traceback__))
         line = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
-        raise CompileError(f"{line}{type(error).__name__}: {_gist(error)}") from error
+        raise CompileError(f"{line}{type(error).__name__}: {_shortened(error)}") from error
 
 
-def _gist(error: Exception) -> str:
-    """PyTorch's own errors go on for pages, which the cause keeps. The user's stay whole."""
+def _shortened(error: Exception) -> str:
+    """Shorten one of PyTorch's own errors, which go on for pages. The user's stay whole."""
     if not type(error).__module__.startswith("torch."):
         return str(error)
     lines = str(error).strip().partition("\n\n")[0].splitlines()[:3]
     return "\n".join([*(line[:300] for line in lines), TRY_TORCH_COMPILE])
 
 
-def _own(frames: Sequence[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+def _users_frames(frames: Sequence[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
     return [frame for frame in frames if not frame.filename.startswith(_NOT_OF_INTEREST)]
 
 
 @contextmanager
 def _recording_user_frames() -> Iterator[None]:
-    """Export keeps only the frames of functions named `forward`, and has no setting for it."""
+    """Keep all of the user's frames. Export keeps only those of functions named `forward`."""
 
     def keep(_: Any, frames: traceback.StackSummary) -> traceback.StackSummary:
         ours = [n for n, frame in enumerate(frames) if frame.filename == __file__]
         start = ours[0] if ours else len(frames)
-        return traceback.StackSummary.from_list(_own(frames[start:]))
+        return traceback.StackSummary.from_list(_users_frames(frames[start:]))
 
     with replaced(TracerBase, "_filter_traceback_frames", keep):
         yield

@@ -1,4 +1,4 @@
-"""From a traced graph to one with no in-place ops, and only ops that the importer takes."""
+"""Rewrites a traced graph so that it has no in-place ops, and only ops that the importer takes."""
 
 import copy
 from typing import Any
@@ -20,7 +20,7 @@ from .trace.torch_faults import views_may_copy
 
 
 def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
-    """Gives the program and the tensors that it holds, by name. `traced` stays as it is."""
+    """Return the new program, and the tensors that it holds by name. `traced` stays as it is."""
     refuse_generators(traced.graph)
     merged, tied = _merge_tied(traced)
     if has_strided_views(merged.graph) or choices_that_show(merged.graph, Aliases(merged.graph)):

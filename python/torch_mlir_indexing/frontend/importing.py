@@ -1,4 +1,4 @@
-"""From a functional graph to a function of the torch dialect."""
+"""Imports a functional graph as a function of the torch dialect."""
 
 import json
 from typing import Any
@@ -42,7 +42,7 @@ class Importer:
 
 
 def _rearranged(source: GraphModule, boundary: Boundary) -> Graph:
-    """Takes the arguments and then the literals; gives the results and then the writes."""
+    """Copy the graph, with the literals after its arguments and the writes after its results."""
     graph = Graph(owning_module=source)
     copies: dict[Node, Any] = {}
     for node in [*boundary.arguments, *boundary.literals]:
@@ -60,6 +60,7 @@ def _rearranged(source: GraphModule, boundary: Boundary) -> Graph:
 
 
 def _finish(function: Operation, boundary: Boundary) -> None:
+    """Inline the literals, and turn the extra results into writes to mutable arguments."""
     block = body(function)
     first, last = operations(block)[0], operations(block)[-1]
     count = len(boundary.arguments)
@@ -85,7 +86,7 @@ def _finish(function: Operation, boundary: Boundary) -> None:
 
 
 def _make_mutable(argument: Value) -> Any:
-    """Gives the type of its contents."""
+    """Make an argument a `!torch.tensor`, and return the type that it had."""
     contents = argument.type
     argument.set_type(ir.Type.parse(str(contents).replace("vtensor", "tensor")))
     read = ir.Operation.create(READ, [contents], [argument])
@@ -105,7 +106,7 @@ def _literal(tensor: torch.Tensor, kind: Any) -> Value:
 
 
 def _failing_line(error: Exception) -> str:
-    """The importer's errors name no line, but its frames hold the node."""
+    """Find the user's line in the importer's stack frames, since its errors name none."""
     trace, line = error.__traceback__, ""
     while trace:
         node = trace.tb_frame.f_locals.get("node")

@@ -1,4 +1,4 @@
-"""The front end as a whole: a Python source in; IR, signatures and state out."""
+"""Runs the whole front end, from a Python source to its IR, signatures and state."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from ..files import read_cached, write_cached
+from ..targets import processor_features
 from .clang import find_clang
 from .errors import EmulatorError
 
@@ -95,7 +96,6 @@ def _machine_flags() -> list[str]:
     if platform.machine() == "x86_64":
         # Round after every half operation. On arm64 that is the default, and the flag is refused.
         flags.append("-fexcess-precision=16")
-        cpu = Path("/proc/cpuinfo")
-        if cpu.exists() and {"f16c", "fma"} <= set(cpu.read_text().split()):
+        if {"f16c", "fma"} <= set(processor_features()):
             flags += ["-mf16c", "-mfma"]  # Without them, half conversions and fma are calls.
     return flags

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _unwind(number: int, _: FrameType | None) -> None:
-    """Leave by an exception, so that the child is stopped and the scratch files go."""
+    """Exit by an exception, so that the child is stopped and the scratch files go."""
     raise SystemExit(128 + number)
 
 

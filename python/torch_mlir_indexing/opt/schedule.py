@@ -96,7 +96,9 @@ def _cut_pipeline(text: str) -> Iterator[Step]:
         raise OptError(f"the pipeline nests deeper than the limit of {MAX_PIPELINE_NESTING}")
     for ours, group in groupby(elements, lambda each: each.ours):
         if ours:
-            yield from (_python_step(*ours, tuple(op for _, op in e.anchors[1:])) for e in group)
+            name, options = ours
+            for each in group:
+                yield _python_step(name, options, tuple(op for _, op in each.anchors[1:]))
         else:
             yield NativeStep((Flag("pass-pipeline", pipeline_of(group)),))
 

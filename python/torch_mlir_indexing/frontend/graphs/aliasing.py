@@ -1,4 +1,4 @@
-"""Which tensors share memory, and when each is used, in a graph that still has in-place ops."""
+"""Finds which tensors share memory, and when each is used, in a graph that has in-place ops."""
 
 import operator
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
 
 
 class Aliases:
-    """A forest: a node's parent is the operand that it may be a view of. A time is a position."""
+    """Links each node to the operand that it may be a view of. A time is a node's position."""
 
     def __init__(self, graph: Graph) -> None:
         self.parents: dict[Node, Node] = {}
@@ -30,7 +30,7 @@ class Aliases:
                     self.writes.append((time, operand))
 
     def chain(self, node: Node) -> Iterator[Node]:
-        """The node, its parent, and so on."""
+        """Yield the node, the node that it may be a view of, and so on."""
         yield node
         while node in self.parents:
             node = self.parents[node]
@@ -44,7 +44,7 @@ class Aliases:
         return any(node in self.chain(written) for _, written in self.writes)
 
     def finished_before_writes(self) -> dict[str, set[str]]:
-        """For each input that is written: the inputs that nothing uses after its first write."""
+        """Map each written input to the inputs that nothing uses after its first write."""
         last_use = {node: -1 for node in self.times if node.op == "placeholder"}
         for node, time in self.last_uses.items():
             if (root := self.root(node)) in last_use:
@@ -60,12 +60,12 @@ class Aliases:
 
 
 def share_storage(one: Node, other: Node) -> bool:
-    """Whether they did so in the trace."""
+    """Whether the two nodes' tensors shared memory in the trace."""
     return bool(_storages(one) & _storages(other))
 
 
 def _aliased(node: Node) -> list[tuple[Node, bool]]:
-    """The operands that the op's result may be a view of, and whether it writes to them."""
+    """Return the operands that the result may be a view of, and whether the op writes to each."""
     if node.op != "call_function":
         return []
     if node.target is operator.getitem:

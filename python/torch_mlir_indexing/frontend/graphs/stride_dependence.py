@@ -38,16 +38,16 @@ class KeepContiguous(TorchFunctionMode):
 
 @dataclass
 class Dependence:
-    """What a trace took for granted."""
+    """What a trace assumed about the layout of its inputs."""
 
-    strides: set[Node] = field(default_factory=set)  # Inputs.
-    offsets: set[Node] = field(default_factory=set)  # Inputs that start where their storage does.
-    # Dynamic sizes over 1: with a size of 1, what was copied may be contiguous, and not copied.
+    strides: set[Node] = field(default_factory=set)  # Inputs that must keep their strides.
+    offsets: set[Node] = field(default_factory=set)  # Inputs that must keep their offsets.
+    # Dynamic sizes that must be over 1. At 1, a tensor that the trace copied may need no copy.
     sizes: set[str] = field(default_factory=set)
 
 
 def choices_that_show(graph: Graph, aliases: Aliases) -> list[Node]:
-    """The ops for which a later write tells whether they gave a view or a copy."""
+    """Find the ops for which a later write shows whether they gave a view or a copy."""
     trees = defaultdict(list)
     for node in graph.nodes:
         trees[aliases.root(node)].append(node)
@@ -59,8 +59,11 @@ def choices_that_show(graph: Graph, aliases: Aliases) -> list[Node]:
 
 
 def pin_choices(graph: Graph) -> None:
-    """Spells each as the copy or the view that the trace made. Functionalization would choose
-    again, by strides that are not eager's after a `diagonal` or a write through a transpose."""
+    """Replace each such op by the explicit view or copy that the trace made.
+
+    Functionalization would choose again, by strides that differ from eager's after a `diagonal`
+    or a write through a transpose.
+    """
     choices = choices_that_show(graph, Aliases(graph))
     for node, is_view in [(node, share_storage(node, node.all_input_nodes[0])) for node in choices]:
         with graph.inserting_before(node):
@@ -111,7 +114,7 @@ def _may_copy(node: Node) -> bool:
 
 
 def _choice_shows(node: Node, tree: list[Node], aliases: Aliases) -> bool:
-    """Whether one side of the op is written after it, and the other side is seen after that."""
+    """Whether the op's operand or result is written later, and the other is used after that."""
     after = {member for member in tree if node in aliases.chain(member)}
     last_use = {
         side: max(aliases.last_uses.get(m, -1) for m in tree if (m in after) is side)
@@ -127,7 +130,7 @@ def _choice_shows(node: Node, tree: list[Node], aliases: Aliases) -> bool:
 
 
 def _hides_a_choice(node: Node) -> bool:
-    """Whether it runs a nested graph, as `torch.autocast` makes, with a write and such an op."""
+    """Whether it runs a nested graph, as `autocast` makes, that writes and may view or copy."""
     owner = node.graph.owning_module
     nested = [getattr(owner, str(x.target)) for x in node.all_input_nodes if x.op == "get_attr"]
     return any(
@@ -138,7 +141,7 @@ def _hides_a_choice(node: Node) -> bool:
 
 
 def _inputs_behind(start: Node, aliases: Aliases) -> set[Node]:
-    """The inputs whose strides may reach `start`. Most ops order their result as an operand is."""
+    """Find the inputs whose strides may reach `start`. Most ops keep an operand's layout."""
     found, seen, waiting = set(), set(), [start]
     while waiting:
         for node in aliases.chain(waiting.pop()):

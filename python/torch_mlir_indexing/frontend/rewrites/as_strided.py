@@ -1,4 +1,4 @@
-"""Views whose meaning depends on strides, which only the trace knows, such as `as_strided`."""
+"""Turns `as_strided` into `take` and `put`, with the strides that only the trace knows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ def has_strided_views(graph: Graph) -> bool:
 
 
 def prepare_strided_views(graph: Graph) -> None:
-    """Before functionalization, while the graph has eager's strides."""
+    """Rebase each `as_strided`, and check each `unfold`, while the graph has eager's strides."""
     aliases = Aliases(graph)
     for node in list(graph.nodes):
         if packet(node) is aten.as_strided:
@@ -64,7 +64,7 @@ def _address_the_base(graph: Graph, node: Node, aliases: Aliases) -> None:
 
 
 def _places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None) -> Tensor:
-    """Where each element of the view is in the flattened tensor."""
+    """Return where each element of the view is in the flattened tensor."""
     if not x.is_contiguous():
         raise NotImplementedError("as_strided: the tensor must be contiguous")
     start: Any = 0 if offset is None else offset - x.storage_offset()

@@ -1,4 +1,4 @@
-"""Edits to a functional graph that make it fit for the importer."""
+"""Drops export's hints from a functional graph, and respells the ops that the importer lacks."""
 
 import math
 import operator
@@ -14,7 +14,7 @@ from ..trace.mixed_masks import MIXED_INDEX, is_mask
 
 aten = torch.ops.aten
 
-# They speak to PyTorch's tracer, and check nothing that a call could get wrong.
+# These are hints for PyTorch's tracer, and check nothing that a call could get wrong.
 _HINTS = (
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
@@ -51,7 +51,7 @@ def _is_removable(node: Node) -> bool:
 
 
 def _counts(graph: Graph) -> dict[Any, Any]:
-    """The sizes that depend on the data, each with the number of elements that it counts among."""
+    """Map each size that depends on the data to its upper bound, the size of its mask."""
     found: dict[Any, Any] = {}
     for node in graph.nodes:
         if node.target in _COUNTING:
@@ -73,7 +73,7 @@ def _limit(node: Node) -> Any:
 
 
 def _always_holds(condition: Any, counts: dict[Any, Any]) -> bool:
-    """Whether it says only that a count is within what was counted, or where a view starts."""
+    """Whether an assertion only bounds a count by its mask's size, or is about a view's offset."""
     if not isinstance(condition, Node):
         return bool(condition)
     if any(x.target is aten.sym_storage_offset.default for x in condition.all_input_nodes):
@@ -113,7 +113,7 @@ def _respell(graph: Graph, node: Node) -> None:
 
 
 def _choose_by_arithmetic(graph: Graph, node: Node) -> None:
-    """`sym_ite(c, a, b)` is `b + int(c) * (a - b)`; the importer has no choice between numbers."""
+    """Spell `sym_ite(c, a, b)` as `b + int(c) * (a - b)`, since the importer lacks it."""
     condition, yes, no = node.args
 
     def step(target: Any, *args: Any) -> Node:

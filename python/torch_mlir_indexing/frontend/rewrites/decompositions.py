@@ -1,4 +1,4 @@
-"""Which ops are broken up before the import, and why. Stock importers take the same table."""
+"""The table of ops to decompose before the import. The stock importers can use it too."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ _BORROWED = (
 
 
 def decomposition_table() -> Table:
-    """A table for `torch_mlir.fx` or turbine that leaves the ops with patterns whole.
+    """Return a table for `torch_mlir.fx` or turbine that leaves the ops with patterns whole.
 
     PyTorch's own would turn `index_add` into an `index_put`, which accepts index -1, and
     `select_scatter` into a pass over the whole tensor.
@@ -43,7 +43,7 @@ def decomposition_table() -> Table:
 
 
 def table() -> Table:
-    """The same for our own front end, with random numbers."""
+    """Return the table of our own front end, which also has the random ops."""
     return decomposition_table() | SEEDED
 
 
@@ -58,7 +58,7 @@ def exporting() -> Iterator[None]:
 
 
 def importable_custom_ops() -> Any:
-    """The importers know only the first of PyTorch's two forms of a custom op that writes."""
+    """Export a custom op that writes in the older of two forms, the one that the importers know."""
     return torch_compat.export_config.patch(enable_auto_functionalized_v2_for_export=False)
 
 
@@ -72,7 +72,7 @@ def _stock_table() -> Table:
 
 
 def _op_named(name: str) -> Any:
-    """The op that has this name in MLIR; None if PyTorch has none, or it is an in-place form."""
+    """Return the op that has this name in MLIR, unless PyTorch lacks it or it is in place."""
     op: Any = torch.ops
     for word in [*name.split(".")[1:], "default"][:3]:
         op = getattr(op, word, None)
@@ -94,7 +94,7 @@ replaces(aten.histc.default)(integer_histogram)
 
 @replaces(aten._is_all_true.default)
 def _is_all_true(x: Tensor) -> Tensor:
-    """What `torch._check_tensor_all` traces to."""
+    """`torch._check_tensor_all` traces to this op, which torch-mlir lacks."""
     return x.all()
 
 

@@ -1,4 +1,4 @@
-"""Random ops as a hash of a seed and each element's position.
+"""Decomposes random ops into a hash of a seed and each element's position.
 
 The seed is a hidden argument, which each call draws from PyTorch's generator. torch-mlir would
 keep one in a global that `torch.manual_seed` cannot reach.
@@ -64,7 +64,7 @@ def refuse_generators(graph: Graph) -> None:
 
 
 def _top_bits(bits: Tensor, count: int) -> Tensor:
-    """The shift is arithmetic, hence the mask."""
+    """Shift right and mask, since the shift copies the sign."""
     shifted: Tensor = aten.bitwise_right_shift.Tensor(bits, bits.new_full([], 64 - count))
     return shifted & ((1 << count) - 1)
 
@@ -82,7 +82,7 @@ def _bits(shape: Sequence[int], device: Any) -> Tensor:
 
 
 def uniform(shape: Sequence[int], dtype: torch.dtype | None, device: Any) -> Tensor:
-    """In [0, 1)."""
+    """Draw numbers from [0, 1)."""
     dtype = dtype or torch.get_default_dtype()
     if dtype not in _SIGNIFICAND_BITS:
         raise NotImplementedError(f"random numbers of dtype {dtype} are not supported")
@@ -105,7 +105,7 @@ def _rand(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: An
 
 @SEEDED.replaces(aten.randn.default)
 def _randn(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
-    """The Box-Muller transform."""
+    """Draw by the Box-Muller transform."""
     dtype = dtype or torch.get_default_dtype()
     radius, turn = (uniform(size, _wide(dtype), device) for _ in range(2))
     return (((1 - radius).log() * -2).abs().sqrt() * (turn * math.tau).cos()).to(dtype)
@@ -177,7 +177,7 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
 
 @SEEDED.replaces(aten.exponential.default)
 def _exponential(x: Tensor, rate: float = 1.0, **_: Any) -> Tensor:
-    """Never zero: samplers divide by it."""
+    """Draw numbers that are never zero, since samplers divide by them."""
     drawn = ((1 - _uniform_like(x)).log() / -rate).to(x.dtype)
     return drawn.clamp_min(torch.finfo(x.dtype).tiny)
 
@@ -189,7 +189,7 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False, **_: An
     is_valid = (largest > 0) & (largest < math.inf) & ((-wide).topk(1).values <= 0)
     torch.ops.aten._assert_async.msg(is_valid.all(), _BAD_WEIGHTS)
     if not replacement or count == 1:
-        # The winners of a race in which each runs at the speed of its weight.
+        # Each weight is divided by an exponential draw, and the largest are taken, as in eager.
         return (wide / largest / _exponential(wide)).topk(count).indices
     # Integers add up exactly, so that a weight of zero is never drawn.
     ends = (wide / largest * 2.0**_WEIGHT_BITS).long().cumsum(-1)

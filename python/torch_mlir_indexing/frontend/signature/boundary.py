@@ -1,4 +1,4 @@
-"""Deciding what crosses the boundary of a compiled function, and what the runtime supplies."""
+"""Decides what crosses the boundary of a compiled function, and what the runtime supplies."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,7 +42,7 @@ def boundary_of(
     state: State,
     prefix: str,
 ) -> Boundary:
-    """`program` is the functional form of `traced`. State names lose `prefix`."""
+    """Describe `program`, the functional form of `traced`. The names of state lose `prefix`."""
     parameters, positional = _parameters(traced)
     returns = trees.from_spec(program.call_spec.out_spec)
     signature = Signature(symbol, parameters, positional, [], [], [], returns)

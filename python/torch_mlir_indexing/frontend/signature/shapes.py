@@ -1,4 +1,4 @@
-"""PyTorch's symbolic sizes, in the form that a manifest keeps."""
+"""Converts PyTorch's symbolic sizes to the form that a manifest keeps."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _OPERATORS = {
 
 
 def expression_of(size: Any) -> Expression:
-    """None if it uses an operator that the runtime lacks."""
+    """Convert a size. Return None if it uses an operator that the runtime lacks."""
     return _translate(size.node.expr) if isinstance(size, torch.SymInt) else size
 
 
@@ -39,7 +39,7 @@ def ranges_of(program: ExportedProgram) -> dict[str, list[int | None]]:
 
 
 def conditions_of(graph: Graph) -> list[Expression]:
-    """What the trace took for granted, such as the way that `if len(x) > 8` went."""
+    """Return what the trace assumed of the sizes, such as the way that `if len(x) > 8` went."""
     symbolic = next((size for size in _sizes(graph) if isinstance(size, torch.SymInt)), None)
     if symbolic is None:
         return []

@@ -1,4 +1,4 @@
-"""A second form of a function, for arguments that are laid out as its examples are.
+"""Makes a second form of a function, for arguments that are laid out as its examples are.
 
 It takes each strided or unaligned argument as its *base*, the contiguous and aligned tensor that it
 is a view of, and makes the view itself. Our kernels fold views into their addresses.
@@ -21,7 +21,7 @@ _TO_THE_END = 2**63 - 1
 
 
 def base_of(example: Any, spec: Input) -> Base | None:
-    """None if the example needs no base, or if slices and a permutation cannot describe it."""
+    """Describe the example as slices and a permutation of a base, if it needs one and has one."""
     if not isinstance(example, torch.Tensor) or example.layout is not torch.strided:
         return None
     if example.is_complex() or not example.numel() or example.ndim != len(spec.shape):
@@ -66,7 +66,7 @@ def base_of(example: Any, spec: Input) -> Base | None:
 
 
 def take_bases(graph: Graph, boundary: Boundary, examples: Sequence[Any]) -> Boundary | None:
-    """Rewrite `graph` as the second form, and note it in the signature. None if it needs none."""
+    """Rewrite `graph` as the second form, and note that in the signature, if it needs one."""
     signature = boundary.signature
     for spec, example in zip(signature.inputs, examples):
         spec.base = base_of(example, spec) if spec.kind == "tensor" else None
@@ -101,7 +101,7 @@ def take_bases(graph: Graph, boundary: Boundary, examples: Sequence[Any]) -> Bou
 
 
 class _View:
-    """The ops from a base to the argument, and back."""
+    """Inserts the ops that view a base as the argument, and those that write the view back."""
 
     def __init__(self, graph: Graph, node: Node, base: Base) -> None:
         self._graph, self._base, self._like = graph, base, node.meta["val"]

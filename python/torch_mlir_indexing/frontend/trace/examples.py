@@ -1,4 +1,4 @@
-"""The arguments that a source is traced on."""
+"""Makes the arguments that a source is traced on."""
 
 from collections.abc import Container
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A read through a mask that stands beside other indices, such as `x[mask, index]`.
+"""Traces a read through a mask that stands beside other indices, such as `x[mask, index]`.
 
 PyTorch's shape rule cannot broadcast a count that depends on the data. This op is `aten.index`
 with a rule that can, and becomes `aten.index` again before the import.

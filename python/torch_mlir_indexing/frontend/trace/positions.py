@@ -1,4 +1,4 @@
-"""Views at a position that a tensor holds: `x[i]` with a 0-d `i`, `x[i.item()]`, `narrow`.
+"""Traces views at a position that a tensor holds: `x[i]` with a 0-d `i`, `x[i.item()]`, `narrow`.
 
 ATen has no such view. So it is traced as a *marked slice* at the start of the dimension, whose
 arguments hold a serial number. Once the graph is functional, `resolve_positions` turns marked
@@ -18,8 +18,8 @@ from ..graphs.nodes import arguments_of, define_op
 
 aten = torch.ops.aten
 
-_FIRST_STEP = 7_340_033  # Marks one element: no real slice of one has such a step.
-_FIRST_START = -(1 << 61)  # Marks several: it is clamped to 0.
+_FIRST_STEP = 7_340_033  # The mark for one element. No real slice of one has such a step.
+_FIRST_START = -(1 << 61)  # The mark for several elements. As a start, it is clamped to 0.
 
 # Keeps the indices of a marked slice in the graph, where nothing else uses them.
 _NOTE = has_side_effect(
@@ -32,14 +32,14 @@ def is_read_from_a_tensor(number: Any) -> bool:
 
 
 class Positions:
-    """Lives for one trace."""
+    """Makes the marked slices of one trace."""
 
     def __init__(self) -> None:
         self._serial = 0
         self._items: dict[Any, Tensor] = {}
 
     def remember(self, number: Any, source: Tensor) -> None:
-        """`number` is `source.item()`. Using the tensor spares the call a wait for the device."""
+        """Note that `number` is `source.item()`, so that a call need not wait to read it."""
         if isinstance(number, torch.SymInt):
             self._items[number.node.expr] = source.long().reshape([]).clone()
 
@@ -58,7 +58,7 @@ class Positions:
         return aten.slice.Tensor(x, dim, 0, 1, step).squeeze(dim)
 
     def narrow(self, x: Tensor, dim: int, start: Tensor, length: int, *, as_slice: bool) -> Any:
-        """From a negative start, `narrow` may reach the end, and a slice only the last but one."""
+        """Trace `narrow`, or a slice, which from a negative start cannot reach the end."""
         self._serial += 1
         mark, size = _FIRST_START - self._serial, x.shape[dim]
         indices = start + torch.arange(length, device=x.device)
@@ -70,7 +70,7 @@ class Positions:
 
 
 def resolve_positions(traced: Graph, graph: Graph) -> None:
-    """`graph` is the functional form of `traced`."""
+    """Turn the marked slices in `graph`, the functional form of `traced`, into index ops."""
     before, after = (len(g.find_nodes(op="call_function", target=_NOTE)) for g in (traced, graph))
     assert after >= before, "functionalization dropped the position of a view"
     noted: dict[int, Node] = {}

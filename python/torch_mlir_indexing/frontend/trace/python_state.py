@@ -1,4 +1,4 @@
-"""Python state that a source changes. The trace runs it once; no call of the program does."""
+"""Warns of Python state that a source changes, since only the trace runs its Python."""
 
 import warnings
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _ABSENT = object()
 
 @contextmanager
 def noting_changes(source: Any, changed: set[str]) -> Iterator[None]:
-    """Adds the name of each attribute, enclosed variable or global that the block changes."""
+    """Add to `changed` each attribute, enclosed variable or global that the block changes."""
     before = _snapshot(source)
     yield
     after = _snapshot(source)

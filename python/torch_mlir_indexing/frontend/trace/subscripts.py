@@ -1,4 +1,4 @@
-"""Subscripts that eager accepts and `torch.export` cannot trace, or traces with no bounds check.
+"""Rewrites subscripts that eager accepts, and that export refuses or leaves unchecked.
 
 They are positions that a tensor holds (see positions.py), and masks beside other indices.
 """
@@ -49,7 +49,7 @@ class Subscripts(TorchFunctionMode):
         return result
 
     def _view(self, x: Any, dim: Any, position: Any, length: Any) -> Any:
-        """`select`, or with a length `narrow`, if a tensor holds the position."""
+        """Trace `select`, or with a length `narrow`. Give None unless a tensor holds the start."""
         is_held = _is_position(position) or is_read_from_a_tensor(position)
         if not is_held or not isinstance(dim, int) or not -x.ndim <= dim < x.ndim:
             return None
@@ -61,7 +61,7 @@ class Subscripts(TorchFunctionMode):
         return self._positions.narrow(x, dim, start, length, as_slice=False)
 
     def _windows(self, x: Tensor, items: list[Any], value: Any) -> Tensor:
-        """In `x[s : s + n] = value`, a value of `n` rows leaves the slice no room to be shorter."""
+        """Trace `x[s : s + n] = value` as a `narrow`, if `value` has `n` rows to fix the length."""
         if not isinstance(value, Tensor) or any(
             _is_advanced(item) and not _is_position(item) for item in items
         ):
@@ -121,7 +121,7 @@ def _fits(length: Any, size: Any) -> bool:
 
 
 def _write_at_positions(x: Tensor, items: list[Any], value: Any) -> None:
-    """The common case needs no view: 0-d indices add no dimension, wherever they stand."""
+    """Write with `index_put_` and no view, since 0-d indices add no dimension to the result."""
     if not isinstance(value, Tensor):
         value = torch.scalar_tensor(value, dtype=x.dtype, device=x.device)
     items = [item.long() if _is_position(item) else item for item in items]
@@ -129,7 +129,7 @@ def _write_at_positions(x: Tensor, items: list[Any], value: Any) -> None:
 
 
 def _view_and_indices(x: Tensor, items: list[Any]) -> tuple[Tensor, list[Tensor | None]]:
-    """As in eager: ints and slices first make a view, which the tensors then index."""
+    """Apply the ints and slices, as eager does first. Return that view, and the indices into it."""
     basic: list[Any] = []
     indices: list[Tensor | None] = []
     for item in items:

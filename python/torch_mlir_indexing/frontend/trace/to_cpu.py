@@ -88,7 +88,7 @@ class OnCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond` and its kin.
+        if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond`, `while_loop` and the like.
             return func(*args, **kwargs or {})
         args, kwargs = pytree.tree_map(self._copies.of, (args, kwargs or {}))
         if func in _HISTOGRAMS and args and not args[0].is_floating_point():
@@ -176,7 +176,7 @@ def _move_graph(module: GraphModule) -> None:
 
 
 def _moved(value: Any) -> Any:
-    """A moved fake tensor keeps its storage, which is how the front end finds aliases."""
+    """Move a fake tensor, and keep its storage, by which the front end finds aliases."""
     if isinstance(value, FakeTensor):
         with in_kernel_invocation(value.fake_mode):
             return FakeTensor(value.fake_mode, aten.alias(value).detach(), CPU)

@@ -52,7 +52,7 @@ class Form:
 
 
 class Specialization:
-    """What holds for all calls of a function whose arguments have one `key_of`."""
+    """Caches the checks and launches of the calls whose arguments have the same `key_of`."""
 
     matches: Callable[..., bool] = staticmethod(never)  # Whether arguments need no more checks.
 

@@ -74,7 +74,7 @@ class Pool:
         return rt.HalFence.create_at(timeline, value + 1)
 
     def _idle_timeline(self) -> tuple[Any, int] | None:
-        """Take the oldest semaphore. Drop one that has not reached its value: it may never."""
+        """Take the oldest semaphore. Drop it if it is short of its value, as after a failure."""
         if len(self._timelines) < _TIMELINES:
             return None
         timeline, value = self._timelines.popleft()
