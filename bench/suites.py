@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .field_workloads import DYNAMIC_FIELD, FIELD
+from .further_workloads import FURTHER
 from .fused_workloads import FUSED
 from .workloads import WORKLOADS, M, Workload, accumulate, distinct, kv, put_rows, zipf
 
@@ -118,6 +119,7 @@ def _cumsum(count: int) -> Workload:
 SUITES = {
     "field": FIELD,
     "fused": FUSED,
+    "further": FURTHER,
     "order": {
         "top_8_of_256": _top(8, 16384, 256),
         "sort_16m": _sort(16 * M),

@@ -18,11 +18,17 @@ _LEAST_PART = 1 << 17
 def scan(host: Host, op: Scan) -> Tensor:
     rows, result = Rows(host, op.values, op.dim), op.values.holding(None)
     rounds = rows.dtype == F32 and op.combine in (Combine.ADD, Combine.MULTIPLY)
-    wide = F64 if rounds else accumulator_of(rows.dtype)  # As in eager.
+    # Eager works in float64. Plain `iree-compile` narrows that, so there a sum is compensated.
+    wide = F64 if rounds and host.machine.has_our_driver else accumulator_of(rows.dtype)
+    compensates = rounds and wide == F32 and op.combine is Combine.ADD
     parts, span = cut(rows.length, ceil_div(_MAX_UNITS, larger(rows.count, 1)), _LEAST_PART)
     join, nothing = op.combine.apply, op.combine.identity(rows.dtype)
     units, totals = rows.count * parts, None
     tasks = groups_for(host, units, ceil_div(rows.length, parts))
+
+    def corrected(total: Scalar, lost: Scalar) -> Scalar:
+        """After an infinite sum, `lost` is NaN."""
+        return lost.eq(lost).select(total + lost, total) if compensates else total
 
     def walk(name: str, sums: Tensor | None, *, stores: bool) -> Tensor:
         written = result if stores else host.scratch(units, wide)
@@ -40,15 +46,18 @@ def scan(host: Host, op: Scan) -> Tensor:
                 first = address_of(kernel, number, kernel.number(0), rows.length, rows.stride)
 
                 def add(column: Scalar, so_far: Scalars) -> Scalars:
-                    total = join(so_far[0], row(column).to(wide))
+                    term = row(column).to(wide)
+                    total = join(so_far[0], term)
+                    lost = so_far[1] + _error(so_far[0], term, total) if compensates else so_far[1]
                     if stores:
-                        rounded = total.to(accumulator_of(rows.dtype))
+                        rounded = corrected(total, lost).to(accumulator_of(rows.dtype))
                         buffer[first + column * kernel.size(rows.stride)] = rounded
-                    return [total]
+                    return [total, lost]
 
-                (total,) = loop(*share(kernel, rows.length, span, part), 1, add, [total])
+                start = [total, constant(kernel.builder, 0, wide)]
+                total, lost = loop(*share(kernel, rows.length, span, part), 1, add, start)
                 if not stores:
-                    buffer[unit] = total
+                    buffer[unit] = corrected(total, lost)
 
             for_each(kernel, units, tasks, visit)
         return kernel.result(written)
@@ -57,3 +66,9 @@ def scan(host: Host, op: Scan) -> Tensor:
         with host.only_if(parts > 1):
             totals = walk("sum_parts", None, stores=False)
     return walk("scan", totals, stores=True)
+
+
+def _error(left: Scalar, right: Scalar, total: Scalar) -> Scalar:
+    """What rounding took from `total = left + right`, by Knuth's two-sum."""
+    added = total - left
+    return (left - (total - added)) + (right - added)
