@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from ..errors import CompileError
 from .graphs.aliasing import Aliases
-from .graphs.nodes import copy_of
+from .graphs.nodes import copy_of, line_of
 from .graphs.stride_dependence import choices_that_show, pin_choices
 from .rewrites import decompositions
 from .rewrites.as_strided import has_strided_views, prepare_strided_views
@@ -17,6 +17,8 @@ from .rewrites.random_numbers import refuse_generators
 from .signature.state import HELD, memory_of
 from .trace.positions import resolve_positions
 from .trace.torch_faults import views_may_copy
+
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
@@ -38,7 +40,16 @@ def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]
         raise CompileError("a buffer that is written shares memory with another tensor") from error
     resolve_positions(traced.graph, program.graph)
     clean_up(program.graph)
+    _refuse_other_float8(program.graph)
     return program, {**program.constants, **program.state_dict, **tied}
+
+
+def _refuse_other_float8(graph: torch.fx.Graph) -> None:
+    """Refuse the float8 formats that we lack, which would compile and then fail in a call."""
+    for node in graph.nodes:
+        dtype = getattr(node.meta.get("val"), "dtype", None)
+        if node.users and str(dtype).startswith("torch.float8") and dtype not in _FLOAT8:
+            raise CompileError(f"{line_of(node)}{dtype} is not supported")
 
 
 def _merge_tied(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:

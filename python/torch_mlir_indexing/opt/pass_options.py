@@ -18,11 +18,11 @@ from .arguments import (
 
 _HELP = {
     "bounds": f"What an index out of range does: {', '.join(Bounds)} (default: error)",
-    "deterministic": "Of repeated indices, the last one's value is written",
-    "guards": "Step round the faults of IREE's folder (default: true)",
+    "deterministic": "Give the same bits on every run; of repeated indices, the last one wins",
+    "guards": "Add copies that keep IREE from miscompiling the result (default: true)",
     "ops": "Lower only these ops, such as index_put,sort (default: all that have patterns)",
     "target": f"{', '.join(Target)} (default: metal on a Mac, else cpu)",
-    "index_bits": "Of a GPU kernel's addresses: 32 or 64 (default: 32 where that must do)",
+    "index_bits": "The width of a GPU's addresses: 32 or 64 (default: 32 where it is enough)",
     "late_passes": "Run the late passes that Metal and Vulkan need (default: true)",
     "fresh_results": "No result shares a buffer with an argument or another result",
     "for_driver": "The output is for this package's own compile, not for iree-compile",
