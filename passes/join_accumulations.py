@@ -75,12 +75,12 @@ def _joined(writes: list[ops.Scatter], *, keeps_order: bool) -> ops.Scatter:
 
     def moved(axis: Axis) -> Axis:
         if isinstance(axis, Lookup):
-            return Lookup((Along(new), *map(moved, axis.axes)))  # type: ignore[arg-type]
+            return Lookup((*map(moved, axis.axes), Along(new)))  # type: ignore[arg-type]
         return replace(axis, dim=axis.dim + (axis.dim >= new)) if isinstance(axis, Along) else axis
 
     indices = [
         Index(
-            _stacked([index.tensor for index in same], 0),
+            _stacked([index.tensor for index in same], same[0].tensor.rank),
             replace(same[0].rule, verified=all(i.rule.verified for i in same)),
         )
         for same in zip(*(write.access.indices for write in writes))

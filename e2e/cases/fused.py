@@ -38,6 +38,15 @@ def along_each_dimension(x):
     return x.sum(0), x.amax(1), x.sum((0, 2)), x.mean(2), x.transpose(0, 2).amin(2), x - x.amax(0)
 
 
+def awkward_rows(length):
+    x = randn(8, length) * 20
+    x[1] += 1e4
+    x[2, :-3] = x[3] = x[4] = -torch.inf
+    x[4, 9] = x[5, 7] = torch.nan
+    x[6, 5] = x[6, 40] = torch.inf
+    return x
+
+
 def splat(image, y, x, colour):
     for dy in (0, 1):
         for dx in (0, 1):
@@ -78,6 +87,18 @@ CASES = [
         "label_scores",
         lambda x, y: x.gather(-1, y[:, None])[:, 0] - x.logsumexp(-1),
         lambda: (randn(6, 5003) * 30, index(5003, 6)),
+        tolerance=1e-4,
+    ),
+    case(
+        "long_softmax",
+        lambda x: (x.logsumexp(1), x.softmax(1) * 100, x.log_softmax(1), x[0].logsumexp(0)),
+        lambda: (awkward_rows(4100),),
+        tolerance=1e-4,
+    ),
+    case(
+        "short_softmax",
+        lambda x: (x.logsumexp(1), x.softmax(1), x.log_softmax(1)),
+        lambda: (awkward_rows(50),),
         tolerance=1e-4,
     ),
     case(

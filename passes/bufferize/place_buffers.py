@@ -4,7 +4,7 @@ from ..analysis.functions import entry_points, inner_blocks
 from ..analysis.views import Views
 from ..codegen.entry import join_at_exit
 from ..dialect.remarks import remarking
-from ..ir.bindings import Operation, Value, body, operations
+from ..ir.bindings import Operation, Value, body, operations, users
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import BOOL
@@ -38,7 +38,8 @@ def _insist_in_place(views: Views, function: Operation, argument: Value, content
     """Were IREE to clone an owned argument, the write would be lost. This check folds away."""
     builder = views.builder
     with builder.before(operations(body(function))[-1]):
-        encoding = builder.ir.TypeAttr.get(contents.type)
+        imported = next(op for op in users(argument) if op.name == "hal.tensor.import")
+        encoding = imported.attributes["target_encoding"]  # Under another, it would not fold.
         operands = [contents, *dynamic_sizes(views.tensor(contents).shape)]
         view = builder.value("hal.tensor.export", operands, argument.type, source_encoding=encoding)
         buffers = [

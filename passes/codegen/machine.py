@@ -42,6 +42,7 @@ class Tuning:
 class Machine:
     family: Family
     has_float_atomics: bool = False
+    compares_exactly: bool = False  # Float comparisons keep NaN and subnormals.
     simd_bits: int = 0  # A SIMD group has 2 to this power of threads; 0 if it cannot shuffle.
     cores: int = 1
     tuning: Tuning = field(default_factory=Tuning)

@@ -25,7 +25,7 @@ from ..analysis.expression import (
     varies_along,
 )
 from ..analysis.poly import ONE, Poly, Sizes, volume
-from ..dialect.order import bisect, goes_after
+from ..dialect.order import bisect, bisect_unrolled, goes_after
 from ..ir.control import choose, when
 from ..ir.dtypes import C64, I64, U64
 from ..ir.scalar import Scalar, Size, as_scalar, constant
@@ -33,6 +33,7 @@ from .kernel import Host, Kernel
 from .memory import Pack
 
 _GPU_VECTOR_BYTES, _CPU_VECTOR_BYTES = 16, 32
+_MOST_UNROLLED_EDGES = 4096
 
 
 class Space:
@@ -146,9 +147,11 @@ class Reader:
 
     def report(self) -> None:
         """Report failed checks. Left until now, so that no branch stands between the loads."""
-        for failure in self._failures:
-            with when(failure.has_failed):
-                self.kernel.fail(failure.check.fault, failure.check.limit, failure.value)
+        flags = [failure.has_failed for failure in self._failures]
+        with when(len(flags) < 2 or reduce(Scalar.__or__, flags)):
+            for failure in self._failures:
+                with when(failure.has_failed):
+                    self.kernel.fail(failure.check.fault, failure.check.limit, failure.value)
         self._failures.clear()
 
     def is_vector(self, load: Load) -> bool:
@@ -224,10 +227,11 @@ class Reader:
 
         def is_before(place: Scalar) -> Scalar:
             edge = self.moved({SEARCHED: place}, 1)(node.edge)[0]
-            return goes_after(value, edge, right=node.right)
+            by_bits = not self.kernel.machine.compares_exactly
+            return goes_after(value, edge, right=node.right, by_bits=by_bits)
 
-        if node.length.static:
-            return bisect(length, is_before)
+        if 0 < (node.length.static or 0) <= _MOST_UNROLLED_EDGES:
+            return bisect_unrolled(self.kernel.number(0), node.length.static or 0, is_before)
         return choose(length > 0, lambda: [bisect(length, is_before)], [length])[0]
 
     def _guarded(self, node: Guarded) -> Pack:

@@ -4,8 +4,10 @@ import math
 from enum import StrEnum
 
 from ..ir.builder import Builder
-from ..ir.dtypes import BOOL, F32, I32, U32, DType, signed
+from ..ir.dtypes import BOOL, F32, I32, U32, U64, DType, signed
 from ..ir.scalar import INFINITY_BITS, Scalar, constant
+
+_NO_EXPONENTIALS = 0xFF80_0000  # The pair of minus infinity and zero.
 
 
 class Combine(StrEnum):
@@ -14,6 +16,8 @@ class Combine(StrEnum):
     MULTIPLY = "multiply"
     MAXIMUM = "maximum"
     MINIMUM = "minimum"
+    # Only for reductions, of `paired` float32s: a maximum, and the sum of `exp(x - maximum)`.
+    SUM_EXP = "sum_exp"
 
     def on(self, dtype: DType) -> "Combine":
         """Bools add as `or` and multiply as `and`."""
@@ -23,7 +27,7 @@ class Combine(StrEnum):
     def identity(self, dtype: DType) -> int | float:
         low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
         others = {Combine.MULTIPLY: 1, Combine.MAXIMUM: low, Combine.MINIMUM: high}
-        return others.get(self, 0)
+        return _NO_EXPONENTIALS if self is Combine.SUM_EXP else others.get(self, 0)
 
     def start(self, builder: Builder, dtype: DType) -> Scalar:
         """The running total of no elements of this dtype. Only -0.0 leaves every float as it is."""
@@ -39,6 +43,8 @@ class Combine(StrEnum):
             return old + new
         if self is Combine.MULTIPLY:
             return old * new
+        if self is Combine.SUM_EXP:
+            return _sum_exp(*unpaired(old), *unpaired(new))
         largest = self is Combine.MAXIMUM
         if old.dtype == BOOL:
             return old | new if largest else old & new
@@ -54,6 +60,23 @@ def accumulator_of(dtype: DType) -> DType:
     if dtype.bits >= 32:
         return dtype
     return F32 if dtype.is_float or dtype.is_float8 else I32 if dtype.is_signed else U32
+
+
+def paired(first: Scalar, second: Scalar) -> Scalar:
+    """Pack two 32-bit numbers into a uint64."""
+    return first.bits().to(U64) | second.bits().to(U64) << 32
+
+
+def unpaired(pair: Scalar) -> tuple[Scalar, Scalar]:
+    return pair.to(U32).bits_as(F32), (pair >> 32).to(U32).bits_as(F32)
+
+
+def _sum_exp(top: Scalar, total: Scalar, other_top: Scalar, other_total: Scalar) -> Scalar:
+    """Scale the sum that has the lower maximum. Equal infinities have no gap between them."""
+    gap = top.bits().eq(other_top.bits()).select(top.like(0), top - other_top)
+    scale, rises = (-abs(gap)).math("exp"), other_top > top
+    kept, scaled = rises.select(other_total, total), rises.select(total, other_total)
+    return paired(rises.select(other_top, top), kept + scaled * scale)
 
 
 def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..ir.dtypes import I32, I64, U64, DType
+from ..ir.dtypes import I32, I64, U32, U64, DType
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor
 from ..options import Bounds
@@ -30,6 +30,7 @@ class Rule:
     def coordinate(self, index: Scalar, size: Scalar, dtype: DType) -> tuple[Scalar, Scalar]:
         """The coordinate, never past `size` unless unchecked, and whether the index was valid."""
         index, size = index.to(I64), size.to(I64)
+        narrow, length = index.to(dtype), size.to(dtype)
         if self.wraps:
             index = (index < 0).select(index + size, index)
         # Seen as unsigned, what is still negative is larger than any size.
@@ -38,6 +39,10 @@ class Rule:
             return index.to(dtype), valid
         if self.bounds is Bounds.CLIP:
             return index.min(size - 1).max(0).to(dtype), size > 0
+        if self.bounds is Bounds.ERROR and dtype in (U32, U64):
+            # After a failed check any element will do, so the address need not wait for it.
+            narrow = narrow.min(narrow + length) if self.wraps else narrow
+            return narrow.min(length.max(1) - 1), valid
         return valid.select(index.to(dtype), 0), valid
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..ir.control import Scalars, repeat_until
 from ..ir.dtypes import U32, U64, DType
-from ..ir.scalar import Scalar
+from ..ir.scalar import INFINITY_BITS, Scalar
 
 
 def key_type(dtype: DType) -> DType:
@@ -40,11 +40,23 @@ def equal(one: Scalar, other: Scalar) -> Scalar:
     return same & ~one.is_nan() if one.dtype.is_float else same
 
 
-def goes_after(value: Scalar, edge: Scalar, *, right: bool) -> Scalar:
+def goes_after(value: Scalar, edge: Scalar, *, right: bool, by_bits: bool = True) -> Scalar:
     """The step of `searchsorted`. Eager goes on to the right wherever it meets a NaN."""
-    key, limit = ASCENDING.key(value), ASCENDING.key(edge)
-    after = key >= limit if right else key > limit
-    return after | edge.is_nan() if value.dtype.is_float else after
+    if value.dtype.is_integer or (value.dtype.is_float and not by_bits):
+        return ~(edge > value if right else edge >= value)
+    if not value.dtype.is_float:
+        key, limit = ASCENDING.key(value), ASCENDING.key(edge)
+        return key >= limit if right else key > limit
+    # The edges that stop the search are one range of ranks, which is worked out once for a value.
+    first = _rank(value) + int(right)
+    count = value.is_nan().select(first.like(0), INFINITY_BITS[value.dtype] + 1 - first)
+    return _rank(edge) - first >= count
+
+
+def _rank(number: Scalar) -> Scalar:
+    """The float's magnitude as an integer, negated if it is negative."""
+    bits, sign = number.bits().to(key_type(number.dtype)), 1 << number.dtype.bits - 1
+    return (bits < sign).select(bits, sign - bits)
 
 
 def bisect(length: Scalar, is_before: Callable[[Scalar], Scalar]) -> Scalar:
@@ -58,3 +70,15 @@ def bisect(length: Scalar, is_before: Callable[[Scalar], Scalar]) -> Scalar:
         return low >= high, [low, high]
 
     return repeat_until([length.like(0), length], halve)[0]
+
+
+def bisect_unrolled(zero: Scalar, length: int, is_before: Callable[[Scalar], Scalar]) -> Scalar:
+    """Take the steps of `bisect` with no loop, so that the loads of several searches overlap."""
+    low, high = zero, zero.like(length)
+    for _ in range((length + 1).bit_length() - 1):
+        middle = low + high >> 1
+        goes_on = is_before(middle)
+        low, high = goes_on.select(middle + 1, low), goes_on.select(high, middle)
+    if (length + 1).bit_count() > 1:  # One position is left in some searches.
+        low = ((low < high) & is_before(low.min(length - 1))).select(high, low)
+    return low

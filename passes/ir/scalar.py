@@ -200,16 +200,16 @@ class Scalar:
         return self.like(other) <= self
 
     def min(self, other: Operand) -> Scalar:
-        """As `torch.minimum`: a NaN wins."""
+        """As `torch.minimum`: a NaN wins. Without both tests, NVIDIA's Vulkan driver loses one."""
         left, right = self._with(other)
         if left.dtype.is_float:
-            return ((right < left) | right.is_nan()).select(right, left)
+            return ((right < left) & ~left.is_nan() | right.is_nan()).select(right, left)
         return left.apply("arith.minsi" if left.dtype.is_signed else "arith.minui", right)
 
     def max(self, other: Operand) -> Scalar:
         left, right = self._with(other)
         if left.dtype.is_float:
-            return ((right > left) | right.is_nan()).select(right, left)
+            return ((right > left) & ~left.is_nan() | right.is_nan()).select(right, left)
         return left.apply("arith.maxsi" if left.dtype.is_signed else "arith.maxui", right)
 
     def select(self, if_true: Scalar, if_false: Operand) -> Scalar:

@@ -11,9 +11,10 @@ from ...ir.scalar import Scalar
 from ..fusion import Fuser, checked
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
-from ..space import Space
+from ..space import Reader, Space
 from .loops import cpu_tasks, share, strided
 
+_SHORT_ROW = 8
 _MAX_TOGETHER = 4  # More would risk Metal's limit on bindings.
 
 
@@ -30,7 +31,11 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
         # An index that was broadcast is looked at once.
         space = Space(shape, [node], varies_along(node))
         visits = clamp(check.active * check.tensor.count(), 0, 1)
-        jobs.append((node, space, host.size(space.count) * visits))
+        row = space.width.static if len(space.runs) > 1 else None
+        row = row if row and row <= _SHORT_ROW else 1
+        jobs.append(
+            (partial(_look, space, node, row), space, host.size(space.count) // row * visits)
+        )
     total = sum(count for _, _, count in jobs)
     groups = clamp(ceil_div(total, GROUP_SIZE), 1, host.machine.tuning.check_groups)
     if not host.machine.is_gpu:
@@ -38,11 +43,15 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
     shares = [ceil_div(count, groups) for _, _, count in jobs]
     extents: list[Poly] = [extent for _, space, _ in jobs for extent in space.extents(host)]
     with host.kernel("check", groups, *extents) as kernel:
-        for (node, space, count), each in zip(jobs, shares):
-            strided(kernel, *share(kernel, count, each), partial(_look, kernel, space, node))
+        for (look, _, count), each in zip(jobs, shares):
+            strided(kernel, *share(kernel, count, each), partial(look, kernel))
 
 
-def _look(kernel: Kernel, space: Space, node: Checked, place: Scalar, _: Scalars) -> None:
-    reader = space.reader(kernel, place)
-    reader(node)
-    reader.report()
+def _look(space: Space, node: Checked, row: int, kernel: Kernel, place: Scalar, _: Scalars) -> None:
+    """Check one index, or a whole short row. The loads that a row's indices share are made once."""
+    at = space.coordinates(kernel, place, rows=row > 1)
+    readers = [Reader(kernel, space, {space.inner: column, **at}) for column in range(row)]
+    for reader in readers:
+        reader(node)
+    for reader in readers:
+        reader.report()

@@ -5,6 +5,7 @@ from functools import partial
 
 from ...analysis.expression import Fold
 from ...analysis.poly import ceil_div, volume
+from ...dialect.combine import Combine, paired, unpaired
 from ...ir.control import Scalars, loop
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
@@ -83,13 +84,17 @@ def _reduce(folds: Folds, part: Size, lanes: int, row: Reader) -> None:
         return carried
 
     def one_pass(level: list[Fold]) -> list[Scalar]:
-        def add(at: Reader, totals: Scalars) -> Scalars:
-            totals = [f.combine.apply(total, term_of(at, f)) for f, total in zip(level, totals)]
+        def add(at: Reader, carried: Scalars) -> Scalars:
+            totals = zip(level, _joined(level, carried))
+            added = [fold.combine.apply(total, term_of(at, fold)) for fold, total in totals]
             at.report()
-            return totals
+            return _split(level, added)
+
+        def of_lanes(carried: Scalars) -> Scalars:
+            return _split(level, [*map(_of_lanes, level, _joined(level, carried))])
 
         starts = [nothing(kernel, fold).spread(row.lanes) for fold in level]
-        return [*sweep(add, starts, lambda totals: [*map(_of_lanes, level, totals)])]
+        return _joined(level, sweep(add, _split(level, starts), of_lanes))
 
     def store(at: Reader, nothing_carried: Scalars) -> Scalars:
         folds.store(at, 0)
@@ -100,6 +105,23 @@ def _reduce(folds: Folds, part: Size, lanes: int, row: Reader) -> None:
         sweep(store, [], list)
     else:
         folds.store(row, part)
+
+
+def _split(level: list[Fold], totals: Scalars) -> list[Scalar]:
+    """A loop carries the halves of a pair apart, so that the maximum never waits for the sum."""
+    return [
+        part
+        for fold, total in zip(level, totals)
+        for part in (unpaired(total) if fold.combine is Combine.SUM_EXP else [total])
+    ]
+
+
+def _joined(level: list[Fold], carried: Scalars) -> list[Scalar]:
+    parts = iter(carried)
+    return [
+        paired(next(parts), next(parts)) if fold.combine is Combine.SUM_EXP else next(parts)
+        for fold in level
+    ]
 
 
 def _of_lanes(fold: Fold, vector: Scalar) -> Scalar:

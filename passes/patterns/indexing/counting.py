@@ -51,6 +51,10 @@ def bincount(
     index = linalg.converted(index, I64)
     if weights is None:
         return linalg.converted(_count(emit, emit.index(index, wraps=False), bins), dtype)
+    if not dtype.is_float:
+        raise Declined(
+            f"this torch traced a sum of weights as {dtype.name}: export with a later one"
+        )
     message = f"weights of shape {show(weights.shape)} do not match the input, {show(index.shape)}"
     emit.plan.same(weights.shape, index.shape, message)
     sums, values = emit.full([bins], 0, dtype), linalg.converted(weights, dtype)

@@ -6,11 +6,11 @@ IREE adds the terms one after another, in their own dtype: a float16 sum stops a
 import math
 from collections.abc import Callable, Sequence
 
-from ...dialect.combine import Combine, accumulator_of
+from ...dialect.combine import Combine, accumulator_of, paired, unpaired
 from ...dialect.order import Order
 from ...emit.emitter import Emitter
 from ...ir import linalg
-from ...ir.dtypes import BOOL, U8, DType
+from ...ir.dtypes import BOOL, F32, U8, U64, DType
 from ...ir.scalar import Operand, Scalar, Size, product
 from ...ir.tensor import Tensor
 from ...plan import Relation, show, wrap_dim
@@ -20,6 +20,7 @@ from .views import diagonal
 
 Dims = list[int] | int | None  # None and [] stand for all dimensions.
 
+_PAST_CACHE = 4096  # Rows this long are read once for their maximum and their sum.
 _COMBINES = {
     **dict.fromkeys(["sum", "mean", "trace"], Combine.ADD),
     "prod": Combine.MULTIPLY,
@@ -129,9 +130,7 @@ def norm(
 @pattern("logsumexp", optional=True)
 def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dims)
-    top = emit.reduce(wide, Combine.MAXIMUM, along, True)
-    top = pointwise(emit, lambda x: x.is_finite().select(x, 0), top, common=wide.dtype)
-    sums = emit.reduce(_exponentials(emit, wide, top), Combine.ADD, along, True)
+    top, sums = _top_and_sum(emit, wide, along)
     found = pointwise(
         emit, lambda s, x: s.math("log") + x, sums, top, common=wide.dtype, dtype=dtype
     )
@@ -144,22 +143,34 @@ def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: 
 def softmax(emit: Emitter, dtype: DType, tensor: Tensor, dim: int) -> Tensor:
     """`_safe_softmax`, and attention, give zeros for a row that is minus infinity throughout."""
     wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dim)
-    top = emit.reduce(wide, Combine.MAXIMUM, along, True)
-    sums = emit.reduce(_exponentials(emit, wide, top), Combine.ADD, along, True)
+    top, sums = _top_and_sum(emit, wide, along)
 
     def element(number: Scalar, top: Scalar, total: Scalar) -> Scalar:
+        is_masked = top.bits().eq(top.like(-math.inf).bits()) & ~total.is_nan()
+        total = top.is_finite().select(total, math.nan)
         if "log" in emit.op:
             return number - top - total.math("log")
         share = (number - top).math("exp") / total
-        if emit.op in ("_softmax", "softmax"):
-            return share
-        return top.bits().eq(top.like(-math.inf).bits()).blend(share.like(0), share)
+        is_safe = emit.op not in ("_softmax", "softmax")
+        return is_masked.blend(share.like(0), share) if is_safe else share
 
     return pointwise(emit, element, wide, top, sums, common=wide.dtype, dtype=dtype)
 
 
-def _exponentials(emit: Emitter, tensor: Tensor, top: Tensor) -> Tensor:
-    return pointwise(emit, lambda x, m: (x - m).math("exp"), tensor, top, common=tensor.dtype)
+def _top_and_sum(emit: Emitter, wide: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Each row's maximum, and its sum of `exp(x - maximum)`. An infinite maximum makes no NaN."""
+    length = _count(wide, dims)
+    if wide.dtype == F32 and isinstance(length, int) and length >= _PAST_CACHE:
+        terms = linalg.elementwise(lambda x: paired(x, x.like(1)), U64, wide)
+        pairs = emit.reduce(terms, Combine.SUM_EXP, dims, True)
+        return (
+            linalg.elementwise(lambda pair: unpaired(pair)[0], F32, pairs),
+            linalg.elementwise(lambda pair: unpaired(pair)[1], F32, pairs),
+        )
+    top = emit.reduce(wide, Combine.MAXIMUM, dims, True)
+    shift = pointwise(emit, lambda x: x.is_finite().select(x, 0), top, common=wide.dtype)
+    terms = pointwise(emit, lambda x, m: (x - m).math("exp"), wide, shift, common=wide.dtype)
+    return top, emit.reduce(terms, Combine.ADD, dims, True)
 
 
 def _dims(tensor: Tensor, dims: Dims) -> list[int]:

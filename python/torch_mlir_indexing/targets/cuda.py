@@ -17,7 +17,7 @@ class Cuda(Description):
     torch_device_type = "cuda"
 
     def machine(self) -> Machine:
-        return Machine(Family.CUDA, has_float_atomics=True, simd_bits=5)
+        return Machine(Family.CUDA, has_float_atomics=True, compares_exactly=True, simd_bits=5)
 
     def why_not_compilable(self) -> str | None:
         return why_not_built("cuda")
