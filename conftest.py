@@ -1,4 +1,4 @@
-"""The `--long` flag, and what happens to a test whose target is missing."""
+"""The three tiers of tests, and what happens to a test whose target is missing."""
 
 import functools
 import gc
@@ -16,20 +16,44 @@ os.environ.setdefault("TMI_VERIFY_IR", "1")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run the slow tests, and more samples")
+    parser.addoption("--long", action="store_true", help="run every test, with more samples")
+    parser.addoption("--sweeps", action="store_true", help="run only what CI adds to a quick run")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: runs only with --sweeps or --long")
     config.addinivalue_line("markers", "long: runs only with --long")
 
 
 def pytest_collection_modifyitems(config, items):
     # Once Mesa's software device is open, two of IREE's threads spin until the process ends.
     items.sort(key=lambda item: "vulkan" in item.nodeid)
-    if not config.getoption("--long"):
-        for item in items:
-            if item.get_closest_marker("long"):
-                item.add_marker(pytest.mark.skip(reason="needs --long"))
+    absent = absent_targets()
+
+    def is_wanted(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "require" in item.fixturenames and str(parameters.get("target")) in absent:
+            return False
+        is_named = any("::" in argument for argument in config.args)
+        if config.getoption("--long") or is_named:
+            return True
+        is_sweep = item.get_closest_marker("sweep") is not None
+        return is_sweep == config.getoption("--sweeps") and not item.get_closest_marker("long")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+def absent_targets():
+    """The targets that need hardware which this machine lacks, each with the reason."""
+    from e2e.targets import why_missing
+
+    return {target: why_missing(target) for target in ("cuda", "metal") if why_missing(target)}
+
+
+def pytest_terminal_summary(terminalreporter):
+    for target, reason in absent_targets().items():
+        terminalreporter.write_line(f"Left out: the tests that run on {target}, since {reason}")
 
 
 def pytest_collection_finish():

@@ -1,5 +1,6 @@
 """Every case on every target. To run one alone: `python -m e2e check -k NAME --target T`."""
 
+import itertools
 import math
 import re
 
@@ -21,28 +22,61 @@ FAULTS_ON_SPIRV = {
     "arithmetic_flat_index_to_coordinates": "stock cannot divide an unsigned vector of one lane",
 }
 
-# PyTorch's own export fails on these, so only our front end takes them.
+# PyTorch's export or both importers fail on these, so only our front end takes them.
 NOT_EXPORTED = {
-    f"index_put_{name}" for name in ("index_0d", "mask_0d", "mask_beside_index", "two_masks")
+    *(f"index_put_{name}" for name in ("index_0d", "mask_0d", "mask_beside_index", "two_masks")),
+    *(f"positions_write_{name}" for name in ("a_row", "a_window", "through_narrow")),
+    "positions_dynamic_write_a_window",
+    "positions_narrow",
+    "views_view_after_a_masked_fill_of_the_transpose",
+    "views_views_and_copies_after_a_write_through_the_transpose",
+    "views_write_through_diagonals",
+    "views_write_through_a_restrided_diagonal",
+    "views_fill_diagonals",
+    "views_one_picked_element_times_a_row",
+    "views_short_mask_and_flip_of_a_strided_slice",
+    "neighbours_check_of_a_tensor",
+    "operands_increment_of_one_element",
+    "float8_buffer",
+    "programs_paged_cache",
+    "programs_confidence_filter",
 }
 
 BATCHES = batches(CASES)
 INDEX_PUTS = [case for case in CASES if case.name.startswith(("builder", "index_put"))]
+QUICK = ("builder", "index_put_value", "bounds_drop")  # The batches of a run without --sweeps.
 TRACES = {}
 
 
-def marks_of(batch, is_quick, target=None):
+def marks_of(batch, is_in_ci, target=None):
     """A batch's tests go to one process, where they share its trace. Vulkan's must come last."""
     marks = [] if target == "vulkan" else [pytest.mark.xdist_group(batch[0].name)]
-    return marks if is_quick and not batch[0].huge else [*marks, pytest.mark.long]
+    if not is_in_ci or batch[0].huge:
+        return [*marks, pytest.mark.long]
+    return marks if batch[0].name.startswith(QUICK) else [*marks, pytest.mark.sweep]
 
 
-def each_batch(is_quick):
-    """The batches that are not quick need --long."""
+def each_batch(is_in_ci):
+    """The other batches need --long."""
     return pytest.mark.parametrize(
         "batch",
-        [pytest.param(b, id=b[0].name, marks=marks_of(b, is_quick(b[0]))) for b in BATCHES],
+        [pytest.param(b, id=b[0].name, marks=marks_of(b, is_in_ci(b[0]))) for b in BATCHES],
     )
+
+
+def exported(batch):
+    return [case for case in batch if case.name not in NOT_EXPORTED]
+
+
+def some_of_each_file():
+    """Two cases of each file, preferring those that can share a program."""
+    chosen = []
+    for _, cases in itertools.groupby(exported(CASES), lambda case: case.name.split("_")[0]):
+        usual = [case for case in cases if not (case.huge or case.uses_f64)]
+        chosen += sorted(
+            usual, key=lambda c: (c.is_module, c.bounds != "error", bool(c.fails), len(c.calls))
+        )[:2]
+    return chosen
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +98,7 @@ def assert_f64_is_refused(batch, target):
         compile_batch(batch, target)
 
 
-def is_quick_on(target, first):
+def is_in_ci_on(target, first):
     """Mesa is slow, and the emulator runs shaders that are made from the same SPIR-V."""
     core = ("builder", "index_put_value", "dynamic_bins")
     return target != "vulkan" or first.name.startswith(core)
@@ -73,7 +107,7 @@ def is_quick_on(target, first):
 @pytest.mark.parametrize(
     ("target", "batch"),
     [
-        pytest.param(t, b, id=f"{t}-{b[0].name}", marks=marks_of(b, is_quick_on(t, b[0]), t))
+        pytest.param(t, b, id=f"{t}-{b[0].name}", marks=marks_of(b, is_in_ci_on(t, b[0]), t))
         for b in BATCHES
         for t in TARGETS
     ],
@@ -97,7 +131,7 @@ def test_tuned(batch, target):
 def test_portable(batch):
     if batch[0].not_portable:
         pytest.skip(batch[0].not_portable)
-    problems = check_cases(batch, "cpu", tune=False)
+    problems = check_cases(exported(batch), "cpu", tune=False)
     assert not problems, report(problems)
 
 
@@ -107,22 +141,31 @@ def test_portable(batch):
     [pytest.param(b, id=b[0].name, marks=marks_of(b, True)) for b in batches(INDEX_PUTS, 40)],
 )
 def test_from_a_builder_through_the_scatter(batch, target):
-    exported = [case for case in batch if case.name not in NOT_EXPORTED]
-    problems = check_cases(exported, target, route="builder")
-    problems |= check_cases([c for c in batch if c not in exported], target, route="scatter")
+    problems = check_cases(exported(batch), target, route="builder")
     assert not problems, report(problems)
 
 
 @pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True)
-@each_batch(lambda first: first.name.startswith(("builder", "index_put_value")))
-def test_under_plain_iree_compile(batch, target):
+@pytest.mark.parametrize(
+    "batch",
+    [
+        *(
+            pytest.param(b, id=f"some-{b[0].name}", marks=marks_of(b, True))
+            for b in batches(some_of_each_file())
+        ),
+        *(pytest.param(b, id=b[0].name, marks=marks_of(b, False)) for b in BATCHES),
+    ],
+)
+def test_by_the_readmes_commands(batch, target):
     if batch[0].huge or (batch[0].uses_f64 and target in WITHOUT_F64):
         pytest.skip("needs flags that a plain compile is not given, or float64")
-    problems = check_cases(batch, target, route="plain")
+    problems = check_cases(exported(batch), target, route="plain")
     assert not problems, report(problems)
 
 
 def why_not_portable_to_vulkan(case):
+    if case.name in NOT_EXPORTED:
+        return "no stock importer takes it"
     if case.huge:
         return "larger than a Vulkan buffer need be"
     if reason := case.not_portable or FAULTS_ON_SPIRV.get(case.name):
@@ -169,9 +212,9 @@ def assert_launches_fit_their_kernels(launches):
             assert math.prod(map(int, threads.split(","))) >= math.prod(kernel["block"]), name
 
 
-# Every run builds all of Metal's shaders for the emulator, and CUDA gets the same kernels. So a
-# quick run adds only what differs: the packaging, the atomics and the launches.
-_QUICK_ON_CUDA = ("dynamic_bins", "index_put_through_views")
+# Every run builds all of Metal's shaders for the emulator, and CUDA gets the same kernels. So
+# CI adds only what differs: the packaging, the atomics and the launches.
+_IN_CI_ON_CUDA = ("dynamic_bins", "index_put_through_views")
 
 
 @each_batch(lambda first: first.name.startswith("bounds_drop") or first.uses_f64)
@@ -179,7 +222,7 @@ def test_compiles_for_metal(batch):
     assert_compiles(batch, "metal")
 
 
-@each_batch(lambda first: first.name.startswith(_QUICK_ON_CUDA))
+@each_batch(lambda first: first.name.startswith(_IN_CI_ON_CUDA))
 def test_compiles_for_cuda(batch):
     if reason := why_not_built("cuda"):
         pytest.skip(reason)

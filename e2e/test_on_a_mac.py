@@ -24,12 +24,12 @@ def a_mac(fast_math=False):
     return nullcontext() if HAS_MPS else on_a_mac(fast_math)
 
 
-def each_batch(*quick):
+def each_batch(*in_ci):
     """The batches that start with none of these names need --long."""
     return pytest.mark.parametrize(
         "batch",
         [
-            pytest.param(b, id=b[0].name, marks=marks_of(b, b[0].name.startswith(quick)))
+            pytest.param(b, id=b[0].name, marks=marks_of(b, b[0].name.startswith(in_ci)))
             for b in BATCHES
         ],
     )

@@ -46,11 +46,11 @@ jobs:
         run: .venv/bin/torch-mlir-indexing selftest --path driver
       - name: The cases on mps tensors
         if: ${{ !cancelled() }}
-        run: .venv/bin/pytest -q -n auto e2e/test_on_a_mac.py -k on_mps_tensors
+        run: .venv/bin/pytest -q -n auto --long e2e/test_on_a_mac.py -k on_mps_tensors
       - name: The cases through IREE's driver
         if: ${{ !cancelled() }}
         run: .venv/bin/python -m e2e check --target metal --jobs 2
       # A Mac has no Vulkan device, and with CI set that would be a failure.
       - name: All tests
         if: ${{ !cancelled() && matrix.validation == '0' }}
-        run: env -u CI tools/test
+        run: env -u CI tools/test && env -u CI tools/test --sweeps

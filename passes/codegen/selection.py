@@ -17,7 +17,7 @@ from .cpu.in_order import CPU_TABLE_SIZE, in_order, most_tables, private_tables
 from .gpu.atomics import atomic, has_native_atomic
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
-from .gpu.tables import TABLE_SIZE, table
+from .gpu.tables import TABLE_SIZE, WINDOW, table
 from .kernel import Host
 from .machine import MAX_32_BIT_ELEMENTS
 
@@ -67,6 +67,14 @@ def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
     return _is_contended(host, updates, TABLE_SIZE, 4, 0)
 
 
+def _has_few_wide_rows(host: Host, updates: Updates) -> bool:
+    """A table with several windows goes through the updates for each. Atomics on rows coalesce."""
+    size = volume(polys(updates.op.shape)).static or 0
+    width = updates.count_over(updates.slice_dims).static or 0
+    is_possible = updates.takes_any_order and has_native_atomic(host.machine, updates)
+    return is_possible and WINDOW < size <= TABLE_SIZE and width >= host.machine.tuning.wide_slice
+
+
 def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
     # Eager rounds a 16-bit sum at every step, which only the same order gives.
     is_half = updates.dtype.is_float and updates.dtype.bits == 16
@@ -107,6 +115,7 @@ ON_GPU = (
     Choice(_has_one_index, _plain),
     Choice(_is_plain, _after_check(_plain)),
     Choice(is_grouped_anyway, sorted_sums),
+    Choice(_has_few_wide_rows, _after_check(atomic)),
     Choice(_suits_gpu_table, table),
     Choice(_suits_atomics, _after_check(atomic)),
     Choice(_always, sorted_sums),

@@ -1,5 +1,7 @@
 """Reducing rows on a GPU: a team of threads takes a row, or a part of a long one."""
 
+from functools import partial
+
 from ...analysis.expression import Fold, cost_of
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
 from ...ir.control import Scalars, loop, when
@@ -13,6 +15,8 @@ from ..space import Reader
 
 _GROUP_BITS = GROUP_SIZE.bit_length() - 1
 _SIDE_BY_SIDE_BITS = 5  # Where rows are interleaved, up to 32 teams read neighbouring memory.
+_MANY_THREADS = 1 << 19  # A quarter as many still fill a GPU.
+_MOST_PADDED = 1.2
 _UNROLLED_COST = 200  # A longer term keeps enough loads in flight by itself.
 
 
@@ -24,12 +28,29 @@ def reduce_rows(host: Host, folds: Folds) -> Tensor:
         most_bits -= log2_up(host.size(folds.across.width), _SIDE_BY_SIDE_BITS)
     length = folds.length if folds.parts == 1 else folds.span
     bits = smaller(log2_up(ceil_div(length, lanes * UNROLL), _GROUP_BITS), most_bits)
+    unroll = UNROLL
+    if isinstance(length, int) and isinstance(bits, int):
+        is_many = not isinstance(folds.count, int) or folds.count << bits >= _MANY_THREADS
+        bits, unroll = _fitted(ceil_div(length, lanes), bits, may_shrink=is_many)
     groups = ceil_div(folds.count * folds.parts, GROUP_SIZE >> bits)
     with host.kernel("reduce", groups, *folds.extents) as kernel:
         units = kernel.number(folds.count) * kernel.size(folds.parts)
         with when(kernel.group * (GROUP_SIZE >> kernel.size(bits)) < units):
-            _Team(kernel, folds, lanes, kernel.size(bits), units).run()
+            _Team(kernel, folds, lanes, kernel.size(bits), units).run(unroll)
     return kernel.result(folds.destination.tensor)
+
+
+def _fitted(vectors: int, bits: int, *, may_shrink: bool) -> tuple[int, int]:
+    """Choose a team's bits and its unrolling, so that few of its steps fall past a short row."""
+
+    def steps(bits: int) -> int:
+        return -(-vectors >> bits)
+
+    fewer = range(bits, max(bits - 3, -1), -1) if may_shrink else ()
+    bits = next((b for b in fewer if steps(b) << b <= vectors * _MOST_PADDED), bits)
+    if steps(bits) > 4 * UNROLL:
+        return bits, UNROLL
+    return bits, max(n for n in range(1, UNROLL + 2) if steps(bits) % n == 0)
 
 
 class _Team:
@@ -52,9 +73,9 @@ class _Team:
         start, self._stop = folds.bounds(kernel, self._part)
         self._first = start + self._member * lanes
 
-    def run(self) -> None:
+    def run(self, unroll: int) -> None:
         folds, row, lanes = self._folds, self._row, self._lanes
-        folds.run(row, self._one_pass)
+        folds.run(row, partial(self._one_pass, unroll))
         with when(self._is_real & (folds.stores_rows or self._member.eq(0))):
             if folds.stores_rows:
                 store = lambda place, _: folds.store(folds.at(row, place, lanes), 0, lanes)  # noqa: E731
@@ -62,9 +83,9 @@ class _Team:
             else:
                 folds.store(row, self._part)
 
-    def _one_pass(self, level: list[Fold]) -> list[Scalar]:
+    def _one_pass(self, unroll: int, level: list[Fold]) -> list[Scalar]:
         kernel, stop = self._kernel, self._stop
-        unroll = UNROLL if cost_of(*level) < _UNROLLED_COST else 1
+        unroll = unroll if cost_of(*level) < _UNROLLED_COST else 1
 
         def add(first: Scalar, totals: Scalars) -> Scalars:
             places = [first + self._step * n for n in range(unroll)]

@@ -15,8 +15,8 @@ from ..kernel import Host
 from .atomics import each_run, update_space
 from .shared_totals import SharedTotals
 
-_SLOTS = 4096  # Of threadgroup memory: half of what Metal has.
-TABLE_SIZE = 4 * _SLOTS
+WINDOW = 4096  # Slots of threadgroup memory: half of what Metal has.
+TABLE_SIZE = 4 * WINDOW
 
 
 def table(host: Host, updates: Updates) -> Tensor:
@@ -27,10 +27,10 @@ def table(host: Host, updates: Updates) -> Tensor:
     shape = polys(updates.op.shape)
     address, length = row_major(updates.at, shape), clamp(host.size(volume(shape)), 0, TABLE_SIZE)
     space, combine = update_space(updates, address), updates.combine
-    window_count = clamp(ceil_div(length, _SLOTS), 1, TABLE_SIZE // _SLOTS)
+    window_count = clamp(ceil_div(length, WINDOW), 1, TABLE_SIZE // WINDOW)
     window_length, count = ceil_div(length, window_count), host.size(space.count)
     most = host.machine.tuning.table_groups
-    parts = ceil_div(clamp(ceil_div(count, _SLOTS), 1, most), window_count)
+    parts = ceil_div(clamp(ceil_div(count, WINDOW), 1, most), window_count)
     each = even_share(count, parts)
     tables, repeats = host.scratch(parts * length, updates.accumulator), _copies(window_length)
     with host.kernel("table", parts * window_count, *space.extents(host)) as kernel:
@@ -38,7 +38,7 @@ def table(host: Host, updates: Updates) -> Tensor:
         part, window = kernel.divide(kernel.group, kernel.size(window_count))
         own = replace(updates, in_32_bits=updates.accumulator.bits > 32)
         room, identity = width * copies, own.identity(kernel)
-        slots = SharedTotals(kernel, own, room if isinstance(room, int) else _SLOTS)
+        slots = SharedTotals(kernel, own, room if isinstance(room, int) else WINDOW)
         strided(kernel, kernel.number(0), room, lambda n, _: slots.clear(n))
         kernel.barrier()
 
@@ -65,7 +65,7 @@ def _copies(size: Size) -> Size:
     """With very few destinations, neighbouring threads get different copies of each."""
     copies: Size = 1
     for more in (2, 4, 8, 16, 32):
-        fits = size <= _SLOTS // more
+        fits = size <= WINDOW // more
         if isinstance(fits, Scalar):
             copies = fits.select(constant(fits.builder, more, INDEX), copies)
         elif fits:
