@@ -12,7 +12,7 @@ from .common.rows import Rows
 from .common.sorted_rows import Level, Sorted
 from .cpu import heap
 from .cpu import radix_sort as cpu_radix
-from .gpu import bitonic
+from .gpu import bitonic, rank_sort
 from .gpu import radix_sort as gpu_radix
 from .gpu.tiles import TILE
 from .kernel import Host
@@ -51,7 +51,9 @@ def _is_few(host: Host, keep: int, length: Size) -> bool:
 
 
 def _run(host: Host, level: Level) -> Sorted:
-    return (bitonic.select if host.machine.is_gpu else heap.select)(host, level)
+    if not host.machine.is_gpu:
+        return heap.select(host, level)
+    return (rank_sort.select if rank_sort.suits(level) else bitonic.select)(host, level)
 
 
 def _select(host: Host, whole: Level) -> Sorted:

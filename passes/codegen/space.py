@@ -68,7 +68,7 @@ class Space:
         scalar = [n for n in every if isinstance(n, Coordinate | Checked | Bisection)]
         if self.inner < 0 or self.inner in varies_along(*scalar):
             return 1
-        widest = max((n.dtype.bytes for n in every if self._is_streamed(n, destination)), default=4)
+        widest = self.widest(destination)
         if not host.machine.is_gpu:
             is_contiguous = destination is None or destination.address.step(self.inner) == 1
             simple = all(n.vectorizes for n in every if isinstance(n, Apply))
@@ -85,6 +85,11 @@ class Space:
         ):
             lanes //= 2
         return lanes
+
+    def widest(self, destination: Load | None = None) -> int:
+        """The bytes of the widest element that is read or written in order."""
+        streamed = [node for node in nodes(*self.roots) if self._is_streamed(node, destination)]
+        return max((node.dtype.bytes for node in streamed), default=4)
 
     def _is_streamed(self, node: Expression, destination: Load | None) -> bool:
         return isinstance(node, Load) and (

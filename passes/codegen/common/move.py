@@ -4,7 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ...analysis.expression import Address, Apply, Expression, Load, cost_of, nodes, varies_along
+from ...analysis.expression import (
+    Address,
+    Apply,
+    Bisection,
+    Expression,
+    Load,
+    cost_of,
+    nodes,
+    varies_along,
+)
 from ...analysis.poly import Poly, Sizes, ceil_div, polys, volume
 from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar
@@ -89,7 +98,9 @@ def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> li
         is_enough = (
             lanes * first.dtype.bytes * len(stores) >= 16 or first.address.step(space.inner) != 1
         )
-        is_enough = is_enough or cost_of(*space.roots) > 2 * _MOVE_COST
+        # A search is a chain of loads, so a thread needs several to keep the bus busy.
+        searches = any(isinstance(node, Bisection) for node in nodes(*space.roots))
+        is_enough = is_enough or (cost_of(*space.roots) > 2 * _MOVE_COST and not searches)
         kernel = _on_gpu(
             host, name, space, lanes, extents, prepare, in_place, 1 if is_enough else UNROLL
         )

@@ -27,7 +27,8 @@ def reduce_rows(host: Host, folds: Folds) -> Tensor:
     if is_interleaved:
         most_bits -= log2_up(host.size(folds.across.width), _SIDE_BY_SIDE_BITS)
     length = folds.length if folds.parts == 1 else folds.span
-    bits = smaller(log2_up(ceil_div(length, lanes * UNROLL), _GROUP_BITS), most_bits)
+    each = UNROLL * max(lanes, 4 // folds.along.widest())  # At least 16 bytes for a thread.
+    bits = smaller(log2_up(ceil_div(length, each), _GROUP_BITS), most_bits)
     unroll = UNROLL
     if isinstance(length, int) and isinstance(bits, int):
         is_many = not isinstance(folds.count, int) or folds.count << bits >= _MANY_THREADS
