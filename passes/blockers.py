@@ -39,7 +39,8 @@ def blockers(module: Operation) -> list[Refusal]:
 
 def _why(name: str) -> str:
     short = name.removeprefix("torch.")
-    cure = "write a pattern for it, or let PyTorch run it under torch.compile"
+    backend = 'torch.compile(model, backend="torch_mlir_indexing")'
+    cure = f"write a pattern for it, or leave it to PyTorch with {backend}"
     if find(name):
         return f"{short}: torch-mlir cannot lower this op with these operands"
     if short.startswith(("aten.", "prims.", "onnx.")):

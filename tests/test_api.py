@@ -36,8 +36,8 @@ def put_on_cpu():
 def test_public_names():
     assert tmi.__all__ == [
         *("CompileError", "DeviceError", "DeviceTensor", "Explanation", "LoadError", "Mismatch"),
-        *("Program", "available_targets", "compile", "empty_cache", "explain", "load", "lower"),
-        *("to_device", "tune", "verify"),
+        *("Program", "available_targets", "compile", "decomposition_table", "empty_cache"),
+        *("explain", "exporting", "load", "lower", "to_device", "tune", "verify"),
     ]
     common = "target dynamic_shapes bounds deterministic"
     for function, names in [
@@ -45,8 +45,8 @@ def test_public_names():
         (tmi.explain, f"source args {common} kwargs flags graph programs"),
         (tmi.verify, f"source calls {common} rtol atol tune flags"),
         (tmi.load, "path parameters"),
-        (tmi.lower, "module bounds deterministic guards"),
-        (tmi.tune, "module target bounds deterministic index_bits fresh_results until"),
+        (tmi.lower, "module bounds deterministic guards ops"),
+        (tmi.tune, "module target bounds deterministic index_bits fresh_results until late_passes"),
         (tmi.to_device, "tensor target"),
     ]:
         assert list(inspect.signature(function).parameters) == names.split()
@@ -370,7 +370,7 @@ def test_every_blocker_is_listed():
 
     args = (torch.ones(3), torch.ones(3, dtype=torch.complex128), torch.tensor([0]))
     blockers = tmi.explain(function, args, "cpu").blockers
-    for offset, text in [(1, "zeta.*not an indexing op"), (2, "complex128"), (3, "bessel_j0")]:
+    for offset, text in [(1, "zeta.*write a pattern"), (2, "complex128"), (3, "bessel_j0")]:
         with pytest.raises(tmi.CompileError, match=f"{line_of(function, offset)}: .*{text}"):
             raise tmi.CompileError("\n".join(blockers))
 

@@ -72,7 +72,10 @@ def test_composed_patterns_import_only_the_surface():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("1 / 0", r"columns.mlir:8:8: error: columns: the pattern failed at \S*shop.py:6: ZeroDiv"),
+        (
+            "1 / 0",
+            r"mlir:8:8: error: shop::columns: the pattern failed at \S*shop.py:6: ZeroDiv",
+        ),
         ("table", r"columns.mlir:8:8: .*shop.py:4 is wrong: the result is float32 of shape .4, 8."),
         ("None", r"takes 1 Tensor from its pattern, not \(NoneType\)"),
         ("emit.elementwise(lambda x: x if x > 0 else 0, table)", "use `select`, not `if`"),

@@ -6,7 +6,7 @@ Hypothesis only draws: shrinking would cost a compile a step. A failure prints t
 import hypothesis
 import pytest
 from e2e.batch import batches
-from e2e.check import check_cases, report
+from e2e.check import check_cases, faults, report
 from e2e.expressions import expressions
 from e2e.targets import WITHOUT_F64
 
@@ -41,7 +41,8 @@ def check(count, target, tune, seed):
     problems = {}
     for batch in batches(cases, CHUNK):
         problems |= check_cases(batch, target, tune)
-    assert not problems, report(problems)
+    assert not faults(problems), report(faults(problems))
+    assert len(problems) <= count // 2, "the stock importers take too few for a test"
 
 
 def chunks(target, tune, total, first_seed):

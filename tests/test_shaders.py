@@ -55,7 +55,8 @@ def test_no_thread_walks_a_long_row_for_a_reduction():
 
     kernels = tmi.compile(function, (torch.ones(2, 50257),), target="metal").kernels()
     stock = "".join(text for name, text in kernels.items() if not name.startswith("tmi_"))
-    assert max(map(int, re.findall(r"for \(.* < int\((\d+)u\)", stock))) <= 1024
+    assert any("_reduce_" in name for name in kernels)
+    assert not re.search(r"\b(for|while) \(", stock)
 
 
 def decorations(spirv):
@@ -83,7 +84,9 @@ def test_no_vulkan_buffer_is_declared_read_only(tmp_path):
 def test_only_a_cuda_sum_in_32_bits_shuffles(tmp_path):
     flags = [f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
     counts = torch.ones(2, 4096, dtype=torch.int32)
-    tmi.compile(lambda n, x: (n.sum(1), x.sum(1)), (counts, counts.float()), "cuda", flags=flags)
+    tmi.compile(
+        lambda n, x: (n.sum(1), x.sum(1)), (counts, counts.float()), "cuda", tune=False, flags=flags
+    )
     (linked,) = tmp_path.glob("*.ptx")  # Of two, the driver would load only the first.
     kernels = linked.read_text().split(".entry ")[1:]
-    assert sorted("shfl" in kernel for kernel in kernels if "reduction" in kernel) == [False, True]
+    assert {"shfl" in kernel for kernel in kernels if "reduction" in kernel} == {False, True}

@@ -115,10 +115,10 @@ def test_a_dynamic_size_minus_a_tensor():
 @pytest.mark.parametrize(
     ("function", "dtype", "message"),
     [
-        (torch.abs, torch.float8_e5m2, r"aten.abs.default: torch.float8_e5m2 can only be moved"),
+        (lambda x: x @ x, torch.float8_e5m2, r"tracing.py:\d+: float8_e5m2 can only be moved"),
         (torch.clone, torch.float8_e4m3fnuz, "torch.float8_e4m3fnuz is not supported"),
     ],
 )
 def test_what_float8_cannot_do_is_refused(function, dtype, message):
     with pytest.raises(tmi.CompileError, match=message):
-        translate(lambda x: function(x), (torch.ones(2).to(dtype),), {}, None)
+        tmi.compile(lambda x: function(x), (torch.ones(2, 2).to(dtype),), "cpu")

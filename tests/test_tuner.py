@@ -107,11 +107,10 @@ def test_the_examples_of_the_page_on_the_ops(tune, tmp_path):
 
 
 def test_the_steps_one_at_a_time_through_text_give_the_same():
-    *first, kernels, last = PASSES[TUNER_NAME].steps
-    text = opt(PUT, *(f"--{name}" for name in first[:-2]))
-    for name in first[-2:]:
-        text = opt(text, f"--{name}")
-    stepwise = opt(text, f"--{kernels}=target=metal", f"--{last}")
+    stepwise = PUT
+    for name in PASSES[TUNER_NAME].steps:
+        option = "=target=metal" if "target" in PASSES[name].options else ""
+        stepwise = opt(stepwise, f"--{name}{option}")
     assert stepwise == opt(PUT, f"--{TUNER_NAME}=target=metal")
 
 

@@ -5,7 +5,7 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined
-from ..ir.bindings import Operation, Value, nested, producer
+from ..ir.bindings import Operation, Value, nested, producer, source_line
 from ..ir.builder import Builder
 from ..ir.dtypes import E4M3, E5M2
 from ..ir.tensor import Tensor, dynamic_sizes
@@ -25,7 +25,8 @@ def float8_as_bytes(module: Operation) -> None:
         name = next(filter(None, map(_name_of, (*operation.operands, *operation.results))), None)
         computes = operation.name.startswith(("arith.", "math."))
         if name and computes and operation.name not in ("arith.constant", "arith.select"):
-            raise Declined(f"{name} {ONLY_MOVED}", operation.location)
+            place = operation.location if source_line(operation.location) else None
+            raise Declined(f"{name} {ONLY_MOVED}", place or operation.parent.location)
     stores = [op for op in nested(module) if op.name == "util.global.store"] if found else []
     for store, kind in [(op, op.operands[0].type) for op in stores if _name_of(op.operands[0])]:
         with builder.before(store):

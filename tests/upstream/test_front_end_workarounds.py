@@ -11,10 +11,6 @@ from e2e.routes import PLAIN_FLAGS, run_tool
 from torch import tensor
 from torch_mlir import fx
 
-import torch_mlir_indexing as tmi
-from torch_mlir_indexing.api.compile_source import read_source
-from torch_mlir_indexing.compiler import client
-from torch_mlir_indexing.compiler.job import Job
 from torch_mlir_indexing.frontend.exporting import quietly
 
 
@@ -87,18 +83,29 @@ def count(*shape):
 WRONG_OPS = {
     "torch_folders.py": (lambda x: x * (torch.zeros(4) == 0), count(4)),
     "f64_demotion.py: demote_f64_to_f32": (lambda x: (x > 0.1).float(), tensor([0.1, 0.2])),
-    "conversions.py: _compare": (lambda m: (m >= -2).float(), tensor([True, False])),
-    "conversions.py: _convert": (lambda x: x.byte().float(), -count(36) * 1000 - 70),
-    "conversions.py: _full_like": (lambda x: x * torch.full_like(x.byte(), 200), count(4)),
-    "conversions.py: _slice_scatter": (lambda x: x.slice_scatter(x[:2].long(), 0, 2), count(4)),
-    "conversions.py: _accumulate": (lambda x: x.byte().sum(), count(4) + 200),
-    "conversions.py: _trace": (lambda x: x.byte().trace(), count(2, 2) + 200),
-    "numerics.py: _matrix_product": (lambda x: x[1:2][None] @ x.view(2, 4)[:1], count(8)),
-    "numerics.py: _along_no_dimension": (lambda x: x.sum().var(0, correction=0), count(4)),
-    "numerics.py: _avg_pool3d": (lambda x: F.avg_pool3d(x, 2), count(2, 3, 3, 4, 4)),
-    "numerics.py: _logcumsumexp": (lambda x: x.logcumsumexp(0), count(4) * 100),
-    "numerics.py: _tan": (torch.tan, tensor([7.854, -4.7122])),
-    "numerics.py: _nearest_exact": (
+    "repairs/elementwise.py: compare": (lambda m: (m >= -2).float(), tensor([True, False])),
+    "repairs/elementwise.py: clamp": (lambda x: x.clamp(0, 1).isnan().float(), tensor([torch.nan])),
+    "repairs/elementwise.py: maximum": (
+        lambda x: x.maximum(x.flip(0)).isnan().float(),
+        tensor([torch.nan, 1]),
+    ),
+    "repairs/narrow_dtypes.py": (lambda x: (x.half() * 65536.0).float(), tensor([0.5])),
+    "repairs/division.py": (lambda x: x // 0.1, tensor([1.0])),
+    "repairs/views.py: roll": (lambda x: x.roll(6), count(4)),
+    "repairs/elementwise.py: convert": (lambda x: x.byte().float(), -count(36) * 1000 - 70),
+    "repairs/elementwise.py: full_like": (lambda x: x * torch.full_like(x.byte(), 200), count(4)),
+    "repairs/views.py: slice_scatter": (lambda x: x.slice_scatter(x[:2].long(), 0, 2), count(4)),
+    "repairs/reductions.py: total": (lambda x: x.byte().sum(), count(4) + 200),
+    "repairs/reductions.py: trace": (lambda x: x.byte().trace(), count(2, 2) + 200),
+    "repairs/attention.py: degenerate_product": (
+        lambda x: x[1:2][None] @ x.view(2, 4)[:1],
+        count(8),
+    ),
+    "repairs/reductions.py: variance": (lambda x: x.sum().var(0, correction=0), count(4)),
+    "repairs/resampling.py: avg_pool3d": (lambda x: F.avg_pool3d(x, 2), count(2, 3, 3, 4, 4)),
+    "repairs/resampling.py: logcumsumexp": (lambda x: x.logcumsumexp(0), count(4) * 100),
+    "repairs/elementwise.py: tan": (torch.tan, tensor([7.854, -4.7122])),
+    "repairs/resampling.py: nearest_exact": (
         lambda x: F.interpolate(x, size=(7, 3), mode="nearest-exact"),
         count(1, 2, 4, 5),
     ),
@@ -120,11 +127,12 @@ def test_stock_gives_eagers_answer(function, x):
 
 
 def spirv_of(function, *args):
-    """IREE's own kernels for Metal, before our late passes."""
-    job = Job.asking("metal", "error", False, True, ())
-    read_source(job, function, args, None, None)
-    job.emit = "executable-targets"
-    return client.build(job).module.decode()
+    """IREE's own kernels for Metal."""
+    with quietly():
+        imported = fx.export_and_import(Call(lambda _, *xs: function(*xs)), *args)
+    text = imported.operation.get_asm(print_generic_op_form=True).encode()
+    flags = *PLAIN_FLAGS["metal"], "--compile-to=executable-targets"
+    return run_tool("iree-compile", "-", *flags, given=text).decode()
 
 
 @pytest.mark.long
@@ -139,11 +147,3 @@ def test_threads_wait_for_what_they_share():
 def test_every_axis_of_a_group_has_work():
     text = spirv_of(lambda x, y: x @ y * 2, count(16, 3, 8), count(16, 8, 6))
     assert '"LocalSize", 2, 1, 1\n' in text or "[1 : i32] : vector<3xi32>" in text
-
-
-@workaround("frontend/upstream/numerics.py: _maximum, _clamp")
-@pytest.mark.parametrize("function", [torch.maximum, lambda x, _: x.clamp(0, 1)])
-def test_an_extreme_keeps_a_nan(function):
-    args = tensor([torch.nan]), tensor([1.0])
-    module = fx.export_and_import(Call(lambda _, *xs: function(*xs)), *args, output_type="raw")
-    assert tmi.compile(module, target="cpu")(*args).isnan().all()

@@ -287,7 +287,7 @@ func.func @main(%x: tensor<4x3xf32>) -> tensor<4x4xf32> {{
     assert (result.to_host() == 9).all()
 
 
-@workaround("frontend/upstream/long_reductions.py")
+@workaround("passes/split_reductions.py")
 def test_a_long_sum_keeps_its_digits():
     text = f"""
 func.func @main(%x: tensor<4x4000003xf32>) -> tensor<4xf32> {{

@@ -56,7 +56,7 @@ func.func @main(%x: tensor<5x4099xf16>, %start: tensor<5xf32>) -> !wide {
 }""")
 
 
-@workaround("frontend/upstream/conversions.py, _reduce_in_float32")
+@workaround("passes/patterns/repairs/reductions.py")
 def test_bfloat16_can_be_reduced_by_a_simd_group():
     for_metal("""
 func.func @main(%x: !torch.vtensor<[2,4096],bf16>) -> !torch.vtensor<[2],bf16> {
