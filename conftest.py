@@ -115,11 +115,11 @@ def fresh_dynamo():
     """Forget what `torch.compile` has compiled, and what our back end has warned of."""
     import torch
 
-    from torch_mlir_indexing.backend import calls
+    from torch_mlir_indexing.backend import ops
 
     torch.compiler.reset()
     torch.manual_seed(0)
-    calls._warned.clear()
+    ops._warned.clear()
 
 
 @pytest.fixture(

@@ -128,6 +128,16 @@ def test_a_change_to_a_tensor_on_vulkan_is_noticed(require):
     assert_close(run(*step(20)), eager(*step(20)), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("alias", [lambda x: x, torch.detach], ids=["itself", "detached"])
+def test_a_write_through_a_pointer_from_before_the_first_call_is_noticed(alias, require):
+    require("vulkan")
+    x, i = torch.zeros(4), torch.tensor([1])
+    outside, run = torch.from_dlpack(alias(x)), compiled(lambda x, i: x[i], "vulkan")
+    for count in range(3):
+        assert run(x, i).item() == count
+        outside += 1
+
+
 @pytest.mark.parametrize("is_promised", [False, True])
 @torch.no_grad()
 def test_a_weight_in_foreign_memory_is_copied_unless_promised(is_promised, require, copied):

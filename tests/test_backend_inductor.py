@@ -70,7 +70,7 @@ def test_a_cross_entropy_never_stores_its_log_softmax():
 @pytest.mark.parametrize("name", [name for name in FUSED if name != "cluster_step"])
 def test_a_fused_workload_is_one_region(name, monkeypatch):
     """Dynamo breaks the graph of `cluster_step` at `bincount`."""
-    monkeypatch.setattr(planning, "functions_for", lambda regions, *_: [None] * len(regions))
+    monkeypatch.setattr(planning, "functions_for", lambda regions, _: dict.fromkeys(regions))
     with torch._subclasses.FakeTensorMode():
         shapes = [(x.shape, x.dtype) for x in FUSED[name].make()]
     small = [torch.zeros([n if n < 1000 else 10 for n in s], dtype=dtype) for s, dtype in shapes]
@@ -107,7 +107,7 @@ def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatc
 
     flag = torch.tensor(False)
     monkeypatch.setattr(cuda_graphs, "is_used", lambda *_: True)
-    monkeypatch.setattr(cuda_graphs._signal, "on", lambda _: (Mock(), flag, flag.numpy()))
+    monkeypatch.setattr(cuda_graphs, "_signal_on", lambda _: (Mock(), flag, flag.numpy()))
     compiled, arguments = ours(step), (torch.zeros(3, 3), torch.ones(3, 4))
     compiled(*arguments, torch.tensor([0, 1]))
     with profile() as trace:

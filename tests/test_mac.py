@@ -13,8 +13,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.testing import assert_close
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.backend import planning, running
+from torch_mlir_indexing.backend import planning
 from torch_mlir_indexing.backend.autograd import through_autograd
+from torch_mlir_indexing.backend.calls import OpByOp
 from torch_mlir_indexing.backend.settings import Settings
 from torch_mlir_indexing.commands import selftest_cases, selftest_checks
 from torch_mlir_indexing.runtime.devices.pool import Pool
@@ -257,28 +258,31 @@ def test_torch_compile_takes_the_mps_path(monkeypatch):
     """Dynamo cannot trace the stand-in's tensors, so a graph of CPU tensors is relabelled."""
     graphs = []
 
-    def note(module, role):
+    def note(module, _, **__):
         graphs.append(module)
         return module
 
-    def emulated(regions, target, settings):
-        assert target is Target.METAL
-        return [as_metal(f.program)[f.name] for f in on_cpu.functions.values()]
+    def emulated(regions, settings):
+        assert settings.target is Target.METAL
+        functions = (as_metal(f.program)[f.name] for f in on_cpu.functions.values())
+        return dict(zip(regions, functions))
 
     def layer(keys, values, positions, new):
         keys, values, positions, new = (x.view_as(x) for x in (keys, values, positions, new))
         return write(keys, values, positions, new @ new[0, 0].expand(32, 32)).sum()
 
     torch.compiler.reset()
-    backend = lambda graph, inputs: through_autograd(graph, inputs, note)  # noqa: E731
+    settings = Settings.parse(torch.fx.Graph(), {"target": "metal-emulated"})
+    backend = lambda graph, inputs: through_autograd(graph, inputs, settings, note)  # noqa: E731
     expected = cache_arguments()
     total = torch.compile(layer, backend=backend)(*expected)
-    on_cpu = planning.plan(graphs[0], Settings.parse({"target": "metal-emulated"}))
+    on_cpu = planning.plan(graphs[0], settings)
     for node in graphs[0].graph.nodes:
         if isinstance(node.meta.get("val"), FakeTensor):
             node.meta["val"].fake_device = torch.device("mps", 0)
+            node.meta["example_value"] = node.meta["val"]
     monkeypatch.setattr(planning, "functions_for", emulated)
-    run = running.CompiledGraph(Settings.parse(None), graphs[0])
+    run = OpByOp(Settings.parse(graphs[0].graph, {"inductor": False}), graphs[0])
     run._prepare()
     with on_a_mac() as mac:
         arguments = [x.to("mps") for x in cache_arguments()]

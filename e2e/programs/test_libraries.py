@@ -8,7 +8,7 @@ import transformers as hf
 from torch.testing import assert_close
 from torch_geometric.nn import GATConv
 
-from torch_mlir_indexing.backend import running
+from torch_mlir_indexing.backend import planning
 from torch_mlir_indexing.backend.explaining import PYTORCH, assignments
 
 BACKEND = "torch_mlir_indexing"
@@ -42,14 +42,15 @@ def options(request, target):
 @pytest.fixture(autouse=True)
 def ours(monkeypatch, fresh_dynamo):
     """The ops that our kernels have run."""
-    found, plan = set(), running.plan
+    found, plan = set(), planning.plan
 
-    def noting(*arguments):
-        planned = plan(*arguments)
-        found.update(op.op.split(".")[1] for op in assignments(planned) if op.runner != PYTORCH)
+    def noting(module, settings):
+        planned = plan(module, settings)
+        ops = assignments(planned, settings)
+        found.update(op.op.split(".")[1] for op in ops if op.runner != PYTORCH)
         return planned
 
-    monkeypatch.setattr(running, "plan", noting)
+    monkeypatch.setattr(planning, "plan", noting)
     return found
 
 

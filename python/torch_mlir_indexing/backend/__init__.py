@@ -4,26 +4,21 @@ AOTAutograd gives functional forward and backward graphs. We cut *regions* out o
 them, and put a call in their place. Inductor compiles the rest, or PyTorch runs it op by op.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from torch.fx import GraphModule
 
-from . import inductor
 from .autograd import through_autograd
-from .running import CompiledGraph
+from .calls import OpByOp
+from .inductor import compile_with_inductor
 from .settings import Settings
 
 
 def backend(
-    graph: GraphModule,
-    example_inputs: Sequence[Any],
-    options: dict[str, Any] | None = None,
-    mode: str | None = None,
+    graph: GraphModule, example_inputs: Any, options: Any = None, mode: str | None = None
 ) -> Any:
     """Compile one of Dynamo's graphs."""
-    settings = Settings.parse(options, mode)
-    if inductor.is_used(graph, settings):
-        return inductor.through_inductor(graph, example_inputs, settings)
-    return through_autograd(graph, example_inputs, partial(CompiledGraph, settings))
+    settings = Settings.parse(graph.graph, options, mode)
+    compiler = compile_with_inductor if settings.inductor else OpByOp
+    return through_autograd(graph, example_inputs, settings, partial(compiler, settings))

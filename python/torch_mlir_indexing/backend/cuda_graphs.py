@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ..errors import DeviceError
 from ..program import NamedFunction
 from ..torch_compat import disable_current_modes
 from . import layouts, ops
-from .custom_ops import library
-from .ops import aten, packet, value_of
+from .ops import aten, library, packet, value_of
 from .planning import Plan
 from .region import Region
 
@@ -25,42 +25,38 @@ _MAX_INDICES, _MAX_OPS = 1 << 16, 32
 _BY_LIST = (aten.index, aten.index_put)  # Only these take negative indices.
 _BY_DIM = (aten.gather, aten.index_select, aten.index_copy, aten.index_add, aten.scatter)
 _DIVISIONS = (aten.div, aten.floor_divide, aten.remainder, aten.fmod)
+_signals = threading.local()  # A thread waits for one CUDA graph before it launches the next.
 
 
-class _Signal(threading.local):
-    """Each thread has CUDA graphs of its own, and waits for one before it launches the next."""
-
-    def __init__(self) -> None:
-        self.by_device: dict[torch.device, tuple[Any, torch.Tensor, Any]] = {}
-
-    def on(self, device: torch.device) -> tuple[Any, torch.Tensor, Any]:
-        if device not in self.by_device:
-            with torch.inference_mode(False):
-                flag = torch.zeros((), dtype=torch.bool, device="cpu", pin_memory=True)
-            self.by_device[device] = torch.cuda.Event(external=True), flag, flag.numpy()  # type: ignore[no-untyped-call]
-        return self.by_device[device]
+def _signal_on(device: torch.device) -> tuple[Any, torch.Tensor, Any]:
+    """Return this thread's event, and its flag in pinned memory as a tensor and as an array."""
+    if (name := str(device)) not in vars(_signals):
+        with torch.inference_mode(False):
+            flag = torch.zeros((), dtype=torch.bool, device="cpu", pin_memory=True)
+        vars(_signals)[name] = torch.cuda.Event(external=True), flag, flag.numpy()  # type: ignore[no-untyped-call]
+    return vars(_signals)[name]  # type: ignore[no-any-return]
 
 
-def _send(is_suspect: torch.Tensor, after: list[torch.Tensor]) -> None:
-    event, flag, _ = _signal.on(is_suspect.device)
-    flag.copy_(is_suspect, non_blocking=True)
+def _send(has_failed: torch.Tensor, after: list[torch.Tensor]) -> None:
+    event, flag, _ = _signal_on(has_failed.device)
+    flag.copy_(has_failed, non_blocking=True)
     event.record()
 
 
-_signal = _Signal()
 # It is declared to write, so that it is never removed as dead code.
-library.define(
-    "signal(Tensor(a!) is_suspect, Tensor[] after) -> ()", tags=[torch.Tag.flexible_layout]
-)  # type: ignore[no-untyped-call]
-library.impl("signal", _send, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-library.impl("signal", lambda *_: None, "Meta")  # type: ignore[no-untyped-call]
+library.define("signal(Tensor(a!) failed, Tensor[] after) -> ()", tags=[torch.Tag.flexible_layout])
+library.impl("signal", _send, "CompositeExplicitAutograd")
+library.impl("signal", lambda *_: None, "Meta")
 
 
-def can_capture(function: NamedFunction | None) -> bool:
-    """Load the program now, since nothing that lasts may be allocated in a CUDA graph's pool."""
+def can_capture(region: Region, function: NamedFunction | None, device: torch.device) -> bool:
+    """Whether a CUDA graph can hold the call: it has no copy from the host, no wait for a size."""
+    tensors = [x for node in (*region.inputs, *region.ops) for x in ops.tensors_of(node)]
+    fits = all(x.device == device and not free_unbacked_symbols(x) for x in tensors)
     try:
-        with disable_current_modes():
-            return function is not None and function.program.prepare_for_capture()
+        with disable_current_modes():  # Nothing that lasts may be allocated in the graph's pool.
+            is_loaded = function is not None and function.program.prepare_for_capture()
+        return is_loaded and fits and region.has_input_on(device)
     except DeviceError:  # The first call hands the ops to PyTorch.
         return False
 
@@ -75,10 +71,10 @@ def cannot_fail(planned: Plan) -> bool:
     return all(_early_limits(region) == [] for region in regions)
 
 
-def add_signal(graph: Graph, planned: Plan) -> Callable[[], bool]:
+def add_signal(graph: Graph, planned: Plan, device: torch.device) -> Callable[[], bool]:
     """Return a function that waits for the signal, and says whether an early check has failed."""
-    device, inputs = planned.placement.device, graph.find_nodes(op="placeholder")
-    copies: dict[Node, Node] = dict(zip(planned.module.graph.find_nodes(op="placeholder"), inputs))
+    inputs = (g.find_nodes(op="placeholder") for g in (planned.graph, graph))
+    copies: dict[Node, Node] = dict(zip(*inputs))
     calls = [node for node in graph.nodes if "region" in node.meta]
     limits = {call: _early_limits(call.meta["region"]) for call in calls}
 
@@ -100,9 +96,9 @@ def add_signal(graph: Graph, planned: Plan) -> Callable[[], bool]:
         add(torch.ops.torch_mlir_indexing.signal.default, flag, after)
 
     def wait() -> bool:
-        event, _, is_suspect = _signal.on(device)
+        event, _, has_failed = _signal_on(device)
         event.synchronize()
-        return bool(is_suspect)
+        return bool(has_failed)
 
     return wait
 
@@ -120,9 +116,9 @@ def _early_limits(region: Region) -> list[tuple[Node, int, int]] | None:
             return None
         else:
             continue
-        sizes = [*map(layouts.fixed, value_of(ops.first_operand(node)).shape)] or [1]
+        sizes = [*map(layouts.fixed, value_of(ops.node_arg(node)).shape)] or [1]
         for dim, index in indices.items():
-            if index is not None and not _is_below(region.free.base(index), sizes[dim] or 0):
+            if index is not None and not _is_below(ops.base_of(index), sizes[dim] or 0):
                 is_there = value_of(index).device == value_of(node).device
                 if (size := sizes[dim]) is None or not is_there or not _is_cheap(index):
                     return None

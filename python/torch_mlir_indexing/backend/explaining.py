@@ -1,17 +1,16 @@
 """Reports who runs each op under `torch.compile`, and why."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from ..torch_compat import aot_config, make_boxed_func, pytree
-from . import inductor, ops
-from .autograd import prepare_forward, through_autograd
+from . import ops
+from .autograd import through_autograd
 from .ops import packet
 from .planning import Plan, plan
 from .region import Region
@@ -63,40 +62,37 @@ class Division:
 
 
 def explain_division(
-    source: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    options: dict[str, Any],
-    dynamic: bool | None = None,
+    source: Any, args: Sequence[Any], kwargs: Any, options: Any, dynamic: bool | None = None
 ) -> Division:
     """Compile every region. This needs no device: PyTorch runs the source, to find its graphs."""
     if not callable(source) or not isinstance(dynamic, bool | None):
         raise TypeError("with `graph`, give a function or a module, and a bool as `dynamic_shapes`")
-    settings = Settings.parse(options)
-    graphs: list[tuple[GraphModule, str, bool]] = []
+    Settings.parse(Graph(), options | {"inductor": False})  # Dynamo would wrap an error.
+    graphs: list[tuple[GraphModule, str, Settings]] = []
 
-    def note(module: GraphModule, role: str, uses_inductor: bool = False) -> Any:
-        graphs.append((module, role, uses_inductor))
-        module.recompile()
-        return make_boxed_func(module)
+    def backend(graph: GraphModule, inputs: Any) -> Any:
+        def note(module: GraphModule, _: Any, **about: Any) -> Any:
+            role = next((r for r in ("backward", "inference") if about.get(f"is_{r}")), "forward")
+            graphs.append((module, role, settings))
+            module.recompile()
+            return make_boxed_func(module)
 
-    def note_for_inductor(module: GraphModule, _: Any, **about: Any) -> Any:
-        role = next((r for r in ("backward", "inference") if about.get(f"is_{r}")), "forward")
-        if role != "backward":
-            prepare_forward(module)
-        return note(module, role, uses_inductor=True)
-
-    def backend(graph: GraphModule, inputs: Sequence[Any]) -> Any:
-        if inductor.is_used(graph, settings):
-            return inductor.through_inductor(graph, inputs, settings, note_for_inductor)
-        return through_autograd(graph, inputs, note)
+        return through_autograd(
+            graph, inputs, settings := Settings.parse(graph.graph, options), note
+        )
 
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copy, (args, kwargs))
-    with _restoring_buffers(source), aot_config.patch(force_non_lazy_backward_lowering=True):
-        torch.compile(source, backend=backend, dynamic=bool(dynamic))(*args, **kwargs)
-    return Division(
-        [GraphReport(role, assignments(plan(g, settings, uses)), uses) for g, role, uses in graphs]
-    )
+    owner = getattr(source, "__self__", source)
+    buffers = owner.buffers() if isinstance(owner, torch.nn.Module) else []
+    saved = [(buffer.detach(), buffer.detach().clone()) for buffer in buffers]
+    try:
+        with aot_config.patch(force_non_lazy_backward_lowering=True):
+            torch.compile(source, backend=backend, dynamic=bool(dynamic))(*args, **kwargs)
+    finally:
+        for buffer, contents in saved:
+            buffer.copy_(contents)
+    reports = [(role, assignments(plan(g, s), s), bool(s.inductor)) for g, role, s in graphs]
+    return Division([GraphReport(*report) for report in reports])
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -104,48 +100,28 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return copy if tensor.is_leaf else copy.clone()
 
 
-@contextmanager
-def _restoring_buffers(source: Any) -> Iterator[None]:
-    owner = getattr(source, "__self__", source)
-    buffers = list(owner.buffers()) if isinstance(owner, torch.nn.Module) else []
-    saved = [buffer.detach().clone() for buffer in buffers]
-    try:
-        yield
-    finally:
-        for buffer, contents in zip(buffers, saved):
-            buffer.detach().copy_(contents)
-
-
-def assignments(planned: Plan) -> list[Assignment]:
-    found, regions = [], list(planned.functions)
+def assignments(planned: Plan, settings: Settings) -> list[Assignment]:
+    """List the ops that make a tensor or have an effect, in the order in which they run."""
+    found, numbers = [], {region: n for n, region in enumerate(planned.functions, 1)}
     for step in planned.steps:
-        for node in filter(_is_op, step.members if isinstance(step, Region) else [step]):
-            op = ops.op_of(node)
+        for node in step.members if isinstance(step, Region) else [step]:
+            is_op = node.op == "call_function" and node.target is not operator.getitem
+            if not is_op or not (ops.tensors_of(node) or ops.has_effect(node)):
+                continue
+            op, place = ops.op_of(node), ops.line_of(node)
             name = str(op) if hasattr(op, "overloadpacket") else getattr(op, "__name__", str(op))
-            if isinstance(step, Region) and step in regions:
-                runner, reason = str(planned.placement.target), _why_ours(node, step, planned)
-                found.append(Assignment(name, _line(node), runner, reason, regions.index(step) + 1))
-            elif not (planned.writes and planned.writes.is_made_in_place(node)):
-                found.append(Assignment(name, _line(node), PYTORCH, _why_not(node, planned)))
+            line = place and f"{place[0]}:{place[1]}"
+            if isinstance(step, Region) and step in numbers:
+                reason = _why_ours(node, step, planned)
+                found.append(Assignment(name, line, str(settings.target), reason, numbers[step]))
+            elif not (planned.writes and planned.writes.is_done(node)):
+                found.append(Assignment(name, line, PYTORCH, _why_not(node, planned)))
     return found
 
 
-def _is_op(node: Node) -> bool:
-    is_call = node.op == "call_function" and node.target is not operator.getitem
-    return is_call and bool(ops.tensors_of(node) or ops.has_effect(node))
-
-
-def _line(node: Node) -> str | None:
-    line = ops.line_of(node)
-    return line and f"{line[0]}:{line[1]}"
-
-
 def _why_ours(node: Node, region: Region, planned: Plan) -> str:
-    where = (
-        ", in place"
-        if {node, *(node.users if packet(node) is None else ())} & {*region.writes}
-        else ""
-    )
+    results = {node} if packet(node) else {node, *node.users}
+    where = ", in place" if results & region.writes.keys() else ""
     if ops.is_indexing(node) or packet(node) in ops.UNCHECKED:
         return f"indexing{where}"
     if packet(node) in ops.VIEW_WRITES:

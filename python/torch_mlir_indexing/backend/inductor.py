@@ -1,182 +1,166 @@
 """Has Inductor compile a graph in which each of our regions is a custom op."""
 
-import functools
-from collections.abc import Callable, Sequence
+import operator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tag
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.fx.traceback import get_current_meta
+from torch.fx.experimental.symbolic_shapes import resolve_unbacked_bindings
+from torch.library import fallthrough_kernel, get_ctx, register_fake
 
 from .. import torch_compat
-from . import cuda_graphs, custom_ops, ops
-from .autograd import prepare_forward
-from .calls import region_call, warn_once
-from .ops import aten, value_of
+from . import cuda_graphs, layouts, ops, planning
+from .calls import Call, OpByOp, checked, region_call, with_calls
+from .ops import value_of
 from .planning import Plan
 from .region import Region
-from .running import CompiledGraph, checked, plan_and_warn, with_calls
-from .settings import Placement, Settings
+from .settings import NO_INDUCTOR, Settings
 
 # The nested graphs of these ops get regions too. Others, as in `flex_attention`, are one kernel.
 _CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph")
-# Each of these ops has its form that takes a 0-d tensor in place of a number.
-_WITH_TENSORS = {
-    aten.masked_fill.Scalar: aten.masked_fill.Tensor,
-    aten.index_fill.int_Scalar: aten.index_fill.int_Tensor,
-    aten.clamp.default: torch.clamp,
-}
+_calls: dict[str, Call] = {}  # What each custom op runs.
+_fakes: dict[str, Call] = {}  # Its fake results, in the graph being compiled.
 
 
-def is_used(graph: GraphModule, settings: Settings) -> bool:
-    """Whether Inductor compiles this graph. If it is wanted and cannot run, that is said once."""
-    placement = Placement.of(graph.graph, settings)
-    if settings.inductor is None or not placement.shares_memory:
-        return False
-    if placement.device.type == "cuda" and not torch_compat.has_triton():
-        return _do_without("Triton is not installed, or does not support this GPU")
-    try:
-        return placement.device.type != "cpu" or bool(torch_compat.get_cpp_compiler())
-    except RuntimeError as error:
-        return _do_without(ops.first_line(error))
-
-
-def _do_without(reason: str) -> bool:
-    warn_once(f"Inductor cannot run, so the ops between our regions are not fused: {reason}")
-    return False
-
-
-def through_inductor(
-    graph: GraphModule, example_inputs: Sequence[Any], settings: Settings, compiler: Any = None
-) -> Any:
-    """`compiler`, if given, gets each functional graph in place of us and of Inductor."""
-    # AOTAutograd's cache would skip the cutting of regions. Inductor's own cache comes after it.
-    uncached = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
-    with torch_compat.inductor_config.patch(settings.inductor):
-        table = _decompositions()
-    compiler = compiler or functools.partial(_compile, settings, _has_own_gradients(graph))
-    with torch_compat.aot_config.patch(uncached):
-        return torch_compat.compile_fx(graph, example_inputs, compiler, settings.inductor, table)
-
-
-def _has_own_gradients(graph: GraphModule) -> bool:
-    """Whether the user's code may be in the backward graph, as by a `Function` or a custom op."""
-    spaces = (getattr(node.target, "namespace", None) for node in graph.graph.nodes)
-    return any(space not in (None, "aten") for space in spaces)
-
-
-def _decompositions() -> dict[Any, Any]:
-    """Return Inductor's decompositions, less those of the ops that regions need whole."""
-    table = {
-        op: decompose
-        for op, decompose in torch_compat.inductor_decompositions().items()
-        if getattr(op, "overloadpacket", op) not in (*ops.INDEXING, aten.logsumexp)
-        if not ops.is_claimed(op)
-    }
-    for op, twin in _WITH_TENSORS.items():
-        table[op] = functools.partial(_with_tensors, twin, table.get(op))
-    return table | {aten.scatter.value: _scatter_number}
-
-
-def _with_tensors(twin: Any, otherwise: Any, x: torch.Tensor, *args: Any) -> Any:
-    """Turn a float that varies into a product, since for other uses Inductor recompiles."""
-    if x.is_floating_point() and any(isinstance(arg, torch.SymFloat) for arg in args):
-        is_number = [isinstance(arg, torch.SymFloat | float) for arg in args]
-        return twin(x, *(x.new_ones(()) * a if n else a for a, n in zip(args, is_number)))
-    return otherwise(x, *args) if otherwise else NotImplemented
-
-
-def _scatter_number(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> Any:
-    """Hide a user's scatter into a constant from the pattern of Inductor's that drops its check."""
-    if get_current_meta().get("original_aten", aten.scatter.value) is not aten.scatter.value:
-        return NotImplemented
-    varies = isinstance(value, torch.SymFloat)
-    element = (x.new_ones(()) * value).to(x.dtype) if varies else x.new_full((), value)
-    return x.scatter(dim, index, element.expand(index.shape))
-
-
-def _compile(
-    settings: Settings, has_own_gradients: bool, module: GraphModule, inputs: Any, **options: Any
+def compile_with_inductor(
+    settings: Settings, module: GraphModule, inputs: Any, **options: Any
 ) -> Any:
     """Cut the regions out of a forward or a backward graph, and have Inductor compile the rest."""
-    is_backward = options.get("is_backward", False)
     options.pop("get_decomp_fn", None)  # Our table has done its work, and would disable the cache.
-    if not is_backward:
-        prepare_forward(module)
-    device, plans = Placement.of(module.graph, settings).device, list[Plan]()
+    device, plans = settings.device, list[Plan]()
     is_captured = cuda_graphs.is_used(options, device)
-    rewritten = _rewritten(module, settings, is_captured, plans)
-    programs = [*dict.fromkeys(program for planned in plans for program in planned.programs)]
+    rewritten = _with_custom_ops(module, settings, is_captured, plans)
     # A derivative's indices have passed the forward graph's checks, so the host need not wait.
-    is_safe = (is_backward and not has_own_gradients) or all(map(cuda_graphs.cannot_fail, plans))
-    wait: Callable[[], bool] | None = None
-    if is_safe and device.type == "cuda":
+    is_safe = options.get("is_backward") and not settings.has_custom_gradients
+    wait = None
+    if device.type == "cuda" and (is_safe or all(map(cuda_graphs.cannot_fail, plans))):
         wait = lambda: False  # noqa: E731
     elif is_captured and len(plans) == 1:
-        wait = cuda_graphs.add_signal(rewritten.graph, plans[0])
-    rewritten.recompile()
+        wait = cuda_graphs.add_signal(rewritten.graph, plans[0], device)
+        rewritten.recompile()
     try:
         compiled = torch_compat.compile_fx_inner(rewritten, inputs, **options)
     except torch_compat.InductorFailure as error:
-        _do_without(ops.first_line(error))
-        return CompiledGraph(settings, module)
+        ops.warn_once(f"{NO_INDUCTOR}: {ops.first_line(error)}")
+        return OpByOp(replace(settings, inductor=None), module)
+    programs = [*dict.fromkeys(program for planned in plans for program in planned.programs)]
     if programs and device.type != "cpu":
         compiled.current_callable = checked(compiled.current_callable, programs, wait)
     return compiled
 
 
-def _rewritten(
+def _with_custom_ops(
     module: GraphModule, settings: Settings, is_captured: bool, plans: list[Plan]
 ) -> GraphModule:
     """Return the graph with custom ops, and add its plan and its nested graphs' to `plans`."""
-    planned = plan_and_warn(module, settings, uses_inductor=True)
-    plans.append(planned)
-    device = planned.placement.device
-
-    def add_call(graph: Graph, region: Region, args: list[Node]) -> list[Node]:
-        function = planned.functions.get(region)
-        tensors = [x for node in (*region.inputs, *region.ops) for x in ops.tensors_of(node)]
-        # A CUDA graph can hold neither a copy from the host nor a wait for a size.
-        is_capturable = is_captured and cuda_graphs.can_capture(function)
-        is_capturable &= region.has_input_on(device)
-        is_capturable &= all(x.device == device and not free_unbacked_symbols(x) for x in tensors)
-        run = function and (function.enqueue if is_capturable else function.chain)
-        options = planned.placement.target, settings.compile_options, bool(run)
-        call = region_call(region, run, device)
-        return custom_ops.add_call(graph, region, args, call, options, is_capturable)
-
-    graph = with_calls(planned, add_call)
-    _decompose_the_rest(graph)
-    rewritten = GraphModule(planned.module, graph)
+    plans.append(planned := planning.plan(module, settings))
+    graph = with_calls(planned, partial(_add_call, planned, settings, is_captured))
+    rewritten = GraphModule(module, graph)
     rewritten.meta.update(module.meta)
+    _decompose_the_rest(rewritten)
     for node in rewritten.graph.find_nodes(op="get_attr"):
-        nested = getattr(rewritten, node.target, None)
-        if not isinstance(nested, GraphModule):
+        if not isinstance(nested := getattr(rewritten, node.target, None), GraphModule):
             continue
         if all(getattr(user.target, "__name__", None) in _CONTROL_FLOW for user in node.users):
-            setattr(rewritten, node.target, _rewritten(nested, settings, is_captured, plans))
+            setattr(rewritten, node.target, _with_custom_ops(nested, settings, is_captured, plans))
         else:
-            _decompose_the_rest(nested.graph)
-            nested.recompile()
+            _decompose_the_rest(nested)
     return rewritten
 
 
-def _decompose_the_rest(graph: Graph) -> None:
+def _decompose_the_rest(module: GraphModule) -> None:
     """Apply the decompositions that were held back, to the ops that no region has taken."""
-    table = torch_compat.inductor_decompositions()
-    for node in list(graph.nodes):
-        if node.target in table and ops.packet(node) in (*ops.INDEXING, aten.logsumexp):
-            operands = node.all_input_nodes
 
-            def call(*values: Any, node: Node = node) -> Any:
-                known = dict(zip(node.all_input_nodes, values))
-                args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
-                return node.target(*args, **kwargs)  # type: ignore[operator]
+    def call(node: Any, *values: Any) -> Any:
+        known = dict(zip(node.all_input_nodes, values))
+        args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+        return node.target(*args, **kwargs)
 
-            with ops.tensors_of(node)[0].fake_mode:  # type: ignore[attr-defined]
-                traced = torch_compat.trace_decomposed(call, [*map(value_of, operands)]).graph
-            with graph.inserting_before(node):
-                known = dict(zip(traced.find_nodes(op="placeholder"), operands))
-                node.replace_all_uses_with(graph.graph_copy(traced, known))
-            graph.erase_node(node)
+    graph, table = module.graph, torch_compat.inductor_decompositions()
+    for node in [n for n in graph.nodes if n.target in table and ops.is_kept_whole(n.target)]:
+        values = [*map(ops.value_of, node.all_input_nodes)]
+        with ops.tensors_of(node)[0].fake_mode, graph.inserting_before(node):  # type: ignore[attr-defined]
+            traced = torch_compat.trace_decomposed(partial(call, node), values).graph
+            known = dict(zip(traced.find_nodes(op="placeholder"), node.all_input_nodes))
+            node.replace_all_uses_with(graph.graph_copy(traced, known))
+        graph.erase_node(node)
+    module.recompile()
+
+
+def _add_call(
+    planned: Plan, settings: Settings, captures: bool, graph: Graph, region: Region, args: Any
+) -> list[Node]:
+    """Return nodes for the region's results, and then for the new contents of what it writes."""
+    function, device = planned.functions.get(region), settings.device
+    is_captured = captures and cuda_graphs.can_capture(region, function, device)
+    # The name depends on the region alone, so Inductor's cached code finds it in another process.
+    tensors = [x for node in (*region.inputs, *region.returned) for x in ops.tensors_of(node)]
+    about = settings.target, settings.compile_options, bool(function), is_captured
+    key = region.key([about, *((x.shape, x.stride(), x.device) for x in tensors)])
+    op, new_sizes = _custom_op(key, region, is_captured), _new_sizes(region)
+    run = function and (function.enqueue if is_captured else function.chain)
+    _calls[key] = region_call(region, run, device)
+    _fakes[key] = partial(_fake_results, [*map(value_of, region.returned)], new_sizes)
+
+    count, written = len(region.returned), [region.inputs.index(node) for node in region.written]
+    if written:  # Inductor makes this functional form write in place, or else gives it a copy.
+        named: dict[str, Any] = {f"a{n}": arg for n, arg in enumerate(args) if n not in written}
+        named |= {f"_a{place}_base_index": n for n, place in enumerate(written)}
+        named["_all_bases"] = [args[place] for place in written]
+        node = graph.call_function(ops.FUNCTIONALIZED, (op,), named)
+        places = [*range(count), *range(count or 1, (count or 1) + len(written))]
+    else:
+        node, places = graph.call_function(op, tuple(args)), [*range(count)] * (count > 1)
+    node.stack_trace = region.ops[0].stack_trace
+    node.meta.update(region=region, unbacked_bindings=new_sizes)
+    results = [graph.call_function(operator.getitem, (node, n)) for n in places] or [node]
+    for result, original in zip(results, (*region.returned, *region.written)):
+        result.meta["val"] = value_of(original)
+    return results
+
+
+def _custom_op(name: str, region: Region, is_captured: bool) -> Any:
+    """Return the region's custom op, which is defined on first use."""
+
+    def kind_of(n: int, node: Node) -> str:
+        number = "float" if isinstance(value_of(node), torch.SymFloat) else "SymInt"
+        tensor = f"Tensor(w{n}!)" if node in region.written else "Tensor"
+        return tensor if ops.is_tensor(node) else number
+
+    if name not in _calls:
+        parameters = ", ".join(f"{kind_of(n, node)} a{n}" for n, node in enumerate(region.inputs))
+        tags = [Tag.needs_fixed_stride_order] + ([] if is_captured else [Tag.cudagraph_unsafe])
+        results, library = ", ".join(["Tensor"] * len(region.returned)), ops.library
+        library.define(f"{name}({parameters}) -> ({results})", tags=tags)
+        library.impl(name, lambda *args: _packed(_calls[name](*args)), "CompositeExplicitAutograd")
+        library.impl(name, fallthrough_kernel, "Autograd")
+        register_fake(f"{library.ns}::{name}", lambda *_, **__: _packed(_fakes[name]()))
+    return getattr(torch.ops.torch_mlir_indexing, name).default
+
+
+def _packed(results: Any) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _new_sizes(region: Region) -> Any:
+    """Find the sizes that the region's data decide, each with its place in the results."""
+    first, results = region.ops[0], _packed([*map(value_of, region.returned)])
+    shape_env = ops.tensors_of(first)[0].fake_mode.shape_env  # type: ignore[attr-defined]
+    bound = resolve_unbacked_bindings(shape_env, first.meta.get("unbacked_bindings")) or {}
+    return torch_compat.paths_of_symbols(results, (), None, shape_env, {*bound}, simplify=True)
+
+
+def _fake_results(values: list[torch.Tensor], new_sizes: dict[Any, Any]) -> list[torch.Tensor]:
+    fresh = {symbol: get_ctx().new_dynamic_size() for symbol in new_sizes}
+
+    def like(x: Any) -> torch.Tensor:
+        if (order := layouts.dense_order(x)) is not None and not fresh:
+            return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+        shape = [fresh.get(n.node.expr, n) if isinstance(n, torch.SymInt) else n for n in x.shape]
+        dims = order or list(range(x.ndim))
+        return torch.empty_permuted(shape, dims, dtype=x.dtype, device=x.device)
+
+    return [like(x) for x in values]

@@ -6,7 +6,6 @@ no second owner, and PyTorch clears the mark whenever it hands out a pointer for
 """
 
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +14,11 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..device_table import to_device
-from ..targets import Target
-from ..torch_compat import is_cow_tensor, lazy_clone
+from ..program import NamedFunction
+from ..runtime.devices.base import DeviceTensor
+from ..torch_compat import is_cow_tensor, lazy_clone, storage_use_count
+from .region import Region
+from .settings import Settings
 
 
 @dataclass
@@ -31,33 +33,55 @@ _lock = threading.RLock()
 _storages = WeakIdKeyDictionary()
 
 
-def mirror_of(tensor: torch.Tensor, target: Target, to_write: bool, trusts_weights: bool) -> Any:
-    """Return an up-to-date mirror. One that is to be written is forgotten until `keep`."""
-    with _lock:
-        storage, key = _storage_of(tensor), _key(tensor, target)
-        owner = tensor if tensor._base is None else tensor._base
-        is_promised = trusts_weights and isinstance(owner, torch.nn.Parameter)
-        mirror = storage.mirrors.pop(key, None)
-        if mirror is None or not (storage.is_marked or is_promised):
-            mirror = to_device(tensor, target)
-            _watch(tensor, storage)
-        if not to_write and (storage.is_marked or is_promised):
-            storage.mirrors[key] = mirror
-        return mirror
+class MirroredCall:
+    """Calls a region's program on mirrors of its inputs, and copies the results back."""
 
+    def __init__(self, region: Region, function: NamedFunction, settings: Settings) -> None:
+        self._region, self._function, self._settings = region, function, settings
+        self._written = [region.inputs.index(node) for node in region.written]
+        self._thread = threading.local()
 
-def keep(pairs: Sequence[tuple[torch.Tensor, Any]], target: Target) -> None:
-    """Keep these mirrors, whose tensors have just been given the same contents."""
-    with _lock:
-        storages = [_storage_of(tensor) for tensor, _ in pairs]  # It drops their other mirrors.
-        for (tensor, mirror), storage in zip(pairs, storages):
-            _watch(tensor, storage)
-            storage.mirrors[_key(tensor, target)] = mirror
+    def run(self, *args: Any) -> list[Any]:
+        mirrors = [self._mirror_of(arg, n in self._written) for n, arg in enumerate(args)]
+        results = [*map(self._fetch, self._function(*mirrors))]
+        self._thread.written = [(args[n], mirrors[n]) for n in self._written]
+        if not self._region.is_mirrored:
+            for tensor, mirror in self._thread.written:
+                tensor.copy_(self._fetch(mirror))
+            self.finish()
+        return results
 
+    def finish(self) -> None:
+        """Keep the written mirrors, now that their tensors have the same contents."""
+        pairs = vars(self._thread).pop("written", [])
+        with _lock:
+            storages = [_storage_of(tensor) for tensor, _ in pairs]  # It drops their other mirrors.
+            for (tensor, mirror), storage in zip(pairs, storages):
+                _watch(tensor, storage)
+                storage.mirrors[self._key(tensor)] = mirror
 
-def _key(tensor: torch.Tensor, target: Target) -> Any:
-    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-    return target, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
+    def _mirror_of(self, tensor: Any, to_write: bool) -> Any:
+        """Return an up-to-date mirror. One that is to be written is forgotten until `finish`."""
+        if not isinstance(tensor, torch.Tensor):
+            return tensor
+        is_weight = isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter)
+        is_promised, key = is_weight and self._settings.constant_weights, self._key(tensor)
+        with _lock:
+            mirror = (storage := _storage_of(tensor)).mirrors.pop(key, None)
+            if mirror is None or not (storage.is_marked or is_promised):
+                mirror = to_device(tensor, self._settings.target)
+                _watch(tensor, storage)
+            if not to_write and (storage.is_marked or is_promised):
+                storage.mirrors[key] = mirror
+            return mirror
+
+    def _key(self, tensor: torch.Tensor) -> Any:
+        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return self._settings.target, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
+
+    def _fetch(self, value: Any) -> Any:
+        value = value.cpu() if isinstance(value, DeviceTensor) else value
+        return value.to(self._settings.device) if isinstance(value, torch.Tensor) else value
 
 
 def _version(tensor: torch.Tensor) -> int | None:
@@ -78,9 +102,13 @@ def _storage_of(tensor: torch.Tensor) -> _Storage:
 
 
 def _watch(tensor: torch.Tensor, storage: _Storage) -> None:
-    storage.version = _version(tensor)
+    """Mark the storage, unless someone may already have a pointer to it."""
+    storage.version, memory = _version(tensor), tensor.untyped_storage()
+    # DLPack holds the tensor, or another on its storage. `memory` and a view's base hold that too.
+    is_held = tensor._use_count() > 1 and not tensor.requires_grad  # type: ignore[attr-defined]
+    is_held |= storage_use_count(memory._cdata) > 2 + (tensor._base is not None)
     # Memory that is mapped from a file, or that NumPy has seen, cannot be resized.
-    if tensor.untyped_storage().resizable() and not storage.has_escaped:
+    if memory.resizable() and not is_held and not storage.has_escaped:
         with suppress(RuntimeError):  # Shared memory cannot be marked.
             lazy_clone(tensor.detach())
             storage.is_marked = True

@@ -1,17 +1,14 @@
 """Chooses which nodes of a graph are ours, and groups those that are compiled together."""
 
-import operator
-from dataclasses import dataclass, field
+from operator import getitem
 
 import torch
 from torch.fx import Graph, Node
 
 from ..targets.registry import DESCRIPTIONS
-from ..torch_compat import OpOverload
 from . import layouts, ops
-from .ops import aten, packet, value_of
-from .settings import Placement
-from .views import FreeNodes
+from .ops import base_of, is_free, packet, value_of
+from .settings import Settings
 
 # Indexing ops make one call if they have a common operand and are at most `_NEAR` nodes apart, or
 # if at most `_BETWEEN` ops of PyTorch's stand between them. Merging ops that are further apart
@@ -25,128 +22,96 @@ _FUSABLE = ops.ELEMENTWISE | ops.REDUCTIONS
 Group = list[Node]  # In the graph's order.
 
 
-@dataclass
-class Refusals:
-    """What earlier attempts to compile have shown."""
-
-    reasons: dict[Node, str] = field(default_factory=dict)  # Indexing ops that PyTorch must run.
-    alone: set[Node] = field(default_factory=set)  # Nodes that nothing is to be fused with.
-
-
-def whole(graph: Graph, free: FreeNodes) -> list[Group]:
-    """Group every node, except the writes to inputs and arithmetic on the Python numbers."""
+def whole(graph: Graph) -> list[Group]:
+    """Group every node, except the writes to inputs and the arithmetic on Python's numbers."""
     members: dict[Node, None] = {}
     for node in graph.nodes:
-        if node.op == "call_function" and node not in free and not _writes_memory(node):
-            is_from_data = any(
-                source in members or (ops.is_tensor(source) and not _is_boxed_float(source))
-                for source in free.sources(node)
-            )
-            if is_from_data or ops.tensors_of(node):
+        writes = ops.ON_HOST in node.meta or (packet(node) and node.target._schema.is_mutable)
+        if node.op == "call_function" and not is_free(node) and not writes:
+            # AOTAutograd turns a float that varies into a 0-d float64 tensor.
+            tensors = [x for n in (node, *node.all_input_nodes) for x in ops.tensors_of(n)]
+            is_scalar = not any(x.ndim for x in tensors)
+            is_number = not tensors or (is_scalar and torch.float64 in {x.dtype for x in tensors})
+            if not is_number or any(source in members for source in ops.sources_of(node)):
                 members[node] = None
     return [list(members)] if members else []
 
 
-def _writes_memory(node: Node) -> bool:
-    is_mutable = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
-    return is_mutable or ops.ON_HOST in node.meta
+class Partitioner:
+    """Groups the indexing ops, the *anchors*, with the work that fuses into them.
 
-
-def _is_boxed_float(node: Node) -> bool:
-    """Whether it is a Python float that varies, which Dynamo passes as a float64 tensor."""
-    is_box = node.op == "placeholder" and value_of(node).dtype is torch.float64
-    return is_box and all(user.target is aten._local_scalar_dense.default for user in node.users)
-
-
-class Sharing:
-    """Groups the indexing ops, the *anchors*, with the work that fuses into them."""
+    `refused` has the anchors that we cannot run, each with its reason, and gains more. Nothing is
+    fused with the nodes in `alone`.
+    """
 
     def __init__(
-        self, graph: Graph, free: FreeNodes, placement: Placement, refusals: Refusals
+        self, graph: Graph, settings: Settings, refused: dict[Node, str], alone: set[Node]
     ) -> None:
-        self._free, self._placement, self._refusals = free, placement, refusals
-        self._is_simple = placement.has_simple_regions
+        self._settings, self._is_simple = settings, settings.is_first_format
         self._fusable = ops.SIMPLE_ELEMENTWISE if self._is_simple else _FUSABLE
-        self._nodes = [node for node in graph.nodes if node not in free]
+        self._nodes = [node for node in graph.nodes if not is_free(node)]
         self._position = {node: place for place, node in enumerate(self._nodes)}
-        self._sources = {node: list(dict.fromkeys(free.sources(node))) for node in self._nodes}
+        self._sources = {node: [*dict.fromkeys(ops.sources_of(node))] for node in self._nodes}
         self._readers: dict[Node, list[Node]] = {node: [] for node in self._nodes}
         for node, sources in self._sources.items():
             for source in sources:
                 self._readers[source].append(node)
-        self._anchors = {node for node in self._candidates() if self._is_accepted(node)}
-        if placement.uses_inductor:
+        candidates = self._candidates()
+        refused.update((node, why) for node in candidates if (why := self._obstacle(node)))
+        self._alone = alone | refused.keys()
+        if settings.inductor:
             # A custom op that gives a size which depends on the data must be traceable by itself.
-            refusals.alone.update(n for n in self._anchors if n.meta.get("unbacked_bindings"))
-            refusals.alone.update(refusals.reasons)
-            self._anchors.update(refusals.reasons)  # Inductor would not raise `IndexError`.
+            self._alone.update(n for n in candidates if n.meta.get("unbacked_bindings"))
+        self._anchors = {*candidates} - self._alone
+        # Inductor would not raise `IndexError`, so it gets even a refused op as a custom op.
+        lone = (self._alone if settings.inductor else alone - refused.keys()) & {*candidates}
+        self._lone_groups = [[n, *(x for x in n.users if x.target is getitem)] for n in lone]
 
     def groups(self) -> list[Group]:
+        """Return the members of each region."""
         stages = self._stages()
         self._drop_unfused_readers(stages)
-        leader = {node: node for node in stages}
-
-        def find(node: Node) -> Node:
-            while leader[node] is not node:
-                leader[node] = leader[leader[node]]
-                node = leader[node]
-            return node
-
-        for node, stage in stages.items():
-            for other in self._neighbours(node):
-                if stages.get(other) == stage:
-                    leader[find(other)] = find(node)
-        for earlier, later in [] if self._is_simple else self._consecutive_anchors(stages):
-            leader[find(earlier)] = find(later)
+        pairs = [(a, b) for a in stages for b in self._neighbours(a) if stages.get(b) == stages[a]]
+        group = {node: frozenset([node]) for node in stages}
+        for one, other in pairs + ([] if self._is_simple else self._consecutive_anchors(stages)):
+            group.update(dict.fromkeys(joined := group[one] | group[other], joined))
         for node in reversed(self._nodes):  # Take in the producers that only one group reads.
-            readers = self._readers[node]
-            if node not in leader and self._can_fuse(node) and all(r in leader for r in readers):
-                owners = {find(reader) for reader in readers}
-                if len(owners) == 1 and self._refusals.alone.isdisjoint(readers):
-                    leader[node] = owners.pop()
-        groups: dict[Node, Group] = {}
-        for node in self._nodes:
-            if node in leader:
-                groups.setdefault(find(node), []).append(node)
-        return list(groups.values())
+            owners = [*{group.get(reader) for reader in self._readers[node]}]
+            if node not in group and len(owners) == 1 and owners[0] and self._can_fuse(node):
+                group[node] = owners[0]
+        members: dict[frozenset[Node], Group] = {}
+        for node in sorted(group):
+            members.setdefault(group[node], []).append(node)
+        return sorted([*members.values(), *map(sorted, self._lone_groups)])
 
     def _candidates(self) -> list[Node]:
+        """Return the ops that we should run."""
         found = [node for node in self._nodes if ops.is_indexing(node)]
-        if not self._placement.uses_inductor:
+        if not self._settings.inductor:
             found += [node for node in self._nodes if packet(node) in ops.UNCHECKED]
             # For a write through a view of an input, PyTorch's ops would copy the whole input.
             for write in filter(ops.is_input_write, self._nodes):
-                node = self._free.base(write.all_input_nodes[-1])
+                node = base_of(write.all_input_nodes[-1])
                 while old := ops.updated_operand(node):
                     found += [node] * (packet(node) in ops.VIEW_WRITES and self._is_dense(node))
-                    node = self._free.base(old)
+                    node = base_of(old)
         return found
-
-    def _is_accepted(self, node: Node) -> bool:
-        if node not in self._refusals.reasons and (obstacle := self._obstacle(node)):
-            self._refusals.reasons[node] = obstacle
-        return node not in self._refusals.reasons
 
     def _obstacle(self, node: Node) -> str | None:
         """Return the reason why we cannot run this node, if there is one."""
-        device, target = self._placement.device, self._placement.target
-        if target is None:
-            return f"there is no target for {device.type} tensors"
+        device, target = self._settings.device, self._settings.target
         results = ops.tensors_of(node)
         if elsewhere := [x.device for x in results if x.device != device]:
             return f"it runs on {elsewhere[0]}, and the rest of the graph on {device}"
-        operands = [*node.all_input_nodes, *map(self._free.base, node.all_input_nodes)]
+        operands = [*node.all_input_nodes, *map(base_of, node.all_input_nodes)]
         for x in [*results, *(x for operand in operands for x in ops.tensors_of(operand))]:
             if x.layout is not torch.strided:
                 return f"it has a {x.layout} tensor"
-            lacks = x.dtype is torch.float64 and not DESCRIPTIONS[target].has_float64
+            lacks = x.dtype is torch.float64 and target and not DESCRIPTIONS[target].has_float64
             if lacks or x.dtype not in _DTYPES:
                 return f"{target} has no {x.dtype}"
-        takes_tensor = packet(node) in (*ops.TAKE_TENSORS, aten.scatter)
-        for value in map(value_of, node.all_input_nodes):
-            if isinstance(value, torch.SymBool if takes_tensor else torch.SymBool | torch.SymFloat):
-                return "it takes a Python number that varies"
-        return None
+        varies = (isinstance(value_of(n), torch.SymBool | torch.SymFloat) for n in operands)
+        return "it takes a Python number that varies" if any(varies) else None
 
     def _is_dense(self, node: Node) -> bool:
         """Whether the tensor is dense, as a region's outputs are. A view write's may not be."""
@@ -160,16 +125,16 @@ class Sharing:
         return layouts.dense_order(value) is not None
 
     def _can_fuse(self, node: Node) -> bool:
+        # The gradient of `x[0]` is a write into zeros, which Inductor never stores.
         is_known = packet(node) in self._fusable or (
-            # The gradient of `x[0]` is a write into zeros, which Inductor never stores.
             packet(node) in ops.VIEW_WRITES
-            and not (self._placement.uses_inductor and self._free.base(node.args[0]) in self._free)  # type: ignore[arg-type]
+            and not (self._settings.inductor and is_free(base_of(ops.node_arg(node))))
         )
-        if not is_known or not ops.is_tensor(node) or node in self._refusals.alone:
+        if not is_known or not ops.is_tensor(node) or node in self._alone:
             return False
         tensors = [x for n in (node, *node.all_input_nodes) for x in ops.tensors_of(n)]
         is_real_and_here = all(
-            x.device == self._placement.device and not x.is_complex() for x in tensors
+            x.device == self._settings.device and not x.is_complex() for x in tensors
         )
         return is_real_and_here and not self._obstacle(node) and self._is_dense(node)
 
@@ -181,23 +146,15 @@ class Sharing:
         """
         ours: dict[Node, int] = {}
         ready: dict[Node, int] = {}  # The first stage that can use a node of PyTorch's.
-        effects, alone = 0, self._refusals.alone
-        for node in self._nodes:
-            sources = self._sources[node]
-            is_part = node.target is operator.getitem and sources[0] in ours
-            is_cut = {s: not is_part and (node in alone or s in alone) for s in sources}
-            stage = max(
-                (ours[s] + is_cut[s] if s in ours else ready[s] for s in sources), default=0
-            )
+        effects = 0
+        for node, sources in self._sources.items():
+            stage = max((ours[s] if s in ours else ready[s] for s in sources), default=0)
             follows = any(ours.get(source) == stage for source in sources)
-            if node in self._anchors or is_part or (follows and self._can_fuse(node)):
+            fuses = follows and (node.target is getitem or self._can_fuse(node))
+            if node in self._anchors or fuses:
                 ours[node] = stage
-                if is_part and sources[0] in alone:
-                    alone.add(node)
             else:
-                ready[node] = max(
-                    (ours[s] + 1 if s in ours else ready[s] for s in sources), default=0
-                )
+                ready[node] = stage + follows
                 if ops.has_effect(node):
                     effects = ready[node] = max(ready[node], effects)
         return ours
@@ -225,9 +182,10 @@ class Sharing:
                 del stages[node]
 
     def _consecutive_anchors(self, stages: dict[Node, int]) -> list[tuple[Node, Node]]:
+        """Pair each anchor with the next, if little of PyTorch's work stands between them."""
         pairs, latest, between = [], None, 0
         for node in self._nodes:
-            if node in self._anchors and node not in self._refusals.alone:
+            if node in self._anchors:
                 if latest and stages[latest] == stages[node] and between <= _BETWEEN:
                     pairs.append((latest, node))
                 latest, between = node, 0
@@ -236,13 +194,8 @@ class Sharing:
         return pairs
 
     def _neighbours(self, node: Node) -> list[Node]:
-        found = list(self._sources[node])
-        if node in self._anchors and node not in self._refusals.alone:
-            found += [
-                reader
-                for source in filter(ops.is_tensor, self._sources[node])
-                for reader in self._readers[source]
-                if reader in self._anchors and reader not in self._refusals.alone
-                if abs(self._position[reader] - self._position[node]) <= _NEAR
-            ]
-        return found
+        """Return the node's operands, and for an anchor the nearby anchors that share one."""
+        shared = filter(ops.is_tensor, self._sources[node] if node in self._anchors else [])
+        others = [n for source in shared for n in self._readers[source] if n in self._anchors]
+        place = self._position[node]
+        return self._sources[node] + [n for n in others if abs(self._position[n] - place) <= _NEAR]
