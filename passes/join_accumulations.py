@@ -12,7 +12,7 @@ from .dialect.combine import Combine
 from .dialect.index import Index
 from .dialect.remarks import remarking
 from .ir import linalg
-from .ir.bindings import Operation, nested, producer, users
+from .ir.bindings import Operation, nested, users
 from .ir.builder import Builder
 from .ir.scalar import Scalar
 from .ir.tensor import Tensor
@@ -43,7 +43,7 @@ def join_accumulations(module: Operation, options: Options) -> None:
 
 
 def _can_join(builder: Builder, earlier: Operation, later: Operation) -> bool:
-    if producer(later.operands[0]) != earlier or users(earlier.result) != [later]:
+    if later.operands[0] != earlier.result or users(earlier.result) != [later]:
         return False
     one, other = (ops.read(builder, operation, ops.Scatter) for operation in (earlier, later))
     assert one and other

@@ -4,8 +4,8 @@ Our patterns have done the conversions, so what is left only moves elements. A f
 and results keep their float8 encoding.
 """
 
-from ..errors import ONLY_MOVED, Declined
-from ..ir.bindings import Operation, Value, nested, producer, source_line
+from ..errors import ONLY_MOVED, Declined, source_line
+from ..ir.bindings import Operation, Value, nested, producer
 from ..ir.builder import Builder
 from ..ir.dtypes import E4M3, E5M2
 from ..ir.tensor import Tensor, dynamic_sizes
