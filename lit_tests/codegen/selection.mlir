@@ -112,3 +112,12 @@ func.func @dynamic_target(%x: tensor<?xi32>, %v: tensor<100000xi32>, %i: tensor<
   %0 = "tmi.scatter"(%x, %v, %i, %n) {axes = [[0]], combine = "add", indices = [{bounds = "error", wraps = true}], shape = [100000]} : (tensor<?xi32>, tensor<100000xi32>, tensor<100000xi64>, index) -> tensor<?xi32>
   return %0 : tensor<?xi32>
 }
+
+// A small target with wide rows takes atomics where floats have them, and else a table.
+// CHECK-LABEL: @few_wide_rows$queued(
+// METAL: flow.dispatch @tmi_copy_atomic_
+// VULKAN: flow.dispatch @tmi_copy_table_
+func.func @few_wide_rows(%x: tensor<256x64xf32>, %v: tensor<90000x64xf32>, %i: tensor<90000xi64>) -> tensor<256x64xf32> {
+  %0 = "tmi.scatter"(%x, %v, %i) {axes = [[0], 1], combine = "add", indices = [{bounds = "error", wraps = true}], shape = [90000, 64]} : (tensor<256x64xf32>, tensor<90000x64xf32>, tensor<90000xi64>) -> tensor<256x64xf32>
+  return %0 : tensor<256x64xf32>
+}

@@ -6,9 +6,18 @@
 // GPU: flow.dispatch @tmi_copy_sort_tiles_
 // CPU: flow.dispatch @tmi_copy_heap_
 // CHECK-NOT: flow.dispatch
-func.func @short_rows(%x: tensor<900x37xf32>) -> tensor<900x37xi64> {
-  %0:2 = "tmi.sort"(%x) {dim = 1, keep = 37} : (tensor<900x37xf32>) -> (tensor<900x37xf32>, tensor<900x37xi64>)
-  return %0#1 : tensor<900x37xi64>
+func.func @short_rows(%x: tensor<90000x37xf32>) -> tensor<90000x37xi64> {
+  %0:2 = "tmi.sort"(%x) {dim = 1, keep = 37} : (tensor<90000x37xf32>) -> (tensor<90000x37xf32>, tensor<90000x37xi64>)
+  return %0#1 : tensor<90000x37xi64>
+}
+
+// On a GPU, a few short rows are sorted by counting.
+// CHECK-LABEL: @few_short_rows$queued(
+// GPU: flow.dispatch @tmi_copy_rank_
+// CHECK-NOT: sort_tiles
+func.func @few_short_rows(%x: tensor<90x37xf32>) -> tensor<90x37xi64> {
+  %0:2 = "tmi.sort"(%x) {dim = 1, keep = 37} : (tensor<90x37xf32>) -> (tensor<90x37xf32>, tensor<90x37xi64>)
+  return %0#1 : tensor<90x37xi64>
 }
 
 // A few of a long row are selected from its parts, and then from those candidates.
