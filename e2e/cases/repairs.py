@@ -51,6 +51,15 @@ CASES = [
         lambda: (tensor([200.0, 201.0]), arange(2)),
     ),
     case("roll_past_the_size", lambda x: x.roll(6, 0), lambda: (arange(4.0),)),
+    case(
+        "power_of_any_base",
+        lambda x, y: (x[:, None] ** y, x**4.0, x**1.5, 2**y, (-2.0) ** y),
+        lambda: (
+            tensor([-7.25, -1, -0.0, 0, 0.5, 1, 3, -torch.inf, torch.inf, nan]),
+            tensor([-3, -0.5, 0, 1, 2, 2.5, -torch.inf, torch.inf, nan]),
+        ),
+        tolerance=1e-5,
+    ),
     case("clamp_of_nan", lambda x, i: x[i].clamp(0, 1), lambda: (tensor([nan, 2.0]), arange(2))),
     case(
         "mask_against_a_negative_number",

@@ -24,7 +24,12 @@ _BINARY = """
     bitwise_right_shift where
 """.split()
 _NUMBERS = (3, -2, 0.1, 65536.0, True)
-_SPELLINGS = {"where": lambda x, y: torch.where(x > 1, x, y), "floor_divide": operator.floordiv}
+_SPELLINGS = {
+    "where": lambda x, y: torch.where(x > 1, x, y),
+    "floor_divide": operator.floordiv,
+    # Of infinity, eager gives infinity or NaN, according to the dtype and the processor.
+    "gelu": lambda x: F.gelu(x.clamp(max=60000)),
+}
 
 
 def names() -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from ...dialect.combine import accumulator_of
 from ...emit.emitter import Check, Emitter
 from ...emit.vectors import common_dtype
 from ...errors import Declined, Fault
@@ -31,6 +32,7 @@ _LOGICAL: dict[str, Callable[..., Scalar]] = {
     "logical_xor": Scalar.__xor__,
     "logical_not": Scalar.__invert__,
 }
+_PLAIN = (1, 2, 3, -1, 0.5, -0.5)  # MLIR turns these powers into products and roots.
 # Their sum is pi/2. The first three are short enough for a product with them to be exact.
 _QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.5633440682570896e-12)
 
@@ -105,7 +107,11 @@ def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | O
 def power(
     emit: Emitter, op: Operation, dtype: DType, base: Tensor | Operand, exponent: Tensor | Operand
 ) -> Tensor | Tensors:
-    """torch-mlir raises integers to a power as floats."""
+    """torch-mlir raises integers to a power as floats, and IREE's power needs a positive base."""
+    is_plain = isinstance(exponent, int) or (isinstance(exponent, float) and exponent in _PLAIN)
+    if dtype.is_float and not is_plain:
+        operands = [_as_eager_reads(emit, x, dtype) for x in (base, exponent)]
+        return pointwise(emit, _float_power, *operands, common=accumulator_of(dtype), dtype=dtype)
     if not dtype.is_integer:
         return in_opmath(emit, op)
     is_known = isinstance(exponent, int) and exponent >= 0
@@ -122,6 +128,23 @@ def power(
         return ((times >= 0) | abs(number).eq(1)).select(result, 0)
 
     return pointwise(emit, element, base, exponent, common=dtype)
+
+
+def _as_eager_reads(emit: Emitter, operand: Tensor | Operand, dtype: DType) -> Tensor:
+    if isinstance(operand, Tensor):
+        return linalg.converted(operand, dtype)
+    return emit.full([], operand, dtype)
+
+
+def _float_power(base: Scalar, exponent: Scalar) -> Scalar:
+    is_one = exponent.eq(0) | base.eq(1) | (base.eq(-1) & abs(exponent).eq(math.inf))
+    size = abs(base).math("powf", exponent)
+    is_whole = exponent.math("floor").eq(exponent)
+    is_odd = is_whole & ((exponent / 2).math("floor") * 2).ne(exponent)
+    has_sign = (base.bits() >> base.dtype.bits - 1).ne(0)
+    is_undefined = (base < 0) & base.is_finite() & ~is_whole
+    signed = is_undefined.select(size.like(math.nan), (has_sign & is_odd).select(-size, size))
+    return is_one.select(size.like(1), signed)
 
 
 @pattern("tan", optional=True)
