@@ -102,11 +102,11 @@ _FUNCTIONS = [
     masked_by_itself,
     copied_from_a_later_argument,
     filled_whole_and_in_part,
+    swapped,
+    shifted,
 ]
 CASES = [
     *(case(function.__name__, function, _arguments) for function in _FUNCTIONS),
-    case("swapped", swapped, _arguments, not_portable="stock swaps in place, with no spare copy"),
-    case("shifted", shifted, _arguments, not_portable="stock shifts in place, over itself"),
     case(
         "index_made_of_a_comparison",
         lambda x, m: x[m.long()],

@@ -49,6 +49,8 @@ def _case(op: str, dtype_name: str) -> Case | None:
     x, y = _operands(dtype)
     others: list[Any] = [()] if op in _UNARY else [None, *((number,) for number in _NUMBERS)]
     taken = [rest for rest in others if _is_taken(function, x, *((y,) if rest is None else rest))]
+    if (op, dtype) == ("pow", torch.bool):  # PyTorch traces `bools ** True` as int64.
+        taken = [rest for rest in taken if rest != (True,)]
 
     def each(x: Tensor, y: Tensor) -> list[Tensor]:
         return [function(x, *((y,) if rest is None else rest)) for rest in taken]

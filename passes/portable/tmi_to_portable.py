@@ -20,7 +20,7 @@ from ..ir.scalar import Scalar, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
 from ..plan import Along, Lookup, Plan
-from ..upstream.private_copies import copy_unchanged_parts
+from ..upstream.private_copies import copy_old_contents, copy_shifted_parts, copy_unchanged_parts
 from . import levels, rows, to_scatter
 from .guards import Guards, IreeGuards
 
@@ -41,6 +41,9 @@ def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
         for block in [b for n, b in enumerate(blocks) if not n or b != blocks[n - 1]]:
             lowering.lower_block(block)
         lowering.erase_counts()
+        if guards:
+            copy_shifted_parts(builder, root)
+            copy_old_contents(builder, root)
 
 
 class _Lowering:

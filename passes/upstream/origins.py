@@ -50,6 +50,13 @@ def is_stored(value: Value) -> bool:
     return is_argument(value) or made_by(value, *_WEIGHTS) is not None
 
 
+def viewed_tensor(value: Value) -> Value:
+    """The tensor whose memory IREE uses for this one. It makes no copy for a `clone`."""
+    while view := made_by(value := _unshaped(value), *_PARTS, "torch.aten.clone"):
+        value = view.operands[0]
+    return value
+
+
 def is_part(value: Value) -> bool:
     """Whether this is a slice of a larger tensor."""
     return made_by(_unshaped(value), *_PARTS) is not None

@@ -8,10 +8,14 @@ from ..dialect.landmarks import Landmark, marked
 from ..ir import linalg, torch_values
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, users
 from ..ir.builder import Builder
+from ..ir.dtypes import BY_TORCH_DIALECT
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
+from ..ir.torch_values import TorchType
 from ..mutation import OVERWRITE, READ
-from .origins import CROSSINGS, is_part, origin
+from .inlined_producers import hard_to_inline
+from .origins import CROSSINGS, is_part, origin, viewed_tensor
+from .unused_results import also_reading
 
 _SCATTER = "tm_tensor.scatter"
 _TARGET = 2  # Among a scatter's operands.
@@ -52,26 +56,60 @@ def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
                 crossing.operands[0] = private_copy(Tensor.of(builder, value)).value
 
 
+def copy_shifted_parts(builder: Builder, root: Operation) -> None:
+    """For `x[1:] = x[:-1].clone()`, IREE would copy one range of a buffer over another."""
+    for write in [op for op in nested(root) if op.name == "torch.aten.slice_scatter"]:
+        target, part = list(write.operands)[:2]
+        if viewed_tensor(part) == viewed_tensor(target) and _is_plain(part):
+            with builder.before(write):
+                copy = hard_to_inline(private_copy(torch_values.to_builtin(builder, part)))
+                write.operands[1] = torch_values.from_builtin(copy, part.type)
+
+
+def _is_plain(value: Value) -> bool:
+    kind = TorchType.parse(value.type)
+    return kind is not None and kind.element in BY_TORCH_DIALECT and 0 not in kind.shape
+
+
 def copy_what_is_shared(builder: Builder, block: Block) -> None:
     for operation in operations(block):
-        if operation.name == READ and is_overwritten(operation):
-            _copy_old_contents(builder, operation)
-        elif operation.name == _SCATTER and _has_other_readers(operation.operands[_TARGET]):
+        if operation.name == _SCATTER and _has_other_readers(operation.operands[_TARGET]):
             with builder.before(operation):
                 target = Tensor.of(builder, operation.operands[_TARGET])
                 operation.operands[_TARGET] = private_copy(target).value
 
 
-def _copy_old_contents(builder: Builder, read: Operation) -> None:
-    old = read.result
-    if _forks_before_a_write(old):
+def copy_old_contents(builder: Builder, root: Operation) -> None:
+    """Where an overwritten argument has other readers, they get a copy, and the write comes last.
+
+    Otherwise IREE swaps two arguments with no spare copy.
+    """
+    for read in [op for op in nested(root) if op.name == READ and is_overwritten(op)]:
+        old = read.result
+        writes = [op for op in users(read.operands[0]) if op.name == OVERWRITE]
+        if not _is_plain(old) or not (_forks_before_a_write(old) or _bypasses(old, writes)):
+            continue
         uses = [(use.owner, use.operand_number) for use in old.uses]
         with builder.after(read):
-            copy = torch_values.from_builtin(
-                private_copy(torch_values.to_builtin(builder, old)), old.type
-            )
+            copy = private_copy(torch_values.to_builtin(builder, old))
+            new = torch_values.from_builtin(copy, old.type)
         for user, number in uses:
-            user.operands[number] = copy
+            user.operands[number] = new
+        for write in [op for op in writes if op.block == read.block]:
+            with builder.before(write):
+                contents = torch_values.to_builtin(builder, write.operands[0])
+                last = also_reading(hard_to_inline(contents) if contents.rank else contents, copy)
+                write.operands[0] = torch_values.from_builtin(last, write.operands[0].type)
+
+
+def _bypasses(old: Value, writes: list[Operation]) -> bool:
+    """Whether something reads the old contents, and the new ones do not come from them."""
+    seen, waiting = set(), _readers(old)
+    while waiting:
+        if (reader := waiting.pop()) not in seen:
+            seen.add(reader)
+            waiting += [user for result in reader.results for user in users(result)]
+    return bool(seen) and seen.isdisjoint(writes)
 
 
 def _forks_before_a_write(value: Value) -> bool:

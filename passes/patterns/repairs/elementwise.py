@@ -53,6 +53,15 @@ def logical(emit: Emitter, left: Tensor, right: Tensor | None = None) -> Tensor:
     return pointwise(emit, _LOGICAL[emit.op], *filter(None, [left, right]), common=BOOL)
 
 
+@pattern(
+    "bitwise_or.Scalar", "bitwise_xor.Scalar", "__or__.Scalar", "__xor__.Scalar", optional=True
+)
+def bitwise(emit: Emitter, dtype: DType, left: Tensor, right: Operand) -> Tensor:
+    """torch-mlir takes a number only for `and`."""
+    join = Scalar.__xor__ if "xor" in emit.op else Scalar.__or__
+    return pointwise(emit, join, left, right, common=dtype)
+
+
 @pattern("isnan", optional=True)
 def isnan(emit: Emitter, tensor: Tensor) -> Tensor:
     return pointwise(emit, Scalar.is_nan, tensor, common=tensor.dtype, dtype=BOOL)
@@ -112,6 +121,8 @@ def power(
     if dtype.is_float and not is_plain:
         operands = [_as_eager_reads(emit, x, dtype) for x in (base, exponent)]
         return pointwise(emit, _float_power, *operands, common=accumulator_of(dtype), dtype=dtype)
+    if dtype == BOOL:
+        return pointwise(emit, lambda x, y: x | ~y, base, exponent, common=BOOL)
     if not dtype.is_integer:
         return in_opmath(emit, op)
     is_known = isinstance(exponent, int) and exponent >= 0
