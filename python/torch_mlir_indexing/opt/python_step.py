@@ -30,6 +30,7 @@ def run_python_step(
 ) -> bool:
     """Run the pass in a forked child, whose crash is only an error here, and which Ctrl-C ends."""
     log = result.with_name("log")
+    log.write_bytes(b"")
     arguments = _context(step.in_iree), step, flags, source, result, log
     child = multiprocessing.get_context("fork").Process(target=_in_child, args=arguments)
     child.start()
@@ -38,11 +39,11 @@ def run_python_step(
     finally:
         child.kill()
         child.join()
+    report(os.fsdecode(log.read_bytes()))
     if child.exitcode and child.exitcode < 0:
         raise OptError(f"{step.name} crashed on this input ({signal.strsignal(-child.exitcode)})")
     if child.exitcode == _RAISED:
         raise OptError(f"{step.name} failed: {result.read_text()}")
-    report(os.fsdecode(log.read_bytes()))
     return not child.exitcode
 
 
@@ -58,7 +59,7 @@ def _context(in_iree: bool) -> Any:
 def _in_child(
     context: Any, step: PythonStep, flags: Flags, source: str, result: Path, log: Path
 ) -> None:
-    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    os.dup2(os.open(log, os.O_WRONLY), 2)
     try:
         module = bindings(context).Module.parseFile(source, context)
         top = module.operation
