@@ -61,6 +61,12 @@ def succeed(*arguments, **options):
     return result.stdout
 
 
+def test_a_time_limit_that_is_no_number():
+    result = run("explain", "read.mlir", env=os.environ | {"TMI_COMPILE_TIMEOUT": "soon"})
+    assert result.returncode == 2
+    assert result.stderr.endswith("must be a positive number of seconds, not 'soon'\n")
+
+
 def test_flags():
     common = {"--help", "--target", "--bounds", "--deterministic", "--flag", "--load-patterns"}
     for command, flags in [

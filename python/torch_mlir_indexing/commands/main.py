@@ -39,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if getattr(arguments, "path", None) and arguments.target not in (None, "metal"):
         parser.error("--path needs --target metal")
     try:
+        client.time_limit(None)
+    except ValueError as error:
+        parser.error(str(error))
+    try:
         return int(arguments.run(arguments))
     except (CompileError, InputError, PatternError) as error:
         print(f"{NAME}: {error}", file=sys.stderr)
