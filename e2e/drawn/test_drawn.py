@@ -29,7 +29,7 @@ def test_drawn_programs(target, seeds):
 @pytest.mark.parametrize(
     ("inductor", "seeds"),
     [
-        (False, range(4)),
+        (False, [0, 1, 2, 15]),
         pytest.param(False, range(4, 100), marks=pytest.mark.long),
         pytest.param(True, range(20), marks=pytest.mark.long),
     ],

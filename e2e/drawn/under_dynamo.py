@@ -5,7 +5,8 @@ Eager is the specification wherever `aot_eager` and Inductor agree with it.
 
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+
+from torch_mlir_indexing.backend import planning
 
 from ..check import describe
 from ..compare import difference
@@ -80,7 +83,29 @@ def vary(seed: int) -> Variation:
 
 def check(target: str, seeds: Sequence[int], inductor: bool) -> dict[str, Verdict]:
     with warnings.catch_warnings(action="ignore"), mock.patch("logging.Logger.warning"):
-        return {f"drawn_{seed}": _verdict(vary(seed), target, inductor) for seed in seeds}
+        variations = {f"drawn_{seed}": vary(seed) for seed in seeds}
+        if not inductor:
+            _compile_together(variations.values(), target)
+        return {name: _verdict(one, target, inductor) for name, one in variations.items()}
+
+
+def _compile_together(variations: Iterable[Variation], target: str) -> None:
+    """Find the programs' regions in a dry run and compile them at once, which is much faster."""
+    batches: dict[bool, tuple[dict[str, Any], Any]] = {}
+
+    def note(regions: dict[str, Any], settings: Any) -> dict[str, Any]:
+        for key, region in regions.items():
+            batches.setdefault(planning._is_large(region), ({}, settings))[0][key] = region
+        return dict.fromkeys(regions, mock.Mock(chain=None))  # PyTorch runs the region.
+
+    ours = {"backend": "torch_mlir_indexing", "options": {"target": target, "inductor": False}}
+    with mock.patch.multiple(planning, _compile=note, _compiled=dict(planning._compiled)):
+        for variation in variations:
+            with suppress(Exception):  # The real run reports it.
+                variation.observe(partial(torch.compile, dynamic=variation.dynamic, **ours))
+    for batch in batches.values():
+        with suppress(Exception):
+            planning._compiled.update(planning._compile(*batch))
 
 
 def _verdict(variation: Variation, target: str, inductor: bool) -> Verdict:

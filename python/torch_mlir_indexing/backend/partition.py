@@ -115,8 +115,10 @@ class Partitioner:
 
     def _is_dense(self, node: Node) -> bool:
         """Whether the tensor is dense, as a region's outputs are. A view write's may not be."""
-        value = value_of(node)
-        if layouts.fixed(value.storage_offset()) != 0:
+        value, first = value_of(node), node
+        while packet(first) in ops.VIEW_WRITES:  # Each keeps its operand's offset in the storage.
+            first = ops.node_arg(first)
+        if layouts.fixed(value_of(first).storage_offset()) != 0:
             # `as_strided` needs the offset, and so does AOTAutograd to make a returned view again.
             returned = (x for n in self._nodes[-1].all_input_nodes for x in ops.tensors_of(n))
             is_returned = layouts.memory_of(value) in map(layouts.memory_of, returned)
