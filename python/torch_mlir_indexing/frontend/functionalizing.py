@@ -49,7 +49,8 @@ def _refuse_other_float8(graph: torch.fx.Graph) -> None:
     for node in graph.nodes:
         dtype = getattr(node.meta.get("val"), "dtype", None)
         if node.users and str(dtype).startswith("torch.float8") and dtype not in _FLOAT8:
-            raise CompileError(f"{line_of(node)}{dtype} is not supported")
+            cure = f"use {_FLOAT8[0]} or {_FLOAT8[1]}"
+            raise CompileError(f"{line_of(node)}{dtype} is not supported: {cure}")
 
 
 def _merge_tied(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:

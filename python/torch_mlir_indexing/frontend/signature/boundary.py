@@ -18,7 +18,6 @@ from . import shapes
 from .state import HELD, State, dtype_name
 
 _MAX_INLINED = 8  # Elements in a constant that goes into the code.
-_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 _NUMBERS = {
     "bool_": torch.SymBool | bool,
     "int": torch.SymInt | int,
@@ -44,10 +43,6 @@ def boundary_of(
     prefix: str,
 ) -> Boundary:
     """Describe `program`, the functional form of `traced`. The names of state lose `prefix`."""
-    for node in program.graph.nodes:
-        dtype = getattr(node.meta.get("val"), "dtype", torch.float32)
-        if dtype.is_floating_point and dtype.itemsize == 1 and dtype not in _FLOAT8:
-            raise CompileError(f"{dtype} is not supported: use {_FLOAT8[0]} or {_FLOAT8[1]}")
     parameters, positional = _parameters(traced)
     returns = trees.from_spec(program.call_spec.out_spec)
     signature = Signature(symbol, parameters, positional, [], [], [], returns)
