@@ -252,6 +252,14 @@ def test_encodings_and_odd_names_change_nothing(opt: Opt, name: str, words: list
     assert outcomes(lambda text: text.encode("utf-16")) == expected
 
 
+def test_line_ends_do_not_change_the_shaders(opt: Opt) -> None:
+    """IREE embeds locations in them, which must not name the cleaned copy of the input."""
+    tune = "--torch-tune-indexing=target=metal"
+    plain = opt(write(PUT), tune)
+    assert b"hal.executable.binary" in plain.out
+    assert opt(write(PUT.replace("\n", "\r\n")), tune) == plain
+
+
 def test_a_refusal_names_the_users_file_and_line(opt: Opt) -> None:
     name = os.fsdecode(b"caf\xe9 1.mlir")
     status, out, err = opt(write(REFUSED.replace("\n", "\r\n"), name), OURS)

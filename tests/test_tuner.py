@@ -110,8 +110,8 @@ def test_the_steps_one_at_a_time_through_text_give_the_same():
     stepwise = PUT
     for name in PASSES[TUNER_NAME].steps:
         option = "=target=metal" if "target" in PASSES[name].options else ""
-        stepwise = opt(stepwise, f"--{name}{option}")
-    assert stepwise == opt(PUT, f"--{TUNER_NAME}=target=metal")
+        stepwise = opt(stepwise, f"--{name}{option}", "--mlir-print-debuginfo")
+    assert opt(stepwise) == opt(PUT, f"--{TUNER_NAME}=target=metal")
 
 
 class Everything(torch.nn.Module):

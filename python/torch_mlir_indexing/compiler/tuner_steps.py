@@ -1,5 +1,6 @@
 """The steps of the tuner that depend on the target."""
 
+import os
 from dataclasses import replace
 
 from iree.compiler import ir
@@ -9,7 +10,7 @@ from ..passes.bufferize.to_iree_input import to_iree_input
 from ..passes.codegen.machine import Family
 from ..passes.codegen.make_kernels import INDEX_BITS, make_kernels
 from ..passes.errors import Declined, Refusal
-from ..passes.ir.bindings import Operation, attributes, body, bytecode_of, operations
+from ..passes.ir.bindings import Operation, attributes, body, bytecode_of, nested, operations
 from ..passes.options import Options
 from ..targets import Target
 from ..targets.description import Description
@@ -54,6 +55,7 @@ def run_late_passes(module: Operation, options: Options) -> list[Refusal]:
         return []
     if INDEX_BITS not in module.attributes:
         raise Declined("tmi-run-late-passes takes the output of tmi-make-kernels")
+    _drop_folders(module)
     job = Job(bytecode_of(module), "<module>", Target.parse(options.target).value, is_tuned=True)
     job.flags.append(f"--iree-spirv-index-bits={module.attributes[INDEX_BITS].value}")
     try:
@@ -69,6 +71,14 @@ def run_late_passes(module: Operation, options: Options) -> list[Refusal]:
     for name, attribute in attributes(later).items():
         module.attributes[name] = attribute
     return []
+
+
+def _drop_folders(module: Operation) -> None:
+    """Keep only file names in locations. IREE embeds them, and a folder may be a temporary one."""
+    for operation in nested(module):
+        if isinstance(old := operation.location, ir.FileLineColLoc):
+            name = os.path.basename(old.filename)
+            operation.location = ir.Location.file(name, old.start_line, old.start_col, old.context)
 
 
 def describe_device(module: Operation, target: Description, flags: list[str]) -> None:
