@@ -7,6 +7,10 @@ import torch
 from torch import nn, tensor
 from torch.testing import assert_close
 
+import torch_mlir_indexing as tmi
+from torch_mlir_indexing.device_table import device_for
+from torch_mlir_indexing.targets import Target
+
 pytestmark = pytest.mark.filterwarnings("error:PyTorch runs", "error:Inductor")
 
 
@@ -103,6 +107,23 @@ def test_results_may_be_written_and_have_eagers_strides(ours):
 def test_a_small_result_keeps_no_large_intermediate(ours):
     y = ours(lambda x, w: (x @ w)[-1] * 2)(torch.ones(1000, 8), torch.ones(8, 1000))
     assert (y.untyped_storage().nbytes(), y.storage_offset()) == (4000, 0)
+
+
+def test_a_large_result_is_given_back_once_small_ones_follow(ours):
+    def in_use():
+        counts = device_for(Target.CPU).hal.allocator.statistics
+        return sum(n * (("allocated" in k) - ("freed" in k)) for k, n in counts.items())
+
+    compiled, x = ours(lambda x, i: x[i], dynamic=True), torch.ones(100, 256)
+    few, many = (torch.zeros(n, dtype=torch.long) for n in (5, 300 << 10))
+    compiled(x, few)
+    tmi.empty_cache()
+    before, large = in_use(), compiled(x, many)
+    assert in_use() >= before + large.nbytes
+    del large
+    for _ in range(200):
+        compiled(x, few)
+    assert in_use() < before + (1 << 20)
 
 
 def test_two_threads_make_the_first_call(ours):

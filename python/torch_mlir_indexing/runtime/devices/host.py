@@ -15,6 +15,8 @@ from .base import bytes_of
 from .hal import DlpackDevice, view_of
 
 _CACHING = "caching:*=*;1gib;64"  # Freed results are kept for later calls, up to this total.
+# A result of over `_LARGE` bytes is kept only until so many smaller ones have followed it.
+_LARGE, _SMALLER_RESULTS = 256 << 20, 128
 
 
 class HostDevice(DlpackDevice):
@@ -28,6 +30,16 @@ class HostDevice(DlpackDevice):
             self.around_launch = _without_preempting
         super().__init__(target, "local-task" if threaded else "local-sync", [_CACHING])
         self.is_immediate, self.allocates_late = not threaded, threaded
+        self._until_trim = 0
+
+    def wrap(self, view: Any, dtype: torch.dtype) -> Any:
+        if view.byte_length > _LARGE:
+            self._until_trim = _SMALLER_RESULTS
+        elif self._until_trim > 0:
+            self._until_trim -= 1
+            if self._until_trim <= 0:
+                self.release_memory(0)
+        return super().wrap(view, dtype)
 
     def fillable_view(self, value: torch.Tensor) -> Any:
         # The host's fills and copies ask to discard what was there, which DLPack's import forbids.
