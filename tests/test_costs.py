@@ -8,6 +8,8 @@ from itertools import pairwise
 import pytest
 import torch
 from e2e.cases.common import accumulate, read, scatter_reduce, write, write_cache
+from e2e.cases.repairs import write_layers
+from e2e.importers import IMPORTERS, imported
 from e2e.inputs import distinct, index, mask, rand
 
 import torch_mlir_indexing as tmi
@@ -54,6 +56,17 @@ class Cache(torch.nn.Module):
 def test_cache_write_is_a_check_and_a_scatter(costs):
     found = costs(write_cache, rand(2, 4, 512, 64), distinct(512, 3), rand(2, 4, 3, 64))
     assert found == {"dispatches": 2, "copies": 0, "scratch": 0, "waits": 0}
+
+
+@pytest.mark.parametrize("importer", [None, *IMPORTERS])
+@pytest.mark.parametrize("target", ["metal"])
+def test_a_cache_of_all_layers_is_written_in_place(costs, importer):
+    arguments = rand(2, 2, 4, 512, 64), distinct(512, 2), rand(4, 2, 64)
+    if importer:
+        found = costs(imported(write_layers, arguments, None, [importer]).module)
+    else:
+        found = costs(write_layers, *arguments)
+    assert found["copies"] == 0 and found["scratch"] < 4 * arguments[2].nbytes, found
 
 
 @each_family

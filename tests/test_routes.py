@@ -139,7 +139,7 @@ def test_the_examples_of_the_manual(page, tmp_path, monkeypatch):
 
 
 def test_the_example_of_the_readme():
-    (example,) = re.findall(
+    example, _pattern = re.findall(
         r"```python\n(.*?)```", (MANUAL.parents[1] / "README.md").read_text(), re.S
     )
     names = {}

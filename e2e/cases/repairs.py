@@ -16,7 +16,8 @@ def write_diagonal(x, values):
 def write_layers(cache, positions, keys):
     for layer in range(2):
         cache[layer, 0][:, positions] = keys + layer
-        keys = cache[layer, 0][:, :2] * 2
+        cache[layer, 1][:, positions] = keys
+        keys = cache[layer, 0][:, :2] * 2 + cache[layer, 1].amax(1, keepdim=True)
     return keys
 
 

@@ -49,7 +49,9 @@ class OldContents:
             if is_earlier and ops.is_a(reader, ops.Op) and reader.block == self._block:
                 ops.pin(self._builder, reader)
             elif is_earlier and generic and can_fuse(generic):
-                if not self._only_feeds_in_step(generic, view, write):
+                if reduction := self._reduction_of(generic, write):
+                    ops.pin(self._builder, reduction)
+                elif not self._only_feeds_in_step(generic, view, write):
                     self.copy_after(reader.result, ops.Origin(), pinned=True)
             else:
                 self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
@@ -65,6 +67,14 @@ class OldContents:
                 self.copy_after(view, ops.Origin(), pinned=True)
             else:
                 waiting += [reader.result for reader in following]
+
+    def _reduction_of(self, generic: Elementwise, write: Operation) -> Operation | None:
+        """The reduction before the write that takes this work in, so that nothing is stored."""
+        following = readers(generic.operation.result)
+        if len(following) != 1 or not ops.is_a(following[0], ops.Reduce):
+            return None
+        is_earlier = following[0].block == self._block and self._precedes(following[0], write)
+        return following[0] if is_earlier and len(generic.inputs) <= 2 else None
 
     def _only_feeds_in_step(self, generic: Elementwise, view: Value, write: Operation) -> bool:
         """As in `x[x < 0] = 0`: each element is read by the thread that then overwrites it."""

@@ -16,7 +16,7 @@ from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, 
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import Scalar
 from .old_contents import OldContents
-from .windows import assign_slice, widen
+from .windows import assign_slice, put_back_at_once, widen
 
 _OUTSIDE = ("hal.tensor.import", "util.global.load", "arith.constant")
 _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "iree_linalg_ext.")
@@ -98,6 +98,8 @@ class Placement:
             return import_tensor(self._builder, storage, self._views.tensor(source), wait)
 
     def _join_views(self) -> None:
+        for operation in self._placed(ops.Write):
+            put_back_at_once(self._views, operation)
         erased: set[int] = set()  # By their results' hashes: an erased op must not be touched.
         for number, operation in [
             (hash(o.results[0]), o) for o in operations(self._block) if o.results

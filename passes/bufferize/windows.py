@@ -14,7 +14,80 @@ from ..analysis.views import (
     without_reshapes,
 )
 from ..dialect import ops
-from ..ir.bindings import Operation, Value, made_by, producer
+from ..ir.bindings import Operation, Value, attributes, made_by, producer
+from ..ir.tensor import dynamic_sizes
+
+
+def put_back_at_once(views: Views, write: Operation) -> None:
+    """Insert a written slice into its tensor right after the write, and let readers slice anew.
+
+    A cache is read after it is written. While the slice has other readers, it cannot be widened.
+    """
+    target = write.operands[_target_of(write)]
+    extract = made_by(without_reshapes(target), "tensor.extract_slice")
+    final = extract and extract.block == write.block and _final_insert(write.result, extract)
+    if not extract or not final:
+        return
+    if _only_leads_to(write.result, final):
+        return put_back_at_once(views, final)
+    builder, uses = views.builder, [(use.owner, use.operand_number) for use in write.result.uses]
+    whole, *sizes = extract.operands
+    with builder.after(write):
+        part = _reshaped(views, write.result, extract.result)
+        segments = [1, *extract.attributes["operandSegmentSizes"]]
+        settings = attributes(extract) | {
+            "operandSegmentSizes": builder.ir.DenseI32ArrayAttr.get(segments)
+        }
+        insert = builder.op("tensor.insert_slice", [part, whole, *sizes], [whole.type], settings)
+        again = builder.value(
+            extract.name, [insert.result, *sizes], extract.result.type, **attributes(extract)
+        )
+        written = _reshaped(views, again, target)
+    for user, number in uses:
+        user.operands[number] = written
+    final.operands[1] = insert.result
+    if without_reshapes(final.operands[0]) == again:
+        final.result.replace_all_uses_with(insert.result)
+        _erase_with_views(final)
+    put_back_at_once(views, insert)
+
+
+def _target_of(write: Operation) -> int:
+    return int(write.name == "tensor.insert_slice")
+
+
+def _final_insert(value: Value, extract: Operation) -> Operation | None:
+    """The op that puts the slice back, after any further writes to it."""
+    for reader in (op for op in readers(value) if op.block == extract.block):
+        is_insert = reader.name == "tensor.insert_slice"
+        if is_insert and reader.operands[0] == value and _undoes(reader, extract):
+            return reader
+        goes_on = is_insert or reader.name in RESHAPES or ops.is_a(reader, ops.Write)
+        is_target = goes_on and reader.operands[_target_of(reader)] == value
+        if is_target and (found := _final_insert(reader.result, extract)):
+            return found
+    return None
+
+
+def _only_leads_to(value: Value, final: Operation) -> bool:
+    while len(following := readers(value)) == 1 and following[0].name in RESHAPES:
+        value = following[0].result
+    return following == [final]
+
+
+def _reshaped(views: Views, value: Value, like: Value) -> Value:
+    if value.type == like.type and like.type.has_static_shape:
+        return value
+    sizes = [dynamic_sizes(views.tensor(each).shape) for each in (value, like)]
+    return views.builder.segmented("flow.tensor.reshape", [[value], *sizes], [like.type]).result
+
+
+def _erase_with_views(operation: Operation) -> None:
+    """Erase an unused op, and the views that only it used."""
+    source = made_by(operation.operands[0], *RESHAPES, "tensor.extract_slice")
+    operation.erase()
+    if source and not any(source.result.uses):
+        _erase_with_views(source)
 
 
 def assign_slice(views: Views, insert: Operation, erased: set[int]) -> None:
@@ -28,7 +101,7 @@ def assign_slice(views: Views, insert: Operation, erased: set[int]) -> None:
 
 
 def widen(views: Views, operation: Operation, write: ops.Write, erased: set[int]) -> None:
-    """Aim the write at the largest tensor that its result is only put back into."""
+    """Fold an extract, a write and an insert into one write, through as many views as can be."""
     with views.builder.before(operation):
         whole = polys(write.shape)
         place, undone = _outermost(views, Place(write.target.value, whole, here(whole)), operation)
