@@ -1,8 +1,11 @@
 """The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
 
+from collections.abc import Iterable
+
 from .errors import Refusal
 from .ir.bindings import (
     Operation,
+    Value,
     attributes,
     body,
     is_unused,
@@ -17,6 +20,8 @@ from .options import Options
 from .patterns import PATTERNS
 from .patterns.torch_to_tmi import apply_patterns
 from .upstream.onnx_compress import repair_compress
+
+_NO_COMPLEX32 = "complex32 is not supported: use complex64"
 
 
 def prepare_input(module: Operation, options: Options) -> list[Refusal]:
@@ -33,7 +38,17 @@ def prepare_input(module: Operation, options: Options) -> list[Refusal]:
                 _drop_none_results(builder, function)
             elif _takes_plain_tensors(function):
                 _as_func(builder, function)
-    return refusals
+    return refusals + [Refusal(op.location, _NO_COMPLEX32) for op in _to_complex32(module)]
+
+
+def _to_complex32(module: Operation) -> list[Operation]:
+    """torch-mlir aborts on such a conversion."""
+
+    def has_it(values: Iterable[Value]) -> bool:
+        return any("complex<f16>" in str(value.type) for value in values)
+
+    conversions = ("torch.aten.to.", "torch.aten._to_copy", "torch.prims.convert_element_type")
+    return [op for op in nested(module) if op.name.startswith(conversions) and has_it(op.results)]
 
 
 def public_functions(module: Operation) -> list[Operation]:

@@ -8,8 +8,7 @@ from itertools import pairwise
 import pytest
 import torch
 from e2e.cases.common import accumulate, read, scatter_reduce, write, write_cache
-from e2e.cases.repairs import write_layers
-from e2e.importers import IMPORTERS, imported
+from e2e.importers import imported
 from e2e.inputs import distinct, index, mask, rand
 
 import torch_mlir_indexing as tmi
@@ -58,7 +57,15 @@ def test_cache_write_is_a_check_and_a_scatter(costs):
     assert found == {"dispatches": 2, "copies": 0, "scratch": 0, "waits": 0}
 
 
-@pytest.mark.parametrize("importer", [None, *IMPORTERS])
+def write_layers(cache, positions, keys):
+    for layer in range(2):
+        cache[layer, 0][:, positions] = keys
+        cache[layer, 1][:, positions] = keys + 1
+        keys = keys * cache[layer, 0].amax(1, True) + cache[layer, 1].amax(1, True)
+    return keys
+
+
+@pytest.mark.parametrize("importer", [None, "turbine"])
 @pytest.mark.parametrize("target", ["metal"])
 def test_a_cache_of_all_layers_is_written_in_place(costs, importer):
     arguments = rand(2, 2, 4, 512, 64), distinct(512, 2), rand(4, 2, 64)

@@ -9,7 +9,7 @@ from ...emit.vectors import common_dtype
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.bindings import Operation
-from ...ir.dtypes import BOOL, F32, F64, I32, I64, DType, Kind, unsigned
+from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, DType, Kind, unsigned
 from ...ir.scalar import Operand, Scalar
 from ...ir.tensor import Tensor
 from ..registry import Tensors, pattern
@@ -177,10 +177,10 @@ def tan(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
 
 @pattern("prims::convert_element_type", "_to_copy", "to.*", "type_as", optional=True)
 def convert(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
-    """torch-mlir leaves a float that no byte holds undefined, and IREE lacks float8."""
+    """torch-mlir leaves a float that no byte holds undefined, and lacks float8 and complex."""
     is_narrowing = tensor.dtype.is_float and dtype.is_integer and dtype.bits < 32
     is_special = tensor.dtype.kind in (Kind.UNSIGNED, Kind.FLOAT8) or dtype.is_float8
-    if tensor.dtype == dtype or not (is_narrowing or is_special):
+    if tensor.dtype == dtype or not (is_narrowing or is_special or dtype == C64):
         raise Declined("torch-mlir converts these")
     return linalg.converted(tensor, dtype)
 
