@@ -32,7 +32,7 @@ def reduce_rows(host: Host, folds: Folds) -> Tensor:
     unroll = UNROLL
     if isinstance(length, int) and isinstance(bits, int):
         is_many = not isinstance(folds.count, int) or folds.count << bits >= _MANY_THREADS
-        bits, unroll = _fitted(ceil_div(length, lanes), bits, may_shrink=is_many)
+        bits, unroll = _fitted(-(-length // lanes), bits, may_shrink=is_many)
     groups = ceil_div(folds.count * folds.parts, GROUP_SIZE >> bits)
     with host.kernel("reduce", groups, *folds.extents) as kernel:
         units = kernel.number(folds.count) * kernel.size(folds.parts)
