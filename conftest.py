@@ -11,6 +11,15 @@ import pytest
 # Any Linux machine can have these, so a CI run without one has tested less than it claims.
 REQUIRED_IN_CI = ("cpu", "vulkan", "metal-emulated")
 
+# Tests with one of these in their name are left to `--sweeps`, like those that have the mark.
+SWEEPS = (
+    *("vulkan", "e2e/conformance/", "e2e/drawn/", "e2e/programs/", "e2e/test_onnx.py"),
+    *("e2e/test_own_patterns.py", "tests/upstream/", "tests/test_backend_"),
+    *(f"tests/test_{name}.py" for name in ("api_processes", "bad_indices", "costs", "properties")),
+    *(f"tests/test_{name}.py" for name in ("pass_scaling", "surroundings", "torch_indexing")),
+    "test_the_examples_of_the_manual",
+)
+
 # The compiler verifies the IR after each of IREE's passes, which it otherwise skips for speed.
 os.environ.setdefault("TMI_VERIFY_IR", "1")
 
@@ -34,10 +43,11 @@ def pytest_collection_modifyitems(config, items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if "require" in item.fixturenames and str(parameters.get("target")) in absent:
             return False
-        is_named = any("::" in argument for argument in config.args)
-        if config.getoption("--long") or is_named:
+        if config.getoption("--long"):
             return True
-        is_sweep = item.get_closest_marker("sweep") is not None
+        if config.args_source is config.ArgsSource.ARGS:  # Named tests run in either tier.
+            return not item.get_closest_marker("long")
+        is_sweep = any(text in item.nodeid for text in SWEEPS) or "sweep" in item.keywords
         return is_sweep == config.getoption("--sweeps") and not item.get_closest_marker("long")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
