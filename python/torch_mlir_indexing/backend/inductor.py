@@ -150,7 +150,8 @@ def _new_sizes(region: Region) -> Any:
     first, results = region.ops[0], _packed([*map(value_of, region.returned)])
     shape_env = ops.tensors_of(first)[0].fake_mode.shape_env  # type: ignore[attr-defined]
     bound = resolve_unbacked_bindings(shape_env, first.meta.get("unbacked_bindings")) or {}
-    return torch_compat.paths_of_symbols(results, (), None, shape_env, {*bound}, simplify=True)
+    options = {"shape_env": shape_env, "pending": {*bound}, "simplify": True}
+    return bound and torch_compat.paths_of_symbols(results, (), **options)
 
 
 def _fake_results(values: list[torch.Tensor], new_sizes: dict[Any, Any]) -> list[torch.Tensor]:
