@@ -61,6 +61,7 @@ CASES = [
         ),
         tolerance=1e-5,
     ),
+    case("mask_larger_than_its_input", torch.masked_select, lambda: (randn(3), randn(9, 3) > -1)),
     case("clamp_of_nan", lambda x, i: x[i].clamp(0, 1), lambda: (tensor([nan, 2.0]), arange(2))),
     case(
         "mask_against_a_negative_number",

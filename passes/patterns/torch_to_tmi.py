@@ -19,6 +19,7 @@ from ..ir.torch_values import TorchType, torch_name
 from ..mutation import forward_contents, overwrite
 from ..options import Options
 from ..plan import show
+from ..upstream.masked_select_bound import drop_wrong_bounds
 from ..upstream.onnx_compress import repair_compress
 from .loading import describe, failing_line
 from .operands import is_used, read_arguments, results_of, written_operands
@@ -36,6 +37,7 @@ def torch_to_tmi(root: Operation, options: Options) -> list[Refusal]:
         if not any(replace(options, ops=(listed,)).covers(name) for name in known):
             raise Declined(f"there is no pattern for {listed!r}; --list-patterns names them all")
     repair_compress(root)
+    drop_wrong_bounds(root)
     return apply_patterns(root, options, lambda pattern, name: options.covers(name))
 
 

@@ -66,6 +66,12 @@ def test_a_write_through_windows_keeps_the_gaps():
     assert x.all()
 
 
+@workaround("passes/upstream/masked_select_bound.py")
+def test_a_mask_may_select_more_than_the_input_has():
+    args = torch.ones(3), torch.ones(2, 3, dtype=torch.bool)
+    functional(lambda _, x, mask: x.masked_select(mask), *args).module()(*args)
+
+
 def checked(x):
     torch._assert_async(x.sum() > 0, "positive")
     return x + 1
