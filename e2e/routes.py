@@ -82,7 +82,7 @@ def by_commands(
     from torch_mlir_indexing.compiler.job import Job, Outcome
     from torch_mlir_indexing.compiler.reading import read_module
     from torch_mlir_indexing.compiler.survey import signature_of, survey
-    from torch_mlir_indexing.passes.prepare import public_functions
+    from torch_mlir_indexing.passes.torch_dialect.prepare import public_functions
 
     meaning = f"bounds={bounds} deterministic={deterministic}"
     passes = f"--torch-lower-indexing={meaning}", f"--torch-tune-indexing=target={target} {meaning}"

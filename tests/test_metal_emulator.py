@@ -19,7 +19,7 @@ from torch_mlir_indexing.metal.emulator import retarget
 from torch_mlir_indexing.metal.errors import EmulatorError
 from torch_mlir_indexing.metal.session import KernelFault, emulating, shuffled
 from torch_mlir_indexing.metal.shaders import read_shaders
-from torch_mlir_indexing.passes.upstream.argument_slots import keep_argument_slots
+from torch_mlir_indexing.passes.late.argument_slots import keep_argument_slots
 
 Words = NDArray[np.int32]
 Run = Callable[..., Words]

@@ -96,7 +96,7 @@ class Load(Position):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold(Position):
+class Reduction(Position):
     """`term` combined along the kernel's rows. Its address only shows what it varies along."""
 
     term: Expression

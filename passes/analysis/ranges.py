@@ -23,7 +23,7 @@ _MONOTONE: dict[str, Callable[..., int]] = {
 def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
     """For positions, as `arange` and `sort` give them, and for clamps, masks and sums."""
     tensor = base_of(tensor)
-    op = ops.behind(builder, tensor, ops.Op)
+    op = ops.read_producer(builder, tensor, ops.Op)
     if depth > _MAX_DEPTH:
         return None
     if isinstance(op, ops.Compute):

@@ -71,7 +71,7 @@ class Elementwise:
         first, *others = operations(body(self.operation))
         return not others and first.operands[0] in list(body(self.operation).arguments)
 
-    def reads_in_step(self, value: Value) -> bool:
+    def reads_elementwise(self, value: Value) -> bool:
         """Whether each element of the result needs only the same element of `value`."""
         shape = self.operation.result.type.shape
         return all(
@@ -246,7 +246,9 @@ class Views:
         return Scalar(self.builder, size, INDEX)
 
     def tensor(self, value: Value) -> Tensor:
-        shape = self.tensor_like(value, [self.size(value, dim) for dim in range(value.type.rank)])
+        shape = self.sizes_as_typed(
+            value, [self.size(value, dim) for dim in range(value.type.rank)]
+        )
         return Tensor(self.builder, value, dtype_of(value), tuple(shape))
 
     def shape(self, value: Value) -> Sizes:
@@ -259,13 +261,13 @@ class Views:
         (result,) = ops.place(self.builder, op)
         stand_in = result.value
         if shape is not None or stand_in.type != value.type:
-            seen = self.tensor_like(value, result.shape if shape is None else shape)
+            seen = self.sizes_as_typed(value, result.shape if shape is None else shape)
             sizes = [[stand_in], dynamic_sizes(result.shape), dynamic_sizes(seen)]
             stand_in = self.builder.segmented("flow.tensor.reshape", sizes, [value.type]).result
         value.replace_all_uses_with(stand_in)
         return producer(result.value)
 
-    def tensor_like(self, value: Value, shape: Sequence[Size]) -> list[Size]:
+    def sizes_as_typed(self, value: Value, shape: Sequence[Size]) -> list[Size]:
         """The sizes, static or dynamic as in the type of `value`."""
         return [
             as_scalar(self.builder, size, INDEX) if static == self.builder.dynamic else static

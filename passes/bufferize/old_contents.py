@@ -51,7 +51,7 @@ class OldContents:
             elif is_earlier and generic and can_fuse(generic):
                 if reduction := self._reduction_of(generic, write):
                     ops.pin(self._builder, reduction)
-                elif not self._only_feeds_in_step(generic, view, write):
+                elif not self._only_feeds_elementwise(generic, view, write):
                     self.copy_after(reader.result, ops.Origin(), pinned=True)
             else:
                 self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
@@ -76,7 +76,7 @@ class OldContents:
         is_earlier = following[0].block == self._block and self._precedes(following[0], write)
         return following[0] if is_earlier and len(generic.inputs) <= 2 else None
 
-    def _only_feeds_in_step(self, generic: Elementwise, view: Value, write: Operation) -> bool:
+    def _only_feeds_elementwise(self, generic: Elementwise, view: Value, write: Operation) -> bool:
         """As in `x[x < 0] = 0`: each element is read by the thread that then overwrites it."""
         assign = ops.read(self._builder, write, ops.Assign)
         if assign is None or assign.is_strided or without_reshapes(view) != write.operands[0]:
@@ -84,7 +84,7 @@ class OldContents:
         for _ in range(_MAX_STEPS):
             value = generic.operation.result
             following = readers(value)
-            if not generic.reads_in_step(view) or len(following) != 1 or not can_fuse(generic):
+            if not generic.reads_elementwise(view) or len(following) != 1 or not can_fuse(generic):
                 return False
             if following[0] == write:
                 return True

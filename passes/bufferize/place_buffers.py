@@ -3,7 +3,7 @@
 from ..analysis.functions import entry_points, inner_blocks
 from ..analysis.views import Views
 from ..codegen.entry import join_at_exit
-from ..dialect.remarks import remarking
+from ..dialect.remarks import editing_remarks
 from ..ir.bindings import Operation, Value, body, operations, users
 from ..ir.builder import Builder
 from ..ir.control import require
@@ -15,7 +15,7 @@ from .placement import Placement
 
 def place_buffers(module: Operation) -> None:
     views = Views(Builder(module))
-    with module.context, module.location, remarking(module) as remarks:
+    with module.context, module.location, editing_remarks(module) as remarks:
         for _, function in entry_points(module).values():
             for block in inner_blocks(function):
                 Placement(views, block, remarks).decide()
@@ -31,10 +31,10 @@ def _keep_arguments_alive(views: Views, function: Operation, written: dict[Value
     untouched = [value for value in imports if value not in overwritten]
     final = join_at_exit(views.builder, function, [*written.values(), *untouched])
     for argument, contents in zip(written, final):
-        _insist_in_place(views, function, argument, contents)
+        _assert_in_place(views, function, argument, contents)
 
 
-def _insist_in_place(views: Views, function: Operation, argument: Value, contents: Value) -> None:
+def _assert_in_place(views: Views, function: Operation, argument: Value, contents: Value) -> None:
     """Were IREE to clone an owned argument, the write would be lost. This check folds away."""
     builder = views.builder
     with builder.before(operations(body(function))[-1]):

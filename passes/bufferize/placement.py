@@ -16,7 +16,7 @@ from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, 
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import Scalar
 from .old_contents import OldContents
-from .windows import assign_slice, put_back_at_once, widen
+from .view_writes import assign_slice, insert_after_write, widen
 
 _OUTSIDE = ("hal.tensor.import", "util.global.load", "arith.constant")
 _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "iree_linalg_ext.")
@@ -73,7 +73,7 @@ class Placement:
         for alias, imported in zip(aliases, imports):
             self._own(alias, imported)
         self._separate_results()
-        writes = [self._settle(op) for op in self._placed(ops.Write)]
+        writes = [self._choose_buffer(op) for op in self._placed(ops.Write)]
         for operation in filter(None, writes):
             self._old.protect(operation)
         written = {}
@@ -99,7 +99,7 @@ class Placement:
 
     def _join_views(self) -> None:
         for operation in self._placed(ops.Write):
-            put_back_at_once(self._views, operation)
+            insert_after_write(self._views, operation)
         erased: set[int] = set()  # By their results' hashes: an erased op must not be touched.
         for number, operation in [
             (hash(o.results[0]), o) for o in operations(self._block) if o.results
@@ -154,7 +154,7 @@ class Placement:
                 waiting += [v for v in _folded_inputs(value) if _count(v) == _count(value)]
         return seen
 
-    def _settle(self, operation: Operation) -> Operation | None:
+    def _choose_buffer(self, operation: Operation) -> Operation | None:
         """Make the write's operand the very tensor whose buffer it may change."""
         write = ops.read(self._builder, operation, ops.Write)
         assert write is not None
@@ -178,7 +178,7 @@ class Placement:
                 root = ops.place(self._builder, copy)[0].value
             elif not isinstance(write, ops.Compact):
                 remark.storage = "in place, in a tensor of the program's own"
-            aimed = write.aimed_at(self._views.tensor(root))
+            aimed = write.retargeted(self._views.tensor(root))
             if isinstance(aimed, ops.Scatter) and self._is_temporary(root):
                 aimed = replace(aimed, is_temporary=True)
             shape = None if root == write.target.value else write.target.shape

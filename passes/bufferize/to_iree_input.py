@@ -2,20 +2,19 @@
 
 from ..analysis.functions import entry_points
 from ..analysis.views import Views
-from ..blockers import naming_blockers
-from ..codegen.make_kernels import SIMPLIFY
 from ..dialect import ops
-from ..dialect.remarks import remarking
+from ..dialect.remarks import editing_remarks
 from ..ir import torch_values
-from ..ir.bindings import Operation, body, made_by, nested, operations, producer, run_pipeline
+from ..ir.bindings import Operation, body, made_by, nested, operations, producer
 from ..ir.builder import Builder
-from ..ir.cleanup import load_dialects
+from ..ir.cleanup import load_dialects, simplify
 from ..ir.dtypes import BY_TORCH_DIALECT, INDEX
 from ..ir.scalar import as_scalar
 from ..ir.torch_values import TorchType
 from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable
+from ..torch_dialect.blockers import naming_blockers
 from ..upstream.f64_demotion import demote_f64_to_f32
 from ..upstream.float8_as_bytes import float8_as_bytes
 from ..upstream.torch_input import convert_to_iree_input
@@ -67,7 +66,7 @@ def lower_untuned(module: Operation) -> None:
     builder = Builder(module)
     for function in _untuned(module):
         found = [op for op in nested(function) if ops.is_a(op, ops.Op)]
-        with remarking(module) as remarks:
+        with editing_remarks(module) as remarks:
             for op in filter(None, (ops.read(builder, operation, ops.Op) for operation in found)):
                 remarks.of(op.origin).kernels = [
                     "IREE's own, as its function is not an entry point"
@@ -90,7 +89,7 @@ def _mark_results(builder: Builder, module: Operation) -> None:
 def _resolve_sizes(views: Views, module: Operation) -> None:
     """No pass of MLIR's can see through an op of ours to its result's sizes."""
     while True:
-        run_pipeline(module, SIMPLIFY)
+        simplify(module)
         asked = [op for op in nested(module) if op.name == "tensor.dim"]
         asked = [op for op in asked if ops.is_a(producer(op.operands[0]), ops.Op)]
         if not asked and not drop_clamps_at_zero(module):

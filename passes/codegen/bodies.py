@@ -43,7 +43,7 @@ class Body:
             elif step.name == "arith.extui" and operands[0].dtype == BOOL:
                 results = [operands[0].counted(dtypes[0])]
             else:
-                values = [operand.spread(lanes).value for operand in operands]
+                values = [operand.splat(lanes).value for operand in operands]
                 types = [builder.scalar_type(dtype, lanes) for dtype in dtypes]
                 copy = builder.op(step.name, values, types, attributes(step))
                 results = [Scalar(builder, v, d, lanes) for v, d in zip(copy.results, dtypes)]

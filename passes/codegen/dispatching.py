@@ -16,17 +16,13 @@ from .common import compaction
 from .common.check import verify
 from .common.move import Destination, move
 from .common.segments import Ranges
-from .cpu.scan import scan as cpu_scan
-from .cpu.segments import reduce_segments as cpu_segments
+from .common.sorting import sort
 from .entry import Status
 from .fusion import Fuser
-from .gpu.scan import scan as gpu_scan
-from .gpu.segments import reduce_segments as gpu_segments
 from .joined_writes import write_together, writes_to_join
 from .kernel import BORROWED, Catalog, Host
 from .new_tensors import fill_elementwise, fill_lazy, work_after_lazy_ops
-from .selection import scatter
-from .sorting import sort
+from .selection import kernels_for, scatter
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
 _WAITS = "tmi.waits"  # On a branch or a loop whose kernels use the status, while we work.
@@ -51,16 +47,20 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
             _dispatch_other(host, operation, not fusing.isdisjoint(operation.results))
             continue
         with builder.before(operation), declining_at(operation.location):
-            host.served = served = writes_to_join(host, operation, waiting)
-            records = [*filter(None, (ops.read(builder, each, ops.Scatter) for each in served))]
-            results = write_together(host, records) if served[1:] else _serve(host, operation, op)
-        for old, new in zip([result for each in served for result in each.results], results):
+            host.lowered = lowered = writes_to_join(host, operation, waiting)
+            records = [*filter(None, (ops.read(builder, each, ops.Scatter) for each in lowered))]
+            results = (
+                write_together(host, records)
+                if lowered[1:]
+                else _build_kernels(host, operation, op)
+            )
+        for old, new in zip([result for each in lowered for result in each.results], results):
             if new is not None:
                 old.replace_all_uses_with(new.value)
         catalog.remarks.of((records[0] if records else op).origin).kernels[:0] = host.kernels
         for other in records[1:]:
             catalog.remarks.of(other.origin).kernels[:0] = ["scatter, in an earlier write's launch"]
-        for each in served:
+        for each in lowered:
             if each is not operation:
                 waiting.remove(each)
                 writes.remove(each)
@@ -104,8 +104,8 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     return True
 
 
-def _serve(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | None]:
-    fuser = Fuser(host)
+def _build_kernels(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | None]:
+    fuser, kernels = Fuser(host), kernels_for(host)
     is_read = any(readers(result) for result in operation.results)
     is_aligned = not any(map(_may_be_emplaced, operation.results))
     match op:
@@ -126,13 +126,13 @@ def _serve(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | No
         case ops.Scatter():
             return [scatter(host, op, is_aligned)]
         case ops.Sort() if is_read:
-            found = sort(host, op, [bool(readers(result)) for result in operation.results])
+            wanted = [bool(readers(result)) for result in operation.results]
+            found = sort(host, op, wanted, kernels.sort)
             return [found.elements, found.positions]
         case ops.Scan() if is_read:
-            return [(gpu_scan if host.machine.is_gpu else cpu_scan)(host, op)]
+            return [kernels.scan(host, op)]
         case ops.SegmentReduce() if is_read:
-            reduce = gpu_segments if host.machine.is_gpu else cpu_segments
-            return [reduce(host, Ranges(host, op, is_aligned))]
+            return [kernels.reduce_segments(host, Ranges(host, op, is_aligned))]
         case ops.Count():
             return compaction.count(host, op)
         case ops.Compact():

@@ -46,7 +46,7 @@ class Status:
     @classmethod
     def imported(cls, builder: Builder, halt: Value, report: Value, wait: Value) -> "Status":
         like = Tensor(builder, None, I32, (STATUS_WORDS,))
-        tensors = [like.holding(import_tensor(builder, v, like, wait)) for v in (halt, report)]
+        tensors = [like.with_value(import_tensor(builder, v, like, wait)) for v in (halt, report)]
         return cls(tensors[0], tensors[1], (halt, report, wait))
 
     def imported_again(self) -> "Status":
@@ -61,7 +61,9 @@ class Status:
             producer(value).erase()
 
     def following(self, latest: Mapping[Value, Value]) -> "Status":
-        halt, report = (t.holding(latest.get(t.value, t.value)) for t in (self.halt, self.report))
+        halt, report = (
+            t.with_value(latest.get(t.value, t.value)) for t in (self.halt, self.report)
+        )
         return replace(self, halt=halt, report=report)
 
     def awaited(self) -> "Status":

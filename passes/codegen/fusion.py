@@ -18,11 +18,11 @@ from ..analysis.expression import (
     Checked,
     Coordinate,
     Expression,
-    Fold,
     Guarded,
     Load,
     Number,
     Position,
+    Reduction,
     Valid,
     cost_of,
     nodes,
@@ -32,7 +32,7 @@ from ..analysis.poly import Poly, Sizes, clamp, polys, volume
 from ..analysis.views import RESHAPES, Elementwise, Place, readers, viewed, without_reshapes
 from ..dialect.access import Access, Check
 from ..dialect.combine import accumulator_of
-from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, behind, read
+from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, read, read_producer
 from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size
@@ -75,7 +75,7 @@ class Fuser:
         self._host, self._views = host, host.views
         self.shape = shape  # A reduction's rows are added as further dimensions.
         self.rows: list[int] = []  # The dimensions that the reductions run along.
-        self.may_fold = shape is not None
+        self.may_reduce = shape is not None
         self._limit = _MAX_TENSORS_BESIDE_SCRATCH if shape is None else _MAX_TENSORS
         self._spare_ops = _MAX_OPS
         self._bound: set[Value] = set()  # The tensors that finished expressions load.
@@ -92,7 +92,7 @@ class Fuser:
         self._bound |= self._tensors(expression)
         return expression
 
-    def taken_in(self, root: Expression) -> list[Operation]:
+    def fused_ops(self, root: Expression) -> list[Operation]:
         """The `tmi` ops that this expression does the work of."""
         return [self._lazy[node] for node in nodes(root) if node in self._lazy]
 
@@ -226,14 +226,14 @@ class Fuser:
             every = itertools.product(*(range(sizes[dim].static or 0) for dim in along))
             terms = tuple(term([Address(Poly.of(n)) for n in row]) for row in every)
             return Apply(dtype, total, terms, cost=len(terms))
-        may_fold = self.may_fold and op.parts is None and self._count(at) == _count(op)
-        if (depth and not may_fold) or not self._take_rows(at, [sizes[dim] for dim in along]):
+        may_reduce = self.may_reduce and op.parts is None and self._count(at) == _count(op)
+        if (depth and not may_reduce) or not self._take_rows(at, [sizes[dim] for dim in along]):
             return None
         assert self.shape is not None
         row = [Address.along(dim) for dim in self.rows]
         everywhere = sorted({*_dims(at), *self.rows})
         address = row_major([*map(Address.along, everywhere)], [self.shape[d] for d in everywhere])
-        return Fold(dtype, address, term(row), op.combine)
+        return Reduction(dtype, address, term(row), op.combine)
 
     def _take_rows(self, at: Sequence[Address], sizes: list[Poly]) -> bool:
         """A reduction's rows must be the kernel's dimensions that its result is the same along."""
@@ -278,7 +278,7 @@ class Fuser:
             deeper = depth + 1 if is_exclusive else max(depth + 1, _MAX_DEPTH - _CHEAP_DEPTH)
             found = self.elementwise(generic, place, is_exclusive, deeper)
             return found if is_exclusive or _is_cheap(found) else None
-        op = behind(self._views.builder, value, Lazy) if is_exclusive else None
+        op = read_producer(self._views.builder, value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
         if fused is None or len(self._tensors(fused)) > self._limit:
             return None
@@ -331,12 +331,12 @@ class Fuser:
         """Whether all that reads `value` ends in this kernel, and keeps its elements in step."""
 
         def passes_on(reader: Operation) -> bool:
-            if reader in self._host.served:
+            if reader in self._host.lowered:
                 return True
             op = read(self._views.builder, reader, Lazy)
             is_table = isinstance(op, Gather | Search) and reader.operands[0] == value
-            is_in_step = reader.name in RESHAPES or Elementwise.of(reader) or op
-            is_fused = bool(is_in_step) and not is_table and not (op and op.pinned)
+            is_elementwise = reader.name in RESHAPES or Elementwise.of(reader) or op
+            is_fused = bool(is_elementwise) and not is_table and not (op and op.pinned)
             return is_fused and self._only_feeds_kernel(reader.result, depth + 1)
 
         if value not in self._feeds:
@@ -354,7 +354,7 @@ def _dims(at: Sequence[Address]) -> set[int]:
 
 def _is_cheap(root: Expression) -> bool:
     every = list(nodes(root))
-    is_plain = not any(isinstance(node, Fold | Bisection) for node in every)
+    is_plain = not any(isinstance(node, Reduction | Bisection) for node in every)
     loads = sum(isinstance(node, Load) for node in every)
     return is_plain and loads <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
 

@@ -53,7 +53,7 @@ class Host:
     status: Status
     overwritten: set[Value]
     origin: Origin
-    served: list[Operation]  # The ops that the kernels stand for.
+    lowered: list[Operation]  # The ops that the kernels stand for.
     last_write: Operation | None  # The block's latest write before them.
     groupings: dict[object, Any]  # The sorts of the block's later scatters; see gpu/grouping.py.
     kernels: list[str] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Host:
         return self.catalog.views
 
     def follows_last_write(self, operation: Operation) -> bool:
-        if operation.block != self.served[-1].block:
+        if operation.block != self.lowered[-1].block:
             return False
         return self.last_write is None or bool(self.last_write.is_before_in_block(operation))
 
@@ -149,7 +149,7 @@ class Kernel:
             yield
             if self.machine.family is Family.SPIRV and self.host.status.halt.value in self._tied:
                 # Constant indices can fold all else away, and Metal needs a buffer in each kernel.
-                with when((self.group | self.lane).eq(0)):
+                with when((self.group | self.thread).eq(0)):
                     self._status(self.host.status.halt)[STATUS_WORDS - 1] = 0
             builder.op("func.return")
 
@@ -167,12 +167,12 @@ class Kernel:
         self.group = self._anchor
         if self.machine.family is Family.SPIRV:
             self.group += grid("id", 1) * grid("count", 0)
-        self.lane = self.number(0)
+        self.thread = self.number(0)
         if self.machine.is_gpu:
             thread = builder.value(
                 "gpu.thread_id", [], index, dimension=builder.attribute("#gpu.dim<x>")
             )
-            self.lane = Scalar(builder, thread, INDEX).to(self.word)
+            self.thread = Scalar(builder, thread, INDEX).to(self.word)
 
     @contextmanager
     def _at_entry(self) -> Iterator[None]:
@@ -377,7 +377,7 @@ class Kernel:
 
     def result(self, tensor: Tensor) -> Tensor:
         """A tensor that this kernel wrote, as it is after the dispatch."""
-        return tensor.holding(self._results[tensor if tensor.value is None else tensor.value])
+        return tensor.with_value(self._results[tensor if tensor.value is None else tensor.value])
 
     def _grid(self, groups: Size) -> list[Size]:
         # Rows of a grid are equally long, so every kernel copes with spare groups.

@@ -4,17 +4,16 @@ from dataclasses import dataclass
 
 from ..analysis.functions import entry_points
 from ..analysis.views import Views
-from ..dialect.remarks import remarking
-from ..ir.bindings import Operation, body, operations, run_pipeline
+from ..dialect.remarks import editing_remarks
+from ..ir.bindings import Operation, body, operations
 from ..ir.builder import Builder
+from ..ir.cleanup import simplify
 from ..ir.control import INDEX_ERRORS
 from ..upstream.f64_demotion import refuse_demotion
 from .dispatching import dispatch_block
 from .entry import add_status, check_in_wrapper, join_at_exit
 from .kernel import Catalog
 from .machine import Machine
-
-SIMPLIFY = "builtin.module(resolve-shaped-type-result-dims,canonicalize,cse)"
 
 INDEX_BITS = "tmi.index_bits"
 _FAULTS, _WORK = "tmi.faults", "tmi.work"
@@ -46,7 +45,7 @@ def make_kernels(module: Operation, machine: Machine) -> None:
     builder, functions = Builder(module), entry_points(module)
     for dialect in _DIALECTS:
         module.context.get_dialect_descriptor(dialect)
-    with module.context, module.location, remarking(module) as remarks:
+    with module.context, module.location, editing_remarks(module) as remarks:
         catalog, work = Catalog(module, machine, Views(builder), remarks), {}
         for name, (_, function) in functions.items():
             catalog.work.clear()
@@ -68,4 +67,4 @@ def make_kernels(module: Operation, machine: Machine) -> None:
         module.attributes[INDEX_BITS] = builder.integer(machine.index_bits)
         if not machine.has_our_driver:
             refuse_demotion(builder, module)
-    run_pipeline(module, SIMPLIFY)
+    simplify(module)

@@ -35,7 +35,7 @@ class Pack(list[Scalar]):
     @staticmethod
     def vector(scalars: Iterable[Scalar]) -> Scalar:
         first, *others = scalars
-        result = first.spread(len(others) + 1)
+        result = first.splat(len(others) + 1)
         for lane, scalar in enumerate(others, 1):
             place = {"static_position": first.builder.integers([lane])}
             insert = first.builder.op(
@@ -76,7 +76,7 @@ class Buffer:
     def load_if(self, condition: Scalar, address: Size) -> Pack:
         """Zeros otherwise. Only the load is in the branch, so that nothing there waits for it."""
         part, count = self._word(self.lanes)
-        zeros = as_scalar(self.builder, 0, part).spread(count)
+        zeros = as_scalar(self.builder, 0, part).splat(count)
         (word,) = choose(condition, lambda: [self._load_word(address, self.lanes)], [zeros])
         return self._unpacked(word)
 
@@ -132,7 +132,7 @@ class Buffer:
     def _packed(self, pack: Pack, lanes: int) -> Scalar:
         bits = [element.bits() for element in pack]
         if not self.machine.is_gpu:
-            return bits[0].spread(lanes)
+            return bits[0].splat(lanes)
         part, count = self._word(lanes)
         words: list[Scalar] = []
         for lane in range(lanes):

@@ -9,12 +9,11 @@ from ..dialect import ops
 from ..ir.bindings import Block, Operation, Value, operations
 from ..ir.scalar import Size
 from ..ir.tensor import Tensor
-from .common.folds import Folds, folds_in
 from .common.move import Destination, move
-from .cpu.reduce import reduce_rows as cpu_reduce
+from .common.reductions import ReductionJob, reductions_in
 from .fusion import Fuser, can_fuse
-from .gpu.reduce import reduce_rows as gpu_reduce
 from .kernel import Host
+from .selection import kernels_for
 
 _NAMES = {ops.Gather: "gather", ops.Search: "search"}
 
@@ -39,7 +38,7 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, is_aligned: bool) 
     parts = op.parts if isinstance(op, ops.Reduce) else None
     shape = polys(like.shape[parts is not None :])
     fuser = Fuser(host, shape)
-    fuser.may_fold = parts is None
+    fuser.may_reduce = parts is None
     values = fuser.lazy(operation, op, here(shape))
     assert values is not None
     return _fill(host, _NAMES.get(type(op), "map"), fuser, values, like, is_aligned, parts)
@@ -53,7 +52,7 @@ def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tens
     shape = polys(like.shape)
     fuser = Fuser(host, shape)
     values = fuser.elementwise(generic, Place(like.value, shape, here(shape)))
-    for first in fuser.taken_in(values)[:1]:
+    for first in fuser.fused_ops(values)[:1]:
         op = ops.read(host.views.builder, first, ops.Lazy)
         host.origin = op.origin if op else host.origin
         return _fill(host, "map", fuser, values, like, is_aligned)
@@ -72,8 +71,8 @@ def _fill(
     host.catalog.checked.update(fuser.checked_by(values))
     shape = polys(like.shape[parts is not None :])
     whole = Destination(replace(like, value=None), row_major(here(shape), shape), is_aligned)
-    if not folds_in(values):
+    if not reductions_in(values):
         return move(host, name, shape, values, whole)
     assert fuser.shape is not None
-    folds = Folds(host, fuser.shape, fuser.rows, values, whole, parts or 1)
-    return (gpu_reduce if host.machine.is_gpu else cpu_reduce)(host, folds)
+    job = ReductionJob(host, fuser.shape, fuser.rows, values, whole, parts or 1)
+    return kernels_for(host).reduce_rows(host, job)

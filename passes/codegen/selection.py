@@ -1,23 +1,38 @@
-"""The table that chooses the kernels of a scatter, from the plan, the shapes and the dtype."""
+"""The table that chooses every kernel: by the machine, and for a scatter by its plan and dtype."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.poly import polys, volume
 from ..dialect.combine import Combine
-from ..dialect.ops import Scatter
+from ..dialect.ops import Scan, Scatter
 from ..ir.control import require
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, as_scalar, product
 from ..ir.tensor import Tensor
 from .common.check import verify
 from .common.move import move
+from .common.reductions import ReductionJob
+from .common.segments import Segments
+from .common.sorted_rows import Level, Sorted
+from .common.sorting import SortKernels
 from .common.updates import Updates
+from .cpu import heap
+from .cpu import radix_sort as cpu_radix
+from .cpu import reduce as cpu_reduce
+from .cpu import scan as cpu_scan
+from .cpu import segments as cpu_segments
 from .cpu.in_order import CPU_TABLE_SIZE, in_order, most_tables, private_tables
+from .gpu import bitonic, rank_sort
+from .gpu import radix_sort as gpu_radix
+from .gpu import reduce as gpu_reduce
+from .gpu import scan as gpu_scan
+from .gpu import segments as gpu_segments
 from .gpu.atomics import atomic, has_native_atomic
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
 from .gpu.tables import TABLE_SIZE, WINDOW, table
+from .gpu.tiles import TILE
 from .kernel import Host
 from .machine import MAX_32_BIT_ELEMENTS
 
@@ -111,6 +126,19 @@ def _always(host: Host, updates: Updates) -> bool:
     return True
 
 
+def _select_on_gpu(host: Host, level: Level) -> Sorted:
+    return (rank_sort.select if rank_sort.suits(level) else bitonic.select)(host, level)
+
+
+@dataclass(frozen=True)
+class KernelTable:
+    scatters: Sequence[Choice]
+    sort: SortKernels
+    scan: Callable[[Host, Scan], Tensor]
+    reduce_rows: Callable[[Host, ReductionJob], Tensor]
+    reduce_segments: Callable[[Host, Segments], Tensor]
+
+
 ON_GPU = (
     Choice(_has_one_index, _plain),
     Choice(_is_plain, _after_check(_plain)),
@@ -126,11 +154,29 @@ ON_CPU = (
     Choice(_suits_cpu_table, private_tables),
     Choice(_always, _after_check(in_order)),
 )
+_GPU = KernelTable(
+    ON_GPU,
+    SortKernels(_select_on_gpu, gpu_radix, TILE, TILE // 2, (TILE, 4 * TILE)),
+    gpu_scan.scan,
+    gpu_reduce.reduce_rows,
+    gpu_segments.reduce_segments,
+)
+_CPU = KernelTable(
+    ON_CPU,
+    SortKernels(heap.select, cpu_radix, heap.SHORT_ROW, TILE // 2, (heap.LEAST_PART,)),
+    cpu_scan.scan,
+    cpu_reduce.reduce_rows,
+    cpu_segments.reduce_segments,
+)
+
+
+def kernels_for(host: Host) -> KernelTable:
+    return _GPU if host.machine.is_gpu else _CPU
 
 
 def scatter(host: Host, op: Scatter, is_aligned: bool) -> Tensor:
     _require_within_bounds(host, op)
-    return _choose(host, op, is_aligned, ON_GPU if host.machine.is_gpu else ON_CPU)
+    return _choose(host, op, is_aligned, kernels_for(host).scatters)
 
 
 def _choose(host: Host, op: Scatter, is_aligned: bool, choices: Sequence[Choice]) -> Tensor:

@@ -242,7 +242,7 @@ class Reader:
     def _guarded(self, node: Guarded) -> Pack:
         zero = constant(self._builder, 0, node.dtype)
         lanes = self.lanes if self.space.inner in varies_along(node.inner) else 1
-        zeros = [zero] * lanes if self.kernel.machine.is_gpu else [zero.spread(lanes)]
+        zeros = [zero] * lanes if self.kernel.machine.is_gpu else [zero.splat(lanes)]
         valid = self(node.valid)[0]
 
         def inner() -> list[Scalar]:

@@ -147,7 +147,7 @@ class Write(Op):
     def is_strided(self) -> bool:
         return self.view is not None and self.view.strides is not None
 
-    def aimed_at(self, target: Tensor) -> Self:
+    def retargeted(self, target: Tensor) -> Self:
         """The same write, to a tensor that has the target's elements under another shape."""
         is_same = self.view is None and target.value == self.target.value
         view = None if is_same else self.view or View(self.shape)
@@ -261,7 +261,7 @@ def place(builder: Builder, op: Op) -> list[Tensor]:
     encoded, results = Encoder(builder, op), op.results()
     types = [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results]
     operation = builder.op(op.name, encoded.operands, types, encoded.attributes)
-    return [tensor.holding(value) for tensor, value in zip(results, operation.results)]
+    return [tensor.with_value(value) for tensor, value in zip(results, operation.results)]
 
 
 def is_a(operation: Operation | None, kind: type[Op]) -> bool:
@@ -280,7 +280,7 @@ def read(builder: Builder, operation: Operation | None, kind: type[Kind]) -> Kin
     return op
 
 
-def behind(builder: Builder, value: Value, kind: type[Kind]) -> Kind | None:
+def read_producer(builder: Builder, value: Value, kind: type[Kind]) -> Kind | None:
     """The record of the op that gives `value`."""
     return read(builder, producer(value), kind)
 

@@ -48,7 +48,7 @@ def read_remarks(root: Operation) -> Remarks:
 
 
 @contextmanager
-def remarking(root: Operation) -> Iterator[Remarks]:
+def editing_remarks(root: Operation) -> Iterator[Remarks]:
     """The remarks of the module that holds `root`. Changes are written back."""
     remarks, builder = read_remarks(root), Builder(root)
 

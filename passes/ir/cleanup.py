@@ -25,6 +25,10 @@ def load_dialects(builder: Builder) -> None:
         run_pipeline(stub.operation, f"builtin.module(func.func({passes}))")
 
 
+def simplify(module: Operation) -> None:
+    run_pipeline(module, "builtin.module(resolve-shaped-type-result-dims,canonicalize,cse)")
+
+
 def erase_unused_sizes(operation: Operation) -> None:
     """Erase `operation`, and the arithmetic on sizes that only it used."""
     waiting = [operation]

@@ -101,7 +101,7 @@ def _types(scalars: Scalars) -> list[Type]:
 
 def _yield(builder: Builder, scalars: Scalars, models: Scalars) -> None:
     pairs = zip(scalars, models, strict=True)
-    builder.op("scf.yield", [_carried(scalar).spread(model.lanes).value for scalar, model in pairs])
+    builder.op("scf.yield", [_carried(scalar).splat(model.lanes).value for scalar, model in pairs])
 
 
 def _typed_as(models: Scalars, values: Sequence[Value]) -> list[Scalar]:

@@ -76,7 +76,7 @@ def full(builder: Builder, shape: Sequence[Size], number: Operand, dtype: DType)
     fill = builder.segmented("linalg.fill", [[scalar], [result.value]], [result.value.type], {}, 1)
     with builder.region(fill, [scalar.type] * 2) as block:
         builder.op("linalg.yield", [block.arguments[0]])
-    return result.holding(fill.result)
+    return result.with_value(fill.result)
 
 
 def positions(builder: Builder, shape: Sequence[Size], dim: int = 0, first: int = 0) -> Tensor:
@@ -124,7 +124,7 @@ def generic(
     with builder.region(operation, [builder.scalar_type(dtype) for dtype in dtypes]) as block:
         scalars = [Scalar(builder, value, dtype) for value, dtype in zip(block.arguments, dtypes)]
         builder.op("linalg.yield", [body(*scalars).value])
-    return result.holding(operation.result)
+    return result.with_value(operation.result)
 
 
 def is_generic_reduction(operation: Operation) -> bool:

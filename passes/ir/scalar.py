@@ -37,7 +37,7 @@ class Scalar:
             return other
         return constant(self.builder, other, self.dtype)
 
-    def spread(self, lanes: int) -> Scalar:
+    def splat(self, lanes: int) -> Scalar:
         if lanes == self.lanes:
             return self
         result = self.builder.scalar_type(self.dtype, lanes)
@@ -52,7 +52,7 @@ class Scalar:
         dtype = to or self.dtype
         operation = self.builder.op(
             name,
-            [operand.spread(lanes).value for operand in operands],
+            [operand.splat(lanes).value for operand in operands],
             [self.builder.scalar_type(dtype, lanes)],
             {} if predicate is None else {"predicate": self.builder.integer(predicate)},
         )
@@ -217,7 +217,7 @@ class Scalar:
         if if_true.dtype == C64:  # SPIR-V has no select of complex numbers.
             return self.blend(if_true, if_false)
         lanes = max(self.lanes, if_true.lanes, if_false.lanes)
-        return self.spread(lanes).apply("arith.select", if_true, if_false, to=if_true.dtype)
+        return self.splat(lanes).apply("arith.select", if_true, if_false, to=if_true.dtype)
 
     def blend(self, if_true: Scalar, if_false: Scalar) -> Scalar:
         """`select` on the bits: safe from fast math, and SPIR-V targets take a row's condition."""
@@ -300,7 +300,7 @@ def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
         return constant(builder, number, F32).to(dtype)
     result = builder.scalar_type(dtype)
     if dtype.is_float:
-        attribute = builder.ir.FloatAttr.get(result, _rounded(number, dtype))
+        attribute = builder.ir.FloatAttr.get(result, _via_float32(number, dtype))
     elif dtype.kind is Kind.BOOL:
         attribute = builder.ir.BoolAttr.get(bool(number))
     else:
@@ -312,11 +312,11 @@ def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
 def rounded(builder: Builder, number: float, dtype: DType) -> float:
     """The nearest number that a float of this dtype holds."""
     return float(
-        builder.ir.FloatAttr.get(builder.scalar_type(dtype), _rounded(number, dtype)).value
+        builder.ir.FloatAttr.get(builder.scalar_type(dtype), _via_float32(number, dtype)).value
     )
 
 
-def _rounded(number: float, dtype: DType) -> float:
+def _via_float32(number: float, dtype: DType) -> float:
     """PyTorch takes a Python number to a 16-bit float by way of float32."""
     if dtype.bits == 64 or not math.isfinite(number) or abs(number) >= _FLOAT32_OVERFLOW:
         return float(number)

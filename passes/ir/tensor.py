@@ -59,7 +59,7 @@ class Tensor:
     def count(self) -> Size:
         return product(self.shape)
 
-    def holding(self, value: Value) -> Tensor:
+    def with_value(self, value: Value) -> Tensor:
         return Tensor(self.builder, value, self.dtype, self.shape)
 
     def element(self, coordinates: Sequence[Size] = ()) -> Scalar:
@@ -146,7 +146,7 @@ class Tensor:
         """This tensor, with `part` written at the origin but for its start along `dim`."""
         offsets = [start if own == dim else 0 for own in range(self.rank)]
         operands = [[part.value], [self.value]]
-        return self.holding(self._slice_op("insert", operands, offsets, part.shape, self.shape))
+        return self.with_value(self._slice_op("insert", operands, offsets, part.shape, self.shape))
 
     def _slice(
         self, offsets: Sequence[Size], sizes: Sequence[Size], shape: Sequence[Size] | None = None

@@ -50,10 +50,10 @@ def pool_large_results(module: Operation) -> None:
                 continue
             for alloca in [op for op in nested(function) if op.name == "hal.device.queue.alloca"]:
                 if _may_be_large(alloca.operands[7]):
-                    _allocate_on_host(builder, alloca)
+                    _replace_alloca(builder, alloca)
 
 
-def _allocate_on_host(builder: Builder, alloca: Operation) -> None:
+def _replace_alloca(builder: Builder, alloca: Operation) -> None:
     device, affinity, _, _, _, memory, usage, size = alloca.operands
     with builder.before(alloca):
         allocator = builder.value("hal.device.allocator", [device], builder.type("!hal.allocator"))
@@ -68,7 +68,7 @@ def _allocate_on_host(builder: Builder, alloca: Operation) -> None:
         operation.erase()
 
 
-def allocate_at_once(module: Operation) -> None:
+def allocate_on_host(module: Operation) -> None:
     """At IREE's `stream` phase: allocate on the host, and let counts of references free.
 
     Each allocation and release on the queue is a submission, with a semaphore made for it.
@@ -94,7 +94,7 @@ def allocate_at_once(module: Operation) -> None:
             operation.erase()
 
 
-def ask_our_pool(module: Operation) -> None:
+def use_runtime_pool(module: Operation) -> None:
     """At the `hal` phase: take all fences and buffers from the runtime's pool."""
     builder = Builder(module)
     functions = [op for op in operations(body(module)) if op.name == "util.func"]

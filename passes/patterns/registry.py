@@ -69,8 +69,8 @@ def pattern(
             PATTERNS[mlir_name(name)] = new
             if name.startswith("aten::") and not optional:
                 base, dot, overload = name.partition(".")
-                twin = Pattern(f"{base}_{dot}{overload}", function, parameters, False, True)
-                PATTERNS[mlir_name(twin.name)] = twin
+                mutating = Pattern(f"{base}_{dot}{overload}", function, parameters, False, True)
+                PATTERNS[mlir_name(mutating.name)] = mutating
         return function
 
     return register

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from ..dialect.ops import Origin
-from ..dialect.remarks import Remark, Remarks, remarking
+from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import Emitter
 from ..errors import Declined, Refusal, WrongResult, source_line
 from ..ir import torch_values
 from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, nested
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects
+from ..ir.mutation import forward_contents, overwrite
 from ..ir.tensor import Tensor
 from ..ir.torch_values import TorchType, torch_name
-from ..mutation import forward_contents, overwrite
 from ..options import Options
 from ..plan import show
 from ..upstream.masked_select_bound import drop_wrong_bounds
@@ -79,7 +79,7 @@ def apply_patterns(
                 rewriter.erase_op(leftover)
         return False
 
-    with root.context, remarking(root) as remarks:
+    with root.context, editing_remarks(root) as remarks:
         load_dialects(builder)
         patterns = rewrite.RewritePatternSet()
         for name in {op.name for op in nested(root) if find(torch_name(op))}:

@@ -2,8 +2,8 @@
 
 from ..dialect.access import Access
 from ..dialect.combine import Combine
+from ..dialect.hints import Combiner, Hint, record_at
 from ..dialect.index import Index, Rule
-from ..dialect.landmarks import Combiner, Landmark, record_at
 from ..ir import linalg
 from ..ir.bindings import Operation, body, operations
 from ..ir.builder import Builder
@@ -28,8 +28,8 @@ def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] |
     """What the region does, and the dtype that it does it in. None if no kernel of ours can."""
     dtype, (new, old) = dtype_of(scatter.result), body(scatter).arguments
     *steps, last = operations(body(scatter))
-    if Landmark.COMBINE in scatter.attributes:
-        return record_at(builder, scatter, Landmark.COMBINE, Combiner).combine, dtype
+    if Hint.COMBINE in scatter.attributes:
+        return record_at(builder, scatter, Hint.COMBINE, Combiner).combine, dtype
     if last.operands[0] == new:
         return Combine.REPLACE, dtype
     if len(steps) != 1 or {*steps[0].operands} != {new, old} or last.operands[0] != steps[0].result:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..dialect.landmarks import Landmark, marked
+from ..dialect.hints import Hint, marked
 from ..ir import linalg
 from ..ir.bindings import Block, made_by
 from ..ir.builder import Builder
@@ -11,12 +11,19 @@ from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..plan import Lookup, Plan
 from ..upstream.inlined_producers import hard_to_inline
-from ..upstream.origins import FRESH, is_argument, is_computed_constant, is_part, is_stored, origin
 from ..upstream.private_copies import (
     copy_what_is_shared,
     distinct_number,
     is_old_contents,
     private_copy,
+)
+from ..upstream.provenance import (
+    FRESH,
+    is_argument,
+    is_computed_constant,
+    is_part,
+    is_stored,
+    unconverted,
 )
 from ..upstream.strided_gathers import keep_strided_reads_scalar
 from ..upstream.unused_results import also_reading
@@ -62,7 +69,7 @@ class Guards:
         room = linalg.full(target.builder, shape, spare, target.dtype)
         # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
         is_blank = made_by(target.value, "tensor.empty")
-        return marked(room if is_blank else room.with_part(target), Landmark.PADDED)
+        return marked(room if is_blank else room.with_part(target), Hint.PADDED)
 
     def finish(self, builder: Builder, block: Block) -> None:
         """Called when the block is lowered, since only then are all readers known."""
@@ -90,7 +97,7 @@ class IreeGuards(Guards):
         return indices, updates
 
     def target(self, target: Tensor) -> Tensor:
-        is_own = is_old_contents(target.value) or made_by(origin(target.value), *FRESH)
+        is_own = is_old_contents(target.value) or made_by(unconverted(target.value), *FRESH)
         return target if is_own else private_copy(target)
 
     def scratch(self, tensor: Tensor) -> Tensor:
@@ -106,7 +113,7 @@ class IreeGuards(Guards):
         return is_computed_constant(target.value)
 
     def padded(self, plan: Plan[Scalar], target: Tensor, spare: int = 0) -> Tensor:
-        if made_by(origin(target.value), "tm_tensor.scatter"):
+        if made_by(unconverted(target.value), "tm_tensor.scatter"):
             target = private_copy(target)  # Or IREE runs that scatter on the stack.
         return super().padded(plan, target, distinct_number(target.builder))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ..analysis.poly import ceil_div
 from ..dialect.combine import Combine
-from ..dialect.landmarks import Landmark, marked
+from ..dialect.hints import Hint, marked
 from ..emit.masks import unravel
 from ..ir import linalg
 from ..ir.dtypes import DType
@@ -78,7 +78,7 @@ def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
     with builder.region(operation, [builder.scalar_type(dtype)] * 2) as block:
         left, right = (Scalar(builder, value, dtype) for value in block.arguments)
         builder.op("tm_tensor.yield", [combine.apply(left, right).value])
-    return sums.holding(operation.results[0])
+    return sums.with_value(operation.results[0])
 
 
 def _is_last_level(length: Size, depth: int) -> bool:
@@ -104,7 +104,7 @@ def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: 
 
     shape = [*(tensor.shape[dim] for dim in kept), ceil_div(length, _BLOCK)]
     start = linalg.full(builder, shape, identity, dtype)
-    return marked(_fold_blocks(start, combine, term), Landmark.PARTIAL)
+    return marked(_fold_blocks(start, combine, term), Hint.PARTIAL)
 
 
 def _fold_blocks(start: Tensor, combine: Combine, term: Callable[[], Scalar]) -> Tensor:

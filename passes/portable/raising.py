@@ -6,9 +6,9 @@ from ..analysis.views import Slice, without_reshapes
 from ..dialect import ops
 from ..dialect.access import Access, Check
 from ..dialect.combine import Combine
+from ..dialect.hints import Combiner, Hint, Lookups, Ordering, Range, hinted_producer, record_at
 from ..dialect.index import TRUSTED, Index
-from ..dialect.landmarks import Combiner, Landmark, Lookups, Ordering, Range, made_as, record_at
-from ..dialect.remarks import Remark, Remarks, remarking
+from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
 from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
@@ -20,15 +20,15 @@ from ..options import Bounds, Options
 from ..plan import show
 from .from_scatter import SCATTERS, access_by_columns, combiner_of
 from .from_sort import SORTS, order_of
-from .pieces import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
+from .sources import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
 
 
 def raise_portable(root: Operation, options: Options) -> None:
     """`options` are for the scatters of other front ends. Ours say their own."""
     builder = Builder(root)
-    with root.context, remarking(root) as remarks:
+    with root.context, editing_remarks(root) as remarks:
         load_dialects(builder)
-        for guard in [op for op in nested(root) if Landmark.GUARD in op.attributes]:
+        for guard in [op for op in nested(root) if Hint.GUARD in op.attributes]:
             _remove_guard(builder, guard)
         raising = _Raising(builder, options, remarks)
         for operation in list(nested(root, opaque="linalg.generic")):
@@ -66,25 +66,25 @@ class _Raising:
         marks = operation.attributes
         if operation.name in SCATTERS and len(operation.results) == 1:
             self._scatter(operation)
-        elif operation.name == "cf.assert" and Landmark.CHECK in marks:
+        elif operation.name == "cf.assert" and Hint.CHECK in marks:
             self._check(operation)
-        elif operation.name == "tm_tensor.sort" and Landmark.SORT in marks:
+        elif operation.name == "tm_tensor.sort" and Hint.SORT in marks:
             self._sort(operation)
         elif operation.name in SORTS and operation.results:
             self._foreign_sort(operation)
-        elif operation.name == "tm_tensor.scan" and Landmark.SCAN in marks:
+        elif operation.name == "tm_tensor.scan" and Hint.SCAN in marks:
             self._scan(operation)
         elif operation.name == "linalg.generic":
-            for landmark, step in (
-                (Landmark.GATHER, self._gather),
-                (Landmark.SELECT, self._select),
-                (Landmark.REDUCE, self._reduce),
-                (Landmark.COUNT, self._count),
-                (Landmark.SEARCH, self._search),
-                (Landmark.SEGMENTS, self._segments),
-                (Landmark.COMPUTE, self._compute),
+            for hint, step in (
+                (Hint.GATHER, self._gather),
+                (Hint.SELECT, self._select),
+                (Hint.REDUCE, self._reduce),
+                (Hint.COUNT, self._count),
+                (Hint.SEARCH, self._search),
+                (Hint.SEGMENTS, self._segments),
+                (Hint.COMPUTE, self._compute),
             ):
-                if landmark in marks and any(operation.result.uses):
+                if hint in marks and any(operation.result.uses):
                     step(operation)
 
     def _emitter(self, old: ops.Origin, operation: Operation, *tensors: Tensor) -> Emitter:
@@ -98,8 +98,8 @@ class _Raising:
         self._remarks.of(self._latest[2]).shapes = shapes
         return Emitter(self._builder, self._options, self._latest[2])
 
-    def _named(self, operation: Operation, landmark: Landmark, *tensors: Tensor) -> Emitter:
-        origin = record_at(self._builder, operation, landmark, ops.Origin)
+    def _named(self, operation: Operation, hint: Hint, *tensors: Tensor) -> Emitter:
+        origin = record_at(self._builder, operation, hint, ops.Origin)
         return self._emitter(origin, operation, *tensors)
 
     def _foreign(self, scatter: Operation) -> Emitter:
@@ -107,7 +107,7 @@ class _Raising:
         updates, table, *_, original = map(self._tensor, scatter.operands)
         return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
 
-    def _give(self, operation: Operation, *results: Tensor) -> None:
+    def _replace_op(self, operation: Operation, *results: Tensor) -> None:
         for old, new in zip(operation.results, results):
             _replace(self._builder, old, new.value)
         self.replaced.append(operation)
@@ -116,10 +116,10 @@ class _Raising:
         builder, condition = self._builder, made_by(assertion.operands[0], "arith.cmpi")
         read = condition and made_by(condition.operands[0], "tensor.extract")
         flags = before_partials(read.operands[0]) if read else None
-        generic = made_as(flags, Landmark.OUTSIDE) if flags is not None else None
+        generic = hinted_producer(flags, Hint.OUTSIDE) if flags is not None else None
         if generic is None or (source := source_of(generic)) is None:
             return
-        bounds = record_at(builder, generic, Landmark.OUTSIDE, Range)
+        bounds = record_at(builder, generic, Hint.OUTSIDE, Range)
         tensor = self._tensor(source, bounds.is_unsigned)
         check = Check(tensor, bounds.low, bounds.high, bounds.fault, bounds.limit, bounds.active)
         origin = self._emitter(bounds.origin, assertion, tensor).origin
@@ -142,7 +142,7 @@ class _Raising:
 
     def _gather(self, generic: Operation) -> None:
         builder, reads = self._builder, reads_of(generic)
-        lookups = record_at(builder, generic, Landmark.GATHER, Lookups)
+        lookups = record_at(builder, generic, Hint.GATHER, Lookups)
         if not reads or reads[-1].type.rank != len(lookups.axes):
             return
         shape = self._tensor(list(generic.operands)[-1]).shape
@@ -152,20 +152,20 @@ class _Raising:
             emit = self._emitter(
                 lookups.origin, generic, source, *(i.tensor for i in access.indices)
             )
-            self._give(generic, emit.gather(access, source))
+            self._replace_op(generic, emit.gather(access, source))
 
     def _select(self, generic: Operation) -> None:
         if len(inputs := inputs_of(generic)) == 3:
             mask, values, target = map(self._tensor, inputs)
-            emit = self._named(generic, Landmark.SELECT, target, mask)
-            self._give(generic, emit.select(mask, values, target))
+            emit = self._named(generic, Hint.SELECT, target, mask)
+            self._replace_op(generic, emit.select(mask, values, target))
 
     def _reduce(self, generic: Operation) -> None:
-        combiner = record_at(self._builder, generic, Landmark.REDUCE, Combiner)
+        combiner = record_at(self._builder, generic, Hint.REDUCE, Combiner)
         dims, source = combiner.dims, source_of(generic)
         if dims is None:
             source = before_partials(source)
-        while source is not None and (step := made_as(source, Landmark.PARTIAL)):
+        while source is not None and (step := hinted_producer(source, Hint.PARTIAL)):
             source = source_of(step)
         # Another pass may have dropped dimensions of size 1.
         if source is not None and (
@@ -173,15 +173,15 @@ class _Raising:
         ):
             values = self._tensor(source, combiner.is_unsigned)
             emit = self._emitter(combiner.origin, generic, values)
-            self._give(
+            self._replace_op(
                 generic, *emit.place(ops.Reduce(emit.origin, values, combiner.combine, dims))
             )
 
     def _sort(self, operation: Operation) -> None:
-        found = record_at(self._builder, operation, Landmark.SORT, Ordering)
+        found = record_at(self._builder, operation, Hint.SORT, Ordering)
         keys = self._tensor(operation.operands[0], found.is_unsigned)
         emit, dim = self._emitter(found.origin, operation, keys), operation.attributes["dimension"]
-        self._give(operation, *emit.sort(keys, dim.value, found.order))
+        self._replace_op(operation, *emit.sort(keys, dim.value, found.order))
 
     def _foreign_sort(self, operation: Operation) -> None:
         """The first operand holds the keys, and the others go where those do."""
@@ -194,50 +194,50 @@ class _Raising:
         ordered, places = emit.sort(keys, dim, found[0])
         access = Access(emit.plan.pointwise(keys.shape, dim, keys.shape), (Index(places, TRUSTED),))
         moved = [emit.gather(access, self._tensor(x).with_shape(keys.shape)) for x in others]
-        self._give(operation, ordered, *moved)
+        self._replace_op(operation, ordered, *moved)
 
     def _scan(self, operation: Operation) -> None:
-        found = record_at(self._builder, operation, Landmark.SCAN, Combiner)
+        found = record_at(self._builder, operation, Hint.SCAN, Combiner)
         values = self._tensor(operation.operands[0], found.is_unsigned)
         emit, dim = (
             self._emitter(found.origin, operation, values),
             operation.attributes["dimension"],
         )
-        self._give(operation, emit.scan(values, dim.value, found.combine))
+        self._replace_op(operation, emit.scan(values, dim.value, found.combine))
 
     def _search(self, generic: Operation) -> None:
-        found = record_at(self._builder, generic, Landmark.SEARCH, Ordering)
+        found = record_at(self._builder, generic, Hint.SEARCH, Ordering)
         if len(operands := [*inputs_of(generic), *reads_of(generic)]) == 2:
             values, edges = (self._tensor(value, found.is_unsigned) for value in operands)
             if values.value.type.shape == generic.result.type.shape:
                 emit = self._emitter(found.origin, generic, edges, values)
-                self._give(generic, emit.search(edges, values, right=found.right))
+                self._replace_op(generic, emit.search(edges, values, right=found.right))
 
     def _segments(self, generic: Operation) -> None:
-        found = record_at(self._builder, generic, Landmark.SEGMENTS, Combiner)
+        found = record_at(self._builder, generic, Hint.SEGMENTS, Combiner)
         if len(reads := reads_of(generic)) == 1 and len(bounds := inputs_of(generic)) == 2:
             values, (starts, ends) = (
                 self._tensor(reads[0], found.is_unsigned),
                 map(self._tensor, bounds),
             )
             emit = self._emitter(found.origin, generic, values, starts)
-            self._give(generic, emit.reduce_segments(values, starts, ends, found.combine))
+            self._replace_op(generic, emit.reduce_segments(values, starts, ends, found.combine))
 
     def _count(self, generic: Operation) -> None:
         if (mask := before_partials(source_of(generic))) is not None:
-            emit = self._named(generic, Landmark.COUNT, self._tensor(mask))
+            emit = self._named(generic, Hint.COUNT, self._tensor(mask))
             self._counted[mask] = emit.count(self._tensor(mask))
-            self._give(generic, self._counted[mask].total)
+            self._replace_op(generic, self._counted[mask].total)
 
     def _compute(self, generic: Operation) -> None:
         uses = [(use.owner, use.operand_number) for use in generic.result.uses]
         like = self._tensor(list(generic.operands)[-1])
         with self._builder.after(generic):
-            emit = self._named(generic, Landmark.COMPUTE, like)
-            computed = emit.compute(like.holding(generic.result))
+            emit = self._named(generic, Hint.COMPUTE, like)
+            computed = emit.compute(like.with_value(generic.result))
         for user, place in uses:
             user.operands[place] = computed.value
-        del generic.attributes[Landmark.COMPUTE]
+        del generic.attributes[Hint.COMPUTE]
 
     def _scatter(self, scatter: Operation) -> None:
         builder = self._builder
@@ -253,20 +253,20 @@ class _Raising:
         last, target = self._unpadded_write(scatter)
         target, marks = replace(target, dtype=dtype), made.attributes if made else ()
         written = None
-        if Landmark.SLOTS in marks and last != scatter:
+        if Hint.SLOTS in marks and last != scatter:
             written = self._compact(scatter, made, target)
-        elif Landmark.TABLE in marks:
+        elif Hint.TABLE in marks:
             written = self._planned(scatter, made, target, combine)
         if written is None:
             last, whole = scatter, replace(self._tensor(original), dtype=dtype)
             written = self._by_columns(scatter, whole, combine)
-        self._give(last, written)
+        self._replace_op(last, written)
 
     def _unpadded_write(self, scatter: Operation) -> tuple[Operation, Tensor]:
         """The op whose result the write stands for, and its target, without spare positions."""
         original, readers = list(scatter.operands)[-1], users(scatter.result)
-        padding = made_as(original, Landmark.PADDED)
-        if padding is None or len(readers) != 1 or Landmark.UNPADDED not in readers[0].attributes:
+        padding = hinted_producer(original, Hint.PADDED)
+        if padding is None or len(readers) != 1 or Hint.UNPADDED not in readers[0].attributes:
             return scatter, self._tensor(original)
         tensor = unpadded(self._builder, original)
         if padding.name == "linalg.fill":
@@ -278,8 +278,8 @@ class _Raising:
         self, scatter: Operation, table: Operation, target: Tensor, combine: Combine
     ) -> Tensor | None:
         builder = self._builder
-        lookups = record_at(builder, table, Landmark.TABLE, Lookups)
-        if made_as(target.value, Landmark.PADDED) or target.rank != len(lookups.axes):
+        lookups = record_at(builder, table, Hint.TABLE, Lookups)
+        if hinted_producer(target.value, Hint.PADDED) or target.rank != len(lookups.axes):
             return None
         batch = self._tensor(list(table.operands)[-1]).shape[:-1]
         shape = (*batch, *target.shape[len(scatter.attributes["dimension_map"]) :])
@@ -296,7 +296,7 @@ class _Raising:
         if len(inputs := inputs_of(slots)) != 2:
             return None
         mask, values = without_reshapes(inputs[0]), without_reshapes(scatter.operands[0])
-        emit = self._named(slots, Landmark.SLOTS, self._tensor(values), self._tensor(mask))
+        emit = self._named(slots, Hint.SLOTS, self._tensor(values), self._tensor(mask))
         counted = self._counted.get(mask)
         if counted is None or producer(counted.total.value).block != scatter.block:
             counted = emit.count(self._tensor(mask))
@@ -304,7 +304,7 @@ class _Raising:
 
     def _by_columns(self, scatter: Operation, target: Tensor, combine: Combine) -> Tensor:
         table = producer(without_reshapes(scatter.operands[1]))
-        is_ours = table is not None and {Landmark.TABLE, Landmark.SLOTS} & {*table.attributes}
+        is_ours = table is not None and {Hint.TABLE, Hint.SLOTS} & {*table.attributes}
         bounds = Bounds.UNCHECKED if is_ours else self._options.bounds
         access, values = access_by_columns(self._builder, scatter, bounds)
         emit = self._foreign(scatter)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..dialect.combine import accumulator_of
-from ..dialect.landmarks import Combiner, Landmark, Ordering, mark, marked
+from ..dialect.hints import Combiner, Hint, Ordering, mark, marked
 from ..dialect.ops import Scan, Search, SegmentReduce, Sort
 from ..dialect.order import goes_after
 from ..ir import linalg
@@ -33,8 +33,8 @@ def sort(op: Sort, guards: Guards) -> list[Tensor]:
         one, other = op.order.key(one), op.order.key(other)
         builder.op("tm_tensor.yield", [one.eq(other).select(first <= second, one < other).value])
     record = Ordering(op.origin, op.order, keys.dtype.kind is Kind.UNSIGNED)
-    mark(builder, operation, Landmark.SORT, record)
-    results = guards.sorted(*(t.holding(value) for t, value in zip(whole, operation.results)))
+    mark(builder, operation, Hint.SORT, record)
+    results = guards.sorted(*(t.with_value(value) for t, value in zip(whole, operation.results)))
     if op.keep == keys.shape[op.dim]:
         return results
     return [result.corner(op.results()[0].shape) for result in results]
@@ -43,7 +43,7 @@ def sort(op: Sort, guards: Guards) -> list[Tensor]:
 def scan(op: Scan) -> Tensor:
     terms = linalg.converted(op.values, accumulator_of(op.values.dtype))
     record = Combiner(op.origin, op.combine, terms.dtype.kind is Kind.UNSIGNED)
-    sums = marked(levels.scan(terms, op.dim, op.combine), Landmark.SCAN, record)
+    sums = marked(levels.scan(terms, op.dim, op.combine), Hint.SCAN, record)
     return linalg.converted(sums, op.values.dtype)
 
 
@@ -72,7 +72,7 @@ def search(op: Search, guards: Guards) -> Tensor:
 
     record = Ordering(op.origin, is_unsigned=values.dtype.kind is Kind.UNSIGNED, right=op.right)
     places = linalg.generate(builder, values.shape, I64, [], place)
-    return marked(places, Landmark.SEARCH, record)
+    return marked(places, Hint.SEARCH, record)
 
 
 def segment_reduce(op: SegmentReduce, guards: Guards) -> Tensor:
@@ -93,4 +93,4 @@ def segment_reduce(op: SegmentReduce, guards: Guards) -> Tensor:
     inputs = [(bound, [Along(0)]) for bound in (op.starts, op.ends)]
     result = linalg.generate(builder, like.shape, like.dtype, inputs, total)
     record = Combiner(op.origin, op.combine, values.dtype.kind is Kind.UNSIGNED)
-    return marked(replace(result, dtype=values.dtype), Landmark.SEGMENTS, record)
+    return marked(replace(result, dtype=values.dtype), Hint.SEGMENTS, record)

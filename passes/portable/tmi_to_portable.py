@@ -6,8 +6,8 @@ from ..dialect import ops
 from ..dialect.access import Check
 from ..dialect.combine import Combine
 from ..dialect.encoding import Encoder
+from ..dialect.hints import Combiner, Hint, Range, mark, marked
 from ..dialect.index import counter_for
-from ..dialect.landmarks import Combiner, Landmark, Range, mark, marked
 from ..dialect.remarks import drop_remarks
 from ..errors import Declined
 from ..ir import linalg
@@ -79,26 +79,26 @@ class _Lowering:
                 return []
             case ops.Compute(_, values):
                 is_computed = made_by(values.value, "linalg.generic")
-                return [marked(values, Landmark.COMPUTE, op.origin) if is_computed else values]
+                return [marked(values, Hint.COMPUTE, op.origin) if is_computed else values]
             case ops.Gather():
                 self._check(op.origin, op.checks())
                 return [to_scatter.gather(op, self._guards)]
             case ops.Reduce(_, values, combine, dims, None):
                 combiner = Combiner(op.origin, combine, values.dtype.kind is Kind.UNSIGNED, dims)
                 total = levels.reduce(values, combine, values.dtype, dims)
-                return [marked(total, Landmark.REDUCE, combiner)]
+                return [marked(total, Hint.REDUCE, combiner)]
             case ops.Count(_, mask):
                 dtype = counter_for(mask.count())
                 self._running[operation.results[1]] = levels.prefix_sums(mask.flatten(), dtype)
                 total = levels.reduce(mask, Combine.ADD, dtype)
-                wide = linalg.elementwise(lambda n: n.to(I64), I64, marked(total, Landmark.PARTIAL))
-                return [marked(wide, Landmark.COUNT, op.origin)]
+                wide = linalg.elementwise(lambda n: n.to(I64), I64, marked(total, Hint.PARTIAL))
+                return [marked(wide, Hint.COUNT, op.origin)]
             case ops.Scatter(view=None):
                 self._check(op.origin, op.checks())
                 return [to_scatter.scatter(op, self._guards)]
             case ops.Assign(_, target, None, values, Tensor() as mask):
                 blended = linalg.elementwise(Scalar.blend, target.dtype, mask, values, target)
-                return [marked(blended, Landmark.SELECT, op.origin)]
+                return [marked(blended, Hint.SELECT, op.origin)]
             case ops.Sort():
                 return rows.sort(op, self._guards)
             case ops.Scan():
@@ -114,7 +114,7 @@ class _Lowering:
         )
 
     def _compact(self, op: ops.Compact) -> Tensor:
-        count = ops.behind(self._builder, op.packed.value, ops.Count)
+        count = ops.read_producer(self._builder, op.packed.value, ops.Count)
         if count is None:
             raise Declined("tmi.compact takes the results of a tmi.count")
         mask, dtype = count.mask.flatten(), counter_for(count.mask.count())
@@ -125,20 +125,20 @@ class _Lowering:
             return is_set.select((running - 1).min(spare), spare)
 
         slots = linalg.elementwise(slot, dtype, mask, self._running[op.packed.value])
-        table = marked(slots, Landmark.SLOTS, op.origin).split([[*mask.shape, 1]])
+        table = marked(slots, Hint.SLOTS, op.origin).split([[*mask.shape, 1]])
         table, values = self._guards.inputs(table, op.values.flatten(), op.values, False)
         padded = self._guards.padded(Plan(mask.shape, (Lookup((Along(0),)),)), target)
         written = to_scatter.tm_scatter(padded, table, values, Combine.REPLACE, False)
-        return marked(written.corner(target.shape), Landmark.UNPADDED)
+        return marked(written.corner(target.shape), Hint.UNPADDED)
 
     def _check(self, origin: ops.Origin, checks: Iterable[Check | None]) -> None:
         for check in checks:
             if check is not None and check.active != 0:
                 failed = levels.reduce(self._outside(origin, check), Combine.MAXIMUM, I32)
-                holds = marked(failed, Landmark.PARTIAL).element() <= 0
+                holds = marked(failed, Hint.PARTIAL).element() <= 0
                 limit = check.limit if isinstance(check.limit, int) else None
                 message = check.fault.fixed_message(limit)
-                mark(self._builder, assertion(holds, message), Landmark.CHECK)
+                mark(self._builder, assertion(holds, message), Hint.CHECK)
 
     def _outside(self, origin: ops.Origin, check: Check) -> Tensor:
         """1 for each element that fails the check."""
@@ -165,4 +165,4 @@ class _Lowering:
             lambda *scalars: element(*scalars[:-1]),
             Encoder(builder, bounds).sizes,
         )
-        return marked(flags, Landmark.OUTSIDE, bounds)
+        return marked(flags, Hint.OUTSIDE, bounds)

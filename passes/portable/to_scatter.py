@@ -5,7 +5,7 @@ from itertools import starmap
 
 from ..dialect.access import Access
 from ..dialect.combine import Combine
-from ..dialect.landmarks import Combiner, Landmark, Lookups, mark, marked
+from ..dialect.hints import Combiner, Hint, Lookups, mark, marked
 from ..dialect.ops import Gather, Origin, Scatter
 from ..ir import linalg
 from ..ir.bindings import producer
@@ -36,14 +36,14 @@ def gather(op: Gather, guards: Guards) -> Tensor:
         result = linalg.generate(builder, shape, source.dtype, [], reading_indices)
     else:
         result = linalg.generate(builder, shape, source.dtype, inputs, element)
-    return marked(result, Landmark.GATHER, _lookups(op.origin, access))
+    return marked(result, Hint.GATHER, _lookups(op.origin, access))
 
 
 def scatter(op: Scatter, guards: Guards) -> Tensor:
     access, target, plan = op.access, op.target, op.access.plan
     depth, batch_rank = target.rank - plan.slice_rank, len(plan.shape) - plan.slice_rank
     table = _index_table(access, target, batch_rank, depth)
-    marked(table, Landmark.TABLE, _lookups(op.origin, access, op.deterministic))
+    marked(table, Hint.TABLE, _lookups(op.origin, access, op.deterministic))
     indices, updates = (_with_one_batch_dim(tensor, batch_rank) for tensor in (table, op.values))
     # Racing plain writes leave one of the values, which is all that PyTorch promises.
     is_ordered = op.combine is not Combine.REPLACE or op.deterministic
@@ -54,8 +54,8 @@ def scatter(op: Scatter, guards: Guards) -> Tensor:
     written = tm_scatter(original, indices, updates, op.combine, is_ordered)
     if target.dtype.is_float and op.combine in (Combine.MAXIMUM, Combine.MINIMUM):
         combiner = Combiner(op.origin, op.combine)  # Its region compares bits.
-        mark(target.builder, producer(written.value), Landmark.COMBINE, combiner)
-    return marked(written.corner(target.shape), Landmark.UNPADDED) if is_padded else written
+        mark(target.builder, producer(written.value), Hint.COMBINE, combiner)
+    return marked(written.corner(target.shape), Hint.UNPADDED) if is_padded else written
 
 
 def tm_scatter(
@@ -80,7 +80,7 @@ def tm_scatter(
     with builder.region(operation, [builder.scalar_type(original.dtype)] * 2) as block:
         new, old = (Scalar(builder, value, original.dtype) for value in block.arguments)
         builder.op("tm_tensor.yield", [combine.apply(old, new).value])
-    return original.holding(operation.result)
+    return original.with_value(operation.result)
 
 
 def _lookups(origin: Origin, access: Access, deterministic: bool = False) -> Lookups:

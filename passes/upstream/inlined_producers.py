@@ -4,7 +4,7 @@ If it cannot fuse them there, it allocates the whole tensor on the stack. A copy
 that does not fold keeps them apart.
 """
 
-from ..dialect.landmarks import Landmark, marked
+from ..dialect.hints import Hint, marked
 from ..ir import linalg
 from ..ir.dtypes import I32, INDEX
 from ..ir.scalar import Scalar
@@ -20,7 +20,7 @@ def hard_to_inline(tensor: Tensor) -> Tensor:
         bits = tensor.element([at + zero for at in coordinates]).bits()
         return (bits ^ zero.to(bits.dtype)).bits_as(tensor.dtype)
 
-    return marked(linalg.generate(builder, tensor.shape, tensor.dtype, [], element), Landmark.GUARD)
+    return marked(linalg.generate(builder, tensor.shape, tensor.dtype, [], element), Hint.GUARD)
 
 
 def hidden_zero(coordinates: list[Scalar]) -> Scalar:

@@ -4,17 +4,17 @@ IREE 3.14 writes a tensor in place at its last use, and does not wait for reader
 of an assertion. It also removes any plain copy, and merges equal ones.
 """
 
-from ..dialect.landmarks import Landmark, marked
+from ..dialect.hints import Hint, marked
 from ..ir import linalg, torch_values
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, users
 from ..ir.builder import Builder
 from ..ir.dtypes import BY_TORCH_DIALECT
+from ..ir.mutation import OVERWRITE, READ
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..ir.torch_values import TorchType
-from ..mutation import OVERWRITE, READ
 from .inlined_producers import hard_to_inline
-from .origins import CROSSINGS, is_part, origin, viewed_tensor
+from .provenance import CROSSINGS, is_part, unconverted, viewed_tensor
 from .unused_results import also_reading
 
 _SCATTER = "tm_tensor.scatter"
@@ -28,7 +28,7 @@ def private_copy(target: Tensor) -> Tensor:
         bits = element.bits()
         return ((bits & mask) + (bits & ~mask)).bits_as(element.dtype)
 
-    return marked(linalg.elementwise(taken_apart_and_joined, target.dtype, target), Landmark.GUARD)
+    return marked(linalg.elementwise(taken_apart_and_joined, target.dtype, target), Hint.GUARD)
 
 
 def distinct_number(builder: Builder) -> int:
@@ -42,7 +42,7 @@ def is_overwritten(read: Operation) -> bool:
 
 def is_old_contents(value: Value) -> bool:
     """Whether these are the contents of an argument that the function overwrites."""
-    read = made_by(origin(value), READ)
+    read = made_by(unconverted(value), READ)
     return read is not None and is_overwritten(read)
 
 

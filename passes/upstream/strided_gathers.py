@@ -9,7 +9,7 @@ from ..ir.control import choose
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar
 from .inlined_producers import hidden_zero
-from .origins import may_have_gaps
+from .provenance import may_have_gaps
 
 
 def keep_strided_reads_scalar(builder: Builder, block: Block) -> None:

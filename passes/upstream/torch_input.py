@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, run_pipeline
 from ..ir.builder import Builder
+from ..ir.mutation import OVERWRITE
 from ..ir.torch_values import TorchType, constant_of
-from ..mutation import OVERWRITE
 from .torch_folders import hide_constants
 
 _DECOMPOSITIONS = "torch-decompose-complex-ops{legal-ops={"
@@ -29,7 +29,7 @@ def decomposition_steps(module: Operation, whole: Sequence[str]) -> str:
 
 
 @contextmanager
-def shielding(module: Operation) -> Iterator[None]:
+def hiding_from_folders(module: Operation) -> Iterator[None]:
     """Keep torch-mlir's folders, for as long as this lasts, from what they get wrong."""
     builder = Builder(module)
     module.context.allow_unregistered_dialects = True
@@ -49,7 +49,7 @@ def convert_to_iree_input(module: Operation) -> None:
     lowering, _, rest = steps.partition(f"{_LAST_LOWERING},")
     finishing, found, _ = rest.partition(f",{_LAST_STEP}")
     assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
-    with shielding(module):
+    with hiding_from_folders(module):
         # IREE crashes if a function starts by reading such an argument, as it erases that read.
         for function in operations(body(module)):
             if function.name == "func.func" and len(function.regions[0].blocks):

@@ -1,6 +1,6 @@
 """IREE 3.14 puts a result of a sort that nothing reads on the stack, however large it is."""
 
-from ..dialect.landmarks import Landmark, marked
+from ..dialect.hints import Hint, marked
 from ..ir import linalg
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
@@ -14,4 +14,4 @@ def also_reading(tensor: Tensor, other: Tensor) -> Tensor:
         bits, zero = own.bits(), hidden_zero([unwanted.bits()])
         return (bits ^ zero.to(bits.dtype)).bits_as(tensor.dtype)
 
-    return marked(linalg.elementwise(element, tensor.dtype, tensor, other), Landmark.GUARD)
+    return marked(linalg.elementwise(element, tensor.dtype, tensor, other), Hint.GUARD)

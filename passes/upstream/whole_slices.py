@@ -46,8 +46,8 @@ def drop_whole_slices(views: Views, module: Operation, resolve_sizes: Callable[[
 def _may_be_whole(insert: Operation) -> bool:
     if insert.name != "tensor.insert_slice" or insert.operands[0].type != insert.result.type:
         return False
-    cut = Slice.of(insert)
-    return {*cut.offsets} == {ZERO} and {*cut.steps} == {ONE}
+    part = Slice.of(insert)
+    return {*part.offsets} == {ZERO} and {*part.steps} == {ONE}
 
 
 def _is_zero(value: Value) -> bool:

@@ -176,19 +176,19 @@ _STEPS = (
         "tmi-prepare-input",
         "Inline calls, convert ONNX ops, and drop symbolic shapes",
         _MEANING,
-        "passes.prepare:prepare_input",
+        "passes.torch_dialect.prepare:prepare_input",
         needs_iree=True,
     ),
     NamedPass(
         "torch-functionalize-views",
         "Turn writes through views of mutable tensors into ops on values",
-        function="passes.mutable_views:functionalize_views",
+        function="passes.torch_dialect.mutable_views:functionalize_views",
     ),
     NamedPass(
         "torch-cancel-masks",
         "Turn out[mask] = f(x[mask]) into a select",
         ("ops",),
-        "passes.cancel_masks:cancel_masks",
+        "passes.torch_dialect.cancel_masks:cancel_masks",
     ),
     NamedPass(
         "torch-indexing-to-tmi",
@@ -213,7 +213,7 @@ _STEPS = (
         "torch-decompose-and-repair",
         "Run torch-mlir's decompositions, and our patterns on the sums and the like that they make",
         _MEANING,
-        "passes.decompose:decompose_and_repair",
+        "passes.torch_dialect.decompose:decompose_and_repair",
         needs_iree=True,
     ),
     NamedPass(
@@ -226,19 +226,19 @@ _STEPS = (
     NamedPass(
         "tmi-share-work",
         "Count, sort and check once for all ops, and drop checks that cannot fail",
-        function="passes.share_work:share_work",
+        function="passes.optimize.share_work:share_work",
         needs_iree=True,
     ),
     NamedPass(
         "tmi-split-reductions",
         "Reduce few long rows in parts, and then the parts",
-        function="passes.split_reductions:split_reductions",
+        function="passes.optimize.split_reductions:split_reductions",
     ),
     NamedPass(
         "tmi-join-accumulations",
         "Make one scatter of like accumulations into one target",
         ("target",),
-        "passes.join_accumulations:join_accumulations",
+        "passes.optimize.join_accumulations:join_accumulations",
     ),
     NamedPass(
         "tmi-place-buffers",
@@ -280,56 +280,56 @@ _LATE = {
     "stream": [
         (
             "tmi-allocate-on-host",
-            "passes.late.allocations:allocate_at_once",
+            "passes.late.allocations:allocate_on_host",
             "Allocate on the host, and not on the queue",
         ),
     ],
     "executable-sources": [
         (
             "tmi-fuse-casts",
-            "passes.upstream.spirv_products:fuse_casts",
+            "passes.late.spirv_products:fuse_casts",
             "Fuse a widening cast into the product that reads it",
         ),
         (
             "tmi-bfloat16-as-integers",
-            "passes.upstream.spirv_products:pass_bfloat16_as_integers",
+            "passes.late.spirv_products:pass_bfloat16_as_integers",
             "Have products load and store bfloat16 as integers",
         ),
         (
             "tmi-forbid-wide-shuffles",
-            "passes.upstream.wide_shuffles:forbid_wide_shuffles",
+            "passes.late.wide_shuffles:forbid_wide_shuffles",
             "Keep IREE from planning 64-bit shuffles on CUDA",
         ),
     ],
     "executable-targets": [
         (
             "tmi-restore-targets",
-            "passes.upstream.wide_shuffles:restore_targets",
+            "passes.late.wide_shuffles:restore_targets",
             "Undo tmi-forbid-wide-shuffles, so that the kernels link as one",
         ),
         (
             "tmi-finish-spirv",
-            "passes.upstream.spirv_kernels:finish_kernels",
+            "passes.late.spirv_kernels:finish_kernels",
             "Take the fences off atomics, and divide offsets by shifting",
         ),
         (
             "tmi-drop-threads",
-            "passes.upstream.duplicate_threads:drop_duplicate_threads",
+            "passes.late.duplicate_threads:drop_duplicate_threads",
             "Remove the threads of IREE's kernels that repeat another's work",
         ),
         (
             "tmi-add-barriers",
-            "passes.upstream.missing_barriers:add_missing_barriers",
+            "passes.late.missing_barriers:add_missing_barriers",
             "Add the barriers that IREE's kernels lack",
         ),
         (
             "tmi-decide-on-bits",
-            "passes.upstream.fast_math:decide_on_bits",
+            "passes.late.fast_math:decide_on_bits",
             "Compare and select floats as integers, safe from fast math",
         ),
         (
             "tmi-keep-argument-slots",
-            "passes.upstream.argument_slots:keep_argument_slots",
+            "passes.late.argument_slots:keep_argument_slots",
             "Give each Metal shader an argument slot for every binding of its dispatch",
         ),
         (
@@ -361,7 +361,7 @@ _LATE = {
         ),
         (
             "tmi-guard-empty-dispatches",
-            "passes.upstream.empty_dispatches:guard_empty_tensors",
+            "passes.late.empty_dispatches:guard_empty_tensors",
             "Skip empty launches, and give empty bindings a length",
         ),
         (
@@ -376,7 +376,7 @@ _LATE = {
         ),
         (
             "tmi-use-pool",
-            "passes.late.allocations:ask_our_pool",
+            "passes.late.allocations:use_runtime_pool",
             "Take buffers and fences from the runtime's pool, if it is there",
         ),
         (

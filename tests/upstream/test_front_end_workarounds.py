@@ -142,14 +142,14 @@ def spirv_of(function, *args):
 
 
 @pytest.mark.long
-@workaround("passes/upstream/missing_barriers.py", AssertionError)
+@workaround("passes/late/missing_barriers.py", AssertionError)
 def test_threads_wait_for_what_they_share():
     text = spirv_of(lambda x: x.softmax(2), count(2, 3, 4, 5))
     assert "Workgroup>" not in text or "ControlBarrier" in text
 
 
 @pytest.mark.long
-@workaround("passes/upstream/duplicate_threads.py", AssertionError)
+@workaround("passes/late/duplicate_threads.py", AssertionError)
 def test_every_axis_of_a_group_has_work():
     text = spirv_of(lambda x, y: x @ y * 2, count(16, 3, 8), count(16, 8, 6))
     assert '"LocalSize", 2, 1, 1\n' in text or "[1 : i32] : vector<3xi32>" in text

@@ -229,7 +229,7 @@ func.func @main(%x: tensor<4xi32>) -> tensor<4xi32> {{
 }}"""
 
 
-@workaround("passes/upstream/spirv_kernels.py", raises=AssertionError)
+@workaround("passes/late/spirv_kernels.py", raises=AssertionError)
 def test_a_spirv_atomic_has_no_fence():
     text = compiled(KERNEL.format("addi"), "vulkan", "--compile-to=executable-targets")
     assert b"AcquireRelease" not in text
@@ -247,7 +247,7 @@ func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
 }"""
 
 
-@workaround("passes/upstream/empty_dispatches.py", raises=AssertionError)
+@workaround("passes/late/empty_dispatches.py", raises=AssertionError)
 def test_a_launch_over_no_elements_is_skipped():
     """Only a GPU's driver fails on it, so this looks for the branch that would skip it."""
     if reason := why_not_built("cuda"):
@@ -287,7 +287,7 @@ func.func @main(%x: tensor<4x3xf32>) -> tensor<4x4xf32> {{
     assert (result.to_host() == 9).all()
 
 
-@workaround("passes/split_reductions.py")
+@workaround("passes/optimize/split_reductions.py")
 def test_a_long_sum_keeps_its_digits():
     text = f"""
 func.func @main(%x: tensor<4x4000003xf32>) -> tensor<4xf32> {{
@@ -299,7 +299,7 @@ func.func @main(%x: tensor<4x4000003xf32>) -> tensor<4xf32> {{
 
 
 @pytest.mark.skipif(bool(why_not_built("cuda")), reason=str(why_not_built("cuda")))
-@workaround("passes/upstream/wide_shuffles.py")
+@workaround("passes/late/wide_shuffles.py")
 def test_int32_can_be_summed_into_int64_on_cuda():
     text = """
 func.func @main(%x: tensor<2x4096xi32>, %start: tensor<2xi64>) -> tensor<2xi64> {

@@ -19,7 +19,7 @@ def for_metal(text, *flags):
     return run_tool("iree-compile", "-", *PLAIN_FLAGS["metal"], *flags, given=text.encode())
 
 
-@workaround("passes/upstream/spirv_products.py, fuse_casts")
+@workaround("passes/late/spirv_products.py, fuse_casts")
 def test_a_widened_operand_is_not_stored_by_each_thread():
     module = for_metal("""
 !wide = tensor<4x64x256xf32>
@@ -41,7 +41,7 @@ func.func @main(%a: tensor<4x8x64xf32>, %b: tensor<4x256x64xf16>) -> !out {
     assert all(int(n) < 1024 for n in re.findall(rb"spvUnsafeArray<\w+, (\d+)>", module))
 
 
-@workaround("passes/upstream/spirv_products.py, fuse_casts")
+@workaround("passes/late/spirv_products.py, fuse_casts")
 def test_a_widened_row_is_not_stored_for_its_maximum():
     for_metal("""
 !wide = tensor<5x4099xf32>
@@ -69,7 +69,7 @@ func.func @main(%x: !torch.vtensor<[2,4096],bf16>) -> !torch.vtensor<[2],bf16> {
 }""")
 
 
-@workaround("passes/upstream/spirv_products.py, pass_bfloat16_as_integers")
+@workaround("passes/late/spirv_products.py, pass_bfloat16_as_integers")
 def test_a_bfloat16_product_compiles():
     for_metal("""
 func.func @main(%a: tensor<64x128xbf16>, %b: tensor<128x64xbf16>) -> tensor<64x64xbf16> {
@@ -81,7 +81,7 @@ func.func @main(%a: tensor<64x128xbf16>, %b: tensor<128x64xbf16>) -> tensor<64x6
 }""")
 
 
-@workaround("passes/upstream/fast_math.py")
+@workaround("passes/late/fast_math.py")
 def test_a_test_for_nan_is_safe_from_fast_math():
     module = for_metal("""
 func.func @main(%a: tensor<64xf32>) -> tensor<64xi1> {
@@ -91,7 +91,7 @@ func.func @main(%a: tensor<64xf32>) -> tensor<64xi1> {
     assert b"math_mode(safe)" in module or b"isnan(" not in module
 
 
-@workaround("passes/upstream/argument_slots.py")
+@workaround("passes/late/argument_slots.py")
 def test_a_binding_whose_access_folds_away_keeps_its_slot():
     text = (Path(__file__).parents[2] / "lit_tests/upstream/argument_slots.mlir").read_text()
     assert re.findall(rb"\[\[id\((\d+)\)", for_metal(text)) == [b"0", b"1", b"2"]

@@ -34,7 +34,7 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
         row = space.width.static if len(space.runs) > 1 else None
         row = row if row and row <= _SHORT_ROW else 1
         jobs.append(
-            (partial(_look, space, node, row), space, host.size(space.count) // row * visits)
+            (partial(_check_row, space, node, row), space, host.size(space.count) // row * visits)
         )
     total = sum(count for _, _, count in jobs)
     groups = clamp(ceil_div(total, GROUP_SIZE), 1, host.machine.tuning.check_groups)
@@ -47,7 +47,9 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
             strided(kernel, *share(kernel, count, each), partial(look, kernel))
 
 
-def _look(space: Space, node: Checked, row: int, kernel: Kernel, place: Scalar, _: Scalars) -> None:
+def _check_row(
+    space: Space, node: Checked, row: int, kernel: Kernel, place: Scalar, _: Scalars
+) -> None:
     """Check one index, or a whole short row. The loads that a row's indices share are made once."""
     at = space.coordinates(kernel, place, rows=row > 1)
     readers = [Reader(kernel, space, {space.inner: column, **at}) for column in range(row)]

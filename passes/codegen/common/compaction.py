@@ -44,7 +44,7 @@ def count(host: Host, op: Count) -> list[Tensor]:
         (found,) = strided(kernel, *share(kernel, words, each), pack, [kernel.number(0)])
         if host.machine.is_gpu:
             found = GroupScan(kernel)(found)[1]
-        with when(kernel.lane.eq(0)):
+        with when(kernel.thread.eq(0)):
             kernel.write(counts)[kernel.group] = found
     scan = _scan(host, kernel.result(counts), space.count, total, offsets)
     return [scan.result(total), kernel.result(packed), scan.result(offsets)]
@@ -77,7 +77,7 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
     """At most MAX_SHARES counts, however large the mask."""
     each = MAX_SHARES // GROUP_SIZE if host.machine.is_gpu else MAX_SHARES
     with host.kernel("scan", 1, ONE, extent) as kernel:
-        start = kernel.lane * each
+        start = kernel.thread * each
         stop, source = (
             (start + each).min(kernel.size(counts.shape[0])),
             kernel.read(counts.value, I64),
@@ -92,7 +92,7 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
             return [so_far[0] + source[number].to(kernel.word)]
 
         (after,) = loop(start, stop, 1, step, [before])
-        with when(kernel.lane.eq(0)):
+        with when(kernel.thread.eq(0)):
             kernel.write(total)[0] = whole if host.machine.is_gpu else after
     return kernel
 
@@ -122,13 +122,13 @@ def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
 
         def on_gpu(first: Scalar, filled: Scalars) -> Scalars:
             """List the set places of a tile, then move them with adjacent threads adjacent."""
-            word = first + kernel.lane
+            word = first + kernel.thread
             bits = (word < stop).select(mask[word.min(stop - 1)].to(U32), 0)
             slot, found = scan(bits.apply("math.ctpop").to(kernel.word))
             for bit in range(WORD_BITS):
                 is_set = (bits >> bit & 1).ne(0)
                 with when(is_set):
-                    listed[slot] = kernel.lane * WORD_BITS + bit
+                    listed[slot] = kernel.thread * WORD_BITS + bit
                 slot += is_set.to(kernel.word)
             kernel.barrier()
             fitting = found.min(room - filled[0].min(room))
@@ -142,7 +142,7 @@ def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
                     with when(n < fitting):
                         kernel.write(target)[filled[0] + n] = value
 
-            loop(kernel.lane, fitting, GROUP_SIZE * UNROLL, move_some)
+            loop(kernel.thread, fitting, GROUP_SIZE * UNROLL, move_some)
             return [filled[0] + found]
 
         filled = kernel.read(offsets.value, I64)[kernel.group].to(kernel.word)

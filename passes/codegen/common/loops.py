@@ -30,7 +30,7 @@ def groups_for(host: Host, count: Size, cost: Size = 1) -> Size:
 
 def for_each(kernel: Kernel, count: Size, groups: Size, visit: Callable[[Scalar], None]) -> None:
     if kernel.machine.is_gpu:
-        item = kernel.group * GROUP_SIZE + kernel.lane
+        item = kernel.group * GROUP_SIZE + kernel.thread
         with when(item < kernel.size(count)):
             visit(item)
     else:
@@ -39,7 +39,7 @@ def for_each(kernel: Kernel, count: Size, groups: Size, visit: Callable[[Scalar]
         loop(start, stop, 1, lambda item, _: visit(item))
 
 
-def cut(length: Size, most_parts: Size, step: Size) -> tuple[Size, Size]:
+def split_row(length: Size, most_parts: Size, step: Size) -> tuple[Size, Size]:
     """The number of parts of a row, and their length, which is a multiple of `step`."""
     if isinstance(length, int) and isinstance(step, int) and length <= step:
         return 1, step
@@ -77,7 +77,7 @@ def strided(
 ) -> list[Scalar]:
     """The threads of a group take the items of a range in turn."""
     step = GROUP_SIZE if kernel.machine.is_gpu else 1
-    return loop(start + kernel.lane, stop, step, body, carried)
+    return loop(start + kernel.thread, stop, step, body, carried)
 
 
 def along_row(
@@ -110,8 +110,8 @@ class GroupScan:
     def __call__(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """The sum over the earlier threads, and the sum over all."""
         kernel, zero = self._kernel, value.like(0)
-        run, place = kernel.divide(kernel.lane, _RUN)
-        self._values[kernel.lane] = value
+        run, place = kernel.divide(kernel.thread, _RUN)
+        self._values[kernel.thread] = value
         kernel.barrier()
         within = sum_range(
             kernel, _RUN, lambda n: (n < place).select(self._values[run * _RUN + n], 0), zero

@@ -40,14 +40,14 @@ def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, leng
         if not host.machine.is_gpu:
             loop(zero, size, 1, lambda key, _: store(key, summed(key, zero)))
         else:
-            part, column = kernel.divide(kernel.lane, _COLUMNS)
+            part, column = kernel.divide(kernel.thread, _COLUMNS)
             key, sums = kernel.group * _COLUMNS + column, kernel.shared(GROUP_SIZE, tables.dtype)
-            sums[kernel.lane] = summed(key.min(size - 1), part)
+            sums[kernel.thread] = summed(key.min(size - 1), part)
             kernel.barrier()
             with when(part.eq(0) & (key < size)):
 
-                def add_part(lane: Scalar, total: Scalars) -> Scalars:
-                    return [combine.apply(total[0], sums[lane])]
+                def add_part(thread: Scalar, total: Scalars) -> Scalars:
+                    return [combine.apply(total[0], sums[thread])]
 
                 store(key, loop(column, GROUP_SIZE, _COLUMNS, add_part, [identity])[0])
     return kernel.result(target)

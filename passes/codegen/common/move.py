@@ -148,7 +148,7 @@ def _on_gpu(
         unroll = 1
     with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *extents) as kernel:
         count = kernel.size(space.count) // lanes
-        first = kernel.group * (GROUP_SIZE * unroll) + kernel.lane
+        first = kernel.group * (GROUP_SIZE * unroll) + kernel.thread
         with when(first < count):
             is_running: Scalar | bool = kernel.is_running() if in_place else True
             places = [first + step * GROUP_SIZE for step in range(unroll)]

@@ -37,7 +37,7 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Pass:
+class RadixPass:
     """Each row is cut into parts. One kernel counts each part's digits, and one moves the keys."""
 
     keys: Keys
@@ -118,7 +118,7 @@ class Pass:
         assert self.needed
         kernel.write(self.needed).atomic(Combine.MAXIMUM, 0, count)
 
-    def counted(self, kernel: Kernel) -> "Pass":
+    def counted(self, kernel: Kernel) -> "RadixPass":
         if self.number:
             return self
         needed = self.needed and kernel.result(self.needed)
@@ -158,7 +158,7 @@ class Pass:
 
         return store
 
-    def placed(self, kernel: Kernel, spare: Sorted | None) -> "Pass":
+    def placed(self, kernel: Kernel, spare: Sorted | None) -> "RadixPass":
         """The next pass."""
         result = self.result.after(kernel) if self._may_be_last else self.result
         source = spare.after(kernel) if spare else self.source
@@ -174,7 +174,7 @@ def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> S
         )
     source = Sorted(host.scratch(keys.rows * keys.length, keys.dtype), None, keys.length)
     parts, span = kernels.parts_of(host, keys)
-    step = Pass(keys, parts, span, result, source, needed)
+    step = RadixPass(keys, parts, span, result, source, needed)
     for _ in range(keys.passes):
         step = kernels.run(host, step)
     return step.result

@@ -49,7 +49,7 @@ def _offer_all(heap: "_Heap", part: Part, filler: Scalars, lanes: int) -> None:
 
     def offer_vector(column: Scalar, worst: Scalars) -> Scalars:
         """Soon most vectors have nothing that could get in."""
-        keys = part.level.order.key(part.row.vector(column, lanes)[0]).spread(lanes)
+        keys = part.level.order.key(part.row.vector(column, lanes)[0]).splat(lanes)
         limit = worst[0] if keys.dtype == U64 else (worst[0] >> 32).to(key_type(keys.dtype))
         is_promising = flags_as_bits([keys <= limit], lanes).ne(0)
         return choose(is_promising, lambda: loop(column, column + lanes, 1, offer, worst), worst)

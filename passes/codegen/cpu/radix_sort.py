@@ -6,23 +6,23 @@ from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
-from ..common.loops import cut, for_each, groups_for
-from ..common.radix import DIGITS, Keys, Pass
+from ..common.loops import for_each, groups_for, split_row
+from ..common.radix import DIGITS, Keys, RadixPass
 from ..kernel import Host
 
 _LEAST_PART = 1 << 15
 
 
 def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
-    return cut(keys.length, ceil_div(host.machine.cores, larger(keys.rows, 1)), _LEAST_PART)
+    return split_row(keys.length, ceil_div(host.machine.cores, larger(keys.rows, 1)), _LEAST_PART)
 
 
-def run(host: Host, step: Pass) -> Pass:
+def run(host: Host, step: RadixPass) -> RadixPass:
     tasks = groups_for(host, step.units, ceil_div(step.keys.length, step.parts))
     return _place(host, *_count(host, step, tasks), tasks)
 
 
-def _count(host: Host, step: Pass, tasks: Size) -> tuple[Pass, Tensor]:
+def _count(host: Host, step: RadixPass, tasks: Size) -> tuple[RadixPass, Tensor]:
     counts = host.scratch(step.units * DIGITS, U32)
     with host.kernel("count_digits", tasks, *step.keys.extents) as kernel:
         seen = kernel.write(counts)
@@ -47,7 +47,7 @@ def _count(host: Host, step: Pass, tasks: Size) -> tuple[Pass, Tensor]:
     return step.counted(kernel), kernel.result(counts)
 
 
-def _place(host: Host, step: Pass, counts: Tensor, tasks: Size) -> Pass:
+def _place(host: Host, step: RadixPass, counts: Tensor, tasks: Size) -> RadixPass:
     spare, slots = step.spare(), host.scratch(tasks * DIGITS, U32)
     with host.kernel("place_digits", tasks, step.keys.extents[0]) as kernel:
         seen, free = kernel.read(counts.value, U32), kernel.write(slots)

@@ -3,42 +3,42 @@
 from collections.abc import Callable
 from functools import partial
 
-from ...analysis.expression import Fold
+from ...analysis.expression import Reduction
 from ...analysis.poly import ceil_div, volume
 from ...dialect.combine import Combine, paired, unpaired
 from ...ir.control import Scalars, loop
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
-from ..common.folds import Folds, nothing, term_of
 from ..common.loops import along_row, for_each, groups_for
 from ..common.move import weight_of
+from ..common.reductions import ReductionJob, identity_of, term_of
 from ..kernel import Host
 from ..space import Reader, Space
 
 _LANES_ALONG, _LANES_ACROSS = 16, 64  # Several registers, so that the additions overlap.
 
 
-def reduce_rows(host: Host, folds: Folds) -> Tensor:
-    across, along = folds.across, folds.along
+def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
+    across, along = job.across, job.along
     columns = lanes = 1
-    if folds.rows_are_interleaved and across.lanes(host, folds.stored) > 1:
+    if job.rows_are_interleaved and across.lanes(host, job.stored) > 1:
         columns = _widest(across, _LANES_ACROSS)
-    elif along.lanes(host, folds.stored if folds.stores_rows else None) > 1:
+    elif along.lanes(host, job.stored if job.stores_rows else None) > 1:
         lanes = _widest(along, _LANES_ALONG)
         lanes = lanes if len(along.runs) == 1 or along.width.is_multiple_of(lanes) else 1
     blocks = ceil_div(host.size(across.width), columns)
     each_part = host.size(volume(size for _, size in across.runs[:-1])) * blocks
-    units = each_part * folds.parts
-    tasks = groups_for(host, units, folds.span * (columns * weight_of(along)))
-    with host.kernel("reduce", tasks, *folds.extents) as kernel:
+    units = each_part * job.parts
+    tasks = groups_for(host, units, job.span * (columns * weight_of(along)))
+    with host.kernel("reduce", tasks, *job.extents) as kernel:
 
         def visit(unit: Scalar) -> None:
             part: Size = 0
-            if folds.parts != 1:
+            if job.parts != 1:
                 part, unit = kernel.divide(unit, kernel.size(each_part))
             number, block = kernel.divide(unit, kernel.size(blocks))
             rows = Reader(kernel, across, across.coordinates(kernel, number, rows=True))
-            start, one = block * columns, partial(_reduce, folds, part, lanes)
+            start, one = block * columns, partial(_reduce, job, part, lanes)
             if columns == 1:
                 one(rows.moved({across.inner: start}, 1))
             else:
@@ -47,7 +47,7 @@ def reduce_rows(host: Host, folds: Folds) -> Tensor:
                 )
 
         for_each(kernel, units, tasks, visit)
-    return kernel.result(folds.destination.tensor)
+    return kernel.result(job.destination.tensor)
 
 
 def _widest(space: Space, most: int) -> int:
@@ -57,16 +57,16 @@ def _widest(space: Space, most: int) -> int:
     return next(lanes for lanes in powers if width % lanes * 4 <= width and lanes <= width)
 
 
-def _reduce(folds: Folds, part: Size, lanes: int, row: Reader) -> None:
+def _reduce(job: ReductionJob, part: Size, lanes: int, row: Reader) -> None:
     kernel = row.kernel
-    start, stop = folds.bounds(kernel, part)
+    start, stop = job.bounds(kernel, part)
     end = start + ((stop - start) & -lanes)  # Of the whole vectors.
-    has_tail = lanes == 1 or not folds.along.count.is_multiple_of(lanes)
+    has_tail = lanes == 1 or not job.along.count.is_multiple_of(lanes)
 
     def reader(place: Scalar, width: int) -> Reader:
         if row.lanes > 1:
-            return row.moved(folds.along.coordinates(kernel, place), row.lanes)
-        return folds.at(row, place, width)
+            return row.moved(job.along.coordinates(kernel, place), row.lanes)
+        return job.at(row, place, width)
 
     def sweep(
         visit: Callable[[Reader, Scalars], Scalars],
@@ -74,7 +74,7 @@ def _reduce(folds: Folds, part: Size, lanes: int, row: Reader) -> None:
         between: Callable[[Scalars], Scalars],
     ) -> Scalars:
         if lanes > 1:
-            vectors = [x.spread(lanes) for x in carried]
+            vectors = [x.splat(lanes) for x in carried]
             carried = between(
                 loop(start, end, lanes, lambda n, x: visit(reader(n, lanes), x), vectors)
             )
@@ -83,48 +83,51 @@ def _reduce(folds: Folds, part: Size, lanes: int, row: Reader) -> None:
             carried = loop(first, stop, 1, lambda n, x: visit(reader(n, 1), x), carried)
         return carried
 
-    def one_pass(level: list[Fold]) -> list[Scalar]:
+    def one_pass(level: list[Reduction]) -> list[Scalar]:
         def add(at: Reader, carried: Scalars) -> Scalars:
             totals = zip(level, _joined(level, carried))
-            added = [fold.combine.apply(total, term_of(at, fold)) for fold, total in totals]
+            added = [
+                reduction.combine.apply(total, term_of(at, reduction))
+                for reduction, total in totals
+            ]
             at.report()
             return _split(level, added)
 
         def of_lanes(carried: Scalars) -> Scalars:
             return _split(level, [*map(_of_lanes, level, _joined(level, carried))])
 
-        starts = [nothing(kernel, fold).spread(row.lanes) for fold in level]
+        starts = [identity_of(kernel, reduction).splat(row.lanes) for reduction in level]
         return _joined(level, sweep(add, _split(level, starts), of_lanes))
 
     def store(at: Reader, nothing_carried: Scalars) -> Scalars:
-        folds.store(at, 0)
+        job.store(at, 0)
         return nothing_carried
 
-    folds.run(row, one_pass)
-    if folds.stores_rows:
+    job.run(row, one_pass)
+    if job.stores_rows:
         sweep(store, [], list)
     else:
-        folds.store(row, part)
+        job.store(row, part)
 
 
-def _split(level: list[Fold], totals: Scalars) -> list[Scalar]:
+def _split(level: list[Reduction], totals: Scalars) -> list[Scalar]:
     """A loop carries the halves of a pair apart, so that the maximum never waits for the sum."""
     return [
         part
-        for fold, total in zip(level, totals)
-        for part in (unpaired(total) if fold.combine is Combine.SUM_EXP else [total])
+        for reduction, total in zip(level, totals)
+        for part in (unpaired(total) if reduction.combine is Combine.SUM_EXP else [total])
     ]
 
 
-def _joined(level: list[Fold], carried: Scalars) -> list[Scalar]:
+def _joined(level: list[Reduction], carried: Scalars) -> list[Scalar]:
     parts = iter(carried)
     return [
-        paired(next(parts), next(parts)) if fold.combine is Combine.SUM_EXP else next(parts)
-        for fold in level
+        paired(next(parts), next(parts)) if reduction.combine is Combine.SUM_EXP else next(parts)
+        for reduction in level
     ]
 
 
-def _of_lanes(fold: Fold, vector: Scalar) -> Scalar:
+def _of_lanes(reduction: Reduction, vector: Scalar) -> Scalar:
     """The vector's lanes combined, by halves."""
     builder = vector.builder
     while vector.lanes > 1:
@@ -139,5 +142,5 @@ def _of_lanes(fold: Fold, vector: Scalar) -> Scalar:
             halves = [
                 builder.value("vector.extract", [v], element, static_position=first) for v in halves
             ]
-        vector = fold.combine.apply(*(Scalar(builder, v, vector.dtype, half) for v in halves))
+        vector = reduction.combine.apply(*(Scalar(builder, v, vector.dtype, half) for v in halves))
     return vector

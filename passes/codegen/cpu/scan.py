@@ -7,7 +7,7 @@ from ...ir.control import Scalars, loop
 from ...ir.dtypes import F32, F64
 from ...ir.scalar import Scalar, constant
 from ...ir.tensor import Tensor
-from ..common.loops import cut, for_each, groups_for, share
+from ..common.loops import for_each, groups_for, share, split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host
 
@@ -16,12 +16,12 @@ _LEAST_PART = 1 << 17
 
 
 def scan(host: Host, op: Scan) -> Tensor:
-    rows, result = Rows(host, op.values, op.dim), op.values.holding(None)
+    rows, result = Rows(host, op.values, op.dim), op.values.with_value(None)
     rounds = rows.dtype == F32 and op.combine in (Combine.ADD, Combine.MULTIPLY)
     # Eager works in float64. Plain `iree-compile` narrows that, so there a sum is compensated.
     wide = F64 if rounds and host.machine.has_our_driver else accumulator_of(rows.dtype)
     compensates = rounds and wide == F32 and op.combine is Combine.ADD
-    parts, span = cut(rows.length, ceil_div(_MAX_UNITS, larger(rows.count, 1)), _LEAST_PART)
+    parts, span = split_row(rows.length, ceil_div(_MAX_UNITS, larger(rows.count, 1)), _LEAST_PART)
     join, nothing = op.combine.apply, op.combine.identity(rows.dtype)
     units, totals = rows.count * parts, None
     tasks = groups_for(host, units, ceil_div(rows.length, parts))

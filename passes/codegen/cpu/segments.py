@@ -82,7 +82,7 @@ def _reduce(
             for total, reader in zip(totals, readers)
         ]
 
-    totals = loop(*span, 1, add, [segments.start(kernel).spread(at.lanes) for at in vectors])
+    totals = loop(*span, 1, add, [segments.start(kernel).splat(at.lanes) for at in vectors])
     for at, total in zip(vectors, totals):
         segments.store(at, segment, span, Pack([total]))
 

@@ -85,7 +85,7 @@ def _cached(
 
     If the sample holds no destination twice, none is hot, and the updates skip the look-up.
     """
-    lane, (start, stop), identity = kernel.lane, span, updates.identity(kernel)
+    thread, (start, stop), identity = kernel.thread, span, updates.identity(kernel)
     keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
     totals, repeats = SharedTotals(kernel, updates, GROUP_SIZE), kernel.shared(1)
 
@@ -93,36 +93,38 @@ def _cached(
         return where.to(U32) * _GOLDEN >> 33 - GROUP_SIZE.bit_length()
 
     def sample() -> Scalars:
-        return [space.reader(kernel, start + lane).address(address)]
+        return [space.reader(kernel, start + thread).address(address)]
 
     def look_up(where: Scalar) -> Scalars:
         keeper = keepers[slot_of(where)]
         return keeper, places[keeper].eq(where)
 
     def add_nearby(where: Scalar, total: Scalar) -> None:
-        keeper, is_kept = choose(is_hot, partial(look_up, where), [lane.to(U32), lane.ne(lane)])
+        keeper, is_kept = choose(
+            is_hot, partial(look_up, where), [thread.to(U32), thread.ne(thread)]
+        )
         with when(is_kept):
             totals.add(keeper, total)
         with when(~is_kept):
             add(where, total)
 
-    (own,) = choose(start + lane < stop, sample, [kernel.number(0)])
-    keepers[lane], places[lane] = 0, own
-    totals.clear(lane)
-    with when(lane.eq(0)):
+    (own,) = choose(start + thread < stop, sample, [kernel.number(0)])
+    keepers[thread], places[thread] = 0, own
+    totals.clear(thread)
+    with when(thread.eq(0)):
         repeats[0] = 0
     kernel.barrier()
-    keepers.atomic(Combine.MAXIMUM, slot_of(own), lane.to(U32))
+    keepers.atomic(Combine.MAXIMUM, slot_of(own), thread.to(U32))
     kernel.barrier()
     keeper, is_kept = look_up(own)
-    with when(is_kept & keeper.ne(lane.to(U32)) & (start + lane < stop)):
+    with when(is_kept & keeper.ne(thread.to(U32)) & (start + thread < stop)):
         repeats[0] = 1
     kernel.barrier()
     is_hot = repeats[0].ne(0)
     yield add_nearby
     kernel.barrier()
-    with when(totals[lane].bits().ne(identity.bits())):
-        add(own, totals[lane])
+    with when(totals[thread].bits().ne(identity.bits())):
+        add(own, totals[thread])
 
 
 def update_space(updates: Updates, address: Address) -> Space:
@@ -158,7 +160,7 @@ def each_run(
     Neighbouring threads take neighbouring updates, unless those come in runs: then one thread does.
     """
     identity, (start, stop), each = updates.identity(kernel), span, _per_round(updates)
-    own, gap = kernel.lane, kernel.number(GROUP_SIZE)
+    own, gap = kernel.thread, kernel.number(GROUP_SIZE)
     if each == _RUN:
         has_runs = _comes_in_runs(kernel, space, address, span)
         own, gap = has_runs.select(own * each, own), has_runs.select(gap.like(1), gap)

@@ -35,14 +35,14 @@ def select(host: Host, level: Level) -> Sorted:
             kernel, level, kernel.number(run_bits).to(U32), kernel.number(width_bits).to(U32)
         )
         with when((tile.first_unit < kernel.size(units)) & (kernel.number(keep) > 0)):
-            tile.fold() if keep == 1 else tile.sift()
+            tile.select_first() if keep == 1 else tile.select_many()
             tile.store()
     return level.kept.after(kernel)
 
 
 class _Tile:
     def __init__(self, kernel: Kernel, level: Level, run_bits: Scalar, width_bits: Scalar) -> None:
-        self._kernel, self._level, self._lane = kernel, level, kernel.lane.to(U32)
+        self._kernel, self._level, self._thread = kernel, level, kernel.thread.to(U32)
         self._run_bits, self._width_bits = run_bits, width_bits
         self._run, self._width, self._height = 1 << run_bits, 1 << width_bits, TILE >> width_bits
         self._slots = Entries([kernel.shared(TILE, word) for word in entry_types(level.rows.dtype)])
@@ -56,7 +56,7 @@ class _Tile:
     def _sites(self) -> list[tuple[Scalar, Scalar, Part]]:
         """The slots that this thread loads, such that neighbours read neighbouring memory."""
         sites = []
-        for number in (self._lane + step * GROUP_SIZE for step in range(EACH)):
+        for number in (self._thread + step * GROUP_SIZE for step in range(EACH)):
             own, column = number >> self._width_bits, number & self._width - 1
             if self._level.rows.stride != 1:
                 own, column = number & self._height - 1, number >> TILE_BITS - self._width_bits
@@ -65,7 +65,7 @@ class _Tile:
             )
         return sites
 
-    def fold(self) -> None:
+    def select_first(self) -> None:
         kernel, sites, filler = self._kernel, self._sites(), self._level.filler(self._kernel)
         size = len(filler)
 
@@ -82,7 +82,7 @@ class _Tile:
         kernel.barrier()
         self._halve()
 
-    def sift(self) -> None:
+    def select_many(self) -> None:
         """Each further round of a long part keeps the first run, and fills the other slots anew."""
         kernel, sites = self._kernel, self._sites()
         run, width = self._run.to(kernel.word), self._width.to(kernel.word)
@@ -104,15 +104,15 @@ class _Tile:
         def stage(size_bit: Scalar, step: Scalar) -> None:
             bit = size_bit - step
             mask = step.eq(0).select((2 << bit) - 1, 1 << bit)  # The first step mirrors.
-            lows = [_spread(self._lane + n * GROUP_SIZE, bit) for n in range(EACH // 2)]
+            lows = [_spread(self._thread + n * GROUP_SIZE, bit) for n in range(EACH // 2)]
             self._exchange([(low, low ^ mask) for low in lows])
             self._kernel.barrier()
 
-        zero = self._lane.like(0)
+        zero = self._thread.like(0)
         loop(zero, self._run_bits, 1, lambda s, _: loop(zero, s + 1, 1, lambda t, _: stage(s, t)))
 
     def _halve(self) -> None:
-        kernel, lane, slots = self._kernel, self._lane, self._slots
+        kernel, thread, slots = self._kernel, self._thread, self._slots
 
         def merge(times: Scalar, _: Scalars) -> None:
             live_bits, count = self._width_bits - times, TILE >> times
@@ -131,14 +131,14 @@ class _Tile:
                     low = slot_of(_spread(number, bit))
                     self._exchange([(low, low | 1 << bit)])
 
-                loop(lane, count >> 1, GROUP_SIZE, pair)
+                loop(thread, count >> 1, GROUP_SIZE, pair)
                 kernel.barrier()
 
-            loop(lane, count, GROUP_SIZE, keep_better)
+            loop(thread, count, GROUP_SIZE, keep_better)
             kernel.barrier()
-            loop(lane.like(0), self._run_bits, 1, restore_order)
+            loop(thread.like(0), self._run_bits, 1, restore_order)
 
-        loop(lane.like(1), self._width_bits - self._run_bits + 1, 1, merge)
+        loop(thread.like(1), self._width_bits - self._run_bits + 1, 1, merge)
 
     def _exchange(self, pairs: list[tuple[Scalar, Scalar]]) -> None:
         loaded = [(self._slots[low], self._slots[high]) for low, high in pairs]
@@ -161,7 +161,7 @@ class _Tile:
             is_real = self.first_unit + own.to(kernel.word) <= self._last_unit
             self._part(own).keep(slot, self._slots[own << self._width_bits | slot], is_real)
 
-        loop(self._lane, self._height * keep, GROUP_SIZE, visit)
+        loop(self._thread, self._height * keep, GROUP_SIZE, visit)
 
 
 def _spread(number: Scalar, bit: Scalar) -> Scalar:

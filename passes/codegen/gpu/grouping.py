@@ -33,7 +33,7 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class _Built:
+class _LaterGrouping:
     """A grouping for a later scatter, which an earlier one with the same keys can make for it."""
 
     grouping: Grouping
@@ -49,7 +49,7 @@ def is_grouped_anyway(host: Host, updates: Updates) -> bool:
 def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Grouping:
     """The first kernel, which writes only scratch memory, checks the indices."""
     identity = _identity(host, checking) if host.condition is True else None
-    later: _Built | None = host.groupings.pop(identity, None)
+    later: _LaterGrouping | None = host.groupings.pop(identity, None)
     if later and later.grouping.starts:
         wants_starts = True
     first = len(host.kernels)
@@ -58,10 +58,10 @@ def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Groupin
         with host.only_if(wants_starts):
             grouping = replace(grouping, starts=_starts(host, grouping.keys, checking.key()[1]))
     if later:
-        _hand_over(host, later, grouping)
+        _replace_later(host, later, grouping)
     if identity and not any(checking.op.checks()):
         made, names = host.dispatches[first:], host.kernels[first:]
-        host.groupings[identity] = _Built(grouping, made, host.origin, names)
+        host.groupings[identity] = _LaterGrouping(grouping, made, host.origin, names)
     return grouping
 
 
@@ -69,7 +69,7 @@ def _identity(host: Host, updates: Updates) -> object:
     return _batch_shape(updates), updates.key()[1], structure(_key(updates.unchecked(host)))
 
 
-def _hand_over(host: Host, later: _Built, grouping: Grouping) -> None:
+def _replace_later(host: Host, later: _LaterGrouping, grouping: Grouping) -> None:
     for old, new in zip(vars(later.grouping).values(), vars(grouping).values()):
         if old is not None:
             old.value.replace_all_uses_with(new.value)
@@ -136,7 +136,7 @@ def _key(updates: Updates) -> Expression:
 def _by_rank(host: Host, keys: Tensor, count: int) -> Grouping:
     in_order, order = host.scratch(count, U32), host.scratch(count, U32)
     with host.kernel("rank", ceil_div(count, GROUP_SIZE), Poly.of(count)) as kernel:
-        own, source = kernel.group * GROUP_SIZE + kernel.lane, kernel.read(keys.value, U32)
+        own, source = kernel.group * GROUP_SIZE + kernel.thread, kernel.read(keys.value, U32)
         with when(own < count):
             key = source[own]
 

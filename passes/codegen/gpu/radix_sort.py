@@ -13,8 +13,8 @@ from ...ir.control import Scalars, choose, loop, when
 from ...ir.dtypes import U32, U64, unsigned
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
-from ..common.loops import GroupScan, cut
-from ..common.radix import DIGIT_BITS, DIGITS, Keys, Pass
+from ..common.loops import GroupScan, split_row
+from ..common.radix import DIGIT_BITS, DIGITS, Keys, RadixPass
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..memory import Buffer
@@ -27,7 +27,7 @@ _HALF = DIGIT_BITS // 2
 
 def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
     groups = min(host.machine.tuning.row_groups, _MAX_PARTS)
-    return cut(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
+    return split_row(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Counts:
     before_tiles: Tensor | None  # Within the tile's part. None if each part is one tile.
 
 
-def run(host: Host, step: Pass) -> Pass:
+def run(host: Host, step: RadixPass) -> RadixPass:
     tiles = ceil_div(step.keys.length, TILE)  # In a row.
     step, counts = _count(host, step, tiles)
     is_many, sums = step.parts > _FEW_PARTS, None
@@ -48,7 +48,7 @@ def run(host: Host, step: Pass) -> Pass:
     return _place(host, step, tiles, counts, sums)
 
 
-def _has_work(kernel: Kernel, step: Pass, groups: Size) -> Scalar:
+def _has_work(kernel: Kernel, step: RadixPass, groups: Size) -> Scalar:
     return (
         (kernel.group < kernel.size(groups))
         & (kernel.number(step.keys.length) > 0)
@@ -56,7 +56,7 @@ def _has_work(kernel: Kernel, step: Pass, groups: Size) -> Scalar:
     )
 
 
-def _count(host: Host, step: Pass, tiles: Size) -> tuple[Pass, _Counts]:
+def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, _Counts]:
     counts, before = host.scratch(step.units * DIGITS, U32), None
     if step.span != TILE:
         before = host.scratch(step.keys.rows * tiles * DIGITS, U32)
@@ -64,22 +64,22 @@ def _count(host: Host, step: Pass, tiles: Size) -> tuple[Pass, _Counts]:
         host.kernel("count_digits", step.units, *step.keys.extents) as kernel,
         when(_has_work(kernel, step, step.units)),
     ):
-        seen, lane = kernel.shared(DIGITS + 1), kernel.lane
-        seen[lane] = 0
-        with when(lane.eq(0)):
+        seen, thread = kernel.shared(DIGITS + 1), kernel.thread
+        seen[thread] = 0
+        with when(thread.eq(0)):
             seen[DIGITS] = 0
         kernel.barrier()
         row, start, stop = step.bounds(kernel, kernel.group)
         read = step.counting(kernel, row)
 
         def count(first: Scalar, differing: Scalars) -> Scalars:
-            places = [first + lane + n * GROUP_SIZE for n in range(EACH)]
+            places = [first + thread + n * GROUP_SIZE for n in range(EACH)]
             digits, bits = read([place.min(stop - 1) for place in places], differing[0])
             if before:
                 tile = (first - row * kernel.size(step.keys.length)) // TILE
                 kernel.barrier()
-                slot = (row * kernel.size(tiles) + tile) * DIGITS + lane
-                kernel.write(before)[slot] = seen[lane]
+                slot = (row * kernel.size(tiles) + tile) * DIGITS + thread
+                kernel.write(before)[slot] = seen[thread]
                 kernel.barrier()
             for place, digit in zip(places, digits):
                 with when(place < stop):
@@ -91,14 +91,14 @@ def _count(host: Host, step: Pass, tiles: Size) -> tuple[Pass, _Counts]:
         if step.measures:
             seen.atomic(Combine.MAXIMUM, DIGITS, step.digits_in(differing))
         kernel.barrier()
-        kernel.write(counts)[kernel.group * DIGITS + lane] = seen[lane]
+        kernel.write(counts)[kernel.group * DIGITS + thread] = seen[thread]
         if step.measures:
-            with when(lane.eq(0)):
+            with when(thread.eq(0)):
                 step.note_digits(kernel, seen[DIGITS])
     return step.counted(kernel), _Counts(kernel.result(counts), before and kernel.result(before))
 
 
-def _scan(host: Host, step: Pass, counts: Tensor) -> Tensor:
+def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
     """For each row and digit: the count in the parts before each part, and last in all."""
     groups, each = step.keys.rows * DIGITS, _MAX_PARTS // GROUP_SIZE
     sums = host.scratch(groups * (step.parts + 1), U32)
@@ -107,7 +107,10 @@ def _scan(host: Host, step: Pass, counts: Tensor) -> Tensor:
         when(_has_work(kernel, step, groups)),
     ):
         (row, digit), parts = kernel.divide(kernel.group, DIGITS), kernel.number(step.parts)
-        own, source = [kernel.lane * each + n for n in range(each)], kernel.read(counts.value, U32)
+        own, source = (
+            [kernel.thread * each + n for n in range(each)],
+            kernel.read(counts.value, U32),
+        )
         loaded = [
             (part < parts).select(source[(row * parts + part.min(parts - 1)) * DIGITS + digit], 0)
             for part in own
@@ -118,22 +121,22 @@ def _scan(host: Host, step: Pass, counts: Tensor) -> Tensor:
             with when(part < parts):
                 result[base + part * DIGITS] = before
             before += count
-        with when(kernel.lane.eq(0)):
+        with when(kernel.thread.eq(0)):
             result[base + parts * DIGITS] = total
     return kernel.result(sums)
 
 
 def _counts_before(
-    kernel: Kernel, step: Pass, counts: Tensor, sums: Tensor | None, row: Scalar, part: Scalar
+    kernel: Kernel, step: RadixPass, counts: Tensor, sums: Tensor | None, row: Scalar, part: Scalar
 ) -> Scalars:
     """Of this thread's digit: how many the row has in earlier parts, and in all."""
-    parts, lane, zero = kernel.number(step.parts), kernel.lane, kernel.lane.to(U32).like(0)
+    parts, thread, zero = kernel.number(step.parts), kernel.thread, kernel.thread.to(U32).like(0)
 
     def add(first: Scalar, totals: Scalars) -> Scalars:
         before, total = totals
         for other in (first + n for n in range(EACH)):
             count = kernel.read(counts.value, U32)[
-                (row * parts + other.min(parts - 1)) * DIGITS + lane
+                (row * parts + other.min(parts - 1)) * DIGITS + thread
             ]
             before += (other < part).select(count, 0)
             total += (other < parts).select(count, 0)
@@ -142,13 +145,15 @@ def _counts_before(
     added = loop(kernel.number(0), (parts <= _FEW_PARTS).select(parts, 0), EACH, add, [zero, zero])
     if sums is None:
         return added
-    source, base = kernel.read(sums.value, U32), row * (parts + 1) * DIGITS + lane
+    source, base = kernel.read(sums.value, U32), row * (parts + 1) * DIGITS + thread
     return choose(
         parts > _FEW_PARTS, lambda: [source[base + n * DIGITS] for n in (part, parts)], added
     )
 
 
-def _place(host: Host, step: Pass, tiles: Size, counts: _Counts, sums: Tensor | None) -> Pass:
+def _place(
+    host: Host, step: RadixPass, tiles: Size, counts: _Counts, sums: Tensor | None
+) -> RadixPass:
     spare, groups, dtype = step.spare(), step.keys.rows * tiles, step.keys.dtype
     with (
         host.kernel("place_digits", groups, step.keys.extents[0]) as kernel,
@@ -165,8 +170,8 @@ def _place(host: Host, step: Pass, tiles: Size, counts: _Counts, sums: Tensor | 
         before, total = _counts_before(kernel, step, counts.of_parts, sums, row, part)
         if counts.before_tiles:
             source = kernel.read(counts.before_tiles.value, U32)
-            before += source[kernel.group * DIGITS + kernel.lane]
-        tile.free[kernel.lane] = tile.scan(total)[0] + before
+            before += source[kernel.group * DIGITS + kernel.thread]
+        tile.free[kernel.thread] = tile.scan(total)[0] + before
         digits = [
             (slot < count).select(step.digit(kernel, element), DIGITS - 1)
             for slot, element in zip(tile.striped, elements)
@@ -191,11 +196,15 @@ class _Tile:
     """Sorts a tile by one digit in threadgroup memory, so that its stores come in runs."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._lane, self.scan = kernel, kernel.lane.to(U32), GroupScan(kernel, U32)
+        self._kernel, self._thread, self.scan = (
+            kernel,
+            kernel.thread.to(U32),
+            GroupScan(kernel, U32),
+        )
         self._words, self._spare = kernel.shared(PADDED_TILE), kernel.shared(PADDED_TILE)
         self.free = kernel.shared(DIGITS)  # The first slot in the row for each of its digits.
-        self.striped = [self._lane + n * GROUP_SIZE for n in range(EACH)]
-        self._blocked = [self._lane * EACH + n for n in range(EACH)]
+        self.striped = [self._thread + n * GROUP_SIZE for n in range(EACH)]
+        self._blocked = [self._thread * EACH + n for n in range(EACH)]
 
     def rank(self, digits: Scalars, halves: int) -> tuple[Scalars, Scalars]:
         """For this thread's slots of the sorted tile: where each came from, and where it goes."""
@@ -203,7 +212,7 @@ class _Tile:
         for slot, digit in zip(self.striped, digits):
             words[padded(slot)] = digit << TILE_BITS | slot
         kernel.barrier()
-        first = self._lane.like(TILE_BITS)
+        first = self._thread.like(TILE_BITS)
         loop(first, TILE_BITS + halves * _HALF, _HALF, lambda shift, _: self._split(shift))
         own = [words[padded(slot)] for slot in self.striped]
         digits = [word >> TILE_BITS for word in own]
@@ -222,7 +231,7 @@ class _Tile:
         """
         kernel, counters = self._kernel, self._spare
         words = [self._words[padded(slot)] for slot in self._blocked]
-        low = high = self._lane.like(0)
+        low = high = self._thread.like(0)
         found = []
         for word in words:
             is_high, field = (word >> shift & 8).ne(0), word >> shift & 7
@@ -240,7 +249,7 @@ class _Tile:
             before += count
         kernel.barrier()
         for word, (is_high, digit, own) in zip(words, found):
-            both = counters[padded(digit * GROUP_SIZE + self._lane)]
+            both = counters[padded(digit * GROUP_SIZE + self._thread)]
             self._words[padded(is_high.select(both >> 16, both & 0xFFFF) + own)] = word
         kernel.barrier()
 

@@ -29,14 +29,14 @@ def select(host: Host, level: Level) -> Sorted:
     groups, unroll = ceil_div(level.rows.count, GROUP_SIZE // width), min(width, _UNROLL)
     with host.kernel("rank", groups, *level.rows.extents) as kernel:
         count = kernel.number(level.rows.count)
-        row, column = kernel.divide(kernel.group * GROUP_SIZE + kernel.lane, width)
+        row, column = kernel.divide(kernel.group * GROUP_SIZE + kernel.thread, width)
         part = level.part(kernel, row.min(count - 1))
         slots = Entries([kernel.shared(GROUP_SIZE, word) for word in entry_types(level.rows.dtype)])
-        slots[kernel.lane] = own = part.entry(column)
+        slots[kernel.thread] = own = part.entry(column)
         kernel.barrier()
 
         def add(first: Scalar, rank: Scalars) -> Scalars:
-            others = [slots[kernel.lane - column + first + n] for n in range(unroll)]
+            others = [slots[kernel.thread - column + first + n] for n in range(unroll)]
             return [sum((precedes(other, own).select(one, 0) for other in others), rank[0])]
 
         one = kernel.number(1).to(U32)

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from ...analysis.expression import Fold, cost_of
+from ...analysis.expression import Reduction, cost_of
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
 from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
-from ..common.folds import Folds, nothing, term_of
 from ..common.loops import UNROLL
+from ..common.reductions import ReductionJob, identity_of, term_of
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..space import Reader
@@ -20,25 +20,25 @@ _MOST_PADDED = 1.2
 _UNROLLED_COST = 200  # A longer term keeps enough loads in flight by itself.
 
 
-def reduce_rows(host: Host, folds: Folds) -> Tensor:
-    is_interleaved, stored = folds.rows_are_interleaved, folds.stored
-    lanes = 1 if is_interleaved else folds.along.lanes(host, stored if folds.stores_rows else None)
+def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
+    is_interleaved, stored = job.rows_are_interleaved, job.stored
+    lanes = 1 if is_interleaved else job.along.lanes(host, stored if job.stores_rows else None)
     most_bits: Size = _GROUP_BITS
     if is_interleaved:
-        most_bits -= log2_up(host.size(folds.across.width), _SIDE_BY_SIDE_BITS)
-    length = folds.length if folds.parts == 1 else folds.span
-    each = UNROLL * max(lanes, 4 // folds.along.widest())  # At least 16 bytes for a thread.
+        most_bits -= log2_up(host.size(job.across.width), _SIDE_BY_SIDE_BITS)
+    length = job.length if job.parts == 1 else job.span
+    each = UNROLL * max(lanes, 4 // job.along.widest())  # At least 16 bytes for a thread.
     bits = smaller(log2_up(ceil_div(length, each), _GROUP_BITS), most_bits)
     unroll = UNROLL
     if isinstance(length, int) and isinstance(bits, int):
-        is_many = not isinstance(folds.count, int) or folds.count << bits >= _MANY_THREADS
+        is_many = not isinstance(job.count, int) or job.count << bits >= _MANY_THREADS
         bits, unroll = _fitted(-(-length // lanes), bits, may_shrink=is_many)
-    groups = ceil_div(folds.count * folds.parts, GROUP_SIZE >> bits)
-    with host.kernel("reduce", groups, *folds.extents) as kernel:
-        units = kernel.number(folds.count) * kernel.size(folds.parts)
+    groups = ceil_div(job.count * job.parts, GROUP_SIZE >> bits)
+    with host.kernel("reduce", groups, *job.extents) as kernel:
+        units = kernel.number(job.count) * kernel.size(job.parts)
         with when(kernel.group * (GROUP_SIZE >> kernel.size(bits)) < units):
-            _Team(kernel, folds, lanes, kernel.size(bits), units).run(unroll)
-    return kernel.result(folds.destination.tensor)
+            _Team(kernel, job, lanes, kernel.size(bits), units).run(unroll)
+    return kernel.result(job.destination.tensor)
 
 
 def _fitted(vectors: int, bits: int, *, may_shrink: bool) -> tuple[int, int]:
@@ -57,34 +57,39 @@ def _fitted(vectors: int, bits: int, *, may_shrink: bool) -> tuple[int, int]:
 class _Team:
     """Its members' lanes differ in `bits` bits: the lowest, or for interleaved rows the highest."""
 
-    def __init__(self, kernel: Kernel, folds: Folds, lanes: int, bits: Size, units: Scalar) -> None:
-        self._kernel, self._folds, self._lanes = kernel, folds, lanes
-        self._low = _GROUP_BITS - bits if folds.rows_are_interleaved else 0
+    def __init__(
+        self, kernel: Kernel, job: ReductionJob, lanes: int, bits: Size, units: Scalar
+    ) -> None:
+        self._kernel, self._folds, self._lanes = kernel, job, lanes
+        self._low = _GROUP_BITS - bits if job.rows_are_interleaved else 0
         self._high, self._step = self._low + bits, (1 << bits) * lanes
-        lane, teams = kernel.lane, GROUP_SIZE >> bits
-        self._member = lane >> self._low & (1 << bits) - 1
+        thread, teams = kernel.thread, GROUP_SIZE >> bits
+        self._member = thread >> self._low & (1 << bits) - 1
         unit = kernel.group * teams + (
-            lane & teams - 1 if folds.rows_are_interleaved else lane >> bits
+            thread & teams - 1 if job.rows_are_interleaved else thread >> bits
         )
         self._is_real, number = unit < units, unit.min(units - 1)  # All must reach the barriers.
         self._part: Size = 0
-        if folds.parts != 1:
-            self._part, number = kernel.divide(number, kernel.size(folds.count))
-        self._row = Reader(kernel, folds.across, folds.across.coordinates(kernel, number))
-        start, self._stop = folds.bounds(kernel, self._part)
+        if job.parts != 1:
+            self._part, number = kernel.divide(number, kernel.size(job.count))
+        self._row = Reader(kernel, job.across, job.across.coordinates(kernel, number))
+        start, self._stop = job.bounds(kernel, self._part)
         self._first = start + self._member * lanes
 
     def run(self, unroll: int) -> None:
-        folds, row, lanes = self._folds, self._row, self._lanes
-        folds.run(row, partial(self._one_pass, unroll))
-        with when(self._is_real & (folds.stores_rows or self._member.eq(0))):
-            if folds.stores_rows:
-                store = lambda place, _: folds.store(folds.at(row, place, lanes), 0, lanes)  # noqa: E731
+        job, row, lanes = self._folds, self._row, self._lanes
+        job.run(row, partial(self._one_pass, unroll))
+        with when(self._is_real & (job.stores_rows or self._member.eq(0))):
+            if job.stores_rows:
+
+                def store(place: Scalar, _: Scalars) -> None:
+                    job.store(job.at(row, place, lanes), 0, lanes)
+
                 loop(self._first, self._stop, self._step, store)
             else:
-                folds.store(row, self._part)
+                job.store(row, self._part)
 
-    def _one_pass(self, unroll: int, level: list[Fold]) -> list[Scalar]:
+    def _one_pass(self, unroll: int, level: list[Reduction]) -> list[Scalar]:
         kernel, stop = self._kernel, self._stop
         unroll = unroll if cost_of(*level) < _UNROLLED_COST else 1
 
@@ -95,24 +100,24 @@ class _Team:
                 self._folds.at(self._row, (place < stop).select(place, first), self._lanes)
                 for place in places
             ]
-            terms = [[term_of(reader, fold) for fold in level] for reader in readers]
+            terms = [[term_of(reader, reduction) for reduction in level] for reader in readers]
             for place, reader, own in zip(places, readers, terms):
                 reader.report()
                 totals = [
-                    (place < stop).blend(fold.combine.apply(total, term), total)
-                    for fold, total, term in zip(level, totals, own)
+                    (place < stop).blend(reduction.combine.apply(total, term), total)
+                    for reduction, total, term in zip(level, totals, own)
                 ]
             return totals
 
-        starts = [nothing(kernel, fold) for fold in level]
+        starts = [identity_of(kernel, reduction) for reduction in level]
         return self._across(level, loop(self._first, stop, self._step * unroll, add, starts))
 
-    def _across(self, level: list[Fold], totals: list[Scalar]) -> list[Scalar]:
+    def _across(self, level: list[Reduction], totals: list[Scalar]) -> list[Scalar]:
         """Every member gets the team's totals: by shuffles, and then through shared memory."""
         kernel, simd_bits = self._kernel, self._kernel.machine.simd_bits
 
         def combined(own: Scalars, others: Scalars) -> Scalars:
-            return [fold.combine.apply(*pair) for fold, *pair in zip(level, own, others)]
+            return [reduction.combine.apply(*pair) for reduction, *pair in zip(level, own, others)]
 
         def shuffle(bit: Scalar, own: Scalars) -> Scalars:
             return combined(own, [kernel.shuffled(total, 1 << bit) for total in own])
@@ -120,9 +125,9 @@ class _Team:
         def exchange(bit: Scalar, own: Scalars) -> Scalars:
             slots = [kernel.shared(GROUP_SIZE, total.dtype) for total in own]
             for shared, total in zip(slots, own):
-                shared[kernel.lane] = total
+                shared[kernel.thread] = total
             kernel.barrier()
-            others = [shared[kernel.lane ^ 1 << bit] for shared in slots]
+            others = [shared[kernel.thread ^ 1 << bit] for shared in slots]
             kernel.barrier()
             return combined(own, others)
 

@@ -13,7 +13,7 @@ from ...ir.control import Scalars, loop, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
-from ..common.loops import cut
+from ..common.loops import split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
@@ -29,7 +29,7 @@ def scan(host: Host, op: Scan) -> Tensor:
     team_bits = smaller(team_bits, _GROUP_BITS - log2_up(rows.stride, _SIDE_BY_SIDE_BITS))
     teams = GROUP_SIZE >> team_bits
     most = smaller(ceil_div(groups * teams, larger(rows.count, 1)), groups)
-    parts, span = cut(rows.length, most, EACH << team_bits)
+    parts, span = split_row(rows.length, most, EACH << team_bits)
     grid, totals = ceil_div(rows.count * parts, teams), None
     if parts != 1:
         totals = host.scratch(rows.count * parts, accumulator_of(rows.dtype))
@@ -38,7 +38,7 @@ def scan(host: Host, op: Scan) -> Tensor:
             with when(team.has_work):
                 team.sum_part(totals)
         totals = kernel.result(totals)
-    result = op.values.holding(None)
+    result = op.values.with_value(None)
     with host.kernel("scan", grid, *rows.extents) as kernel:
         team = _Team(kernel, rows, op.combine, team_bits, parts, span)
         with when(team.has_work):
@@ -52,14 +52,14 @@ class _Team:
     ) -> None:
         self._join = combine.apply
         self._kernel, self._rows, self._bits = kernel, rows, kernel.number(bits)
-        self._size, teams, lane = 1 << self._bits, GROUP_SIZE >> self._bits, kernel.lane
+        self._size, teams, thread = 1 << self._bits, GROUP_SIZE >> self._bits, kernel.thread
         self._team, self._member, self._gap = (
-            lane >> self._bits,
-            lane & self._size - 1,
-            lane.like(1),
+            thread >> self._bits,
+            thread & self._size - 1,
+            thread.like(1),
         )
         if rows.stride != 1:
-            self._team, self._member = lane & teams - 1, lane >> _GROUP_BITS - self._bits
+            self._team, self._member = thread & teams - 1, thread >> _GROUP_BITS - self._bits
             self._gap = teams
         self._count, self._span = kernel.number(rows.count), kernel.number(span)
         units, length = self._count * kernel.size(parts), kernel.number(rows.length)
@@ -86,23 +86,25 @@ class _Team:
 
     def _across(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """The sum over the team's earlier members, and over all."""
-        kernel, sums, lane, member = self._kernel, self._sums, self._kernel.lane, self._member
+        kernel, sums, thread, member = self._kernel, self._sums, self._kernel.thread, self._member
 
         def from_earlier(distance: Scalar) -> Scalar:
             exists = member >= distance
-            return exists.blend(sums[exists.select(lane - distance * self._gap, lane)], self._zero)
+            return exists.blend(
+                sums[exists.select(thread - distance * self._gap, thread)], self._zero
+            )
 
         def double(step: Scalar, own: Scalars) -> Scalars:
             total = self._join(from_earlier(1 << step), own[0])
             kernel.barrier()
-            sums[lane] = total
+            sums[thread] = total
             kernel.barrier()
             return [total]
 
-        sums[lane] = value
+        sums[thread] = value
         kernel.barrier()
         loop(kernel.number(0), self._bits, 1, double, [value])
-        found = from_earlier(lane.like(1)), sums[lane + (self._size - 1 - member) * self._gap]
+        found = from_earlier(thread.like(1)), sums[thread + (self._size - 1 - member) * self._gap]
         kernel.barrier()
         return found
 

@@ -126,7 +126,7 @@ class _Job:
         host, space = self.host, self.segments.slice
         threads = count * (host.size(space.count) // self.lanes)
         with host.kernel(name, ceil_div(threads, GROUP_SIZE), *self.segments.extents) as kernel:
-            thread = kernel.group * GROUP_SIZE + kernel.lane
+            thread = kernel.group * GROUP_SIZE + kernel.thread
             with when((thread < kernel.size(threads)) & (kernel.number(self.segments.count) > 0)):
                 number, vector = kernel.divide(thread, kernel.size(space.count) // self.lanes)
                 column = vector * self.lanes

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ...analysis.expression import Address, Expression, Number
 from ...analysis.poly import polys, volume
 from ...dialect.combine import Combine
-from ...dialect.ops import Compute, behind
+from ...dialect.ops import Compute, read_producer
 from ...ir.control import when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
@@ -21,8 +21,8 @@ from ..kernel import Host, Kernel
 from ..memory import Pack
 from ..space import Reader, Space
 from .grouping import Grouping, group
-from .segmented_reduction import reduce_runs
 from .segments import reduce_segments
+from .sorted_runs import reduce_runs
 
 
 def sorted_sums(host: Host, checking: Updates) -> Tensor:
@@ -45,7 +45,7 @@ def sorted_sums(host: Host, checking: Updates) -> Tensor:
 def _fill_of(host: Host, updates: Updates) -> Expression | None:
     """The one value of a new target whose slices are rows. The kernel can then make the target."""
     op, slices = updates.op, updates.count_over(updates.slice_dims)
-    made = behind(host.views.builder, op.target.value, Compute)
+    made = read_producer(host.views.builder, op.target.value, Compute)
     is_whole = updates.key()[1] * slices == volume(polys(op.target.shape))
     if made is None or not is_whole or op.is_strided or host.condition is not True:
         return None
@@ -63,7 +63,7 @@ class _Slices(Segments):
         self.values, self.combine = updates.values, updates.combine
         self.items, self.count = grouping.keys.shape[0], host.size(updates.key()[1])
         self.destination = updates.destination.as_load()
-        self.target = updates.op.target.holding(None) if fill else updates.op.target
+        self.target = updates.op.target.with_value(None) if fill else updates.op.target
         roots = [self.values, self.destination]
         self._batch = Space(updates.shape, roots, updates.batch_dims)
         self.slice = Space(updates.shape, roots, updates.slice_dims)

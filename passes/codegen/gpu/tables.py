@@ -45,7 +45,7 @@ def table(host: Host, updates: Updates) -> Tensor:
         def add(key: Scalar, total: Scalar) -> None:
             place = key if window_count == 1 else key - window * width
             with when(window_count == 1 or place < width):
-                slots.add((kernel.lane & copies - 1) * width + place, total)
+                slots.add((kernel.thread & copies - 1) * width + place, total)
 
         each_run(kernel, own, space, address, share(kernel, space.count, each, part), add)
         kernel.barrier()

@@ -14,7 +14,7 @@ from ..registry import Tensors, pattern
 from .reads import embedding, gather
 
 
-class Reduction(IntEnum):
+class LossReduction(IntEnum):
     NONE = 0
     MEAN = 1
     SUM = 2
@@ -50,9 +50,9 @@ def nll_loss(
     losses, weight = (
         emit.elementwise(unless_ignored, x, labels, dtype=wide) for x in (losses, weight)
     )
-    if reduction == Reduction.NONE and dim:
+    if reduction == LossReduction.NONE and dim:
         return linalg.converted(losses, dtype), emit.full([], 0, dtype)
     total, count = emit.reduce(losses, Combine.ADD), emit.reduce(weight, Combine.ADD)
-    if reduction == Reduction.MEAN:
+    if reduction == LossReduction.MEAN:
         total = emit.elementwise(Scalar.__truediv__, total, count)
     return linalg.converted(total, dtype), linalg.converted(count, dtype)

@@ -10,7 +10,7 @@ from ...ir.scalar import Operand, Scalar
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType, to_builtin
 from ...plan import Axis, Lookup, Plan, show, wrap_dim
-from ...upstream.origins import origin
+from ...upstream.provenance import unconverted
 from ..registry import pattern
 
 _EXPANSIONS = ("torch.aten.expand", "torch.aten.broadcast_to", "torch.aten.repeat")
@@ -110,7 +110,7 @@ def points_access(
     index = index.at_least_1d()
     plan = emit.plan.pointwise(tensor.shape, dim, index.shape)
     # An index that was expanded along some dimensions moves whole slices along them.
-    if (expansion := made_by(origin(index.value), *_EXPANSIONS)) and _only_expands(expansion):
+    if (expansion := made_by(unconverted(index.value), *_EXPANSIONS)) and _only_expands(expansion):
         index = to_builtin(emit.builder, expansion.operands[0])
         lookup = Lookup(emit.plan.trailing_axes(index.shape, plan.shape))
         plan = Plan(plan.shape, tuple(lookup if isinstance(a, Lookup) else a for a in plan.axes))

@@ -8,7 +8,7 @@ from ...ir.dtypes import C64, F32, I32, I64, DType
 from ...ir.scalar import Operand, Scalar, as_scalar
 from ...ir.tensor import Shape, Tensor
 from ...plan import Along, Fit, Plan, Relation, show
-from ...upstream.origins import is_stored
+from ...upstream.provenance import is_stored
 from ..registry import pattern
 from .index_put import of_dtype
 from .reads import points_access, rows_access, slices_access

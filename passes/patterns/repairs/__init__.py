@@ -7,5 +7,5 @@ from . import (  # noqa: F401
     narrow_dtypes,
     reductions,
     resampling,
-    views,
+    view_ops,
 )

@@ -11,7 +11,7 @@ from ...ir.scalar import Operand, Scalar, Size, product
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
 from ..registry import Tensors, Wanted, pattern
-from .building import pointwise, torch_op
+from .common import pointwise, torch_op
 from .reductions import logsumexp, softmax
 
 

@@ -9,7 +9,7 @@ from ...ir.dtypes import I32, DType
 from ...ir.scalar import Operand, Scalar
 from ...ir.tensor import Tensor
 from ..registry import Tensors, pattern
-from .building import pointwise
+from .common import pointwise
 from .narrow_dtypes import in_opmath
 
 _ROUNDS = 3  # Each takes 22 bits or more off the quotient of a float remainder.

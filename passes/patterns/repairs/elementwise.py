@@ -13,7 +13,7 @@ from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, DType, Kind, unsigned
 from ...ir.scalar import Operand, Scalar
 from ...ir.tensor import Tensor
 from ..registry import Tensors, pattern
-from .building import pointwise
+from .common import pointwise
 from .narrow_dtypes import in_opmath
 
 Binary = Callable[[Scalar, Scalar], Scalar]

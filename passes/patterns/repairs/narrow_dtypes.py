@@ -15,7 +15,7 @@ from ...ir.scalar import Operand, Scalar, rounded
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
 from ..registry import Tensors, pattern
-from .building import refuse_complex, torch_op
+from .common import refuse_complex, torch_op
 
 # On tensors of one dtype these give the same bits in that dtype, as they round only once.
 _EXACT = """

@@ -15,8 +15,8 @@ from ...ir.scalar import Operand, Scalar, Size, product
 from ...ir.tensor import Tensor
 from ...plan import Relation, show, wrap_dim
 from ..registry import Tensors, Wanted, pattern
-from .building import pointwise, refuse_complex
-from .views import diagonal
+from .common import pointwise, refuse_complex
+from .view_ops import diagonal
 
 Dims = list[int] | int | None  # None and [] stand for all dimensions.
 

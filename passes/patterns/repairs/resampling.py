@@ -12,8 +12,8 @@ from ...ir.scalar import Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
 from ...plan import wrap_dim
 from ..registry import pattern
-from .building import pointwise, refuse_complex
-from .views import window_places
+from .common import pointwise, refuse_complex
+from .view_ops import window_places
 
 _MAX_DOUBLINGS = 32  # For a length that only a call will tell.
 

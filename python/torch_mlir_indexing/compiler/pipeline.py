@@ -8,7 +8,6 @@ from pathlib import Path
 from iree.compiler import ir
 
 from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PIPELINES, PASSES, TUNER_NAME, run_steps
-from ..passes.blockers import blockers
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
@@ -17,7 +16,8 @@ from ..passes.ir.bindings import Operation, bytecode_of
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME, Options
-from ..passes.prepare import public_functions
+from ..passes.torch_dialect.blockers import blockers
+from ..passes.torch_dialect.prepare import public_functions
 from ..targets import Target
 from ..targets.description import Description
 from ..targets.registry import DESCRIPTIONS

@@ -11,8 +11,8 @@ from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.linalg import is_generic_reduction
+from ..passes.ir.mutation import READ
 from ..passes.ir.torch_values import TorchType
-from ..passes.mutation import READ
 from .diagnostics import Blocked, located
 
 _NUMBERS = {"!torch.int": "int", "!torch.float": "float", "!torch.bool": "bool"}

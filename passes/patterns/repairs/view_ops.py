@@ -17,7 +17,7 @@ from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
 from ...plan import Along, Axis, Lookup, Plan, Relation, show, wrap_dim
 from ..registry import Tensors, pattern
-from .building import torch_op
+from .common import torch_op
 
 _ITEMS = ("torch.aten.item", "torch.aten.Int.Tensor", "torch.aten.IntImplicit")
 

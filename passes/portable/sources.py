@@ -2,8 +2,8 @@
 
 from ..analysis.views import RESHAPES, without_reshapes
 from ..dialect.access import Access
+from ..dialect.hints import Hint, Lookups, hinted_producer
 from ..dialect.index import Index
-from ..dialect.landmarks import Landmark, Lookups, made_as
 from ..ir import linalg
 from ..ir.bindings import Operation, Value, made_by, nested, producer
 from ..ir.builder import Builder
@@ -32,7 +32,7 @@ def source_of(generic: Operation) -> Value | None:
 def before_partials(value: Value | None) -> Value | None:
     """The tensor that the steps of a reduction began with, under its own shape."""
     while value is not None:
-        step = made_as(value := without_reshapes(value), Landmark.PARTIAL)
+        step = hinted_producer(value := without_reshapes(value), Hint.PARTIAL)
         if step is None:
             break
         value = source_of(step)
@@ -41,7 +41,7 @@ def before_partials(value: Value | None) -> Value | None:
 
 def unpadded(builder: Builder, value: Value) -> Tensor:
     """The tensor that `value` is the padded form of; or `value` itself."""
-    padding = made_as(value, Landmark.PADDED)
+    padding = hinted_producer(value, Hint.PADDED)
     is_filled = padding is not None and padding.name == "tensor.insert_slice"
     return Tensor.of(builder, padding.operands[0] if is_filled else value)
 

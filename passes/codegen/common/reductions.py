@@ -7,7 +7,7 @@ Then it stores one element, or, as softmax does, a whole row.
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from ...analysis.expression import Expression, Fold, Load, nodes
+from ...analysis.expression import Expression, Load, Reduction, nodes
 from ...analysis.poly import Sizes, ceil_div, polys, volume
 from ...dialect.combine import accumulator_of
 from ...ir.scalar import Scalar, Size, constant
@@ -20,7 +20,7 @@ from .move import Destination
 _SPAN_STEP = 64  # A part's length is a multiple of this, and so of every vector's.
 
 
-class Folds:
+class ReductionJob:
     def __init__(
         self,
         host: Host,
@@ -64,13 +64,13 @@ class Folds:
         """A reader at a place in the row, with vectors along the row."""
         return row.moved(self.along.coordinates(row.kernel, place), lanes, self.along)
 
-    def run(self, row: Reader, one_pass: Callable[[list[Fold]], list[Scalar]]) -> None:
+    def run(self, row: Reader, one_pass: Callable[[list[Reduction]], list[Scalar]]) -> None:
         """Give `row` the totals of all levels. `one_pass` gives those of one."""
         row.hoist(self.rows)
         row.report()
         for level in self.levels:
-            for fold, total in zip(level, one_pass(level)):
-                row.assume(fold, Pack([total.to(fold.dtype)]))
+            for reduction, total in zip(level, one_pass(level)):
+                row.assume(reduction, Pack([total.to(reduction.dtype)]))
 
     def store(self, reader: Reader, part: Size, lanes: int = 1) -> None:
         kernel, pack = reader.kernel, reader(self.values)
@@ -79,26 +79,34 @@ class Folds:
         kernel.write(self.destination.tensor, lanes).store(address, pack, reader.lanes)
 
 
-def nothing(kernel: Kernel, fold: Fold) -> Scalar:
+def identity_of(kernel: Kernel, reduction: Reduction) -> Scalar:
     """The total of no terms."""
-    return constant(kernel.builder, fold.combine.identity(fold.dtype), accumulator_of(fold.dtype))
+    return constant(
+        kernel.builder, reduction.combine.identity(reduction.dtype), accumulator_of(reduction.dtype)
+    )
 
 
-def term_of(reader: Reader, fold: Fold) -> Scalar:
+def term_of(reader: Reader, reduction: Reduction) -> Scalar:
     """The reader's terms, combined if they are several scalars."""
-    pack, wide = reader(fold.term), accumulator_of(fold.dtype)
+    pack, wide = reader(reduction.term), accumulator_of(reduction.dtype)
     lanes = range(reader.lanes if reader.kernel.machine.is_gpu else 1)
-    return reduce(fold.combine.apply, [pack[lane % len(pack)].to(wide) for lane in lanes])
+    return reduce(reduction.combine.apply, [pack[lane % len(pack)].to(wide) for lane in lanes])
 
 
-def folds_in(root: Expression) -> list[Fold]:
-    return [node for node in nodes(root) if isinstance(node, Fold)]
+def reductions_in(root: Expression) -> list[Reduction]:
+    return [node for node in nodes(root) if isinstance(node, Reduction)]
 
 
-def _levels(root: Expression) -> list[list[Fold]]:
+def _levels(root: Expression) -> list[list[Reduction]]:
     """The reductions in groups, each of which needs only the totals of earlier groups."""
-    waiting, levels = folds_in(root), []
+    waiting, levels = reductions_in(root), []
     while waiting:
-        levels.append([fold for fold in waiting if not {*folds_in(fold.term)} & {*waiting}])
-        waiting = [fold for fold in waiting if fold not in levels[-1]]
+        levels.append(
+            [
+                reduction
+                for reduction in waiting
+                if not {*reductions_in(reduction.term)} & {*waiting}
+            ]
+        )
+        waiting = [reduction for reduction in waiting if reduction not in levels[-1]]
     return levels

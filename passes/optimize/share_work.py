@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from .analysis.functions import entry_points, inner_blocks
-from .analysis.poly import Poly
-from .analysis.ranges import range_of
-from .analysis.views import Elementwise, Slice, Views, readers, viewed, without_reshapes
-from .codegen.make_kernels import SIMPLIFY
-from .dialect import ops
-from .dialect.access import Check
-from .dialect.index import TRUSTED, Index
-from .dialect.remarks import Remarks, remarking
-from .ir.bindings import (
+from ..analysis.functions import entry_points, inner_blocks
+from ..analysis.poly import Poly
+from ..analysis.ranges import range_of
+from ..analysis.views import Elementwise, Slice, Views, readers, viewed, without_reshapes
+from ..dialect import ops
+from ..dialect.access import Check
+from ..dialect.index import TRUSTED, Index
+from ..dialect.remarks import Remarks, editing_remarks
+from ..ir.bindings import (
     Block,
     Operation,
     Value,
@@ -20,9 +19,9 @@ from .ir.bindings import (
     made_by,
     operations,
     producer,
-    run_pipeline,
 )
-from .ir.builder import Builder
+from ..ir.builder import Builder
+from ..ir.cleanup import simplify
 
 _PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 
@@ -34,12 +33,12 @@ def share_work(module: Operation) -> None:
         functions = [function for _, function in entry_points(module).values()]
         return [block for f in functions for block in (*inner_blocks(f), body(f))]
 
-    with module.context, module.location, remarking(module) as remarks:
+    with module.context, module.location, editing_remarks(module) as remarks:
         # Once two counts are one, so are the sizes and the tensors that are made from them.
         while any([_merge_equal_ops(views.builder, block, remarks) for block in blocks()]):
-            run_pipeline(module, SIMPLIFY)
+            simplify(module)
         for block in blocks():
-            made: list[_Made] = []
+            made: list[_EarlierCheck] = []
             for operation in operations(block):
                 op = ops.read(views.builder, operation, ops.Op)
                 with views.builder.before(operation):
@@ -90,7 +89,7 @@ def _keep_only_what_is_read(views: Views, operation: Operation, op: ops.Sort) ->
 
 
 @dataclass(frozen=True)
-class _Made:
+class _EarlierCheck:
     """An earlier check of the block, which covers every element of `tensor`."""
 
     tensor: Value
@@ -108,7 +107,7 @@ class _Made:
 
 
 def _drop_needless_checks(
-    views: Views, operation: Operation, op: ops.Gather | ops.Scatter, made: list[_Made]
+    views: Views, operation: Operation, op: ops.Gather | ops.Scatter, made: list[_EarlierCheck]
 ) -> None:
     def settled(index: Index, check: Check | None) -> Index:
         if check is None:
@@ -121,7 +120,7 @@ def _drop_needless_checks(
             return replace(index, rule=TRUSTED)
         if any(earlier.implies(whole, check) for earlier in made):
             return index.verified()
-        made.append(_Made(whole, check))
+        made.append(_EarlierCheck(whole, check))
         return index
 
     indices = tuple(map(settled, op.access.indices, op.checks()))
@@ -136,7 +135,7 @@ def _same_elements(views: Views, tensor: Value) -> Value:
         tensor = without_reshapes(tensor)
         generic, copy = (
             Elementwise.of(producer(tensor)),
-            ops.behind(views.builder, tensor, ops.Compute),
+            ops.read_producer(views.builder, tensor, ops.Compute),
         )
         if copy:
             tensor = copy.values.value

@@ -231,7 +231,7 @@ class _Runs:
         threads = count * (host.size(width) // self._lanes)
         extents = [self._batch.count * width, *self._slice.extents(host)]
         with host.kernel(name, ceil_div(threads, GROUP_SIZE), *extents) as kernel:
-            thread = kernel.group * GROUP_SIZE + kernel.lane
+            thread = kernel.group * GROUP_SIZE + kernel.thread
             with when((thread < kernel.size(threads)) & kernel.is_running()):
                 number, vector = kernel.divide(thread, kernel.size(width) // self._lanes)
                 body(_Thread(kernel, number, vector * self._lanes))

@@ -5,19 +5,19 @@ The scatter gets one more dimension, along which it takes each one's indices and
 
 from dataclasses import replace
 
-from .analysis.poly import polys
-from .dialect import ops
-from .dialect.access import Access
-from .dialect.combine import Combine
-from .dialect.index import Index
-from .dialect.remarks import remarking
-from .ir import linalg
-from .ir.bindings import Operation, nested, users
-from .ir.builder import Builder
-from .ir.scalar import Scalar
-from .ir.tensor import Tensor
-from .options import Options
-from .plan import Along, Axis, Lookup, Plan
+from ..analysis.poly import polys
+from ..dialect import ops
+from ..dialect.access import Access
+from ..dialect.combine import Combine
+from ..dialect.index import Index
+from ..dialect.remarks import editing_remarks
+from ..ir import linalg
+from ..ir.bindings import Operation, nested, users
+from ..ir.builder import Builder
+from ..ir.scalar import Scalar
+from ..ir.tensor import Tensor
+from ..options import Options
+from ..plan import Along, Axis, Lookup, Plan
 
 _MOST = 8
 
@@ -25,7 +25,7 @@ _MOST = 8
 def join_accumulations(module: Operation, options: Options) -> None:
     builder = Builder(module)
     waiting = [op for op in nested(module) if ops.is_a(op, ops.Scatter)]
-    with module.context, remarking(module) as remarks:
+    with module.context, editing_remarks(module) as remarks:
         while waiting:
             chain = [waiting.pop()]
             while waiting and len(chain) < _MOST and _can_join(builder, waiting[-1], chain[0]):

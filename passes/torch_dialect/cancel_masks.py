@@ -1,10 +1,10 @@
 """`out[mask] = f(x[mask])` is a select between `f(x)` and `out`: nothing needs counting."""
 
-from .ir import torch_values
-from .ir.bindings import Operation, Value, attributes, is_unused, made_by, nested, producer
-from .ir.builder import Builder
-from .ir.torch_values import TorchType
-from .options import Options
+from ..ir import torch_values
+from ..ir.bindings import Operation, Value, attributes, is_unused, made_by, nested, producer
+from ..ir.builder import Builder
+from ..ir.torch_values import TorchType
+from ..options import Options
 
 _READS = ("torch.aten.index.Tensor", "torch.aten.index.Tensor_hacked_twin")
 _WRITES = ("torch.aten.index_put", "torch.aten.index_put.hacked_twin", "torch.aten._index_put_impl")

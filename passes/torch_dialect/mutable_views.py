@@ -6,12 +6,12 @@ a view is taken anew from the current contents wherever it is used, and a write 
 
 from dataclasses import dataclass, replace
 
-from .errors import Declined, Refusal, declining_at
-from .ir import torch_values
-from .ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations
-from .ir.builder import Builder
-from .ir.torch_values import TorchType, torch_name
-from .mutation import OVERWRITE, READ, overwrite
+from ..errors import Declined, Refusal, declining_at
+from ..ir import torch_values
+from ..ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations
+from ..ir.builder import Builder
+from ..ir.mutation import OVERWRITE, READ, overwrite
+from ..ir.torch_values import TorchType, torch_name
 
 _SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")
 _PUT_BACK = {

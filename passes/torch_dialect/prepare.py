@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from .errors import Refusal
-from .ir.bindings import (
+from ..errors import Refusal
+from ..ir.bindings import (
     Operation,
     Value,
     attributes,
@@ -14,12 +14,12 @@ from .ir.bindings import (
     run_pipeline,
     users,
 )
-from .ir.builder import Builder
-from .ir.torch_values import literal, torch_name
-from .options import Options
-from .patterns import PATTERNS
-from .patterns.torch_to_tmi import apply_patterns
-from .upstream.onnx_compress import repair_compress
+from ..ir.builder import Builder
+from ..ir.torch_values import literal, torch_name
+from ..options import Options
+from ..patterns import PATTERNS
+from ..patterns.torch_to_tmi import apply_patterns
+from ..upstream.onnx_compress import repair_compress
 
 _NO_COMPLEX32 = "complex32 is not supported: use complex64"
 

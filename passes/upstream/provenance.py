@@ -1,8 +1,8 @@
 """Where a tensor comes from. Plain IREE treats the portable form differently by that."""
 
 from ..ir.bindings import Operation, Value, body, made_by, operations, producer
+from ..ir.mutation import READ
 from ..ir.torch_values import TorchType, constant_of
-from ..mutation import READ
 
 CROSSINGS = ("torch_c.to_builtin_tensor", "torch_c.from_builtin_tensor")
 FRESH = ("tm_tensor.scatter", "linalg.fill")
@@ -31,7 +31,7 @@ _WEIGHTS = ("torch.vtensor.literal", "util.global.load")
 _MAX_DEPTH = 6
 
 
-def origin(value: Value) -> Value:
+def unconverted(value: Value) -> Value:
     while crossing := made_by(value, *CROSSINGS, "tensor.bitcast"):
         value = crossing.operands[0]
     return value
@@ -64,7 +64,7 @@ def is_part(value: Value) -> bool:
 
 def is_computed_constant(value: Value, depth: int = 0) -> bool:
     """IREE lets two scatters share the buffer of such a tensor, unless it is part of a larger."""
-    operation = producer(origin(value))
+    operation = producer(unconverted(value))
     if operation is None or depth > _MAX_DEPTH or operation.name in FRESH:
         return False
     return operation.name in _UNIFORM or (
@@ -102,7 +102,7 @@ def _takes_whole_rows(part: Operation) -> bool:
 
 
 def _unshaped(value: Value) -> Value:
-    while reshape := made_by(value := origin(value), *_RESHAPES):
+    while reshape := made_by(value := unconverted(value), *_RESHAPES):
         value = reshape.operands[0]
     return value
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .errors import Refusal, Refused
-from .ir.bindings import Operation, Value, bindings, body, nested, producer, run_pipeline
-from .ir.torch_values import TorchType, torch_name
-from .patterns.registry import find
+from ..errors import Refusal, Refused
+from ..ir.bindings import Operation, Value, bindings, body, nested, producer, run_pipeline
+from ..ir.torch_values import TorchType, torch_name
+from ..patterns.registry import find
 
 _MAX_TRIALS = 500
 _COPIED = ("torch.constant.", "torch.prim.ListConstruct", "torch.derefine")
@@ -27,7 +27,7 @@ def blockers(module: Operation) -> list[Refusal]:
     """Call after the patterns. Each kind of op that is left is tried by itself."""
     lowers: dict[str, bool] = {}
     found = []
-    for operation in filter(_is_suspect, nested(module)):
+    for operation in filter(_may_block, nested(module)):
         trial = _alone(operation)
         key = str(trial)
         if key not in lowers and len(lowers) < _MAX_TRIALS:
@@ -48,7 +48,7 @@ def _why(name: str) -> str:
     return f"{short} is a custom op: {cure}"
 
 
-def _is_suspect(operation: Operation) -> bool:
+def _may_block(operation: Operation) -> bool:
     """An op that its pattern has refused has a better message already."""
     if not operation.name.startswith(("torch.aten.", "torch.prims.", "torch.operator")):
         return False

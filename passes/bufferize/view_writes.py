@@ -18,7 +18,7 @@ from ..ir.bindings import Operation, Value, attributes, made_by, producer
 from ..ir.tensor import dynamic_sizes
 
 
-def put_back_at_once(views: Views, write: Operation) -> None:
+def insert_after_write(views: Views, write: Operation) -> None:
     """Insert a written slice into its tensor right after the write, and let readers slice anew.
 
     A cache is read after it is written. While the slice has other readers, it cannot be widened.
@@ -29,7 +29,7 @@ def put_back_at_once(views: Views, write: Operation) -> None:
     if not extract or not final:
         return
     if _only_leads_to(write.result, final):
-        return put_back_at_once(views, final)
+        return insert_after_write(views, final)
     builder, uses = views.builder, [(use.owner, use.operand_number) for use in write.result.uses]
     whole, *sizes = extract.operands
     with builder.after(write):
@@ -49,7 +49,7 @@ def put_back_at_once(views: Views, write: Operation) -> None:
     if without_reshapes(final.operands[0]) == again:
         final.result.replace_all_uses_with(insert.result)
         _erase_with_views(final)
-    put_back_at_once(views, insert)
+    insert_after_write(views, insert)
 
 
 def _target_of(write: Operation) -> int:

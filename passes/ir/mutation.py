@@ -1,7 +1,7 @@
 """In-place spellings, on the torch dialect's mutable tensors."""
 
-from .ir.bindings import Value, operations, users
-from .ir.builder import Builder
+from .bindings import Value, operations, users
+from .builder import Builder
 
 READ = "torch.copy.to_vtensor"
 OVERWRITE = "torch.overwrite.tensor.contents"

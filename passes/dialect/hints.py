@@ -21,7 +21,7 @@ from .ops import Origin
 from .order import ASCENDING, Order
 
 
-class Landmark(StrEnum):
+class Hint(StrEnum):
     TABLE = "tmi.table"  # A scatter's index table, with `Lookups`.
     GATHER = "tmi.gather"  # With `Lookups`.
     COMBINE = "tmi.combine"  # A scatter's region or a reduction, with `Combiner`.
@@ -81,29 +81,27 @@ class Range:
     is_unsigned: bool = False
 
 
-def mark(builder: Builder, operation: Operation, landmark: Landmark, record: object = None) -> None:
+def mark(builder: Builder, operation: Operation, hint: Hint, record: object = None) -> None:
     ir = builder.ir
-    operation.attributes[landmark] = (
+    operation.attributes[hint] = (
         ir.DictAttr.get(Encoder(builder, record).attributes) if record else ir.UnitAttr.get()
     )
 
 
-def marked(tensor: Tensor, landmark: Landmark, record: object = None) -> Tensor:
-    mark(tensor.builder, producer(tensor.value), landmark, record)
+def marked(tensor: Tensor, hint: Hint, record: object = None) -> Tensor:
+    mark(tensor.builder, producer(tensor.value), hint, record)
     return tensor
 
 
-def made_as(value: Value, landmark: Landmark) -> Operation:
+def hinted_producer(value: Value, hint: Hint) -> Operation:
     """The op that defines `value`, if it has this landmark; otherwise None."""
     operation = producer(value)
-    return operation if operation is not None and landmark in operation.attributes else None
+    return operation if operation is not None and hint in operation.attributes else None
 
 
-def record_at(
-    builder: Builder, operation: Operation, landmark: Landmark, kind: type[Record]
-) -> Record:
+def record_at(builder: Builder, operation: Operation, hint: Hint, kind: type[Record]) -> Record:
     sizes = [_size(builder, value) for value in operation.operands if str(value.type) == "i64"]
-    return Decoder(builder, sizes).read(kind, operation.attributes[landmark])
+    return Decoder(builder, sizes).read(kind, operation.attributes[hint])
 
 
 def _size(builder: Builder, number: Value) -> Value:

@@ -41,7 +41,7 @@ def _separate(builder: Builder, block: Block, function: Operation) -> bool:
     """All threads run `block`. Tells whether it now has a barrier."""
     for operation in operations(block):
         if operation.name == _IF:
-            _cut(builder, operation)
+            _split_branch(builder, operation)
         elif operation.name == _LOOP and (inner := _body(operation)) is not None:
             is_uniform = operation.regions[0].blocks[1] not in _divergent(function)
             if is_uniform and _separate(builder, inner, function):
@@ -52,14 +52,14 @@ def _separate(builder: Builder, block: Block, function: Operation) -> bool:
     return bool(starts)
 
 
-def _cut(builder: Builder, branch: Operation) -> None:
+def _split_branch(builder: Builder, branch: Operation) -> None:
     """Make `if c: A; B` into `if c: A` and `if c: B`, wherever B must wait for A."""
     block = _body(branch)
     if block is None or len(branch.results):
         return
     for operation in operations(block):
         if operation.name == _IF:
-            _cut(builder, operation)
+            _split_branch(builder, operation)
     steps = operations(block)
     starts = [steps.index(start) for start in _stage_starts(steps)]
     for start, stop in zip([0, *starts], [*starts, len(steps) - 1]) if starts else ():

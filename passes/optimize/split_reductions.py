@@ -5,11 +5,11 @@ That fills a GPU, and keeps a long float sum accurate. The parts depend on the s
 
 from dataclasses import replace
 
-from .analysis.poly import ceil_div, larger, smaller
-from .dialect import ops
-from .ir.bindings import Operation, nested
-from .ir.builder import Builder
-from .ir.scalar import Size, product
+from ..analysis.poly import ceil_div, larger, smaller
+from ..dialect import ops
+from ..ir.bindings import Operation, nested
+from ..ir.builder import Builder
+from ..ir.scalar import Size, product
 
 _GROUPS = 1024  # Enough to fill a GPU.
 _SIDE_BY_SIDE = 32  # Interleaved rows that one group takes together.

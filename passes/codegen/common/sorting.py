@@ -1,0 +1,74 @@
+"""Chooses the kernels of a `tmi.sort`: a selection, a sort of short rows, or a radix sort."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import ModuleType
+
+from ...analysis.poly import ceil_div, larger, smaller
+from ...dialect.ops import Sort
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar, Size
+from ..kernel import Host
+from ..machine import MAX_32_BIT_ELEMENTS
+from .loops import require_below, split_row
+from .radix import Keys, radix_sort
+from .rows import Rows
+from .sorted_rows import Level, Sorted
+
+_SECOND_LEVEL_PARTS = 32
+
+
+@dataclass(frozen=True)
+class SortKernels:
+    """A machine's kernels for sorting, and the lengths that choose among them."""
+
+    select: Callable[[Host, Level], Sorted]  # It sorts short rows, and selects from long ones.
+    radix: ModuleType
+    short_row: int
+    most_selected: int  # To keep more of a long row, the whole row is sorted.
+    least_parts: tuple[int, ...]  # The shortest part of a row, for each level of a selection.
+
+
+def sort(host: Host, op: Sort, wanted: list[bool], kernels: SortKernels) -> Sorted:
+    rows = Rows(host, op.keys, op.dim)
+    require_below(host, rows.length, MAX_32_BIT_ELEMENTS, "keys in a row")
+    elements, positions = (t if is_read else None for t, is_read in zip(op.results(), wanted))
+    result = Sorted(elements, positions, op.keep, rows.stride)
+    is_short = rows.length <= kernels.short_row
+    whole = Level(rows, op.order, None, rows.length, 1, rows.length, result)
+    if is_short is True:
+        return kernels.select(host, whole)
+    keep = op.keep
+    if isinstance(keep, int) and keep <= kernels.most_selected and _is_few(host, keep, rows.length):
+        return _select(host, whole, kernels)
+    dtype = rows.dtype
+    may_share = dtype.is_integer and dtype.bits > 16
+    keys = Keys(
+        rows.count, rows.length, dtype, op.order, dtype.bits, rows.read, rows.extents, may_share
+    )
+    if isinstance(is_short, Scalar):
+        with host.only_if(is_short):
+            result = kernels.select(host, whole)
+    with host.only_if(~is_short if isinstance(is_short, Scalar) else True):
+        return radix_sort(host, keys, result, kernels.radix)
+
+
+def _is_few(host: Host, keep: int, length: Size) -> bool:
+    """On the CPU, a heap of much of a row is slower than sorting the row."""
+    return host.machine.is_gpu or isinstance(length, Scalar) or keep * 4 <= length
+
+
+def _select(host: Host, whole: Level, kernels: SortKernels) -> Sorted:
+    """Few long rows are cut into parts, whose candidates a further level chooses among."""
+    machine, rows, keep, level = host.machine, whole.rows, whole.kept.keep, whole
+    units = machine.tuning.row_groups if machine.is_gpu else machine.cores
+    limits = [ceil_div(units, larger(rows.count, 1)), _SECOND_LEVEL_PARTS]
+    for most, least in zip(limits, kernels.least_parts):
+        parts, span = split_row(level.length, most, least)
+        if parts == 1:
+            break
+        kept = Sorted(None, host.scratch(rows.count * parts * keep, U32), keep)
+        split = replace(level, parts=parts, span=smaller(span, level.length), kept=kept)
+        candidates = kernels.select(host, split)
+        level = replace(level, candidates=candidates.positions, length=parts * keep)
+    return kernels.select(host, replace(level, span=level.length))

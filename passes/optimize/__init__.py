@@ -1,0 +1,1 @@
+"""Passes that rewrite `tmi` ops into cheaper ones, before buffers are placed."""

@@ -1,0 +1,1 @@
+"""Passes on the torch dialect, which run before and after the patterns."""
