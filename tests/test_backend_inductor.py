@@ -67,6 +67,22 @@ def test_a_cross_entropy_never_stores_its_log_softmax():
     assert [op.op for op in forward.ops if op.region].count("aten.sub.Tensor") == 2
 
 
+def test_the_loss_of_a_language_model_never_stores_its_logits_as_float32(monkeypatch):
+    def loss(hidden, weight, labels):
+        return F.cross_entropy(F.linear(hidden, weight).float().view(-1, 50), labels)
+
+    regions = []
+    monkeypatch.setattr(
+        planning, "functions_for", lambda rs, _: regions.extend(rs) or dict.fromkeys(rs)
+    )
+    hidden, weight = (
+        torch.ones(shape).bfloat16().requires_grad_() for shape in [(2, 4, 8), (50, 8)]
+    )
+    tmi.explain(loss, (hidden, weight, torch.arange(8)), graph="shared")
+    (cast,) = [node for node in regions[0].ops if "convert_element_type" in node.name]
+    assert cast.args[0].target is torch.ops.aten.mm.default  # No reshape stands between them.
+
+
 @pytest.mark.parametrize("name", [name for name in FUSED if name != "cluster_step"])
 def test_a_fused_workload_is_one_region(name, monkeypatch):
     """Dynamo breaks the graph of `cluster_step` at `bincount`."""
@@ -106,7 +122,7 @@ def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatc
         return table[i % 3] @ (cache @ table).t()
 
     flag = torch.tensor(False)
-    monkeypatch.setattr(cuda_graphs, "is_used", lambda *_: True)
+    monkeypatch.setattr(cuda_graphs, "needs_signal", lambda *_: True)
     monkeypatch.setattr(cuda_graphs, "_signal_on", lambda _: (Mock(), flag, flag.numpy()))
     compiled, arguments = ours(step), (torch.zeros(3, 3), torch.ones(3, 4))
     compiled(*arguments, torch.tensor([0, 1]))
@@ -123,18 +139,21 @@ def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatc
 
 @pytest.mark.parametrize("target", ["cuda"], indirect=True)
 @pytest.mark.parametrize("is_late", [False, True], ids=["index_from_the_inputs", "computed_index"])
+@pytest.mark.parametrize("mode", ["reduce-overhead", "default"])
 @torch.no_grad()
-def test_a_cuda_graph_writes_in_place_and_raises(target, is_late):
+def test_a_cuda_graph_writes_in_place_and_raises(target, is_late, mode, monkeypatch):
     def step(cache, table, i):
         i = i + (table @ table.t()).abs().neg().relu().sum().long() if is_late else i + 0
         cache[i] = table[i] @ table.t()
-        return cache.softmax(0)
+        return cache.sum(0)
 
     with torch.device(target):
-        cache, twin, table = torch.zeros(512, 512), torch.zeros(512, 512), torch.randn(512, 8)
+        cache, twin = torch.zeros(512, 512), torch.zeros(512, 512)
+        table = torch.randint(-3, 4, (512, 8)).float()  # Its sums are exact.
         indices = [torch.tensor([n, -n - 1]) for n in (0, 1, 2, 3, 512, 5, 600, 6)]
     torch._dynamo.mark_static_address(cache)
-    compiled = ours(step, mode="reduce-overhead")
+    monkeypatch.setattr(cuda_graphs, "_MANY_STEPS", -1)  # So the default mode has a signal too.
+    compiled = ours(step, mode=mode)
     for i in indices:
         if i[0] < 512:
             assert_close((compiled(cache, table, i), cache), (step(twin, table, i), twin))
@@ -144,7 +163,8 @@ def test_a_cuda_graph_writes_in_place_and_raises(target, is_late):
             twin.copy_(cache)
     with profile() as trace:
         compiled(cache, table, indices[0])
-    assert not any("region" in event.name for event in trace.events())  # The graph is replayed.
+    is_replayed = not any("region" in event.name for event in trace.events())
+    assert is_replayed == (mode != "default")
 
 
 @pytest.mark.parametrize("target", ["cuda"], indirect=True)

@@ -1,4 +1,4 @@
-"""Lets the host wait for the bounds checks inside a CUDA graph, and not for the whole graph.
+"""Lets the host wait for the bounds checks on CUDA, and not for the whole graph.
 
 The graph gets one more op, the *signal*, which records an event. It must follow every check, but a
 check of a few indices that come straight from the inputs is repeated at the graph's start. So in a
@@ -22,6 +22,7 @@ from .planning import Plan
 from .region import Region
 
 _MAX_INDICES, _MAX_OPS = 1 << 16, 32
+_MANY_STEPS = 100  # After a wait for so many, the GPU would idle until the host caught up.
 _BY_LIST = (aten.index, aten.index_put)  # Only these take negative indices.
 _BY_DIM = (aten.gather, aten.index_select, aten.index_copy, aten.index_add, aten.scatter)
 _DIVISIONS = (aten.div, aten.floor_divide, aten.remainder, aten.fmod)
@@ -61,8 +62,12 @@ def can_capture(region: Region, function: NamedFunction | None, device: torch.de
         return False
 
 
-def is_used(options: dict[str, Any], device: torch.device) -> bool:
-    return bool(options["cudagraphs"]) and device.type == "cuda"
+def needs_signal(planned: Plan, device: torch.device, has_cuda_graphs: bool) -> bool:
+    """Whether the graph is captured, or the signal would come many steps before its last check."""
+    places = {x: n for n, x in enumerate(planned.steps) if isinstance(x, Region)}
+    late = [place for region, place in places.items() if _early_limits(region) is None]
+    saved = max(places.values(), default=0) - max(late, default=0)
+    return device.type == "cuda" and (has_cuda_graphs or saved > _MANY_STEPS)
 
 
 def cannot_fail(planned: Plan) -> bool:
@@ -97,6 +102,8 @@ def add_signal(graph: Graph, planned: Plan, device: torch.device) -> Callable[[]
 
     def wait() -> bool:
         event, _, has_failed = _signal_on(device)
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return False  # The caller is making a CUDA graph, so nothing has run.
         event.synchronize()
         return bool(has_failed)
 

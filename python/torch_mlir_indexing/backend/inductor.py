@@ -30,15 +30,15 @@ def compile_with_inductor(
 ) -> Any:
     """Cut the regions out of a forward or a backward graph, and have Inductor compile the rest."""
     options.pop("get_decomp_fn", None)  # Our table has done its work, and would disable the cache.
-    device, plans = settings.device, list[Plan]()
-    is_captured = cuda_graphs.is_used(options, device)
-    rewritten = _with_custom_ops(module, settings, is_captured, plans)
+    device, plans = settings.device, [planning.plan(module, settings)]
+    has_signal = cuda_graphs.needs_signal(plans[0], device, bool(options["cudagraphs"]))
+    rewritten = _with_custom_ops(module, settings, has_signal, plans)
     # A derivative's indices have passed the forward graph's checks, so the host need not wait.
     is_safe = options.get("is_backward") and not settings.has_custom_gradients
     wait = None
     if device.type == "cuda" and (is_safe or all(map(cuda_graphs.cannot_fail, plans))):
         wait = lambda: False  # noqa: E731
-    elif is_captured and len(plans) == 1:
+    elif has_signal and len(plans) == 1:
         wait = cuda_graphs.add_signal(rewritten.graph, plans[0], device)
         rewritten.recompile()
     try:
@@ -53,11 +53,10 @@ def compile_with_inductor(
 
 
 def _with_custom_ops(
-    module: GraphModule, settings: Settings, is_captured: bool, plans: list[Plan]
+    module: GraphModule, settings: Settings, has_signal: bool, plans: list[Plan]
 ) -> GraphModule:
-    """Return the graph with custom ops, and add its plan and its nested graphs' to `plans`."""
-    plans.append(planned := planning.plan(module, settings))
-    graph = with_calls(planned, partial(_add_call, planned, settings, is_captured))
+    """Return the graph for the last of `plans`, and add its nested graphs' plans to them."""
+    graph = with_calls(plans[-1], partial(_add_call, plans[-1], settings, has_signal))
     rewritten = GraphModule(module, graph)
     rewritten.meta.update(module.meta)
     _decompose_the_rest(rewritten)
@@ -65,7 +64,8 @@ def _with_custom_ops(
         if not isinstance(nested := getattr(rewritten, node.target, None), GraphModule):
             continue
         if all(getattr(user.target, "__name__", None) in _CONTROL_FLOW for user in node.users):
-            setattr(rewritten, node.target, _with_custom_ops(nested, settings, is_captured, plans))
+            plans.append(planning.plan(nested, settings))
+            setattr(rewritten, node.target, _with_custom_ops(nested, settings, has_signal, plans))
         else:
             _decompose_the_rest(nested)
     return rewritten
@@ -91,11 +91,11 @@ def _decompose_the_rest(module: GraphModule) -> None:
 
 
 def _add_call(
-    planned: Plan, settings: Settings, captures: bool, graph: Graph, region: Region, args: Any
+    planned: Plan, settings: Settings, has_signal: bool, graph: Graph, region: Region, args: Any
 ) -> list[Node]:
     """Return nodes for the region's results, and then for the new contents of what it writes."""
     function, device = planned.functions.get(region), settings.device
-    is_captured = captures and cuda_graphs.can_capture(region, function, device)
+    is_captured = has_signal and cuda_graphs.can_capture(region, function, device)
     # The name depends on the region alone, so Inductor's cached code finds it in another process.
     tensors = [x for node in (*region.inputs, *region.returned) for x in ops.tensors_of(node)]
     about = settings.target, settings.compile_options, bool(function), is_captured

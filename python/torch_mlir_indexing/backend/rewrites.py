@@ -140,6 +140,13 @@ def _recomputed(node: Node) -> Node:
     is_cheap = packet(node) in ops.ELEMENTWISE | ops.VIEWS and len(large) == 1
     if not is_cheap or any(user.op == "output" for user in node.users):
         return node
+    if packet(node) in ops.RESHAPES and packet(large[0]) is ops.prims.convert_element_type:
+        view = ops.node_arg(large[0])  # Two reshapes that cancel would stop a cast from fusing.
+        flat = ops.node_arg(view) if packet(view) in ops.RESHAPES else view
+        if layouts.have_same_layout(value_of(flat), value_of(node)):
+            cast = node.graph.node_copy(large[0], lambda _: _recomputed(flat))
+            cast.meta["val"] = value_of(node)
+            return cast
     source = _recomputed(large[0])
     return node.graph.node_copy(node, lambda operand: source if operand is large[0] else operand)
 
