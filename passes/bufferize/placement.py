@@ -12,7 +12,17 @@ from ..codegen.entry import import_tensor
 from ..dialect import ops
 from ..dialect.remarks import Remarks
 from ..ir import linalg
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, producer, users
+from ..ir.bindings import (
+    Block,
+    Operation,
+    Value,
+    made_by,
+    nested,
+    operations,
+    producer,
+    replace_op,
+    users,
+)
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import Scalar
 from .old_contents import OldContents
@@ -80,8 +90,7 @@ class Placement:
         for alias in aliases:
             if 0 not in alias.result.type.shape:
                 written[_storage_of(alias)] = without_reshapes(alias.operands[0])
-            alias.result.replace_all_uses_with(written.get(_storage_of(alias), alias.operands[0]))
-            alias.erase()
+            replace_op(alias, written.get(_storage_of(alias), alias.operands[0]))
         return written
 
     def _placed(self, kind: type[ops.Op]) -> list[Operation]:
@@ -139,8 +148,7 @@ class Placement:
             origins = self._origins(value)
             is_shared = any(made_by(v, *_OUTSIDE) or v in self._owned for v in origins)
             if not is_shared and not origins & seen:
-                operation.result.replace_all_uses_with(value)
-                operation.erase()
+                replace_op(operation, value)
             seen |= origins
 
     def _origins(self, value: Value) -> set[Value]:

@@ -5,7 +5,16 @@ from ..analysis.views import Views
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
 from ..ir import torch_values
-from ..ir.bindings import Operation, body, made_by, nested, operations, producer
+from ..ir.bindings import (
+    Operation,
+    body,
+    made_by,
+    nested,
+    operations,
+    ops_named,
+    producer,
+    replace_op,
+)
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects, simplify
 from ..ir.dtypes import BY_TORCH_DIALECT, INDEX
@@ -15,10 +24,13 @@ from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable
 from ..torch_dialect.blockers import naming_blockers
+from ..torch_dialect.prepare import public_functions
 from ..upstream.f64_demotion import demote_f64_to_f32
 from ..upstream.float8_as_bytes import float8_as_bytes
 from ..upstream.torch_input import convert_to_iree_input
 from ..upstream.whole_slices import drop_clamps_at_zero, drop_whole_slices
+
+_NOT_TUNED = "IREE's own, as its function is not an entry point"
 
 
 def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> None:
@@ -47,18 +59,10 @@ def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
 
 def _untuned(module: Operation) -> list[Operation]:
     """The functions that get no kernels of ours: private ones, and those with several blocks."""
-    return [
-        function
-        for function in operations(body(module))
-        if function.name in ("func.func", "util.func", "util.initializer")
-        and not (function.name == "func.func" and _is_plain_entry(function))
-    ]
-
-
-def _is_plain_entry(function: Operation) -> bool:
-    marks = function.attributes
-    is_public = "sym_visibility" not in marks or marks["sym_visibility"].value == "public"
-    return is_public and len(function.regions[0].blocks) == 1
+    public = [op for op in public_functions(module) if op.name == "func.func"]
+    entries = [function for function in public if len(function.regions[0].blocks) == 1]
+    kinds = ("func.func", "util.func", "util.initializer")
+    return [op for op in operations(body(module)) if op.name in kinds and op not in entries]
 
 
 def lower_untuned(module: Operation) -> None:
@@ -68,15 +72,13 @@ def lower_untuned(module: Operation) -> None:
         found = [op for op in nested(function) if ops.is_a(op, ops.Op)]
         with editing_remarks(module) as remarks:
             for op in filter(None, (ops.read(builder, operation, ops.Op) for operation in found)):
-                remarks.of(op.origin).kernels = [
-                    "IREE's own, as its function is not an entry point"
-                ]
+                remarks.of(op.origin).kernels = [_NOT_TUNED]
         if found:
             tmi_to_portable(function)
 
 
 def _mark_results(builder: Builder, module: Operation) -> None:
-    for operation in [op for op in nested(module) if op.name == "func.return"]:
+    for operation in ops_named(module, "func.return"):
         with builder.before(operation):
             for number, value in enumerate(operation.operands):
                 found = TorchType.parse(value.type)
@@ -90,7 +92,7 @@ def _resolve_sizes(views: Views, module: Operation) -> None:
     """No pass of MLIR's can see through an op of ours to its result's sizes."""
     while True:
         simplify(module)
-        asked = [op for op in nested(module) if op.name == "tensor.dim"]
+        asked = ops_named(module, "tensor.dim")
         asked = [op for op in asked if ops.is_a(producer(op.operands[0]), ops.Op)]
         if not asked and not drop_clamps_at_zero(module):
             return
@@ -98,5 +100,4 @@ def _resolve_sizes(views: Views, module: Operation) -> None:
             dim = made_by(operation.operands[1], "arith.constant").attributes["value"].value
             with views.builder.before(operation):
                 size = as_scalar(views.builder, views.size(operation.operands[0], dim), INDEX)
-            operation.result.replace_all_uses_with(size.value)
-            operation.erase()
+            replace_op(operation, size.value)

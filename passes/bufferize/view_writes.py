@@ -4,15 +4,7 @@ from dataclasses import replace
 
 from ..analysis.expression import here
 from ..analysis.poly import polys
-from ..analysis.views import (
-    RESHAPES,
-    Place,
-    Slice,
-    Views,
-    permutation,
-    readers,
-    without_reshapes,
-)
+from ..analysis.views import RESHAPES, Place, Slice, Views, permutation, readers, without_reshapes
 from ..dialect import ops
 from ..ir.bindings import Operation, Value, attributes, made_by, producer
 from ..ir.tensor import dynamic_sizes

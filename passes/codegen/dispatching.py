@@ -170,9 +170,7 @@ def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:
         elif _WAITS in operation.attributes:
             with catalog.views.builder.before(operation):
                 after = status.following(latest).awaited()
-            latest[status.halt.value], latest[status.report.value] = (
-                after.halt.value,
-                after.report.value,
-            )
+            latest[status.halt.value] = after.halt.value
+            latest[status.report.value] = after.report.value
             del operation.attributes[_WAITS]
     return status.following(latest)

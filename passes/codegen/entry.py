@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.functions import STOCK_SUFFIX
-from ..ir.bindings import Operation, Value, body, operations, producer, users
+from ..ir.bindings import Operation, Value, body, operations, producer, replace_op, users
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import I32, I64, INDEX
@@ -138,9 +138,7 @@ def check_in_wrapper(builder: Builder, wrapper: Operation, messages: Sequence[st
             [result.type for result in call.results],
             {"callee": builder.ir.FlatSymbolRefAttr.get(callee)},
         )
-    for old, new in zip(call.results, queued.results):
-        old.replace_all_uses_with(new)
-    call.erase()
+    replace_op(call, *queued.results)
     with builder.before(steps["util.return"]):
         offset = constant(builder, FAULT_WORD * I32.bytes, INDEX).value
         loaded = builder.value("hal.buffer.load", [report, offset], builder.type("i32"))

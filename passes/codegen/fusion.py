@@ -297,9 +297,7 @@ class Fuser:
         function = Body(generic)
         inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
         inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
-        inputs.append(
-            Number(INDEX, 0)
-        )  # So that the function has an operand to take its builder from.
+        inputs.append(Number(INDEX, 0))  # The function takes its builder from an operand.
         return Apply(
             dtype_of(place.value), function, tuple(inputs), function.vectorizes, function.cost
         )

@@ -29,6 +29,7 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
     if final is None or any(final.checks()):
         return joined
     is_static = all(isinstance(size, int) for size in (*final.shape, *final.access.plan.shape))
+    most = _MAX_WRITES if is_static else _MAX_DYNAMIC_WRITES
     for operation in reversed(earlier):
         write, lazy = _plain_write(builder, operation), ops.read(builder, operation, ops.Compute)
         if operation.name.startswith(_PURE) or (lazy and not lazy.pinned):
@@ -38,9 +39,7 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
         if not _are_independent(host, [operation, *joined]):
             break
         joined.insert(0, operation)
-        if any(write.checks()) or len(joined) == (
-            _MAX_WRITES if is_static else _MAX_DYNAMIC_WRITES
-        ):
+        if any(write.checks()) or len(joined) == most:
             break
     return joined
 
@@ -59,9 +58,7 @@ def write_together(host: Host, writes: list[ops.Scatter]) -> list[Tensor]:
 def _plain_write(builder: Builder, operation: Operation) -> ops.Scatter | None:
     op = ops.read(builder, operation, ops.Scatter)
     is_plain = op and op.combine is Combine.REPLACE and not op.deterministic
-    may_miss = op and any(
-        i.rule.may_miss(op.shape[d]) for i, (d, _) in zip(op.access.indices, op.access.plan.lookups)
-    )
+    may_miss = op and op.access.may_miss(op.shape)
     return op if op and is_plain and not op.is_temporary and not may_miss else None
 
 

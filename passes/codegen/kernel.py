@@ -297,10 +297,8 @@ class Kernel:
             )
             return (low | high << 32).bits_as(value.dtype)
         width = constant(builder, 1 << self.machine.simd_bits, I32)
-        operands, mode = (
-            [x.value for x in (bits, distance.to(U32), width)],
-            "#gpu.shuffle_mode<xor>",
-        )
+        operands = [x.value for x in (bits, distance.to(U32), width)]
+        mode = "#gpu.shuffle_mode<xor>"
         types = [bits.value.type, builder.type("i1")]
         shuffle = builder.op("gpu.shuffle", operands, types, {"mode": builder.attribute(mode)})
         return Scalar(builder, shuffle.results[0], U32).bits_as(value.dtype)

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 GROUP_SIZE = 256  # Threads in a GPU kernel's group.
+GROUP_BITS = GROUP_SIZE.bit_length() - 1
+SIDE_BY_SIDE_BITS = 5  # Up to 32 interleaved rows share a group, which coalesces its loads.
+CACHE_LINE = 64  # Bytes, on the CPU.
 MAX_GRID = 65535  # Groups along one axis of the grid, as Vulkan guarantees it.
 # Below this many elements, 32 bits hold every address and every thread's overshoot.
 MAX_32_BIT_ELEMENTS = 2**31 - 2**24

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ..dialect.combine import Combine
-from ..ir.bindings import Type, Value
+from ..ir.bindings import Value
 from ..ir.builder import Builder
 from ..ir.control import Scalars, choose
-from ..ir.dtypes import BOOL, I64, INDEX, U32, DType, unsigned
+from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar
 from .machine import Family, Machine
 
@@ -97,7 +97,7 @@ class Buffer:
     def _unpacked(self, word: Scalar) -> Pack:
         part, parts = word.dtype, [word]
         if self.machine.is_gpu and word.lanes > 1:
-            parts = [self._extract(word.value, part, place) for place in range(word.lanes)]
+            parts = [word.lane(place) for place in range(word.lanes)]
         bits = unsigned(self.dtype.bits)
         shifts = range(0, part.bits, bits.bits)
         pack = Pack((p >> shift).to(bits).bits_as(self.dtype) for p in parts for shift in shifts)
@@ -118,16 +118,9 @@ class Buffer:
         self.builder.op(name, [word, self.memref, self._index(address)], [], hints)
 
     def _word(self, lanes: int) -> tuple[DType, int]:
-        return (
-            word_of(self.dtype, lanes)
-            if self.machine.is_gpu
-            else (unsigned(self.dtype.bits), lanes)
-        )
-
-    def _extract(self, word: Value, part: DType, place: int) -> Scalar:
-        result, position = self.builder.scalar_type(part), self.builder.integers([place])
-        value = self.builder.value("vector.extract", [word], result, static_position=position)
-        return Scalar(self.builder, value, part)
+        if self.machine.is_gpu:
+            return word_of(self.dtype, lanes)
+        return unsigned(self.dtype.bits), lanes
 
     def _packed(self, pack: Pack, lanes: int) -> Scalar:
         bits = [element.bits() for element in pack]
@@ -154,27 +147,23 @@ class Buffer:
         """`operation` and `number` are spelled as in PTX."""
         if self.machine.family is Family.CUDA:
             return self._ptx_atomic(f"{operation}.{number}32", address, update)
-        kind = _ATOMIC_KINDS[operation, number]
+        kind = self.builder.integer(_ATOMIC_KINDS[operation, number])
         operands = [update.value, self.memref, self._index(address)]
-        result: Type = update.value.type
-        old = self.builder.value(
-            "memref.atomic_rmw", operands, result, kind=self.builder.integer(kind)
-        )
+        old = self.builder.value("memref.atomic_rmw", operands, update.value.type, kind=kind)
         return Scalar(self.builder, old, update.dtype)
 
     def _ptx_atomic(self, operation: str, address: Size, update: Scalar) -> Scalar:
         """MLIR's own atomics become fenced, system-wide swap loops on CUDA."""
         builder, index = self.builder, self.builder.type("index")
-        start = builder.value("memref.extract_aligned_pointer_as_index", [self.memref], index)
+        pointer_of = "memref.extract_aligned_pointer_as_index"
+        start = builder.value(pointer_of, [self.memref], index)
         offset: Size = as_scalar(builder, address, I64)
         if not self.is_shared:
             base = builder.ir.MemRefType.get([], self.memref.type.element_type)
             layout = builder.op(
                 "memref.extract_strided_metadata", [self.memref], [base, *[index] * 3]
             )
-            start = builder.value(
-                "memref.extract_aligned_pointer_as_index", [layout.results[0]], index
-            )
+            start = builder.value(pointer_of, [layout.results[0]], index)
             offset = Scalar(builder, layout.results[1], INDEX).to(I64) + offset
         pointer = Scalar(builder, start, INDEX).to(I64) + offset * U32.bytes
         register = "f" if update.dtype.is_float else "r"
@@ -194,17 +183,8 @@ def flags_as_bits(flags: Scalars, lanes: int) -> Scalar:
     """A bit for each lane of a pack of bools."""
     first, builder = flags[0], flags[0].builder
     if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
-        kind = builder.type("i1")
-        places = [builder.integers([lane]) for lane in range(lanes)]
-        taken = [
-            builder.value("vector.extract", [first.value], kind, static_position=p) for p in places
-        ]
-        flags = [Scalar(builder, flag, BOOL) for flag in taken]
+        flags = [first.lane(number) for number in range(lanes)]
     elif first.lanes > 1:
         word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
-        place = builder.integers([0])
-        bits = builder.value(
-            "vector.extract", [word], builder.type(f"i{lanes}"), static_position=place
-        )
-        return Scalar(builder, bits, unsigned(lanes)).to(U32)
+        return Scalar(builder, word, unsigned(lanes)).lane(0).to(U32)
     return reduce(Scalar.__or__, (flags[n % len(flags)].to(U32) << n for n in range(lanes)))

@@ -1,6 +1,6 @@
 """64-bit division is very slow on Apple GPUs, so none is left in a SPIR-V kernel of ours."""
 
-from ..ir.bindings import Operation, made_by, nested
+from ..ir.bindings import Operation, made_by, ops_named
 from ..ir.builder import Builder
 from ..ir.control import Scalars, choose, loop
 from ..ir.dtypes import U32, U64
@@ -8,8 +8,7 @@ from ..ir.scalar import Scalar, constant
 
 
 def avoid_wide_division(builder: Builder, function: Operation) -> None:
-    divisions = [op for op in nested(function) if op.name == "arith.divui"]
-    for division in divisions:
+    for division in ops_named(function, "arith.divui"):
         if str(division.result.type) == "i64":
             with builder.before(division):
                 number, divisor = (Scalar(builder, value, U64) for value in division.operands)

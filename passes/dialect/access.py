@@ -32,6 +32,11 @@ class Access:
         """For the later steps of an op that writes more than once."""
         return Access(self.plan, tuple(index.verified() for index in self.indices))
 
+    def may_miss(self, shape: Shape) -> bool:
+        """Return whether a call can go on with an index that points outside `shape`."""
+        pairs = zip(self.indices, self.plan.lookups)
+        return any(index.rule.may_miss(shape[dim]) for index, (dim, _) in pairs)
+
     def checks(self, op: str, shape: Shape, *, always: bool = False) -> tuple[Check | None, ...]:
         """The check of each index into a tensor of `shape`; None where it needs none.
 

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from ..errors import Declined
 from ..ir.bindings import Attribute, Value
 from ..ir.builder import Builder
-from ..ir.dtypes import INDEX, Kind, unsigned
+from ..ir.dtypes import INDEX, unsigned
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
 from ..plan import Along, Axis, Fit, Lookup, Plan, Zero
@@ -55,7 +55,7 @@ class Encoder:
         self._tensors: list[Tensor] = []
         self.sizes: list[Value] = []
         self.attributes = self._record(type(record), record)
-        if places := [n for n, t in enumerate(self._tensors) if t.dtype.kind is Kind.UNSIGNED]:
+        if places := [n for n, t in enumerate(self._tensors) if t.dtype.is_unsigned]:
             self.attributes[_UNSIGNED] = builder.array([*map(builder.integer, places)])
 
     @property

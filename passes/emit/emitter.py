@@ -130,9 +130,8 @@ class Emitter:
             self.check_indices(access, target)
             return target
         combine, ordered = combine.on(target.dtype), ordered or self.options.deterministic
-        return self.place(ops.Scatter(self.origin, target, None, values, access, combine, ordered))[
-            0
-        ]
+        op = ops.Scatter(self.origin, target, None, values, access, combine, ordered)
+        return self.place(op)[0]
 
     def fill(self, access: Access, target: Tensor, number: Operand) -> Tensor:
         values = self.full(access.plan.shape, number, target.dtype)
@@ -183,7 +182,7 @@ class Emitter:
         total, *progress = self.place(ops.Count(self.origin, mask, words))
         return CountedMask(mask, total, tuple(progress))
 
-    tally = count  # Its earlier name.
+    tally = count  # The first release named it so.
 
     def compact(self, counted: CountedMask, values: Tensor) -> Tensor:
         """The values where the mask is set. The host waits to learn how many there are."""

@@ -88,5 +88,20 @@ def nested(operation: Operation, opaque: str = "") -> Iterator[Operation]:
                     yield from nested(inner, opaque)
 
 
+def ops_named(root: Operation, *names: str) -> list[Operation]:
+    return [op for op in nested(root) if op.name in names]
+
+
+def outermost(root: Operation, name: str) -> list[Operation]:
+    """Return the ops of this name. It does not look inside them, which saves time."""
+    return [op for op in nested(root, opaque=name) if op.name == name]
+
+
+def replace_op(operation: Operation, *values: Value) -> None:
+    for result, value in zip(operation.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    operation.erase()
+
+
 def attributes(operation: Operation) -> dict[str, Attribute]:
     return {name: operation.attributes[name] for name in operation.attributes}

@@ -69,12 +69,8 @@ def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars
     return _typed_as(first, operation.results)
 
 
-def require(condition: Scalar, message: str) -> None:
+def require(condition: Scalar, message: str) -> Operation:
     """Fail the call, on the host, unless the condition holds."""
-    assertion(condition, message)
-
-
-def assertion(condition: Scalar, message: str) -> Operation:
     builder = condition.builder
     settings = {"msg": builder.string(str(message))}
     if isinstance(message, IndexMessage):

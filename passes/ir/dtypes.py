@@ -42,6 +42,10 @@ class DType:
         return self.kind is Kind.SIGNED
 
     @property
+    def is_unsigned(self) -> bool:
+        return self.kind is Kind.UNSIGNED
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of a bool or an integer."""
         if self.is_signed:

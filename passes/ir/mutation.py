@@ -1,6 +1,6 @@
 """In-place spellings, on the torch dialect's mutable tensors."""
 
-from .bindings import Value, operations, users
+from .bindings import Value, operations, replace_op, users
 from .builder import Builder
 
 READ = "torch.copy.to_vtensor"
@@ -27,5 +27,4 @@ def forward_contents(mutable: Value) -> None:
         elif contents is None:
             contents = access.result
         else:
-            access.result.replace_all_uses_with(contents)
-            access.erase()
+            replace_op(access, contents)

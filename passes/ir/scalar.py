@@ -44,6 +44,11 @@ class Scalar:
         value = self.builder.value("vector.broadcast", [self.value], result)
         return Scalar(self.builder, value, self.dtype, lanes)
 
+    def lane(self, number: int) -> Scalar:
+        kind, place = self.builder.scalar_type(self.dtype), self.builder.integers([number])
+        value = self.builder.value("vector.extract", [self.value], kind, static_position=place)
+        return Scalar(self.builder, value, self.dtype)
+
     def apply(
         self, name: str, *others: Operand, to: DType | None = None, predicate: int | None = None
     ) -> Scalar:
@@ -108,7 +113,7 @@ class Scalar:
     def __floordiv__(self, other: Operand) -> Scalar:
         """Integer division that rounds down. Sizes and addresses are never negative."""
         left, right = (self, self) if other == 1 else self._with(other)
-        if other == 1 or left.dtype == INDEX or left.dtype.kind is Kind.UNSIGNED:
+        if other == 1 or left.dtype == INDEX or left.dtype.is_unsigned:
             return self if other == 1 else left.apply("arith.divui", right)
         return left.divide(right if isinstance(other, Scalar) else other, floor=True)[0]
 

@@ -8,6 +8,8 @@ from ..ir.bindings import (
     made_by,
     nested,
     operations,
+    ops_named,
+    replace_op,
     users,
 )
 from ..ir.builder import Builder
@@ -48,7 +50,7 @@ def pool_large_results(module: Operation) -> None:
         for function in [op for op in operations(body(module)) if op.name == "util.func"]:
             if not function.attributes["function_type"].value.results:
                 continue
-            for alloca in [op for op in nested(function) if op.name == "hal.device.queue.alloca"]:
+            for alloca in ops_named(function, "hal.device.queue.alloca"):
                 if _may_be_large(alloca.operands[7]):
                     _replace_alloca(builder, alloca)
 
@@ -75,7 +77,7 @@ def allocate_on_host(module: Operation) -> None:
     """
     builder = Builder(module)
     with module.context:
-        for operation in [op for op in nested(module) if op.name in (_ALLOCA, _DEALLOCA)]:
+        for operation in ops_named(module, _ALLOCA, _DEALLOCA):
             *memory, ready = operation.results
             with builder.before(operation):
                 if operation.name == _ALLOCA:
@@ -111,8 +113,7 @@ def use_runtime_pool(module: Operation) -> None:
                     continue
                 callee = builder.ir.FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
                 result = builder.value("util.call", operands, operation.result.type, callee=callee)
-            operation.result.replace_all_uses_with(result)
-            operation.erase()
+            replace_op(operation, result)
         template = builder.ir.Module.parse(_DECLARATIONS)
         for function in operations(template.body):
             function.clone(builder.ir.InsertionPoint(body(module)))

@@ -5,7 +5,7 @@ when a bounds check folds away. IREE 3.14's driver sets that slot anyway, which 
 define. A load whose result is unused keeps the slot, and SPIRV-Cross writes no statement for it.
 """
 
-from ..ir.bindings import Operation, body, is_unused, nested, operations
+from ..ir.bindings import Operation, body, is_unused, nested, operations, outermost
 from ..ir.builder import Builder
 
 _BUFFER = "!spirv.ptr<!spirv.struct<(!spirv.rtarray<i32, stride=4> [0])>, StorageBuffer>"
@@ -21,7 +21,7 @@ def keep_argument_slots(module: Operation) -> None:
                 executable, *_, kernel = builder.ir.SymbolRefAttr(symbol).value
                 counts[executable, kernel] = len(dispatch.attributes["resource_accesses"])
     for executable in (op for op in operations(body(module)) if op.name == "hal.executable"):
-        for function in [op for op in nested(executable, "spirv.func") if op.name == "spirv.func"]:
+        for function in outermost(executable, "spirv.func"):
             count = counts.get((_name(executable), _name(function)), 0)
             with module.context:
                 for binding in sorted(set(range(count)) - _bindings_in_use(function)):

@@ -5,7 +5,7 @@ and 3-D convolutions. Each thread along that axis adds the same terms to the sam
 """
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Operation, nested, users
+from ..ir.bindings import Operation, nested, outermost, users
 from ..ir.builder import Builder
 
 _AXES = {0, 1, 2}
@@ -14,9 +14,7 @@ _AXES = {0, 1, 2}
 def drop_duplicate_threads(module: Operation) -> None:
     """Call at IREE's `executable-targets` phase."""
     builder = Builder(module)
-    for variant in nested(module, opaque="hal.executable.variant"):
-        if variant.name != "hal.executable.variant":
-            continue
+    for variant in outermost(module, "hal.executable.variant"):
         inside = list(nested(variant, opaque="spirv.func"))
         for function in (op for op in inside if op.name == "spirv.func"):
             name = function.attributes["sym_name"].value

@@ -6,7 +6,7 @@ infinite: `a != a` may fold to false. So every such decision is made on the bits
 
 import struct
 
-from ..ir.bindings import Operation, Type, Value, made_by, nested
+from ..ir.bindings import Operation, Type, Value, made_by, ops_named, replace_op
 from ..ir.builder import Builder
 
 _RELATIONS = {
@@ -37,13 +37,12 @@ _NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
 def decide_on_bits(module: Operation) -> None:
     builder = Builder(module)
     with module.context:
-        for operation in [op for op in nested(module) if op.name in _NAMES]:
+        for operation in ops_named(module, *_NAMES):
             kind = list(operation.operands)[-1].type
             if str(getattr(kind, "element_type", kind)) in ("f16", "f32"):
                 with builder.before(operation):
                     new = _Bits(builder, kind).rewrite(operation.name, *operation.operands)
-                operation.result.replace_all_uses_with(new)
-                operation.erase()
+                replace_op(operation, new)
 
 
 class _Bits:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, outermost
 from ..ir.builder import Builder
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
@@ -27,9 +27,8 @@ class _Access(NamedTuple):
 def add_missing_barriers(module: Operation) -> None:
     """Call at IREE's `executable-targets` phase."""
     builder = Builder(module)
-    functions = [op for op in nested(module, opaque="spirv.func") if op.name == "spirv.func"]
     with module.context:
-        for function in functions:
+        for function in outermost(module, "spirv.func"):
             if function.attributes["sym_name"].value.startswith(KERNEL_PREFIX):
                 continue
             inside = list(nested(function))

@@ -1,7 +1,7 @@
 """IREE 3.14 puts a fence on each SPIR-V atomic, and divides offsets in 64 bits. Both are slow."""
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Operation, Value, attributes, made_by, nested
+from ..ir.bindings import Operation, Value, attributes, made_by, nested, outermost, replace_op
 from ..ir.builder import Builder
 
 
@@ -10,9 +10,8 @@ def finish_kernels(module: Operation) -> None:
     builder = Builder(module)
     operations = [
         operation
-        for function in nested(module, opaque="spirv.func")
-        if function.name == "spirv.func"
-        and function.attributes["sym_name"].value.startswith(KERNEL_PREFIX)
+        for function in outermost(module, "spirv.func")
+        if function.attributes["sym_name"].value.startswith(KERNEL_PREFIX)
         for operation in nested(function)
         if operation.name.startswith(("spirv.Atomic", "spirv.EXT.Atomic", "spirv.SDiv"))
     ]
@@ -22,8 +21,7 @@ def finish_kernels(module: Operation) -> None:
                 is_division = operation.name == "spirv.SDiv"
                 better = (_as_shift if is_division else _relaxed)(builder, operation)
             if better is not None:
-                operation.result.replace_all_uses_with(better)
-                operation.erase()
+                replace_op(operation, better)
 
 
 def _relaxed(builder: Builder, atomic: Operation) -> Value:

@@ -2,7 +2,7 @@
 
 import re
 
-from ..ir.bindings import Operation, bindings, body, made_by, nested, operations
+from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, outermost
 from .findings import note
 
 _QUEUE = "hal.device.queue."
@@ -36,7 +36,7 @@ def declare_buffers_writable(module: Operation) -> None:
 
 def note_features(module: Operation) -> None:
     """At IREE's `executable-targets` phase: note the optional features that the shaders use."""
-    shaders = [op for op in nested(module, opaque="spirv.module") if op.name == "spirv.module"]
+    shaders = outermost(module, "spirv.module")
     # The bindings have no class for this attribute.
     words = {
         word for op in shaders for word in re.findall(r"\w+", str(op.attributes["vce_triple"]))

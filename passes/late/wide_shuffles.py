@@ -3,7 +3,7 @@
 So the sum of 4,096 int32 does not compile. Call at the `executable-sources` phase.
 """
 
-from ..ir.bindings import Operation, nested
+from ..ir.bindings import Operation, nested, outermost
 from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction
 
@@ -17,7 +17,7 @@ def forbid_wide_shuffles(module: Operation) -> None:
 
     IREE's `setReductionConfig` then declines it. Saying that there are no shuffles does nothing.
     """
-    for variant in _variants(module):
+    for variant in outermost(module, _VARIANT):
         if any(map(_is_wide, nested(variant))):
             _respell_target(variant, _LIMITS, f"{_LIMITS}{_NO_WIDE_LOADS}, ")
 
@@ -26,12 +26,8 @@ def restore_targets(module: Operation) -> None:
     """Call at `executable-targets`. Kernels for two targets are linked as two variants of one
     executable, of which the driver loads only the first.
     """
-    for variant in _variants(module):
+    for variant in outermost(module, _VARIANT):
         _respell_target(variant, f", {_NO_WIDE_LOADS}", "")
-
-
-def _variants(module: Operation) -> list[Operation]:
-    return [op for op in nested(module, opaque=_VARIANT) if op.name == _VARIANT]
 
 
 def _respell_target(variant: Operation, old: str, new: str) -> None:

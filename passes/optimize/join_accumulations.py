@@ -56,16 +56,8 @@ def _form(op: ops.Scatter) -> object:
         (i.rule.wraps, i.rule.bounds, i.tensor.dtype, polys(i.tensor.shape))
         for i in op.access.indices
     ]
-    plan = op.access.plan
-    return (
-        op.origin.op,
-        op.combine,
-        op.deterministic,
-        op.view,
-        polys(plan.shape),
-        plan.axes,
-        indices,
-    )
+    plan = polys(op.access.plan.shape), op.access.plan.axes
+    return op.origin.op, op.combine, op.deterministic, op.view, plan, indices
 
 
 def _joined(writes: list[ops.Scatter], *, keeps_order: bool) -> ops.Scatter:

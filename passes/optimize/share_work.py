@@ -19,6 +19,7 @@ from ..ir.bindings import (
     made_by,
     operations,
     producer,
+    replace_op,
 )
 from ..ir.builder import Builder
 from ..ir.cleanup import simplify
@@ -61,12 +62,9 @@ def _merge_equal_ops(builder: Builder, block: Block, remarks: Remarks) -> bool:
             key = operation.name, *operation.operands, *meaning
             earlier: Operation = first.setdefault(key, operation)
             if earlier != operation:
-                for old, new in zip(operation.results, earlier.results):
-                    old.replace_all_uses_with(new)
-                remarks.of(op.origin).kernels.append(
-                    f"the {op.name[len(ops.PREFIX) :]} of an earlier op"
-                )
-                operation.erase()
+                kind = op.name.removeprefix(ops.PREFIX)
+                remarks.of(op.origin).kernels.append(f"the {kind} of an earlier op")
+                replace_op(operation, *earlier.results)
                 has_merged = True
     return has_merged
 
@@ -112,10 +110,8 @@ def _drop_needless_checks(
     def settled(index: Index, check: Check | None) -> Index:
         if check is None:
             return index
-        known, whole = (
-            range_of(views.builder, index.tensor.value),
-            _same_elements(views, index.tensor.value),
-        )
+        known = range_of(views.builder, index.tensor.value)
+        whole = _same_elements(views, index.tensor.value)
         if known and known[0] >= 0 and isinstance(check.high, int) and known[1] < check.high:
             return replace(index, rule=TRUSTED)
         if any(earlier.implies(whole, check) for earlier in made):
@@ -133,10 +129,8 @@ def _same_elements(views: Views, tensor: Value) -> Value:
     """The tensor that this one only reshapes, transposes, broadcasts or copies."""
     while True:
         tensor = without_reshapes(tensor)
-        generic, copy = (
-            Elementwise.of(producer(tensor)),
-            ops.read_producer(views.builder, tensor, ops.Compute),
-        )
+        generic = Elementwise.of(producer(tensor))
+        copy = ops.read_producer(views.builder, tensor, ops.Compute)
         if copy:
             tensor = copy.values.value
         elif generic and generic.is_view and _reads_all(generic, viewed(tensor)):

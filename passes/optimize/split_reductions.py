@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..analysis.poly import ceil_div, larger, smaller
 from ..dialect import ops
-from ..ir.bindings import Operation, nested
+from ..ir.bindings import Operation, nested, replace_op
 from ..ir.builder import Builder
 from ..ir.scalar import Size, product
 
@@ -25,8 +25,7 @@ def split_reductions(module: Operation) -> None:
                 continue
             (partial,) = ops.place(builder, replace(op, parts=parts))
             (total,) = ops.place(builder, replace(op, values=partial, dims=(0,)))
-        operation.result.replace_all_uses_with(total.value)
-        operation.erase()
+        replace_op(operation, total.value)
 
 
 def _parts_for(op: ops.Reduce) -> Size | None:

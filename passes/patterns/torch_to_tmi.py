@@ -151,11 +151,9 @@ def _emit(
         target = torch_values.plain(operation.operands[0])
         if not TorchType.of(target).is_mutable:
             raise Declined(f"cannot write in place to the value tensor {target.type}")
-        written, results, olds = (
-            [target],
-            {old: _cast(builder, target, old.type) for old in olds},
-            [],
-        )
+        written = [target]
+        results = {old: _cast(builder, target, old.type) for old in olds}
+        olds = []
     else:
         operands, results = written_operands(pattern.parameters, operation), {}
         written = [operand for operand in operands if TorchType.of(operand).is_mutable]

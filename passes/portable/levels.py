@@ -88,10 +88,8 @@ def _is_last_level(length: Size, depth: int) -> bool:
 def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: DType) -> Tensor:
     """The result lacks `dims`, and has a last dimension for the blocks of each row."""
     builder, identity = tensor.builder, combine.identity(tensor.dtype)
-    row, kept = (
-        [tensor.shape[dim] for dim in dims],
-        [d for d in range(tensor.rank) if d not in dims],
-    )
+    row = [tensor.shape[dim] for dim in dims]
+    kept = [d for d in range(tensor.rank) if d not in dims]
     length = product(row)
 
     def term() -> Scalar:

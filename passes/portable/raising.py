@@ -199,10 +199,8 @@ class _Raising:
     def _scan(self, operation: Operation) -> None:
         found = record_at(self._builder, operation, Hint.SCAN, Combiner)
         values = self._tensor(operation.operands[0], found.is_unsigned)
-        emit, dim = (
-            self._emitter(found.origin, operation, values),
-            operation.attributes["dimension"],
-        )
+        emit = self._emitter(found.origin, operation, values)
+        dim = operation.attributes["dimension"]
         self._replace_op(operation, emit.scan(values, dim.value, found.combine))
 
     def _search(self, generic: Operation) -> None:
@@ -216,10 +214,8 @@ class _Raising:
     def _segments(self, generic: Operation) -> None:
         found = record_at(self._builder, generic, Hint.SEGMENTS, Combiner)
         if len(reads := reads_of(generic)) == 1 and len(bounds := inputs_of(generic)) == 2:
-            values, (starts, ends) = (
-                self._tensor(reads[0], found.is_unsigned),
-                map(self._tensor, bounds),
-            )
+            values = self._tensor(reads[0], found.is_unsigned)
+            starts, ends = map(self._tensor, bounds)
             emit = self._emitter(found.origin, generic, values, starts)
             self._replace_op(generic, emit.reduce_segments(values, starts, ends, found.combine))
 

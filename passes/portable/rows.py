@@ -8,7 +8,7 @@ from ..dialect.ops import Scan, Search, SegmentReduce, Sort
 from ..dialect.order import goes_after
 from ..ir import linalg
 from ..ir.control import Scalars, choose, loop
-from ..ir.dtypes import I64, INDEX, Kind
+from ..ir.dtypes import I64, INDEX
 from ..ir.scalar import Scalar, as_scalar, constant
 from ..ir.tensor import Tensor
 from ..plan import Along
@@ -32,7 +32,7 @@ def sort(op: Sort, guards: Guards) -> list[Tensor]:
         )
         one, other = op.order.key(one), op.order.key(other)
         builder.op("tm_tensor.yield", [one.eq(other).select(first <= second, one < other).value])
-    record = Ordering(op.origin, op.order, keys.dtype.kind is Kind.UNSIGNED)
+    record = Ordering(op.origin, op.order, keys.dtype.is_unsigned)
     mark(builder, operation, Hint.SORT, record)
     results = guards.sorted(*(t.with_value(value) for t, value in zip(whole, operation.results)))
     if op.keep == keys.shape[op.dim]:
@@ -42,7 +42,7 @@ def sort(op: Sort, guards: Guards) -> list[Tensor]:
 
 def scan(op: Scan) -> Tensor:
     terms = linalg.converted(op.values, accumulator_of(op.values.dtype))
-    record = Combiner(op.origin, op.combine, terms.dtype.kind is Kind.UNSIGNED)
+    record = Combiner(op.origin, op.combine, terms.dtype.is_unsigned)
     sums = marked(levels.scan(terms, op.dim, op.combine), Hint.SCAN, record)
     return linalg.converted(sums, op.values.dtype)
 
@@ -64,13 +64,11 @@ def search(op: Search, guards: Guards) -> Tensor:
         def step(_: Scalar, span: Scalars) -> Scalars:
             return choose(span[0] < span[1], lambda: halve(*span), span)
 
-        zero, steps = (
-            constant(builder, 0, INDEX),
-            length.bit_length() if isinstance(length, int) else 48,
-        )
+        zero = constant(builder, 0, INDEX)
+        steps = length.bit_length() if isinstance(length, int) else 48
         return loop(zero, steps, 1, step, [zero, as_scalar(builder, length, INDEX)])[0].to(I64)
 
-    record = Ordering(op.origin, is_unsigned=values.dtype.kind is Kind.UNSIGNED, right=op.right)
+    record = Ordering(op.origin, is_unsigned=values.dtype.is_unsigned, right=op.right)
     places = linalg.generate(builder, values.shape, I64, [], place)
     return marked(places, Hint.SEARCH, record)
 
@@ -92,5 +90,5 @@ def segment_reduce(op: SegmentReduce, guards: Guards) -> Tensor:
 
     inputs = [(bound, [Along(0)]) for bound in (op.starts, op.ends)]
     result = linalg.generate(builder, like.shape, like.dtype, inputs, total)
-    record = Combiner(op.origin, op.combine, values.dtype.kind is Kind.UNSIGNED)
+    record = Combiner(op.origin, op.combine, values.dtype.is_unsigned)
     return marked(replace(result, dtype=values.dtype), Hint.SEGMENTS, record)

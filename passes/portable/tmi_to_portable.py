@@ -14,8 +14,8 @@ from ..ir import linalg
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
 from ..ir.builder import Builder
 from ..ir.cleanup import erase_unused_sizes, load_dialects
-from ..ir.control import assertion
-from ..ir.dtypes import I32, I64, Kind
+from ..ir.control import require
+from ..ir.dtypes import I32, I64
 from ..ir.scalar import Scalar, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
@@ -84,7 +84,7 @@ class _Lowering:
                 self._check(op.origin, op.checks())
                 return [to_scatter.gather(op, self._guards)]
             case ops.Reduce(_, values, combine, dims, None):
-                combiner = Combiner(op.origin, combine, values.dtype.kind is Kind.UNSIGNED, dims)
+                combiner = Combiner(op.origin, combine, values.dtype.is_unsigned, dims)
                 total = levels.reduce(values, combine, values.dtype, dims)
                 return [marked(total, Hint.REDUCE, combiner)]
             case ops.Count(_, mask):
@@ -138,12 +138,12 @@ class _Lowering:
                 holds = marked(failed, Hint.PARTIAL).element() <= 0
                 limit = check.limit if isinstance(check.limit, int) else None
                 message = check.fault.fixed_message(limit)
-                mark(self._builder, assertion(holds, message), Hint.CHECK)
+                mark(self._builder, require(holds, message), Hint.CHECK)
 
     def _outside(self, origin: ops.Origin, check: Check) -> Tensor:
         """1 for each element that fails the check."""
         builder, tensor = self._builder, check.tensor
-        is_unsigned = tensor.dtype.kind is Kind.UNSIGNED
+        is_unsigned = tensor.dtype.is_unsigned
         bounds = Range(
             origin, check.low, check.high, check.fault, check.limit, check.active, is_unsigned
         )

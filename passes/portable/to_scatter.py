@@ -19,7 +19,7 @@ from .guards import Guards
 
 def gather(op: Gather, guards: Guards) -> Tensor:
     access, source, builder = op.access, op.source, op.source.builder
-    table = guards.table(access.plan, source, in_branch=_may_miss(access, source))
+    table = guards.table(access.plan, source, in_branch=access.may_miss(source.shape))
 
     def element(*indices: Scalar) -> Scalar:
         coordinates, present = _coordinates(access, source, indices, INDEX)
@@ -49,7 +49,7 @@ def scatter(op: Scatter, guards: Guards) -> Tensor:
     is_ordered = op.combine is not Combine.REPLACE or op.deterministic
     indices, updates = guards.inputs(indices, updates, op.values, is_ordered)
     # Updates that miss go to a spare position past the end of each indexed dimension.
-    is_padded = _may_miss(access, target) or guards.wants_padding(target)
+    is_padded = access.may_miss(target.shape) or guards.wants_padding(target)
     original = guards.padded(plan, target) if is_padded else guards.target(target)
     written = tm_scatter(original, indices, updates, op.combine, is_ordered)
     if target.dtype.is_float and op.combine in (Combine.MAXIMUM, Combine.MINIMUM):
@@ -122,11 +122,6 @@ def _index_table(access: Access, target: Tensor, batch_rank: int, depth: int) ->
 
     shape = (*access.plan.shape[:batch_rank], depth)
     return linalg.generate(builder, shape, dtype, _index_inputs(access), element)
-
-
-def _may_miss(access: Access, tensor: Tensor) -> bool:
-    pairs = zip(access.indices, access.plan.lookups)
-    return any(index.rule.may_miss(tensor.shape[dim]) for index, (dim, _) in pairs)
 
 
 def _index_inputs(access: Access) -> list[linalg.Input]:

@@ -52,10 +52,8 @@ def _may_block(operation: Operation) -> bool:
     """An op that its pattern has refused has a better message already."""
     if not operation.name.startswith(("torch.aten.", "torch.prims.", "torch.operator")):
         return False
-    pattern, tensors = (
-        find(torch_name(operation)),
-        [TorchType.parse(r.type) for r in operation.results],
-    )
+    pattern = find(torch_name(operation))
+    tensors = [TorchType.parse(r.type) for r in operation.results]
     gives_tensors = bool(tensors) and all(t and not t.is_mutable for t in tensors)
     is_testable = gives_tensors or operation.name == "torch.operator"
     return is_testable and (pattern is None or pattern.optional)

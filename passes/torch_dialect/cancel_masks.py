@@ -1,7 +1,16 @@
 """`out[mask] = f(x[mask])` is a select between `f(x)` and `out`: nothing needs counting."""
 
 from ..ir import torch_values
-from ..ir.bindings import Operation, Value, attributes, is_unused, made_by, nested, producer
+from ..ir.bindings import (
+    Operation,
+    Value,
+    attributes,
+    is_unused,
+    made_by,
+    ops_named,
+    producer,
+    replace_op,
+)
 from ..ir.builder import Builder
 from ..ir.torch_values import TorchType
 from ..options import Options
@@ -24,7 +33,7 @@ def cancel_masks(root: Operation, options: Options) -> None:
     """The pass `torch-cancel-masks`."""
     builder = Builder(root)
     with root.context:
-        for write in [op for op in nested(root) if op.name in _WRITES]:
+        for write in ops_named(root, *_WRITES):
             if options.covers("index_put"):
                 _cancel(builder, write)
 
@@ -69,8 +78,7 @@ def _cancel(builder: Builder, write: Operation) -> None:
             write.result.type,
             name=builder.string("torch.aten.index_put.aligned"),
         )
-    write.result.replace_all_uses_with(aligned)
-    write.erase()
+    replace_op(write, aligned)
     for step in reversed(steps):
         if is_unused(step):
             step.erase()

@@ -11,7 +11,7 @@ from ..ir import torch_values
 from ..ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations
 from ..ir.builder import Builder
 from ..ir.mutation import OVERWRITE, READ, overwrite
-from ..ir.torch_values import TorchType, torch_name
+from ..ir.torch_values import TorchType, literal, torch_name
 
 _SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")
 _PUT_BACK = {
@@ -187,21 +187,17 @@ class _Functionalizer:
         if view.name in _OWN_INVERSE:
             return builder.value(view.name, [part, *rest], whole.type)
         rank, number = len(TorchType.of(whole).shape), builder.type("!torch.int")
-
-        def literal(n: int) -> Value:
-            return builder.value("torch.constant.int", [], number, value=builder.integer(n))
-
         if view.name in _RESHAPES:
             name = "torch.aten.view"
             items = [
-                builder.value("torch.aten.size.int", [whole, literal(dim)], number)
+                builder.value("torch.aten.size.int", [whole, literal(builder, dim)], number)
                 for dim in range(rank)
             ]
         else:
             order = [
                 int(torch_values.constant_of(d) or 0) % rank for d in torch_values.items(rest[0])
             ]
-            name, items = view.name, [literal(order.index(dim)) for dim in range(rank)]
+            name, items = view.name, [literal(builder, order.index(dim)) for dim in range(rank)]
         listed = builder.value(_LIST, items, builder.type("!torch.list<int>"))
         return builder.value(name, [part, listed], whole.type)
 

@@ -11,6 +11,7 @@ from ..ir.bindings import (
     is_unused,
     nested,
     operations,
+    ops_named,
     run_pipeline,
     users,
 )
@@ -66,16 +67,15 @@ def public_functions(module: Operation) -> list[Operation]:
 
 def _drop_symbolic_shapes(module: Operation) -> None:
     """IREE reads them as a promise that no size is zero."""
-    for offset in [
-        op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"
-    ]:
+    offsets = [op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"]
+    for offset in offsets:
         if all(user.name == "torch.aten.ge.int" for user in users(offset.result)):
             builder = Builder(module)  # Export only asserts that it is not negative.
             with builder.before(offset):
                 offset.result.replace_all_uses_with(literal(builder, 0))
             offset.erase()
     for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
-        for operation in [op for op in nested(module) if op.name == name]:
+        for operation in ops_named(module, name):
             if is_unused(operation):
                 operation.erase()
 
@@ -96,7 +96,7 @@ def _drop_none_results(builder: Builder, function: Operation) -> None:
     kept = [n for n, result in enumerate(kind.results) if str(result) != "!torch.none"]
     if len(kept) == len(kind.results):
         return
-    for old in [op for op in nested(function) if op.name == "func.return"]:
+    for old in ops_named(function, "func.return"):
         with builder.before(old):
             builder.op(old.name, [old.operands[n] for n in kept])
         old.erase()

@@ -1,6 +1,6 @@
 """Barriers that keep IREE 3.14 from fusing or hoisting what it would get wrong."""
 
-from ..ir.bindings import Operation, Value, nested
+from ..ir.bindings import Operation, Value, nested, replace_op
 from ..ir.builder import Builder
 
 _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
@@ -15,5 +15,4 @@ def drop_barriers(module: Operation) -> None:
     """Call at IREE's `flow` phase. Host code with a barrier in it could not be replayed."""
     for operation in list(nested(module, opaque="flow.executable")):
         if operation.name == _BARRIER and _MARK in operation.attributes:
-            operation.result.replace_all_uses_with(operation.operands[0])
-            operation.erase()
+            replace_op(operation, operation.operands[0])

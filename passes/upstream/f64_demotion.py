@@ -6,7 +6,7 @@ runs it by default, also under kernels of ours.
 
 import ctypes
 
-from ..ir.bindings import Operation, body, nested, run_pipeline
+from ..ir.bindings import Operation, body, ops_named, run_pipeline
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import F64
@@ -18,7 +18,7 @@ _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote
 def demote_f64_to_f32(module: Operation) -> None:
     """Rounds the constants to the nearest float32 first, as eager does with Python's scalars."""
     ir = Builder(module).ir
-    for operation in [op for op in nested(module) if op.name == "arith.constant"]:
+    for operation in ops_named(module, "arith.constant"):
         kind, value = operation.result.type, operation.attributes["value"]
         element = getattr(kind, "element_type", kind)
         if str(element) != F64.builtin:
@@ -39,7 +39,7 @@ def demote_f64_to_f32(module: Operation) -> None:
 
 def refuse_demotion(builder: Builder, module: Operation) -> None:
     """If one of our kernels takes float64, make a module that was narrowed fail as it loads."""
-    dispatches = [op for op in nested(module) if op.name == "flow.dispatch"]
+    dispatches = ops_named(module, "flow.dispatch")
     kinds = {value.type for op in dispatches for value in (*op.operands, *op.results)}
     if not any(str(getattr(kind, "element_type", "")) == F64.builtin for kind in kinds):
         return

@@ -5,7 +5,7 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined, source_line
-from ..ir.bindings import Operation, Value, nested, producer
+from ..ir.bindings import Operation, Value, nested, ops_named, producer, replace_op
 from ..ir.builder import Builder
 from ..ir.dtypes import E4M3, E5M2
 from ..ir.tensor import Tensor, dynamic_sizes
@@ -27,7 +27,7 @@ def float8_as_bytes(module: Operation) -> None:
         if name and computes and operation.name not in ("arith.constant", "arith.select"):
             place = operation.location if source_line(operation.location) else None
             raise Declined(f"{name} {ONLY_MOVED}", place or operation.parent.location)
-    stores = [op for op in nested(module) if op.name == "util.global.store"] if found else []
+    stores = ops_named(module, "util.global.store") if found else []
     for store, kind in [(op, op.operands[0].type) for op in stores if _name_of(op.operands[0])]:
         with builder.before(store):
             store.operands[0] = _bitcast(builder, store.operands[0], kind)
@@ -39,10 +39,9 @@ def float8_as_bytes(module: Operation) -> None:
         else:
             for value in values:
                 value.set_type(_as_bytes(builder, value))
-    for cast in [op for op in nested(module) if op.name in _BITCASTS] if found else []:
+    for cast in ops_named(module, *_BITCASTS) if found else []:
         if cast.result.type == cast.operands[0].type:
-            cast.result.replace_all_uses_with(cast.operands[0])
-            cast.erase()
+            replace_op(cast, cast.operands[0])
 
 
 def _name_of(value: Value) -> str | None:

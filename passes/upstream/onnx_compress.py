@@ -1,8 +1,8 @@
 """torch-mlir 20261001 converts ONNX's `Compress` to a `nonzero` that gives a vector of bools."""
 
-from ..ir.bindings import Operation, Value, nested
+from ..ir.bindings import Operation, Value, ops_named
 from ..ir.builder import Builder
-from ..ir.torch_values import TorchType
+from ..ir.torch_values import TorchType, literal
 
 _MESSAGE = "Compress: the condition does not select as many elements as the result's type has"
 
@@ -10,7 +10,7 @@ _MESSAGE = "Compress: the condition does not select as many elements as the resu
 def repair_compress(root: Operation) -> None:
     """Give such an op the type that it has in PyTorch, and take its one column."""
     builder = Builder(root)
-    for old in [op for op in nested(root) if op.name == "torch.aten.nonzero"]:
+    for old in ops_named(root, "torch.aten.nonzero"):
         declared = TorchType.parse(old.result.type)
         if declared and len(declared.shape) == 1:
             with root.context, builder.before(old):
@@ -20,18 +20,13 @@ def repair_compress(root: Operation) -> None:
 
 def _positions(builder: Builder, nonzero: Operation, count: int | None) -> Value:
     integer = builder.type("!torch.int")
-
-    def literal(number: int) -> Value:
-        return builder.value("torch.constant.int", [], integer, value=builder.integer(number))
-
-    rows = builder.value(
-        nonzero.name, [*nonzero.operands], TorchType((None, 1), "si64").build(builder)
-    )
+    column = TorchType((None, 1), "si64").build(builder)
+    rows = builder.value(nonzero.name, [*nonzero.operands], column)
     if count is not None:
-        found = builder.value("torch.aten.size.int", [rows, literal(0)], integer)
-        agrees = builder.value(
-            "torch.aten.eq.int", [found, literal(count)], builder.type("!torch.bool")
-        )
+        found = builder.value("torch.aten.size.int", [rows, literal(builder, 0)], integer)
+        operands = [found, literal(builder, count)]
+        agrees = builder.value("torch.aten.eq.int", operands, builder.type("!torch.bool"))
         builder.op("torch.runtime.assert", [agrees], [], {"message": builder.string(_MESSAGE)})
     vector = TorchType((None,), "si64").build(builder)
-    return builder.value("torch.aten.select.int", [rows, literal(1), literal(0)], vector)
+    dim, index = literal(builder, 1), literal(builder, 0)
+    return builder.value("torch.aten.select.int", [rows, dim, index], vector)

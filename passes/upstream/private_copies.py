@@ -6,7 +6,7 @@ of an assertion. It also removes any plain copy, and merges equal ones.
 
 from ..dialect.hints import Hint, marked
 from ..ir import linalg, torch_values
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, users
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, ops_named, users
 from ..ir.builder import Builder
 from ..ir.dtypes import BY_TORCH_DIALECT
 from ..ir.mutation import OVERWRITE, READ
@@ -49,7 +49,7 @@ def is_old_contents(value: Value) -> bool:
 def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
     """A write of nothing gives a slice back as it was. IREE would copy it onto itself, and fail."""
     to_builtin, from_builtin = CROSSINGS
-    for crossing in [op for op in nested(root) if op.name == from_builtin]:
+    for crossing in ops_named(root, from_builtin):
         value = crossing.operands[0]
         if made_by(value, to_builtin) and is_part(value) and 0 not in value.type.shape:
             with builder.before(crossing):
@@ -58,7 +58,7 @@ def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
 
 def copy_shifted_parts(builder: Builder, root: Operation) -> None:
     """For `x[1:] = x[:-1].clone()`, IREE would copy one range of a buffer over another."""
-    for write in [op for op in nested(root) if op.name == "torch.aten.slice_scatter"]:
+    for write in ops_named(root, "torch.aten.slice_scatter"):
         target, part = list(write.operands)[:2]
         if viewed_tensor(part) == viewed_tensor(target) and _is_plain(part):
             with builder.before(write):

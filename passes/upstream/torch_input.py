@@ -3,7 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, run_pipeline
+from ..ir.bindings import (
+    Operation,
+    bindings,
+    body,
+    made_by,
+    operations,
+    ops_named,
+    replace_op,
+    run_pipeline,
+)
 from ..ir.builder import Builder
 from ..ir.mutation import OVERWRITE
 from ..ir.torch_values import TorchType, constant_of
@@ -34,14 +43,12 @@ def hiding_from_folders(module: Operation) -> Iterator[None]:
     builder = Builder(module)
     module.context.allow_unregistered_dialects = True
     with module.context, module.location:
-        for comparison in [op for op in nested(module) if op.name == "torch.aten.eq.int"]:
+        for comparison in ops_named(module, "torch.aten.eq.int"):
             _allow_size_zero(builder, comparison)
         hide_constants(builder, module, _ANCHOR)
         yield
-        for anchor in [op for op in nested(module) if op.name == _ANCHOR]:
-            for result, operand in zip(anchor.results, anchor.operands):
-                result.replace_all_uses_with(operand)
-            anchor.erase()
+        for anchor in ops_named(module, _ANCHOR):
+            replace_op(anchor, *anchor.operands)
 
 
 def convert_to_iree_input(module: Operation) -> None:
@@ -57,13 +64,13 @@ def convert_to_iree_input(module: Operation) -> None:
                 if any("!torch.tensor" in str(value.type) for value in body(function).arguments):
                     with builder.before(first):
                         builder.op(_ANCHOR)
-        for overwrite in [op for op in nested(module) if op.name == OVERWRITE]:
+        for overwrite in ops_named(module, OVERWRITE):
             _anchor_new_contents(builder, overwrite)
         run_pipeline(module, f"{lowering}{_LAST_LOWERING})")
-        for cast in [op for op in nested(module) if op.name == _FROM_BUILTIN]:
+        for cast in ops_named(module, _FROM_BUILTIN):
             _anchor_unsigned(builder, cast)
         run_pipeline(module, f"builtin.module({finishing})")
-        for operation in [op for op in nested(module) if op.name == "hal.tensor.import"]:
+        for operation in ops_named(module, "hal.tensor.import"):
             _drop_sign(builder, operation)
     run_pipeline(module, f"builtin.module(canonicalize,{_LAST_STEP})")
 
@@ -91,8 +98,7 @@ def _allow_size_zero(builder: Builder, comparison: Operation) -> None:
         with builder.before(comparison):
             differs = builder.value("torch.aten.ne.int", list(comparison.operands), kind)
             equal = builder.value("torch.aten.__not__", [differs], kind)
-        comparison.result.replace_all_uses_with(equal)
-        comparison.erase()
+        replace_op(comparison, equal)
 
 
 def _drop_sign(builder: Builder, operation: Operation) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..analysis.poly import ONE, ZERO, Poly, polys
 from ..analysis.views import Slice, Views
-from ..ir.bindings import Operation, Value, made_by, nested, producer
+from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer, replace_op
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar
 
@@ -15,11 +15,10 @@ _CLAMPS = ("arith.minsi", "arith.maxsi")
 def drop_clamps_at_zero(module: Operation) -> bool:
     """Tells whether there were any."""
     found = False
-    for clamp in [op for op in nested(module) if op.name in _CLAMPS]:
+    for clamp in ops_named(module, *_CLAMPS):
         size, bound = clamp.operands
         if _is_zero(bound) and _is_size(size):
-            clamp.result.replace_all_uses_with(bound if clamp.name == "arith.minsi" else size)
-            clamp.erase()
+            replace_op(clamp, bound if clamp.name == "arith.minsi" else size)
             found = True
     return found
 
@@ -34,7 +33,7 @@ def drop_whole_slices(views: Views, module: Operation, resolve_sizes: Callable[[
             builder.op(_HOLDER, [insert.result, *(size.value for size in sizes)])
     if inserts:
         resolve_sizes()
-        for holder in [op for op in nested(module) if op.name == _HOLDER]:
+        for holder in ops_named(module, _HOLDER):
             result, *shape = holder.operands
             holder.erase()
             insert = producer(result)

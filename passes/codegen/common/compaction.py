@@ -78,10 +78,8 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
     each = MAX_SHARES // GROUP_SIZE if host.machine.is_gpu else MAX_SHARES
     with host.kernel("scan", 1, ONE, extent) as kernel:
         start = kernel.thread * each
-        stop, source = (
-            (start + each).min(kernel.size(counts.shape[0])),
-            kernel.read(counts.value, I64),
-        )
+        stop = (start + each).min(kernel.size(counts.shape[0]))
+        source = kernel.read(counts.value, I64)
         before = whole = kernel.number(0)
         if host.machine.is_gpu:
             (own,) = loop(start, stop, 1, lambda n, s: [s[0] + source[n].to(kernel.word)], [before])

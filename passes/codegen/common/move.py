@@ -19,13 +19,12 @@ from ...ir.control import Scalars, loop, when
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE
+from ..machine import CACHE_LINE, GROUP_SIZE
 from ..memory import ALIGNMENT
 from ..space import Reader, Space
 from .loops import UNROLL, along_row, cpu_tasks, share
 
 _CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
-_CACHE_LINE = 64
 _MOVE_COST = 32  # Instructions that take as long as moving one element.
 _PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU's usual cache.
 
@@ -116,7 +115,7 @@ def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> li
 
 def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Expression) -> bool:
     """Then a CPU can store past its cache, and need not first fetch what it overwrites."""
-    line = _CACHE_LINE // old.dtype.bytes
+    line = CACHE_LINE // old.dtype.bytes
     return (
         lanes * old.dtype.bytes >= ALIGNMENT
         and space.width.is_multiple_of(line)

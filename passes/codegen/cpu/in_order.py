@@ -73,10 +73,8 @@ def private_tables(host: Host, updates: Updates) -> Tensor:
     size = clamp(host.size(volume(shape)), 0, CPU_TABLE_SIZE)
     space = Space(updates.shape, [updates.values, place, *filter(None, [updates.valid])])
     tasks = clamp(host.size(space.count) // CPU_GRAIN, 1, most_tables(host, updates))
-    each, tables = (
-        ceil_div(host.size(space.count), tasks),
-        host.scratch(tasks * size, updates.accumulator),
-    )
+    each = ceil_div(host.size(space.count), tasks)
+    tables = host.scratch(tasks * size, updates.accumulator)
     with host.kernel("table", tasks, *space.extents(host)) as kernel:
         table, slots, identity = kernel.write(tables), kernel.size(size), updates.identity(kernel)
         base = kernel.group * slots

@@ -131,16 +131,10 @@ def _of_lanes(reduction: Reduction, vector: Scalar) -> Scalar:
     """The vector's lanes combined, by halves."""
     builder = vector.builder
     while vector.lanes > 1:
-        half, kind = (
-            vector.lanes // 2,
-            builder.type(f"vector<{vector.lanes // 2}x{vector.dtype.builtin}>"),
-        )
+        half = vector.lanes // 2
+        kind = builder.type(f"vector<{half}x{vector.dtype.builtin}>")
         masks = (builder.integers(range(first, first + half)) for first in (0, half))
-        halves = [builder.value("vector.shuffle", [vector.value] * 2, kind, mask=m) for m in masks]
-        if half == 1:
-            element, first = builder.scalar_type(vector.dtype), builder.integers([0])
-            halves = [
-                builder.value("vector.extract", [v], element, static_position=first) for v in halves
-            ]
-        vector = reduction.combine.apply(*(Scalar(builder, v, vector.dtype, half) for v in halves))
+        values = [builder.value("vector.shuffle", [vector.value] * 2, kind, mask=m) for m in masks]
+        halves = [Scalar(builder, value, vector.dtype, half) for value in values]
+        vector = reduction.combine.apply(*(x.lane(0) if half == 1 else x for x in halves))
     return vector

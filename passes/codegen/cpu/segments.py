@@ -10,12 +10,12 @@ from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for
 from ..common.segments import Segments
 from ..kernel import Host
+from ..machine import CACHE_LINE
 from ..memory import Pack
 from ..space import Reader
 
 _BLOCK = 64  # Columns whose totals take half of AVX2's registers, in float32.
 _AHEAD = 16  # Items between the one that is added and the one whose row is prefetched.
-_CACHE_LINE = 64
 
 
 def reduce_segments(host: Host, segments: Segments) -> Tensor:
@@ -100,5 +100,5 @@ def _prefetch(at: Reader, values: Expression) -> None:
         if at.is_vector(load) and not _gathers(*load.children()):
             table = at.kernel.read(load.tensor, load.dtype, at.lanes)
             start = at.address(load.address)
-            for lane in range(0, at.lanes, _CACHE_LINE // load.dtype.bytes):
+            for lane in range(0, at.lanes, CACHE_LINE // load.dtype.bytes):
                 table.prefetch(start + lane)

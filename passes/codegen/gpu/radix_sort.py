@@ -49,11 +49,8 @@ def run(host: Host, step: RadixPass) -> RadixPass:
 
 
 def _has_work(kernel: Kernel, step: RadixPass, groups: Size) -> Scalar:
-    return (
-        (kernel.group < kernel.size(groups))
-        & (kernel.number(step.keys.length) > 0)
-        & step.runs(kernel)
-    )
+    is_real = kernel.group < kernel.size(groups)
+    return is_real & (kernel.number(step.keys.length) > 0) & step.runs(kernel)
 
 
 def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, _Counts]:
@@ -107,10 +104,8 @@ def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
         when(_has_work(kernel, step, groups)),
     ):
         (row, digit), parts = kernel.divide(kernel.group, DIGITS), kernel.number(step.parts)
-        own, source = (
-            [kernel.thread * each + n for n in range(each)],
-            kernel.read(counts.value, U32),
-        )
+        own = [kernel.thread * each + n for n in range(each)]
+        source = kernel.read(counts.value, U32)
         loaded = [
             (part < parts).select(source[(row * parts + part.min(parts - 1)) * DIGITS + digit], 0)
             for part in own
@@ -196,11 +191,9 @@ class _Tile:
     """Sorts a tile by one digit in threadgroup memory, so that its stores come in runs."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._thread, self.scan = (
-            kernel,
-            kernel.thread.to(U32),
-            GroupScan(kernel, U32),
-        )
+        self._kernel = kernel
+        self._thread = kernel.thread.to(U32)
+        self.scan = GroupScan(kernel, U32)
         self._words, self._spare = kernel.shared(PADDED_TILE), kernel.shared(PADDED_TILE)
         self.free = kernel.shared(DIGITS)  # The first slot in the row for each of its digits.
         self.striped = [self._thread + n * GROUP_SIZE for n in range(EACH)]

@@ -10,11 +10,9 @@ from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.reductions import ReductionJob, identity_of, term_of
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE
+from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
 from ..space import Reader
 
-_GROUP_BITS = GROUP_SIZE.bit_length() - 1
-_SIDE_BY_SIDE_BITS = 5  # Where rows are interleaved, up to 32 teams read neighbouring memory.
 _MANY_THREADS = 1 << 19  # A quarter as many still fill a GPU.
 _MOST_PADDED = 1.2
 _UNROLLED_COST = 200  # A longer term keeps enough loads in flight by itself.
@@ -23,12 +21,12 @@ _UNROLLED_COST = 200  # A longer term keeps enough loads in flight by itself.
 def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
     is_interleaved, stored = job.rows_are_interleaved, job.stored
     lanes = 1 if is_interleaved else job.along.lanes(host, stored if job.stores_rows else None)
-    most_bits: Size = _GROUP_BITS
+    most_bits: Size = GROUP_BITS
     if is_interleaved:
-        most_bits -= log2_up(host.size(job.across.width), _SIDE_BY_SIDE_BITS)
+        most_bits -= log2_up(host.size(job.across.width), SIDE_BY_SIDE_BITS)
     length = job.length if job.parts == 1 else job.span
     each = UNROLL * max(lanes, 4 // job.along.widest())  # At least 16 bytes for a thread.
-    bits = smaller(log2_up(ceil_div(length, each), _GROUP_BITS), most_bits)
+    bits = smaller(log2_up(ceil_div(length, each), GROUP_BITS), most_bits)
     unroll = UNROLL
     if isinstance(length, int) and isinstance(bits, int):
         is_many = not isinstance(job.count, int) or job.count << bits >= _MANY_THREADS
@@ -61,7 +59,7 @@ class _Team:
         self, kernel: Kernel, job: ReductionJob, lanes: int, bits: Size, units: Scalar
     ) -> None:
         self._kernel, self._folds, self._lanes = kernel, job, lanes
-        self._low = _GROUP_BITS - bits if job.rows_are_interleaved else 0
+        self._low = GROUP_BITS - bits if job.rows_are_interleaved else 0
         self._high, self._step = self._low + bits, (1 << bits) * lanes
         thread, teams = kernel.thread, GROUP_SIZE >> bits
         self._member = thread >> self._low & (1 << bits) - 1

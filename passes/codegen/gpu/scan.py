@@ -16,17 +16,14 @@ from ...ir.tensor import Tensor
 from ..common.loops import split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE
+from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
 from .tiles import EACH, PADDED_TILE, padded
-
-_GROUP_BITS = GROUP_SIZE.bit_length() - 1
-_SIDE_BY_SIDE_BITS = 5  # Where rows are interleaved, up to 32 teams read neighbouring memory.
 
 
 def scan(host: Host, op: Scan) -> Tensor:
     rows, groups = Rows(host, op.values, op.dim), host.machine.tuning.row_groups
-    team_bits = log2_up(ceil_div(rows.length, EACH), _GROUP_BITS)
-    team_bits = smaller(team_bits, _GROUP_BITS - log2_up(rows.stride, _SIDE_BY_SIDE_BITS))
+    team_bits = log2_up(ceil_div(rows.length, EACH), GROUP_BITS)
+    team_bits = smaller(team_bits, GROUP_BITS - log2_up(rows.stride, SIDE_BY_SIDE_BITS))
     teams = GROUP_SIZE >> team_bits
     most = smaller(ceil_div(groups * teams, larger(rows.count, 1)), groups)
     parts, span = split_row(rows.length, most, EACH << team_bits)
@@ -53,13 +50,11 @@ class _Team:
         self._join = combine.apply
         self._kernel, self._rows, self._bits = kernel, rows, kernel.number(bits)
         self._size, teams, thread = 1 << self._bits, GROUP_SIZE >> self._bits, kernel.thread
-        self._team, self._member, self._gap = (
-            thread >> self._bits,
-            thread & self._size - 1,
-            thread.like(1),
-        )
+        self._team = thread >> self._bits
+        self._member = thread & self._size - 1
+        self._gap = thread.like(1)
         if rows.stride != 1:
-            self._team, self._member = thread & teams - 1, thread >> _GROUP_BITS - self._bits
+            self._team, self._member = thread & teams - 1, thread >> GROUP_BITS - self._bits
             self._gap = teams
         self._count, self._span = kernel.number(rows.count), kernel.number(span)
         units, length = self._count * kernel.size(parts), kernel.number(rows.length)

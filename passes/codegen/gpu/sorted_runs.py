@@ -249,11 +249,8 @@ class _Runs:
         return following.eq(item) | differs
 
     def _is_kept(self, kernel: Kernel, key: Scalar) -> Scalar | bool:
-        return (
-            key.to(kernel.word) < kernel.size(self._updates.key()[1])
-            if self._updates.valid
-            else True
-        )
+        updates = self._updates
+        return not updates.valid or key.to(kernel.word) < kernel.size(updates.key()[1])
 
     def _reader(self, thread: _Thread, place: Scalar) -> Reader:
         kernel = thread.kernel

@@ -2,17 +2,7 @@
 
 import math
 
-from ..public import (
-    I64,
-    Combine,
-    Emitter,
-    Scalar,
-    Tensor,
-    argmax,
-    gather,
-    index_select,
-    pattern,
-)
+from ..public import I64, Combine, Emitter, Scalar, Tensor, argmax, gather, index_select, pattern
 
 
 @pattern("aten::median", "aten::nanmedian")

@@ -132,10 +132,8 @@ def power(
     def element(number: Scalar, times: Scalar) -> Scalar:
         result, square = number.like(1), number
         for bit in range(bits):
-            result, square = (
-                (times >> bit & 1).ne(0).select(result * square, result),
-                square * square,
-            )
+            result = (times >> bit & 1).ne(0).select(result * square, result)
+            square = square * square
         return ((times >= 0) | abs(number).eq(1)).select(result, 0)
 
     return pointwise(emit, element, base, exponent, common=dtype)
