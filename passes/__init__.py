@@ -1,1 +1,1 @@
-"""The lowering pass and the tuning stage. Nothing here imports torch."""
+"""The passes that lower and tune PyTorch's indexing. Nothing here imports torch."""

@@ -1,11 +1,11 @@
-"""How a pattern declines, and how a program reports a failed check."""
+"""The errors of a pattern that declines an op, and the messages of checks that fail in a call."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-Location: TypeAlias = Any  # Of either wheel's bindings.
+Location: TypeAlias = Any  # A location of either wheel's bindings.
 
 ONLY_MOVED = "can only be moved and converted: convert it to a wider float first"
 
@@ -19,7 +19,7 @@ class Declined(Exception):
 
     def __init__(self, message: str, location: Location = None) -> None:
         super().__init__(message)
-        self.location = location  # Where the pass that reports it cannot tell.
+        self.location = location  # Set if the pass that reports it cannot know the op.
 
 
 class WrongResult(Declined):
@@ -67,7 +67,7 @@ class Fault:
     """The message of a check on the contents of a tensor."""
 
     op: str
-    template: str  # `{value}` is the offending element and `{limit}` what it was held against.
+    template: str  # `{value}` is the offending element and `{limit}` what it was compared with.
     subject: str  # Stands for `{value}` where a message must be fixed at compile time.
     is_index_error: bool = False
 
@@ -85,14 +85,14 @@ class Fault:
 
 
 def source_line(location: Location) -> str:
-    """`model.py:41` for the innermost frame that is the user's own, or "" if there is none."""
+    """Return the innermost frame that is the user's own, as "model.py:41", or else ""."""
     found = list(frames(location))
     own = [frame for frame in found if "-packages/torch/" not in frame[0]]
     return "{}:{}".format(*(own or found)[0]) if found else ""
 
 
 def frames(location: Location) -> Iterator[tuple[str, int, int]]:
-    """The files, lines and columns in a location, innermost call first."""
+    """Yield the files, lines and columns in a location, innermost call first."""
     if hasattr(location, "filename"):
         yield location.filename, location.start_line, location.start_col
     elif hasattr(location, "callee"):

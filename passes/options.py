@@ -7,7 +7,7 @@ PASS_NAME = "torch-lower-indexing"
 
 
 class Bounds(StrEnum):
-    """What an index out of range does."""
+    """Says what an index out of range does."""
 
     ERROR = "error"  # The call fails, and the op writes nothing.
     CLIP = "clip"  # The nearest valid index is used.
@@ -32,7 +32,7 @@ class Options:
             raise ValueError(f"the index bits must be 32 or 64, not {self.index_bits!r}")
 
     def covers(self, name: str) -> bool:
-        """Whether an op is to be lowered. "sort" stands for every overload, also in place."""
+        """Return whether an op is to be lowered. "sort" covers every overload, also in place."""
         words = _words(name)
         return not self.ops or any(words[: len(own)] == own for own in map(_words, self.ops))
 
@@ -46,6 +46,6 @@ class Options:
 
 
 def _words(name: str) -> list[str]:
-    """["sort", "stable"] for "torch.aten.sort_.stable" and for "aten::sort.stable"."""
+    """Split "torch.aten.sort_.stable" or "aten::sort.stable" into ["sort", "stable"]."""
     dotted = name.replace("::", ".").removeprefix("torch.").removeprefix("aten.")
     return [word.removesuffix("_") for word in dotted.split(".")]

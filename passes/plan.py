@@ -1,4 +1,4 @@
-"""The meaning of an indexing, free of MLIR and of torch.
+"""Defines what an indexing means, with no use of MLIR or torch.
 
 A plan has a *shape*, that of what a read gives or a write takes, and one *axis* for each dimension
 of the indexed tensor, which says how to get that coordinate from a position in the shape.
@@ -17,7 +17,7 @@ Dynamic = TypeVar("Dynamic")  # Whatever stands for a size that only a call will
 
 
 class Fit(Enum):
-    """How the size of a tensor's dimension relates to the plan's dimension that it follows."""
+    """Says how a tensor's size relates to that of the plan's dimension that it follows."""
 
     EQUAL = auto()
     STRETCH = auto()  # Equal, or 1 and broadcast: only a call will tell.
@@ -84,10 +84,10 @@ class Relation(Enum):
 
 
 class RunTime(Protocol[Dynamic]):
-    """What a planner asks for when a size is dynamic."""
+    """The callbacks that a planner uses when a size is dynamic."""
 
     def stretch(self, left: Dynamic, right: Dynamic) -> Dynamic:
-        """`right` if `left` turns out to be 1, otherwise `left`."""
+        """Return `right` if `left` turns out to be 1, and otherwise `left`."""
 
     def require_sizes(
         self, left: int | Dynamic, relation: Relation, right: int | Dynamic, message: str
@@ -117,7 +117,7 @@ class Planner(Generic[Dynamic]):
         shape: Sequence[int | Dynamic],
         index_shapes: Sequence[Sequence[int | Dynamic] | None],
     ) -> Plan[Dynamic]:
-        """`x[i, :, j]`, where None stands for a slice."""
+        """Plan `x[i, :, j]`, where None stands for a slice."""
         if len(index_shapes) > len(shape):
             raise Declined(f"too many indices ({len(index_shapes)}) for shape {show(shape)}")
         indexed = {dim: index for dim, index in enumerate(index_shapes) if index is not None}
@@ -143,13 +143,13 @@ class Planner(Generic[Dynamic]):
     def along(
         self, shape: Sequence[int | Dynamic], dim: int, index_shape: Sequence[int | Dynamic]
     ) -> Plan[Dynamic]:
-        """One index for whole slices, as `index_select` and `index_add` have."""
+        """Plan one index for whole slices, as `index_select` and `index_add` have."""
         return self.advanced(shape, [*[None] * wrap_dim(dim, len(shape)), index_shape])
 
     def pointwise(
         self, shape: Sequence[int | Dynamic], dim: int, index_shape: Sequence[int | Dynamic]
     ) -> Plan[Dynamic]:
-        """One index for each element, as `gather` and `scatter` have."""
+        """Plan one index for each element, as `gather` and `scatter` have."""
         dim = wrap_dim(dim, len(shape))
         axes: list[Axis] = [*self.prefix(shape, index_shape, "the input", apart_from=dim)]
         axes[dim] = Lookup(tuple(Along(d) for d in range(len(shape))))
@@ -162,7 +162,7 @@ class Planner(Generic[Dynamic]):
         name: str,
         apart_from: int | None = None,
     ) -> tuple[Direct, ...]:
-        """The axes of a tensor of which only the corner under the index is visited."""
+        """Return the axes of a tensor of which only the corner under the index is visited."""
         message = f"an index of shape {show(index_shape)} does not fit {name}, {show(shape)}"
         if len(shape) != len(index_shape):
             raise Declined(message)
@@ -177,7 +177,7 @@ class Planner(Generic[Dynamic]):
     def fit(
         self, shape: Sequence[int | Dynamic], indexed: Sequence[int | Dynamic], name: str
     ) -> tuple[Direct, ...]:
-        """The axes that broadcast `shape` to `indexed`. Spare leading ones are dropped."""
+        """Return the axes that broadcast `shape` to `indexed`. Spare leading ones are dropped."""
         message = (
             f"{name} of shape {show(shape)} cannot be broadcast"
             f" to the indexed shape {show(indexed)}"
@@ -225,7 +225,7 @@ class Planner(Generic[Dynamic]):
     def trailing_axes(
         self, shape: Sequence[int | Dynamic], full: Sequence[int | Dynamic], start: int = 0
     ) -> tuple[Direct, ...]:
-        """The axes of a shape known to broadcast to `full`, which begins at `start` in the plan."""
+        """Return the axes of a shape that broadcasts to `full`, which is at `start` in the plan."""
         axes: list[Direct] = []
         for dim, size in enumerate(shape, len(full) - len(shape)):
             if size == full[dim]:

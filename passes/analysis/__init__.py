@@ -1,1 +1,1 @@
-"""Reading the IR: sizes, addresses, and which tensors are views of which."""
+"""Analyses of the IR: sizes, addresses, and which tensors are views of which."""

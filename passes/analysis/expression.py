@@ -1,4 +1,4 @@
-"""What a kernel computes at each position of its space: a tree of loads and arithmetic."""
+"""Expression trees of loads and arithmetic, which a kernel evaluates at each position."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ SEARCHED = -2  # The dimension along which a binary search moves. No kernel's sp
 
 @dataclass(frozen=True)
 class Address:
-    """An offset, plus a multiple of each coordinate of the position, plus looked-up ones."""
+    """An offset, plus multiples of the position's coordinates, plus multiples of looked-up ones."""
 
     offset: Poly = ZERO
     steps: tuple[tuple[int, Poly], ...] = ()
@@ -48,14 +48,14 @@ class Address:
         )
 
     def is_run(self, dim: int, lanes: int) -> bool:
-        """Whether each `lanes` positions along `dim` are adjacent in memory, and aligned."""
+        """Return whether each `lanes` positions along `dim` are adjacent in memory, and aligned."""
         others = [step for along, step in self.steps if along != dim]
         others += [self.offset, *(step for _, step in self.lookups)]
         return self.step(dim) == 1 and all(step.is_multiple_of(lanes) for step in others)
 
 
 def here(shape: Sizes) -> list[Address]:
-    """The position's own coordinates."""
+    """Return the address of each coordinate of the current position."""
     return [Address() if size == 1 else Address.along(dim) for dim, size in enumerate(shape)]
 
 
@@ -81,7 +81,7 @@ class Number(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Position(Expression):
-    """The address itself."""
+    """Evaluates to the address itself, as a number."""
 
     address: Address
 
@@ -97,7 +97,7 @@ class Load(Position):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Position):
-    """`term` combined along the kernel's rows. Its address only shows what it varies along."""
+    """Combines `term` along the kernel's rows. Its address only shows what it varies along."""
 
     term: Expression
     combine: Combine
@@ -108,7 +108,7 @@ class Reduction(Position):
 
 @dataclass(frozen=True, eq=False)
 class Bisection(Expression):
-    """Where `value` belongs among the `length` sorted edges along dimension SEARCHED."""
+    """Finds where `value` belongs among the `length` sorted edges along dimension SEARCHED."""
 
     value: Expression
     edge: Expression
@@ -132,7 +132,7 @@ class Apply(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Coordinate(Expression):
-    """An index, made into a coordinate by its rule."""
+    """Turns an index into a coordinate, by its rule for negative and out-of-range values."""
 
     index: Expression
     size: Poly
@@ -144,7 +144,7 @@ class Coordinate(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Valid(Expression):
-    """Whether all these indices point at something."""
+    """Is true if all these indices are in range."""
 
     coordinates: tuple[Coordinate, ...]
 
@@ -158,7 +158,7 @@ class Valid(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Guarded(Expression):
-    """`inner`, which is not even evaluated unless the indices are valid; otherwise zero."""
+    """Evaluates `inner` only if the indices are valid, and is zero otherwise."""
 
     valid: Valid
     inner: Expression
@@ -169,7 +169,7 @@ class Guarded(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Checked(Expression):
-    """`inner`, which fails the call unless it is in `range(low, high)`."""
+    """Evaluates to `inner`, and fails the call unless that is in `range(low, high)`."""
 
     inner: Expression
     low: Poly
@@ -183,7 +183,7 @@ class Checked(Expression):
 
 @dataclass(frozen=True, eq=False)
 class After(Expression):
-    """`inner`, once these checks are made. It may not depend on them, as in `ones(3)[i]`."""
+    """Makes the checks, and evaluates to `inner`, which may not use them, as in `ones(3)[i]`."""
 
     checks: tuple[Expression, ...]
     inner: Expression
@@ -207,7 +207,7 @@ def addresses(*roots: Expression) -> list[Address]:
 
 
 def cost_of(*roots: Expression) -> int:
-    """Roughly how many instructions one position takes."""
+    """Estimate the instructions that one position takes."""
     return sum(100 if isinstance(n, Bisection) else getattr(n, "cost", 1) for n in nodes(*roots))
 
 
@@ -216,7 +216,7 @@ def varies_along(*roots: Expression) -> set[int]:
 
 
 def structure(part: object) -> object:
-    """A value that is equal for expressions that are built alike, and so compute the same."""
+    """Return a key that is equal for expressions that are built alike, and so compute the same."""
     if isinstance(part, Rule):
         return part.wraps, part.bounds
     if isinstance(part, Expression | Address):

@@ -1,4 +1,4 @@
-"""The functions and blocks that get kernels of ours."""
+"""Finds the functions and blocks that get our kernels."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ STOCK_SUFFIX = "$async"
 
 
 def entry_points(module: Operation) -> dict[str, tuple[Operation, Operation]]:
-    """By name, in IREE's input: the wrapper that waits, and the function that does the work."""
+    """Map each entry point's name to its synchronous wrapper and its asynchronous function."""
     functions = {
         op.attributes["sym_name"].value: op
         for op in operations(body(module))
@@ -24,7 +24,7 @@ def entry_points(module: Operation) -> dict[str, tuple[Operation, Operation]]:
 
 
 def blocks_with_ops(operation: Operation) -> list[Block]:
-    """The blocks of a branch or a loop that hold `tmi` ops, at any depth."""
+    """Return the blocks of a branch or a loop that hold `tmi` ops, at any depth."""
     if not operation.name.startswith("scf.") or not any(
         ops.is_a(inner, ops.Op) for inner in nested(operation)
     ):
@@ -33,6 +33,6 @@ def blocks_with_ops(operation: Operation) -> list[Block]:
 
 
 def inner_blocks(operation: Operation) -> Iterator[Block]:
-    """Those of all branches and loops inside `operation`, innermost first."""
+    """Yield the blocks with `tmi` ops of all nested branches and loops, innermost first."""
     for inner in reversed(list(nested(operation))):
         yield from blocks_with_ops(inner)

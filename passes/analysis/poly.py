@@ -1,4 +1,4 @@
-"""Sizes and strides as polynomials in the dynamic sizes, so that they can be compared."""
+"""Represents sizes as polynomials in the dynamic sizes, so that they can be compared."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Poly:
         return all(factor % number == 0 for factor in self._terms.values())
 
     def is_zero_with(self, other: Poly) -> bool:
-        """Whether `other` is sure to be zero whenever this one is."""
+        """Return whether `other` is sure to be zero whenever this one is."""
         if len(self._terms) != 1:
             return self == other
         return all(set(*self._terms) <= set(atoms) for atoms in other._terms)
@@ -111,7 +111,7 @@ def larger(one: Size, other: Size) -> Size:
 
 
 def log2_up(number: Size, most: int) -> Size:
-    """The exponent of the least power of two that reaches `number`; `most` at the most."""
+    """Return `ceil(log2(number))`, but no more than `most`."""
     if isinstance(number, int):
         return min(max(number - 1, 0).bit_length(), most)
     found = number.like(0)

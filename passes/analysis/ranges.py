@@ -1,4 +1,4 @@
-"""What is known at compile time about the elements of an integer tensor."""
+"""Finds bounds, at compile time, on the elements of an integer tensor."""
 
 import operator
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _MONOTONE: dict[str, Callable[..., int]] = {
 
 
 def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
-    """For positions, as `arange` and `sort` give them, and for clamps, masks and sums."""
+    """Return bounds on the elements, if known: for `arange`, `sort`, clamps, masks and sums."""
     tensor = base_of(tensor)
     op = ops.read_producer(builder, tensor, ops.Op)
     if depth > _MAX_DEPTH:

@@ -1,4 +1,4 @@
-"""Reading the linalg and tensor ops that torch-mlir leaves: which only rearrange, and how."""
+"""Recognizes the views and the elementwise work among the linalg and tensor ops."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Elementwise:
         return not others and first.operands[0] in list(body(self.operation).arguments)
 
     def reads_elementwise(self, value: Value) -> bool:
-        """Whether each element of the result needs only the same element of `value`."""
+        """Return whether each element of the result needs only the same element of `value`."""
         shape = self.operation.result.type.shape
         return all(
             value.type.shape == shape
@@ -100,7 +100,7 @@ def _is_arithmetic(operation: Operation) -> bool:
 
 
 def readers(value: Value) -> list[Operation]:
-    """The ops that need the elements of `value`."""
+    """Return the ops that need the elements of `value`."""
 
     def reads(operation: Operation) -> bool:
         if generic := Elementwise.of(operation):
@@ -111,7 +111,7 @@ def readers(value: Value) -> list[Operation]:
 
 
 def address_in(write: ops.Write, at: Sequence[Address]) -> Address:
-    """Where in its target these coordinates of what a write changes are."""
+    """Convert coordinates in the written view to an address in the write's target."""
     if write.view is None or write.view.strides is None:
         return row_major(at, polys(write.shape))
     steps = zip(at, polys(write.view.strides), strict=True)
@@ -119,7 +119,7 @@ def address_in(write: ops.Write, at: Sequence[Address]) -> Address:
 
 
 def viewed(value: Value) -> Value | None:
-    """The tensor that `value` is a view of, one step back."""
+    """Return the tensor that `value` is a view of, one step back."""
     if view := made_by(value, *RESHAPES, "tensor.extract_slice", "linalg.transpose"):
         return view.operands[0]
     generic = Elementwise.of(producer(value))
@@ -138,7 +138,7 @@ def base_of(value: Value) -> Value:
 
 
 def permutation(operation: Operation | None) -> list[int] | None:
-    """For each dimension of a transpose's input, the result's dimension that it becomes."""
+    """Map each dimension of a transpose's input to its result's. Return None for another op."""
     if operation is not None and operation.name == "linalg.transpose":
         order = list(operation.attributes["permutation"])
         return [order.index(dim) for dim in range(len(order))]
@@ -194,7 +194,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Place:
-    """Where in a tensor each position of some space points."""
+    """A tensor, with the coordinates in it that each position of a kernel reads or writes."""
 
     value: Value
     shape: Sizes
@@ -216,11 +216,11 @@ class Views:
         self.builder = builder
 
     def overwritten(self, block: Block) -> set[Value]:
-        """Once buffers are placed: the tensors whose buffer a write of this block changes."""
+        """Return the tensors that this block writes in place. Buffers must have been placed."""
         return {op.operands[0] for op in operations(block) if ops.is_a(op, ops.Write)}
 
     def size(self, value: Value, dim: int) -> int | Scalar:
-        """A size of `value`, by a route that does not keep a fused tensor alive."""
+        """Return a size of `value`, avoiding a `tensor.dim` that keeps a fused tensor alive."""
         static = value.type.shape[dim]
         if static != self.builder.dynamic:
             return int(static)
@@ -257,7 +257,7 @@ class Views:
     def substitute(
         self, value: Value, op: ops.Op, shape: Sequence[Size] | None = None
     ) -> Operation:
-        """Place an op, and let its result, seen as `shape`, stand for `value`."""
+        """Insert an op, and replace `value` with its result, reshaped to `shape`."""
         (result,) = ops.place(self.builder, op)
         stand_in = result.value
         if shape is not None or stand_in.type != value.type:
@@ -268,7 +268,7 @@ class Views:
         return producer(result.value)
 
     def sizes_as_typed(self, value: Value, shape: Sequence[Size]) -> list[Size]:
-        """The sizes, static or dynamic as in the type of `value`."""
+        """Make each size static or dynamic, as it is in the type of `value`."""
         return [
             as_scalar(self.builder, size, INDEX) if static == self.builder.dynamic else static
             for size, static in zip(shape, value.type.shape, strict=True)
@@ -291,7 +291,7 @@ class Views:
         return Tensor.empty(self.builder, like.shape, like.dtype).value
 
     def step_back(self, place: Place) -> Place | None:
-        """The same elements in the tensor that this one views, if strides can say where."""
+        """Follow a view back to its source. Return None if strides cannot describe it."""
         operation = producer(place.value)
         if operation is None or not operation.operands:
             return None
@@ -315,7 +315,7 @@ class Views:
         return None
 
     def can_step_back(self, view: Value) -> bool:
-        """Whether a kernel can read the view's elements from the tensor that it views."""
+        """Return whether a kernel can read the view's elements from the tensor that it views."""
         operation = producer(view)
         if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
             return True

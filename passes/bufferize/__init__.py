@@ -1,1 +1,1 @@
-"""Deciding which buffer each write goes to."""
+"""The passes that decide which buffer each write goes to."""

@@ -1,4 +1,4 @@
-"""Keeps a write in place from spoiling what other ops still need of its target."""
+"""Keeps a write in place from overwriting contents that other ops still need."""
 
 from functools import cmp_to_key
 
@@ -17,7 +17,7 @@ class OldContents:
         self._block, self._remarks = block, remarks
 
     def consumers(self, root: Value) -> list[tuple[Operation, Value]]:
-        """Each op that reads `root`, with the view that it reads, in program order."""
+        """Return each op that reads `root`, with the view that it reads, in program order."""
         found, waiting = [], [root]
         while waiting:
             view = waiting.pop()
@@ -38,7 +38,7 @@ class OldContents:
         return bool(self._top(one).is_before_in_block(self._top(other)))
 
     def protect(self, write: Operation) -> None:
-        """Whatever needs the old contents gets them, through a kernel of ours, before the write."""
+        """Make every reader of the old contents run before the write, in a kernel of ours."""
         root = write.operands[0]
         if made_by(root, "tensor.empty", "util.global.load"):
             return
@@ -57,7 +57,7 @@ class OldContents:
                 self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
 
     def _copy_before_reshaping(self, root: Value) -> None:
-        """No strides describe `x[:2].flatten()`. IREE would cut it out, and so clone `x`."""
+        """Copy a view with no strides, such as `x[:2].flatten()`. IREE would clone all of `x`."""
         waiting = [root]
         while waiting:
             view = waiting.pop()
@@ -69,7 +69,7 @@ class OldContents:
                 waiting += [reader.result for reader in following]
 
     def _reduction_of(self, generic: Elementwise, write: Operation) -> Operation | None:
-        """The reduction before the write that takes this work in, so that nothing is stored."""
+        """Return the reduction that fuses this op and runs before the write, if there is one."""
         following = readers(generic.operation.result)
         if len(following) != 1 or not ops.is_a(following[0], ops.Reduce):
             return None
@@ -77,7 +77,7 @@ class OldContents:
         return following[0] if is_earlier and len(generic.inputs) <= 2 else None
 
     def _only_feeds_elementwise(self, generic: Elementwise, view: Value, write: Operation) -> bool:
-        """As in `x[x < 0] = 0`: each element is read by the thread that then overwrites it."""
+        """Return whether threads read only what they then overwrite, as in `x[x < 0] = 0`."""
         assign = ops.read(self._builder, write, ops.Assign)
         if assign is None or assign.is_strided or without_reshapes(view) != write.operands[0]:
             return False
@@ -106,7 +106,7 @@ class OldContents:
     def _snapshot(
         self, reader: Operation, view: Value, before: Operation, write: Operation
     ) -> None:
-        """Give the reader a copy of as small a view as is known by then."""
+        """Give the reader a copy of the smallest view that is defined ahead of `before`."""
         while view != write.operands[0] and not self._precedes(producer(view), before):
             reader, view = producer(view), viewed(view)
         places = [

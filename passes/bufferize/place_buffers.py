@@ -1,4 +1,4 @@
-"""The pass `tmi-place-buffers`."""
+"""The pass `tmi-place-buffers`: decides which buffer each write goes to."""
 
 from ..analysis.functions import entry_points, inner_blocks
 from ..analysis.views import Views
@@ -24,7 +24,7 @@ def place_buffers(module: Operation) -> None:
 
 
 def _keep_arguments_alive(views: Views, function: Operation, written: dict[Value, Value]) -> None:
-    """IREE will not write in an argument that is alive to the end."""
+    """Use every argument at the function's exit, so that IREE does not reuse its buffer."""
     block = body(function)
     imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
     overwritten = views.overwritten(block)
@@ -35,11 +35,11 @@ def _keep_arguments_alive(views: Views, function: Operation, written: dict[Value
 
 
 def _assert_in_place(views: Views, function: Operation, argument: Value, contents: Value) -> None:
-    """Were IREE to clone an owned argument, the write would be lost. This check folds away."""
+    """Fail the call if IREE cloned a written argument. Otherwise the check folds away."""
     builder = views.builder
     with builder.before(operations(body(function))[-1]):
         imported = next(op for op in users(argument) if op.name == "hal.tensor.import")
-        encoding = imported.attributes["target_encoding"]  # Under another, it would not fold.
+        encoding = imported.attributes["target_encoding"]  # The check folds only with this one.
         operands = [contents, *dynamic_sizes(views.tensor(contents).shape)]
         view = builder.value("hal.tensor.export", operands, argument.type, source_encoding=encoding)
         buffers = [

@@ -12,17 +12,7 @@ from ..codegen.entry import import_tensor
 from ..dialect import ops
 from ..dialect.remarks import Remarks
 from ..ir import linalg
-from ..ir.bindings import (
-    Block,
-    Operation,
-    Value,
-    made_by,
-    nested,
-    operations,
-    producer,
-    replace_op,
-    users,
-)
+from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, producer, users
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import Scalar
 from .old_contents import OldContents
@@ -48,7 +38,7 @@ def _has_elements(tensor: Value) -> bool:
 
 
 def _folded_inputs(value: Value) -> list[Value]:
-    """What IREE's op reads. With sizes of 1, even a reduction or a lookup can fold to its input."""
+    """Return the inputs that IREE's op might fold to. With sizes of 1, even a reduction can."""
     operation = producer(value)
     if generic := Elementwise.of(operation):
         return [operation.operands[place] for place in generic.inputs]
@@ -59,7 +49,7 @@ def _folded_inputs(value: Value) -> list[Value]:
 
 
 def _count(tensor: Value) -> tuple[int, int]:
-    """The product of the static sizes, and the number of dynamic ones."""
+    """Return the product of the static sizes, and the number of dynamic ones."""
     static = [size for size in tensor.type.shape if size >= 0]
     return math.prod(static), tensor.type.rank - len(static)
 
@@ -76,7 +66,7 @@ class Placement:
         self._owned: set[Value] = set()  # Later contents of owned arguments.
 
     def decide(self) -> dict[Value, Value]:
-        """Returns the final contents of each owned argument, by its buffer view."""
+        """Place every write. Return the final contents of each owned argument, by buffer view."""
         aliases = [op for op in operations(self._block) if op.name == "hal.tensor.alias"]
         imports = [self._import_for(alias) for alias in aliases]
         self._join_views()
@@ -90,7 +80,8 @@ class Placement:
         for alias in aliases:
             if 0 not in alias.result.type.shape:
                 written[_storage_of(alias)] = without_reshapes(alias.operands[0])
-            replace_op(alias, written.get(_storage_of(alias), alias.operands[0]))
+            alias.result.replace_all_uses_with(written.get(_storage_of(alias), alias.operands[0]))
+            alias.erase()
         return written
 
     def _placed(self, kind: type[ops.Op]) -> list[Operation]:
@@ -109,13 +100,13 @@ class Placement:
     def _join_views(self) -> None:
         for operation in self._placed(ops.Write):
             insert_after_write(self._views, operation)
-        erased: set[int] = set()  # By their results' hashes: an erased op must not be touched.
+        erased: set[int] = set()  # Hashes of results, since touching an erased op crashes.
         for number, operation in [
             (hash(o.results[0]), o) for o in operations(self._block) if o.results
         ]:
             if number in erased:
                 continue
-            # IREE's own would copy the target, or else race with a source that overlaps it.
+            # IREE's insert would copy the target, or else race with a source that overlaps it.
             if operation.name == "tensor.insert_slice" and _has_elements(operation.operands[0]):
                 assign_slice(self._views, operation, erased)
             elif (write := ops.read(self._builder, operation, ops.Write)) and write.view is None:
@@ -129,7 +120,7 @@ class Placement:
         if contents == imported and not self._owned.intersection(chain):
             self._owned.update(chain)
         elif 0 not in imported.type.shape:
-            # Written back as early as can be, so that a later failure does not undo it.
+            # Write it back as early as possible, so that a later failure does not undo it.
             made = [op for op in map(producer, (alias.operands[0], imported)) if op is not None]
             last = made[0] if made[-1].is_before_in_block(made[0]) else made[-1]
             with self._builder.after(last):
@@ -141,18 +132,19 @@ class Placement:
             self._owned.add(written.value)
 
     def _separate_results(self) -> None:
-        """A result keeps its copy only if IREE could otherwise hand out a buffer twice."""
+        """Drop the copy of each result, unless IREE could then return one buffer twice."""
         seen: set[Value] = set()
         for operation in self._placed(ops.Result):
             value = operation.operands[0]
             origins = self._origins(value)
             is_shared = any(made_by(v, *_OUTSIDE) or v in self._owned for v in origins)
             if not is_shared and not origins & seen:
-                replace_op(operation, value)
+                operation.result.replace_all_uses_with(value)
+                operation.erase()
             seen |= origins
 
     def _origins(self, value: Value) -> set[Value]:
-        """The tensors that `value` might turn out to be a view of, once `x * 1` and such fold."""
+        """Return the tensors that `value` might be a view of, once `x * 1` and the like fold."""
         seen: set[Value] = set()
         waiting = [value]
         while waiting:
@@ -163,7 +155,7 @@ class Placement:
         return seen
 
     def _choose_buffer(self, operation: Operation) -> Operation | None:
-        """Make the write's operand the very tensor whose buffer it may change."""
+        """Rewrite a write so that its operand is a tensor whose buffer it may change."""
         write = ops.read(self._builder, operation, ops.Write)
         assert write is not None
         remark = self._remarks.of(write.origin)
@@ -198,13 +190,13 @@ class Placement:
         return settled
 
     def _is_temporary(self, root: Value) -> bool:
-        """Whether a kernel of ours made the buffer, for this call alone."""
+        """Return whether a kernel of ours made the buffer, for this call alone."""
         while ops.is_a(producer(root), ops.Write):
             root = without_reshapes(producer(root).operands[0])
         return ops.is_a(producer(root), ops.Op) and not self._stores_globals
 
     def _is_private(self, root: Value, write: ops.Write) -> bool:
-        """Whether the write may take over the buffer of `root`."""
+        """Return whether the write may take over the buffer of `root`."""
         if made_by(root, "tensor.empty"):
             return isinstance(write, ops.Compact)
         operation = producer(root)

@@ -5,16 +5,7 @@ from ..analysis.views import Views
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
 from ..ir import torch_values
-from ..ir.bindings import (
-    Operation,
-    body,
-    made_by,
-    nested,
-    operations,
-    ops_named,
-    producer,
-    replace_op,
-)
+from ..ir.bindings import Operation, body, made_by, nested, operations, producer
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects, simplify
 from ..ir.dtypes import BY_TORCH_DIALECT, INDEX
@@ -58,7 +49,7 @@ def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
 
 
 def _untuned(module: Operation) -> list[Operation]:
-    """The functions that get no kernels of ours: private ones, and those with several blocks."""
+    """Return the functions that get none of our kernels: private or multi-block ones."""
     public = [op for op in public_functions(module) if op.name == "func.func"]
     entries = [function for function in public if len(function.regions[0].blocks) == 1]
     kinds = ("func.func", "util.func", "util.initializer")
@@ -66,7 +57,7 @@ def _untuned(module: Operation) -> list[Operation]:
 
 
 def lower_untuned(module: Operation) -> None:
-    """Give those functions the portable form."""
+    """Lower the functions that get no kernels of ours to the portable form."""
     builder = Builder(module)
     for function in _untuned(module):
         found = [op for op in nested(function) if ops.is_a(op, ops.Op)]
@@ -78,7 +69,7 @@ def lower_untuned(module: Operation) -> None:
 
 
 def _mark_results(builder: Builder, module: Operation) -> None:
-    for operation in ops_named(module, "func.return"):
+    for operation in [op for op in nested(module) if op.name == "func.return"]:
         with builder.before(operation):
             for number, value in enumerate(operation.operands):
                 found = TorchType.parse(value.type)
@@ -89,10 +80,10 @@ def _mark_results(builder: Builder, module: Operation) -> None:
 
 
 def _resolve_sizes(views: Views, module: Operation) -> None:
-    """No pass of MLIR's can see through an op of ours to its result's sizes."""
+    """Replace each `tensor.dim` of a `tmi` op's result. MLIR's passes cannot see through it."""
     while True:
         simplify(module)
-        asked = ops_named(module, "tensor.dim")
+        asked = [op for op in nested(module) if op.name == "tensor.dim"]
         asked = [op for op in asked if ops.is_a(producer(op.operands[0]), ops.Op)]
         if not asked and not drop_clamps_at_zero(module):
             return
@@ -100,4 +91,5 @@ def _resolve_sizes(views: Views, module: Operation) -> None:
             dim = made_by(operation.operands[1], "arith.constant").attributes["value"].value
             with views.builder.before(operation):
                 size = as_scalar(views.builder, views.size(operation.operands[0], dim), INDEX)
-            replace_op(operation, size.value)
+            operation.result.replace_all_uses_with(size.value)
+            operation.erase()

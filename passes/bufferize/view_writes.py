@@ -1,4 +1,4 @@
-"""A write through a view comes as: take the view, write, put it back. This makes it one write."""
+"""Folds an extract, a write and an insert into one strided write."""
 
 from dataclasses import replace
 
@@ -49,7 +49,7 @@ def _target_of(write: Operation) -> int:
 
 
 def _final_insert(value: Value, extract: Operation) -> Operation | None:
-    """The op that puts the slice back, after any further writes to it."""
+    """Return the op that puts the slice back, after any further writes to it."""
     for reader in (op for op in readers(value) if op.block == extract.block):
         is_insert = reader.name == "tensor.insert_slice"
         if is_insert and reader.operands[0] == value and _undoes(reader, extract):
@@ -102,7 +102,7 @@ def widen(views: Views, operation: Operation, write: ops.Write, erased: set[int]
 
 
 def _outermost(views: Views, place: Place, operation: Operation) -> tuple[Place, list[Operation]]:
-    """Where the written elements end up, and the ops that take them there."""
+    """Return where the written elements end up, and the ops that insert them there."""
     undone = [operation]
     while wider := _put_back(views, place, undone[-1].result):
         place, undone = wider[0], undone + wider[1]
@@ -123,7 +123,7 @@ def _replace(
 
 
 def _put_back(views: Views, place: Place, result: Value) -> tuple[Place, list[Operation]] | None:
-    """Go one view outward, if `result` only goes back there; give the ops that take it back."""
+    """Step out of one view, if `result` is only inserted back. Return the inserting ops too."""
     steps: list[Operation] = []
     while len(following := readers(result)) == 1 and following[0].operands[0] == result:
         steps.append(following[0])

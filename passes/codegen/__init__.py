@@ -1,1 +1,1 @@
-"""From `tmi` ops to kernels: fusion, the kernel builder, and the choice of kernel."""
+"""Turns `tmi` ops into kernels: fusion, the kernel builder, and the choice of kernel."""

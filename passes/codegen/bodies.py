@@ -9,7 +9,7 @@ _SLOW = {"math": 8}  # Instructions for an op of this dialect.
 
 
 class Body:
-    """Called with the inputs' elements, then the loops' counters, then the captured scalars."""
+    """Takes the inputs' elements, then the loop counters, then the captured scalars."""
 
     def __init__(self, generic: Elementwise) -> None:
         block = body(generic.operation)

@@ -25,11 +25,11 @@ from .new_tensors import fill_elementwise, fill_lazy, work_after_lazy_ops
 from .selection import kernels_for, scatter
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
-_WAITS = "tmi.waits"  # On a branch or a loop whose kernels use the status, while we work.
+_WAITS = "tmi.waits"  # A temporary mark on a branch or a loop whose kernels use the status.
 
 
 def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
-    """Gives the status as the block's last kernel leaves it."""
+    """Replace the block's `tmi` ops with dispatches. Return the status after the last one."""
     views, builder = catalog.views, catalog.views.builder
     overwritten = views.overwritten(block)
     waiting = operations(block)
@@ -70,7 +70,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
 
 
 def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
-    """An op that is not ours stays for IREE, unless it is unused or takes one of ours in."""
+    """Leave an op that is not ours to IREE, unless it is unused or can fuse one of ours."""
     builder = host.views.builder
     is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
     if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
@@ -87,7 +87,7 @@ def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
 
 
 def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
-    """A block inside a branch or a loop. Tells whether its kernels use the status.
+    """Dispatch a block of a branch or a loop. Return whether its kernels use the status.
 
     IREE may clone a tensor that a region passes on, and a failure would be lost in the clone. So
     the block imports the status anew, and the host waits before it and at its end.
@@ -143,7 +143,7 @@ def _build_kernels(host: Host, operation: Operation, op: ops.Op) -> Sequence[Ten
 
 
 def _may_be_emplaced(value: Value) -> bool:
-    """IREE has a kernel write straight into a larger tensor, at any offset, where it can."""
+    """Return whether IREE may have the kernel write into a larger tensor, at any offset."""
     for reader in readers(value):
         if reader.name in ("tensor.concat", "tensor.pad", "flow.tensor.update"):
             return True
@@ -155,7 +155,7 @@ def _may_be_emplaced(value: Value) -> bool:
 
 
 def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:
-    """Each user of a borrowed tensor takes it from the last, so that IREE never clones it."""
+    """Thread each borrowed tensor from one dispatch to the next, so that IREE never clones it."""
     latest: dict[Value, Value] = {}
     for operation in operations(block):
         if BORROWED in operation.attributes:

@@ -37,7 +37,7 @@ def import_tensor(builder: Builder, view: Value, like: Tensor, wait: Value) -> V
 
 @dataclass(frozen=True)
 class Status:
-    """The two buffers, as tensors at some point of a function."""
+    """The `halt` and `report` buffers, as tensors at some point of a function."""
 
     halt: Tensor
     report: Tensor
@@ -50,13 +50,13 @@ class Status:
         return cls(tensors[0], tensors[1], (halt, report, wait))
 
     def imported_again(self) -> "Status":
-        """Through a barrier: IREE would merge equal imports, and then clone the tensor."""
+        """Import the buffers anew, behind a barrier. IREE would merge equal imports, and clone."""
         builder, (*views, wait) = self.halt.builder, self.arguments
         halt, report = (builder.value("util.optimization_barrier", [v], v.type) for v in views)
         return Status.imported(builder, halt, report, wait)
 
     def erase(self) -> None:
-        """Of a status that was imported, and never used."""
+        """Erase the imports of a status that was never used."""
         for value in (self.halt.value, self.report.value, *self.arguments[:2]):
             producer(value).erase()
 
@@ -124,7 +124,7 @@ def join_at_exit(builder: Builder, function: Operation, tensors: Sequence[Value]
 
 
 def check_in_wrapper(builder: Builder, wrapper: Operation, messages: Sequence[str]) -> None:
-    """Make stock's synchronous wrapper call the queued function, and fail if a check did."""
+    """Make IREE's synchronous wrapper call the queued function, and fail if a check did."""
     steps = {operation.name: operation for operation in operations(body(wrapper))}
     call, device = steps["util.call"], steps["hal.devices.get"].result
     *arguments, wait, signal = call.operands

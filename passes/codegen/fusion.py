@@ -1,6 +1,6 @@
 """Turns the ops that make a kernel's operand into an expression that the kernel evaluates.
 
-A producer is taken in if only this kernel needs it, or if it is cheap to work out again.
+A producer is fused if only this kernel needs it, or if it is cheap to recompute.
 """
 
 import functools
@@ -51,7 +51,7 @@ _MAX_UNROLLED = 8  # Elements of a row that one thread combines with no loop.
 
 
 def can_fuse(generic: Elementwise) -> bool:
-    """Not work in f64 on other types: IREE narrows that for targets that lack f64."""
+    """Return whether we can fuse this op. Work in f64 on other types is left for IREE to narrow."""
     operation = generic.operation
     inner = [str(result.type) for op in operations(body(operation)) for result in op.results]
     outer = [str(value.type.element_type) for value in operation.operands]
@@ -59,7 +59,7 @@ def can_fuse(generic: Elementwise) -> bool:
 
 
 def _can_pass(scalar: Value) -> bool:
-    """Whether a kernel can be given this scalar of the host's."""
+    """Return whether a scalar of the host's can be passed to a kernel."""
     is_constant = made_by(scalar, "arith.constant") is not None
     return is_constant or BY_BUILTIN[str(scalar.type)] not in (C64, F64)
 
@@ -67,8 +67,8 @@ def _can_pass(scalar: Value) -> bool:
 class Fuser:
     """Makes the expressions of one kernel.
 
-    `shape` is given for a kernel that fills a new tensor of that shape. Such a kernel also takes
-    in searches, reductions and bounds checks.
+    `shape` is given for a kernel that fills a new tensor of that shape. Such a kernel also fuses
+    searches, reductions and bounds checks.
     """
 
     def __init__(self, host: Host, shape: Sizes | None = None) -> None:
@@ -93,11 +93,11 @@ class Fuser:
         return expression
 
     def fused_ops(self, root: Expression) -> list[Operation]:
-        """The `tmi` ops that this expression does the work of."""
+        """Return the `tmi` ops that this expression does the work of."""
         return [self._lazy[node] for node in nodes(root) if node in self._lazy]
 
     def checked_by(self, root: Expression) -> list[Value]:
-        """The results of the gathers all of whose indices this expression checks."""
+        """Return the results of the gathers all of whose indices this expression checks."""
         sure, waiting = set(), [root]
         while waiting:
             if (node := waiting.pop()) not in sure:
@@ -108,7 +108,7 @@ class Fuser:
     def follow(
         self, axes: Sequence[Axis], shape: Sequence[Size], at: Sequence[Address]
     ) -> list[Address]:
-        """The coordinates that direct axes give; zero for the others."""
+        """Return the coordinates that the direct axes give, and zero for the looked-up ones."""
 
         def coordinate(axis: Axis | Direct, size: Size) -> Address:
             if not isinstance(axis, Along):
@@ -126,7 +126,7 @@ class Fuser:
         checks: Sequence[Check | None] = (),
         depth: int | None = None,
     ) -> tuple[list[Address], list[Coordinate]]:
-        """Where an access points in a tensor of `shape`. The given checks are made on the way."""
+        """Return where an access points in a tensor of `shape`, and make the given checks."""
         located, coordinates = self.follow(access.plan.axes, shape, at), []
         for number, ((dim, lookup), index) in enumerate(zip(access.plan.lookups, access.indices)):
             there = self.follow(lookup.axes, index.tensor.shape, at)
@@ -148,7 +148,7 @@ class Fuser:
     def lazy(
         self, operation: Operation, op: Lazy, at: Sequence[Address], depth: int = 0
     ) -> Expression | None:
-        """An element of the op's result. At depth 0 the kernel is the op's own."""
+        """Express an element of the op's result. At depth 0 the kernel is the op's own."""
         match op:
             case Gather():
                 return self._gather(operation, op, at, depth)
@@ -184,7 +184,7 @@ class Fuser:
         return After(element.dtype, tuple(checks), element)
 
     def _can_check(self, operation: Operation, op: Gather, at: Sequence[Address]) -> bool:
-        """Whether this kernel sees every index, before anything is written that a failure stops."""
+        """Return whether this kernel sees every index, with no write between it and the gather."""
         if self.shape is None or not self._host.follows_last_write(operation):
             return False
         return volume(self.shape).is_zero_with(_count(op)) and all(
@@ -194,7 +194,7 @@ class Fuser:
         )
 
     def _count(self, at: Sequence[Address] | None = None) -> Poly | None:
-        """How many positions the kernel has, or how many elements they reach at `at`."""
+        """Count the kernel's positions, or the distinct elements that they reach at `at`."""
         if self.shape is None or any(address.lookups for address in at or ()):
             return None
         return volume(
@@ -236,7 +236,7 @@ class Fuser:
         return Reduction(dtype, address, term(row), op.combine)
 
     def _take_rows(self, at: Sequence[Address], sizes: list[Poly]) -> bool:
-        """A reduction's rows must be the kernel's dimensions that its result is the same along."""
+        """Claim the dimensions that `at` does not vary along as rows. Return whether they fit."""
         assert self.shape is not None
         rest = [dim for dim, n in enumerate(self.shape) if n != 1 and dim not in _dims(at)]
         if not rest and not self.rows:
@@ -288,7 +288,7 @@ class Fuser:
     def elementwise(
         self, generic: Elementwise, place: Place, is_exclusive: bool = True, depth: int = 1
     ) -> Expression:
-        """Where the inputs load too many tensors, those that load the most are stored instead."""
+        """Fuse an elementwise op. If it would bind too many tensors, load its largest inputs."""
         places = self._inputs(generic, place)
         inputs = [self._express(each, is_exclusive, depth) for each in places]
         for number in sorted(range(len(inputs)), key=lambda n: -len(self._tensors(inputs[n]))):
@@ -326,7 +326,7 @@ class Fuser:
         return _listed(tensor, place) or Load(dtype, place.address, tensor, _is_aligned(tensor))
 
     def _only_feeds_kernel(self, value: Value, depth: int = 0) -> bool:
-        """Whether all that reads `value` ends in this kernel, and keeps its elements in step."""
+        """Return whether every use of `value` is fused into this kernel, element for element."""
 
         def passes_on(reader: Operation) -> bool:
             if reader in self._host.lowered:
@@ -358,7 +358,7 @@ def _is_cheap(root: Expression) -> bool:
 
 
 def _as_dtype(expression: Expression, tensor: Tensor) -> Expression:
-    """The IR does not say whether integers have a sign, but a `tmi` op does."""
+    """Give an expression its tensor's signedness, which a `tmi` op has and the IR lacks."""
     if expression.dtype == tensor.dtype:
         return expression
     if isinstance(expression, Load):
@@ -382,7 +382,7 @@ def _uniform(value: Value) -> Number | None:
 
 
 def _listed(tensor: Value, place: Place) -> Expression | None:
-    """A short constant, as in `x[[0, 2]]`. A program with constant buffers cannot be replayed."""
+    """Inline a short constant, as in `x[[0, 2]]`, since a constant buffer cannot be replayed."""
     literal, dtype = made_by(tensor, "arith.constant"), dtype_of(tensor)
     if not literal or not hasattr(literal.attributes["value"], "is_splat") or dtype == C64:
         return None
@@ -407,7 +407,7 @@ def checked(inner: Expression, check: Check) -> Checked:
 
 
 def _is_aligned(tensor: Value) -> bool:
-    """IREE may turn what is left of a slice into an offset in its source's buffer."""
+    """Return whether the buffer is aligned. IREE may turn a slice into an offset binding."""
     while not made_by(tensor, "tensor.extract_slice"):
         generic = Elementwise.of(producer(tensor))
         earlier = viewed(tensor)

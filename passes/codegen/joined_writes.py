@@ -1,4 +1,4 @@
-"""Like writes that follow each other, as to the caches of several layers, share one kernel."""
+"""Joins consecutive writes of one form, as to the caches of several layers, in one kernel."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _PURE = ("arith.", "tensor.", "linalg.", "flow.tensor.reshape", "hal.tensor.impo
 
 
 def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> list[Operation]:
-    """The writes that can wait for this one, and this one, in program order.
+    """Return the earlier writes that can be delayed to join `last`, and `last`, in program order.
 
     Only the first may have a check, since a failure must not undo the writes before it.
     """
@@ -73,7 +73,7 @@ def _can_wait(write: Operation, last: Operation) -> bool:
 
 
 def _are_independent(host: Host, writes: list[Operation]) -> bool:
-    """No write reads what another writes, and one kernel can bind it all."""
+    """Return whether no write reads what another writes, and one kernel can bind all tensors."""
     read, written = set(), {write.operands[0] for write in writes}
     for op in filter(None, (ops.read(host.views.builder, w, ops.Scatter) for w in writes)):
         updates = Updates.of(host, op, True, checking=False)

@@ -32,7 +32,7 @@ _SEQ_CST = 7  # In LLVM's AtomicOrdering.
 
 @dataclass
 class Catalog:
-    """What the kernels of all functions in a module share."""
+    """The state that the kernels of all functions in a module share."""
 
     module: Operation
     machine: Machine
@@ -47,7 +47,7 @@ class Catalog:
 
 @dataclass
 class Host:
-    """The function that dispatches the kernels, while those of one op are being built."""
+    """The host function, at the point where the kernels of one op are being dispatched."""
 
     catalog: Catalog
     status: Status
@@ -58,7 +58,7 @@ class Host:
     groupings: dict[object, Any]  # The sorts of the block's later scatters; see gpu/grouping.py.
     kernels: list[str] = field(default_factory=list)
     dispatches: list[Operation] = field(default_factory=list)
-    condition: Scalar | bool = True  # For the kernels that are being built to run.
+    condition: Scalar | bool = True  # The kernels that are being built run only if it holds.
 
     @property
     def machine(self) -> Machine:
@@ -77,12 +77,12 @@ class Host:
         return size.on_host(self.views.builder)
 
     def scratch(self, count: Size, dtype: DType) -> Tensor:
-        """A tensor that the first kernel to `write` it will make."""
+        """Declare a tensor, which the first kernel to `write` it will allocate."""
         return Tensor(self.views.builder, None, dtype, (count,))
 
     @contextmanager
     def only_if(self, condition: Scalar | bool) -> Iterator[None]:
-        """Otherwise the kernels do nothing. Under our driver they are not even launched."""
+        """Run the kernels built inside only if the condition holds. Our driver skips the launch."""
         assert condition is not False, "kernels that can never run are not to be built"
         outer, self.condition = self.condition, self.condition & condition
         try:
@@ -92,7 +92,7 @@ class Host:
 
     @contextmanager
     def kernel(self, name: str, groups: Size, *extents: Poly) -> Iterator[Kernel]:
-        """`extents` are the counts that positions and addresses run up to, apart from tensors'."""
+        """Build and dispatch a kernel. `extents` bound its addresses, and set their width."""
         if self.machine.is_gpu and self.machine.index_bits == 32:
             self._require_32_bits(extents)
         is_guarded = isinstance(self.condition, Scalar) and not self.machine.has_our_driver
@@ -120,9 +120,11 @@ class Kernel:
     def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
         self.host, self.machine, self.builder = host, host.machine, host.views.builder
         self.word = U32 if self.machine.is_gpu and all(map(self._fits_32_bits, extents)) else U64
-        self._operands: list[tuple[Value, Value]] = []  # On the host, and as our argument.
+        self._operands: list[tuple[Value, Value]] = []  # Each host value, with its argument.
         self._made: dict[Tensor, Value] = {}
-        self._tied: dict[Value, bool] = {}  # Whether the tensor is only borrowed.
+        self._tied: dict[
+            Value, bool
+        ] = {}  # True for a tensor that is borrowed: tied, but only read.
         self._buffers: dict[object, Buffer] = {}
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
         self._numbers: dict[int, Scalar] = {}
@@ -180,19 +182,19 @@ class Kernel:
             yield
 
     def number(self, number: Size | Poly) -> Scalar:
-        """A Python number, or a size of the host's, as a scalar here."""
+        """Return a Python number, or a size of the host's, as a scalar in this kernel."""
         return as_scalar(self.builder, self.size(number), self.word)
 
     def size(self, size: Size | Poly) -> Size:
-        """A size of the host's, here."""
+        """Pass a size from the host into this kernel. A static one stays a Python number."""
         return Poly.of(size).evaluate(lambda atom: self.scalar(atom, self.word))
 
     def wide_size(self, size: Poly) -> Scalar:
-        """The same, signed and at 64 bits, to hold indices against."""
+        """Pass a size in as a signed 64-bit scalar, to compare indices with."""
         return as_scalar(self.builder, size.evaluate(lambda atom: self.scalar(atom, I64)), I64)
 
     def scalar(self, value: Value, dtype: DType) -> Scalar:
-        """A scalar of the host's, here."""
+        """Pass a scalar from the host into this kernel."""
         if (value, dtype) not in self._scalars:
             own = BY_BUILTIN[str(value.type)]
             with self._at_entry():
@@ -208,7 +210,7 @@ class Kernel:
         return self._scalars[value, dtype]
 
     def argument(self, number: int) -> Scalar:
-        """A number that the dispatch passes, so that kernels which differ only in it are one."""
+        """Pass a constant as an argument, so that kernels which differ only in it are merged."""
         if number not in self._numbers:
             with self._on_host:
                 on_host = constant(self.builder, number, I32).value
@@ -225,7 +227,7 @@ class Kernel:
 
     def read(self, tensor: Value, dtype: DType, lanes: int = 1) -> Buffer:
         if tensor in self.host.overwritten:
-            # Passing it on, though unchanged, orders this kernel before the write.
+            # Tying it to a result, though it is unchanged, orders this kernel before the write.
             self._tied.setdefault(tensor, True)
         return self._bind(tensor, dtype, lanes, lambda: self._argument(tensor, None))
 
@@ -276,7 +278,7 @@ class Kernel:
         return Buffer(builder, self.machine, buffer.memref, dtype, lanes)
 
     def shared(self, count: int, dtype: DType = U32) -> Buffer:
-        """Memory that the threads of a group share."""
+        """Allocate memory that the threads of a group share."""
         builder, space = self.builder, self.builder.attribute("#gpu.address_space<workgroup>")
         memref = builder.ir.MemRefType.get(
             [count], builder.scalar_type(unsigned(dtype.bits)), None, space
@@ -289,7 +291,7 @@ class Kernel:
         self.builder.op("gpu.barrier")
 
     def shuffled(self, value: Scalar, distance: Scalar) -> Scalar:
-        """What the thread of the SIMD group holds whose lane is this one's xor `distance`."""
+        """Return `value` as the SIMD lane has it whose number is ours xor `distance`."""
         builder, bits = self.builder, value.bits()
         if value.dtype.bits == 64:
             low, high = (
@@ -304,7 +306,7 @@ class Kernel:
         return Scalar(builder, shuffle.results[0], U32).bits_as(value.dtype)
 
     def fence(self) -> None:
-        """On the CPU: other cores see this one's earlier stores, also those past the cache."""
+        """Make this core's earlier stores visible to the others, also those past the cache."""
         self.builder.op("llvm.fence", [], [], {"ordering": self.builder.integer(_SEQ_CST)})
 
     def _status(self, tensor: Tensor) -> Buffer:
@@ -312,7 +314,7 @@ class Kernel:
         return self.read(tensor.value, U32)
 
     def is_running(self) -> Scalar:
-        """False once any check has failed."""
+        """Return whether no check has failed so far."""
         return self._status(self.host.status.halt)[0].eq(0)
 
     def fail(self, fault: Fault, limit: Poly, value: Scalar) -> None:
@@ -368,13 +370,13 @@ class Kernel:
             },
         )
         self._results = dict(zip([*self._tied, *self._made], operation.results))
-        # Ours, until `pass_on_borrowed` has used it: which tied results are only borrowed.
+        # This marks the tied results that are only read. `_pass_on_borrowed` removes it.
         operation.attributes[BORROWED] = builder.integers(list(map(int, self._tied.values())))
         self.host.kernels.append(name)
         self.host.dispatches.append(operation)
 
     def result(self, tensor: Tensor) -> Tensor:
-        """A tensor that this kernel wrote, as it is after the dispatch."""
+        """Return a tensor that this kernel wrote, as it is after the dispatch."""
         return tensor.with_value(self._results[tensor if tensor.value is None else tensor.value])
 
     def _grid(self, groups: Size) -> list[Size]:
@@ -388,7 +390,7 @@ class Kernel:
         return [length, rows]
 
     def _publish(self, name: str) -> str:
-        """Name the kernel, or drop it for an equal one that exists."""
+        """Name the kernel, or drop it for an equal one that exists. Return the name."""
         builder, names = self.builder, self.host.catalog.names
         size = f"[{GROUP_SIZE}, 1, 1]" if self.machine.is_gpu else "[1, 1, 1]"
         signature = builder.ir.FunctionType.get([a.type for a in self._block.arguments], [])
@@ -400,7 +402,7 @@ class Kernel:
         if text in names:
             self._executable.erase()
             return names[text]
-        op = "_".join(re.findall("[A-Za-z0-9]+", self.host.origin.op))  # A name in C++ and PTX too.
+        op = "_".join(re.findall("[A-Za-z0-9]+", self.host.origin.op))  # Valid in C++ and PTX.
         symbol = names[text] = f"{KERNEL_PREFIX}{op}_{name}_{len(names)}"
         for operation in (self._executable, self._export, self._function):
             operation.attributes["sym_name"] = builder.string(symbol)

@@ -1,4 +1,4 @@
-"""What the kernels need to know about a target. Each target in `targets/` gives its own."""
+"""Describes a target to the kernels. Each target in `targets/` gives its own `Machine`."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto

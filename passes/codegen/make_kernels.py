@@ -1,4 +1,4 @@
-"""The pass `tmi-make-kernels`."""
+"""The pass `tmi-make-kernels`: turns `tmi` ops into kernels for one machine."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A kernel's flat views of memory. They hold integers, so that moving a float never changes it."""
+"""Gives kernels flat buffers. They hold integers, so that moving a float never changes it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Pack(list[Scalar]):
 
 
 def word_of(dtype: DType, lanes: int) -> tuple[DType, int]:
-    """The integers, and how many, that a GPU moves `lanes` elements in."""
+    """Return the integer type, and how many of it, that a GPU moves `lanes` elements in."""
     bits = dtype.bits * lanes
     part = min(bits, max(32, dtype.bits))
     return unsigned(part), bits // part
@@ -74,14 +74,14 @@ class Buffer:
         return self._unpacked(self._load_word(address, lanes))
 
     def load_if(self, condition: Scalar, address: Size) -> Pack:
-        """Zeros otherwise. Only the load is in the branch, so that nothing there waits for it."""
+        """Load if the condition holds, or else give zeros. Nothing in the branch waits for it."""
         part, count = self._word(self.lanes)
         zeros = as_scalar(self.builder, 0, part).splat(count)
         (word,) = choose(condition, lambda: [self._load_word(address, self.lanes)], [zeros])
         return self._unpacked(word)
 
     def prefetch(self, address: Size) -> None:
-        """On the CPU. Any address will do: a prefetch never faults."""
+        """Prefetch on the CPU. Any address will do, since a prefetch never faults."""
         flag = self.builder.ir.BoolAttr.get
         hints = {"isWrite": flag(False), "isDataCache": flag(True)}
         hints["localityHint"] = self.builder.integer(3, "i32")  # Into every level of the cache.
@@ -105,7 +105,7 @@ class Buffer:
         return pack
 
     def store(self, address: Size, pack: Pack, lanes: int, *, past_cache: bool = False) -> None:
-        """A store past the cache must be aligned to ALIGNMENT, and followed by a fence."""
+        """Store a pack. With `past_cache` it must be aligned, and be followed by a fence."""
         part, count = self._word(lanes)
         word = pack.word
         if word is None or word.type != self.builder.scalar_type(part, count):
@@ -135,16 +135,16 @@ class Buffer:
         return Pack.vector(words) if count > 1 else words[0]
 
     def atomic(self, combine: Combine, address: Size, update: Scalar) -> Scalar:
-        """A native atomic sum, maximum or minimum on 32 bits. Gives the old value."""
+        """Add, or take a maximum or minimum, atomically on 32 bits. Return the old value."""
         number = "f" if update.dtype.is_float else "s" if update.dtype.is_signed else "u"
         return self._atomic(combine[:3], number, address, update)
 
     def take(self, address: Size) -> Scalar:
-        """Atomically: the 32 bits that are there, leaving zero."""
+        """Atomically clear 32 bits, and return what they were."""
         return self._atomic("and", "b", address, as_scalar(self.builder, 0, U32))
 
     def _atomic(self, operation: str, number: str, address: Size, update: Scalar) -> Scalar:
-        """`operation` and `number` are spelled as in PTX."""
+        """Emit an atomic. `operation` and `number` are spelled as in PTX."""
         if self.machine.family is Family.CUDA:
             return self._ptx_atomic(f"{operation}.{number}32", address, update)
         kind = self.builder.integer(_ATOMIC_KINDS[operation, number])
@@ -153,7 +153,7 @@ class Buffer:
         return Scalar(self.builder, old, update.dtype)
 
     def _ptx_atomic(self, operation: str, address: Size, update: Scalar) -> Scalar:
-        """MLIR's own atomics become fenced, system-wide swap loops on CUDA."""
+        """Emit an atomic as PTX, since MLIR's become fenced, system-wide swap loops on CUDA."""
         builder, index = self.builder, self.builder.type("index")
         pointer_of = "memref.extract_aligned_pointer_as_index"
         start = builder.value(pointer_of, [self.memref], index)
@@ -180,7 +180,7 @@ class Buffer:
 
 
 def flags_as_bits(flags: Scalars, lanes: int) -> Scalar:
-    """A bit for each lane of a pack of bools."""
+    """Pack bools into an integer, with a bit for each lane."""
     first, builder = flags[0], flags[0].builder
     if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
         flags = [first.lane(number) for number in range(lanes)]

@@ -19,7 +19,7 @@ _NAMES = {ops.Gather: "gather", ops.Search: "search"}
 
 
 def work_after_lazy_ops(block: Block) -> set[Value]:
-    """The results of elementwise ops that a read, a search or a reduction might be fused into."""
+    """Return the results of elementwise ops that might fuse a read, search or reduction."""
     found, reached = set(), set()
     for operation in operations(block):
         if ops.is_a(operation, ops.Lazy):
@@ -45,7 +45,7 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, is_aligned: bool) 
 
 
 def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tensor | None:
-    """None if no op of ours would be a part of the kernel. IREE then makes its own."""
+    """Make a kernel for an elementwise op that fuses one of ours. Otherwise return None."""
     like, generic = host.views.tensor(operation.result), Elementwise.of(operation)
     if like.is_empty or generic is None:
         return None

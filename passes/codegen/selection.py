@@ -41,7 +41,7 @@ Kernels = Callable[[Host, Updates], Tensor]
 
 @dataclass(frozen=True)
 class Choice:
-    """The first that suits is taken. Where only a call will tell, the program holds both."""
+    """A row of the table. The first that suits is taken, at run time if sizes are dynamic."""
 
     suits: Callable[[Host, Updates], Scalar | bool]
     kernels: Kernels
@@ -52,7 +52,7 @@ def _plain(host: Host, updates: Updates) -> Tensor:
 
 
 def _after_check(kernels: Kernels) -> Kernels:
-    """For kernels that write the target at once. They check as they go only if it is temporary."""
+    """Check the indices in an earlier kernel, unless a failed call discards the target."""
 
     def check_and_write(host: Host, checking: Updates) -> Tensor:
         if checking.op.is_temporary and kernels is not in_order:
@@ -64,7 +64,7 @@ def _after_check(kernels: Kernels) -> Kernels:
 
 
 def _has_one_index(host: Host, updates: Updates) -> bool:
-    """Every thread sees the one index, so each can check it before it writes."""
+    """Return whether there is one index, which every thread can check before it writes."""
     return updates.combine is Combine.REPLACE and updates.count_over(updates.batch_dims) == 1
 
 
@@ -83,7 +83,7 @@ def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
 
 
 def _has_few_wide_rows(host: Host, updates: Updates) -> bool:
-    """A table with several windows goes through the updates for each. Atomics on rows coalesce."""
+    """Return whether atomics beat a table, which would reread the updates for each window."""
     size = volume(polys(updates.op.shape)).static or 0
     width = updates.count_over(updates.slice_dims).static or 0
     is_possible = updates.takes_any_order and has_native_atomic(host.machine, updates)
@@ -102,7 +102,7 @@ def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
 def _is_contended(
     host: Host, updates: Updates, largest: int, per_element: int, fewest: int
 ) -> Scalar | bool:
-    """Whether the target is small, and gets so many updates in all and for each element."""
+    """Return whether the target is small, and gets so many updates in all and for each element."""
     size, count = volume(polys(updates.op.shape)), volume(updates.shape)
     if count.static is not None and count.static < fewest:
         return False
@@ -194,7 +194,7 @@ def _choose(host: Host, op: Scatter, is_aligned: bool, choices: Sequence[Choice]
 
 
 def _require_within_bounds(host: Host, op: Scatter) -> None:
-    """Indices that broadcast against each other can name more elements than any tensor has."""
+    """Fail a call with too many updates. Broadcast indices can outnumber any tensor's elements."""
     count, machine = product(op.access.plan.shape), host.machine
     if machine.is_gpu and machine.index_bits == 32 and isinstance(count, Scalar):
         message = f"{op.origin.op}: a program whose tensors all fit 32-bit addresses cannot"

@@ -1,4 +1,4 @@
-"""The positions that a kernel visits, and the evaluation of expressions at them."""
+"""Describes the positions that a kernel visits, and evaluates expressions at them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _MOST_UNROLLED_EDGES = 4096
 
 
 class Space:
-    """Some dimensions of a shape. Neighbours that every address treats as one are merged."""
+    """An iteration space over some dimensions of a shape. Contiguous neighbours are merged."""
 
     def __init__(
         self, shape: Sizes, roots: Sequence[Expression], dims: Collection[int] | None = None
@@ -56,14 +56,14 @@ class Space:
         self.count = volume(size for _, size in self.runs)
 
     def extents(self, host: Host) -> list[Poly]:
-        """How far positions and addresses run."""
+        """Return the counts that positions and addresses run up to."""
         tensors = {
             n.tensor for n in nodes(*self.roots) if isinstance(n, Load) and n.tensor is not None
         }
         return [self.count, *(volume(host.views.shape(tensor)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
-        """How many adjacent positions one thread can take at once."""
+        """Return how many adjacent positions one thread can take at once."""
         every = list(nodes(*self.roots))
         scalar = [n for n in every if isinstance(n, Coordinate | Checked | Bisection)]
         if self.inner < 0 or self.inner in varies_along(*scalar):
@@ -87,7 +87,7 @@ class Space:
         return lanes
 
     def widest(self, destination: Load | None = None) -> int:
-        """The bytes of the widest element that is read or written in order."""
+        """Return the bytes of the widest element that is read or written in order."""
         streamed = [node for node in nodes(*self.roots) if self._is_streamed(node, destination)]
         return max((node.dtype.bytes for node in streamed), default=4)
 
@@ -100,12 +100,12 @@ class Space:
         return load.is_aligned and load.address.is_run(self.inner, lanes)
 
     def vector_tensors(self, lanes: int) -> set[object]:
-        """On a GPU a buffer has one element type, so all its accesses must be vectors, or none."""
+        """Return the tensors that are only accessed as vectors. A GPU's buffer has one type."""
         loads = [node for node in nodes(*self.roots) if isinstance(node, Load)]
         return {n.tensor for n in loads} - {n.tensor for n in loads if not self.is_vector(n, lanes)}
 
     def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
-        """The coordinates of the `flat`-th position, or of the start of the `flat`-th row."""
+        """Return the coordinates of the `flat`-th position, or with `rows` of that row."""
         runs, found = self.runs[:-1] if rows else self.runs, {}
         for dim, size in reversed(runs[1:]):
             flat, found[dim] = kernel.divide(flat, kernel.size(size))
@@ -135,13 +135,13 @@ class Reader:
         self._failures: list[Failure] = []
 
     def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
-        """A reader further along dimensions that nothing evaluated so far depends on."""
+        """Return a reader moved along dimensions that nothing evaluated so far depends on."""
         reader = Reader(self.kernel, space or self.space, {**self.at, **at}, lanes)
         reader._known, reader._validity = dict(self._known), dict(self._validity)
         return reader
 
     def assume(self, node: Expression, value: Pack) -> None:
-        """Give the value of a node that the kernel has worked out by itself."""
+        """Record the value of a node that the kernel has computed by itself."""
         self._known[node] = value
 
     def hoist(self, dims: set[int]) -> None:
@@ -151,7 +151,7 @@ class Reader:
                 self(node)
 
     def report(self) -> None:
-        """Report failed checks. Left until now, so that no branch stands between the loads."""
+        """Report failed checks. This comes after the loads, so that no branch separates them."""
         flags = [failure.has_failed for failure in self._failures]
         with when(len(flags) < 2 or reduce(Scalar.__or__, flags)):
             for failure in self._failures:

@@ -1,4 +1,4 @@
-"""64-bit division is very slow on Apple GPUs, so none is left in a SPIR-V kernel of ours."""
+"""Removes 64-bit division from our SPIR-V kernels, since it is very slow on Apple GPUs."""
 
 from ..ir.bindings import Operation, made_by, ops_named
 from ..ir.builder import Builder
@@ -28,7 +28,7 @@ def _divide(number: Scalar, divisor: Scalar) -> Scalar:
 
 def _long_division(number: Scalar, divisor: Scalar) -> Scalar:
     def step(_: Scalar, state: Scalars) -> Scalars:
-        """The number's bits leave at the top of `bits` as the quotient's enter at the bottom."""
+        """Shift a bit of the number out of the top of `bits`, and one of the quotient in."""
         bits, rest = state
         rest = rest << 1 | bits >> 63
         fits = rest >= divisor

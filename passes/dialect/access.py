@@ -1,4 +1,4 @@
-"""What the ops are made of: a plan with its indices, and a check on a tensor's elements."""
+"""The records that ops are made of: a plan with its indices, and a check on elements."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class Access:
     indices: tuple[Index, ...] = ()
 
     def verified(self) -> "Access":
-        """For the later steps of an op that writes more than once."""
+        """Mark the indices as checked, for the later steps of an op that writes more than once."""
         return Access(self.plan, tuple(index.verified() for index in self.indices))
 
     def may_miss(self, shape: Shape) -> bool:
@@ -38,7 +38,7 @@ class Access:
         return any(index.rule.may_miss(shape[dim]) for index, (dim, _) in pairs)
 
     def checks(self, op: str, shape: Shape, *, always: bool = False) -> tuple[Check | None, ...]:
-        """The check of each index into a tensor of `shape`; None where it needs none.
+        """Return the check of each index into a tensor of `shape`, or None where it needs none.
 
         Eager looks at an index only if it moves an element, unless the op says `always`.
         """

@@ -1,4 +1,4 @@
-"""How a write joins an update to what its destination holds."""
+"""Defines how a write or a reduction combines two values."""
 
 import math
 from enum import StrEnum
@@ -20,7 +20,7 @@ class Combine(StrEnum):
     SUM_EXP = "sum_exp"
 
     def on(self, dtype: DType) -> "Combine":
-        """Bools add as `or` and multiply as `and`."""
+        """Return the combination to use for `dtype`: bools add as `or` and multiply as `and`."""
         logical = {Combine.ADD: Combine.MAXIMUM, Combine.MULTIPLY: Combine.MINIMUM}
         return logical.get(self, self) if dtype == BOOL else self
 
@@ -30,7 +30,7 @@ class Combine(StrEnum):
         return _NO_EXPONENTIALS if self is Combine.SUM_EXP else others.get(self, 0)
 
     def start(self, builder: Builder, dtype: DType) -> Scalar:
-        """The running total of no elements of this dtype. Only -0.0 leaves every float as it is."""
+        """Return the identity as a scalar. A float sum's is -0.0, which changes no float."""
         number = -0.0 if self is Combine.ADD and dtype.is_float else self.identity(dtype)
         return constant(
             builder, number, dtype if self is Combine.REPLACE else accumulator_of(dtype)
@@ -56,7 +56,7 @@ class Combine(StrEnum):
 
 
 def accumulator_of(dtype: DType) -> DType:
-    """The type that running totals are kept in."""
+    """Return the type that running totals are kept in."""
     if dtype.bits >= 32:
         return dtype
     return F32 if dtype.is_float or dtype.is_float8 else I32 if dtype.is_signed else U32
@@ -72,7 +72,7 @@ def unpaired(pair: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _sum_exp(top: Scalar, total: Scalar, other_top: Scalar, other_total: Scalar) -> Scalar:
-    """Scale the sum that has the lower maximum. Equal infinities have no gap between them."""
+    """Add two sums of exponentials, rescaling the one that has the lower maximum."""
     gap = top.bits().eq(other_top.bits()).select(top.like(0), top - other_top)
     scale, rises = (-abs(gap)).math("exp"), other_top > top
     kept, scaled = rises.select(other_total, total), rises.select(total, other_total)
@@ -80,7 +80,7 @@ def _sum_exp(top: Scalar, total: Scalar, other_top: Scalar, other_total: Scalar)
 
 
 def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:
-    """An integer that orders floats, NaN winning. Fast math cannot assume integers away."""
+    """Map a float to an integer of the same order, with NaN winning. It is safe from fast math."""
     word = signed(number.dtype.bits)
     lowest, highest = word.limits
     bits = number.bits().seen_as(word)
@@ -91,7 +91,7 @@ def _rank(number: Scalar, nan_is_largest: bool) -> Scalar:
 
 
 def ordered_bits(number: Scalar, combine: Combine) -> Scalar:
-    """A signed integer in the float's order, where a NaN wins. Integers compare more cheaply."""
+    """Map a float to a signed integer of the same order, with NaN winning, to compare cheaply."""
     word = signed(number.dtype.bits)
     winner = word.limits[combine is Combine.MAXIMUM]
     return number.is_nan().select(constant(number.builder, winner, word), _flipped(number.bits()))

@@ -1,4 +1,4 @@
-"""How a record, a frozen dataclass, is spelled as operands and attributes.
+"""Converts between a record, which is a frozen dataclass, and operands and attributes.
 
 A field's annotation decides. A tensor is an operand. A size is a number, or "?" for the next
 `index` operand; those follow the tensors, in the order of the fields, with each tensor's own
@@ -30,7 +30,7 @@ _UNSIGNED = "unsigned"  # The tensor operands whose integers have no sign, by th
 
 @functools.cache
 def _fields(kind: Any) -> list[tuple[str, Any, Any]]:
-    """The name, the annotation and the default of each field."""
+    """Return the name, the annotation and the default of each field."""
     if kind == Plan[Scalar]:
         return [("shape", tuple[Size, ...], None), ("axes", tuple[Axis, ...], None)]
     hints = typing.get_type_hints(kind)
@@ -42,7 +42,7 @@ def _is_record(kind: Any) -> bool:
 
 
 def _if_present(kind: Any) -> Any:
-    """`T` of `T | None`; otherwise None."""
+    """Return `T` for the annotation `T | None`, and None for any other."""
     options = typing.get_args(kind) if isinstance(kind, UnionType) else ()
     if NoneType not in options:
         return None
@@ -108,7 +108,7 @@ class Encoder:
 
 
 class Decoder:
-    """Reads one record. What does not fit its kind is declined."""
+    """Reads one record, and raises `Declined` for an operand or attribute that does not fit."""
 
     def __init__(self, builder: Builder, operands: Iterable[Value]) -> None:
         self._builder, values = builder, list(operands)

@@ -1,6 +1,6 @@
-"""Attributes that say which part of an op a piece of the portable form is.
+"""Attributes that say which part of a `tmi` op a piece of the portable form came from.
 
-They are hints for raising. The IR means the same without them, and a scatter is still raised then,
+Only raising reads them. The IR means the same without them, and a scatter is still raised then,
 but its index table is stored and its checks stay IREE's.
 """
 
@@ -44,7 +44,7 @@ class Hint(StrEnum):
 
 @dataclass(frozen=True)
 class Lookups:
-    """An access, but for what the op's own types and inputs give: its shape and its indices."""
+    """The parts of an access that the op's own types and inputs do not give."""
 
     origin: Origin
     axes: tuple[Axis, ...]
@@ -70,7 +70,7 @@ class Ordering:
 
 @dataclass(frozen=True)
 class Range:
-    """A check, but for its tensor. Dynamic bounds are the op's scalar inputs."""
+    """A check without its tensor. Dynamic bounds are the op's scalar inputs."""
 
     origin: Origin
     low: Size
@@ -94,7 +94,7 @@ def marked(tensor: Tensor, hint: Hint, record: object = None) -> Tensor:
 
 
 def hinted_producer(value: Value, hint: Hint) -> Operation:
-    """The op that defines `value`, if it has this landmark; otherwise None."""
+    """Return the op that defines `value`, if it has this landmark; otherwise None."""
     operation = producer(value)
     return operation if operation is not None and hint in operation.attributes else None
 

@@ -12,7 +12,7 @@ from ..options import Bounds
 
 @dataclass(frozen=True)
 class Rule:
-    """What an op makes of an index that is negative or too large."""
+    """Says what an op does with an index that is negative or too large."""
 
     wraps: bool  # Negative indices count from the end.
     bounds: Bounds
@@ -23,12 +23,12 @@ class Rule:
         return self.bounds is Bounds.ERROR and not self.verified
 
     def may_miss(self, size: Size) -> bool:
-        """Whether a call can go on with an index that has no element to point at."""
+        """Return whether a call can go on with an index that has no element to point at."""
         is_dynamic = isinstance(size, Scalar)
         return self.bounds is Bounds.DROP or (self.bounds is Bounds.CLIP and is_dynamic)
 
     def coordinate(self, index: Scalar, size: Scalar, dtype: DType) -> tuple[Scalar, Scalar]:
-        """The coordinate, never past `size` unless unchecked, and whether the index was valid."""
+        """Return the coordinate, in range unless unchecked, and whether the index was valid."""
         index, size = index.to(I64), size.to(I64)
         narrow, length = index.to(dtype), size.to(dtype)
         if self.wraps:
@@ -47,7 +47,7 @@ class Rule:
 
 
 def counter_for(count: Size) -> DType:
-    """The narrower integer type that is sure to hold `count`."""
+    """Return the narrower integer type that is sure to hold `count`."""
     return I32 if isinstance(count, int) and count < 2**31 else I64
 
 

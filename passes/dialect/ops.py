@@ -1,4 +1,4 @@
-"""The ops, as records. `place` writes one into the IR, and `read` gets it back.
+"""Defines the ops as records. `place` writes one into the IR, and `read` gets it back.
 
 They print in MLIR's generic form; docs/dialect.md has an example of each.
 """
@@ -47,7 +47,7 @@ class Op:
             OPS[cls.name] = cls
 
     def results(self) -> tuple[Tensor, ...]:
-        """Tensors that have the results' types and sizes."""
+        """Return tensors that have the results' types and sizes."""
         return ()
 
 
@@ -60,14 +60,14 @@ class Verify(Op, name="check"):
 
 @dataclass(frozen=True, kw_only=True)
 class Lazy(Op):
-    """Computed inside whichever kernel uses it, unless pinned to a kernel of its own."""
+    """An op that is fused into the kernel that uses it, unless it is pinned to its own."""
 
     pinned: bool = False
 
 
 @dataclass(frozen=True)
 class Compute(Lazy, name="compute"):
-    """Its operand, with the elementwise work that makes it done by a kernel of ours."""
+    """Gives its operand, and has a kernel of ours do the elementwise work that makes it."""
 
     values: Tensor
 
@@ -82,7 +82,7 @@ class Result(Compute, name="result"):
 
 @dataclass(frozen=True)
 class Gather(Lazy, name="gather"):
-    """The elements of `source` that the access points at."""
+    """Gives the elements of `source` that the access points at."""
 
     source: Tensor
     access: Access
@@ -112,7 +112,7 @@ class Reduce(Lazy, name="reduce"):
 
     @property
     def length(self) -> Size:
-        """How many elements make one row."""
+        """The number of elements in one row."""
         return product([self.values.shape[dim] for dim in self.reduced])
 
     def results(self) -> tuple[Tensor, ...]:
@@ -140,7 +140,7 @@ class Write(Op):
 
     @property
     def shape(self) -> tuple[Size, ...]:
-        """Of what is written."""
+        """The shape of the part that is written."""
         return (self.view or self.target).shape
 
     @property
@@ -148,7 +148,7 @@ class Write(Op):
         return self.view is not None and self.view.strides is not None
 
     def retargeted(self, target: Tensor) -> Self:
-        """The same write, to a tensor that has the target's elements under another shape."""
+        """Return this write for a target that has the same elements under another shape."""
         is_same = self.view is None and target.value == self.target.value
         view = None if is_same else self.view or View(self.shape)
         return replace(self, target=replace(target, dtype=self.target.dtype), view=view)
@@ -179,13 +179,13 @@ class Scatter(Write, name="scatter"):
 
 @dataclass(frozen=True)
 class Count(Op, name="count"):
-    """How many elements of a mask are set. The other two results are for `tmi.compact` alone."""
+    """Counts the set elements of a mask. The other two results are only for `tmi.compact`."""
 
     mask: Tensor
     words: Size  # The length of the mask when packed.
 
     def results(self) -> tuple[Tensor, ...]:
-        """The total, the packed mask, and how many are set before each group's share of it."""
+        """Return the total, the packed mask, and the count before each group's share of it."""
         shapes = ((), I64), ((self.words,), U16), ((MAX_SHARES,), I64)
         return tuple(Tensor(self.mask.builder, None, dtype, shape) for shape, dtype in shapes)
 
@@ -200,7 +200,7 @@ class Compact(Write, name="compact"):
 
 @dataclass(frozen=True)
 class Sort(Op, name="sort"):
-    """The first `keep` keys along `dim` in a stable order, and the positions that they had."""
+    """Sorts stably along `dim`, and gives the first `keep` keys with their old positions."""
 
     keys: Tensor
     dim: int
@@ -215,7 +215,7 @@ class Sort(Op, name="sort"):
 
 @dataclass(frozen=True)
 class Scan(Op, name="scan"):
-    """Each element combined with all before it along `dim`."""
+    """Combines each element with all before it along `dim`."""
 
     values: Tensor
     dim: int
@@ -227,7 +227,7 @@ class Scan(Op, name="scan"):
 
 @dataclass(frozen=True)
 class Search(Lazy, name="search"):
-    """Where each value belongs in a sorted row: before its equals, or with `right` after them.
+    """Finds where each value belongs in a sorted row: before its equals, or with `right` after.
 
     `edges` is one row, or has a row for each row of the values.
     """
@@ -269,7 +269,7 @@ def is_a(operation: Operation | None, kind: type[Op]) -> bool:
 
 
 def read(builder: Builder, operation: Operation | None, kind: type[Kind]) -> Kind | None:
-    """The record of `operation`, if it is an op of this kind."""
+    """Return the record of `operation`, if it is an op of this kind."""
     if operation is None or not is_a(operation, kind):
         return None
     try:
@@ -281,7 +281,7 @@ def read(builder: Builder, operation: Operation | None, kind: type[Kind]) -> Kin
 
 
 def read_producer(builder: Builder, value: Value, kind: type[Kind]) -> Kind | None:
-    """The record of the op that gives `value`."""
+    """Return the record of the op that gives `value`."""
     return read(builder, producer(value), kind)
 
 

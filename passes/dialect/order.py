@@ -1,4 +1,4 @@
-"""Eager's order of elements, decided on their bits so that fast math cannot change it."""
+"""Orders elements as eager does. It compares their bits, so fast math cannot change it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ def key_type(dtype: DType) -> DType:
 
 @dataclass(frozen=True)
 class Order:
-    """-0.0 and 0.0 tie, as do all NaNs, which count as the greatest unless `nan_is_least`."""
+    """A sort order. -0.0 and 0.0 tie, as do all NaNs, which are greatest unless `nan_is_least`."""
 
     descending: bool = False
     nan_is_least: bool = False
 
     def key(self, element: Scalar) -> Scalar:
-        """An unsigned integer, of as many bits as the element, that is less for an earlier one."""
+        """Map an element to an unsigned integer that is less for an earlier element."""
         dtype = element.dtype
         key, sign, ones = element.bits().to(key_type(dtype)), 1 << dtype.bits - 1, 2**dtype.bits - 1
         if dtype.is_float:
@@ -41,7 +41,7 @@ def equal(one: Scalar, other: Scalar) -> Scalar:
 
 
 def goes_after(value: Scalar, edge: Scalar, *, right: bool, by_bits: bool = True) -> Scalar:
-    """The step of `searchsorted`. Eager goes on to the right wherever it meets a NaN."""
+    """Return whether `searchsorted` goes right at this edge. Eager does so at any NaN."""
     if value.dtype.is_integer or (value.dtype.is_float and not by_bits):
         return ~(edge > value if right else edge >= value)
     if not value.dtype.is_float:
@@ -54,13 +54,13 @@ def goes_after(value: Scalar, edge: Scalar, *, right: bool, by_bits: bool = True
 
 
 def _rank(number: Scalar) -> Scalar:
-    """The float's magnitude as an integer, negated if it is negative."""
+    """Return the float's magnitude as an integer, negated if it is negative."""
     bits, sign = number.bits().to(key_type(number.dtype)), 1 << number.dtype.bits - 1
     return (bits < sign).select(bits, sign - bits)
 
 
 def bisect(length: Scalar, is_before: Callable[[Scalar], Scalar]) -> Scalar:
-    """The first position that `is_before` fails for. The length must not be zero."""
+    """Return the first position that `is_before` fails for. The length must not be zero."""
 
     def halve(span: Scalars) -> tuple[Scalar, Scalars]:
         low, high = span

@@ -1,4 +1,4 @@
-"""What became of each indexing op, for `explain`. The module's `tmi.remarks` holds it."""
+"""Records what became of each indexing op, in the module's `tmi.remarks`, for `explain`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ ATTRIBUTE = "tmi.remarks"
 
 @dataclass(eq=False)
 class Remark:
-    """What became of one op of the user's program."""
+    """Says what became of one op of the user's program."""
 
     op: str
     line: str
@@ -28,7 +28,7 @@ class Remarks(list[Remark]):
         return Origin(remark.op, len(self) - 1)
 
     def of(self, origin: Origin) -> Remark:
-        """What is noted of an op that has no remark is dropped."""
+        """Return an op's remark, or a throwaway one if it has none."""
         is_listed = origin.remark is not None and origin.remark < len(self)
         return self[origin.remark or 0] if is_listed else Remark(origin.op, "", "")
 
@@ -49,7 +49,7 @@ def read_remarks(root: Operation) -> Remarks:
 
 @contextmanager
 def editing_remarks(root: Operation) -> Iterator[Remarks]:
-    """The remarks of the module that holds `root`. Changes are written back."""
+    """Yield the remarks of the module that holds `root`, and write changes back."""
     remarks, builder = read_remarks(root), Builder(root)
 
     def entry(remark: Remark) -> object:

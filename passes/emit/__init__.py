@@ -1,1 +1,1 @@
-"""What patterns emit: reads, writes, checks and compactions."""
+"""Builds what patterns emit: reads, writes, checks and compactions."""

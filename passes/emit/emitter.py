@@ -1,4 +1,4 @@
-"""The few operations that every pattern is made of. They leave `tmi` ops."""
+"""The emitter: the few operations that every pattern is made of. They create `tmi` ops."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class CountedMask:
 
 
 class Emitter:
-    """Emits one op of the user's. No `tmi` op gets a tensor that is known to be empty."""
+    """Emits the IR for one op of the user's. No `tmi` op gets a statically empty tensor."""
 
     def __init__(self, builder: Builder, options: Options, origin: ops.Origin) -> None:
         self.builder = builder
@@ -66,7 +66,7 @@ class Emitter:
         return linalg.full(self.builder, shape, number, dtype)
 
     def positions(self, shape: Sequence[Size], dim: int = 0) -> Tensor:
-        """An int64 tensor that holds each element's coordinate along `dim`."""
+        """Return an int64 tensor that holds each element's coordinate along `dim`."""
         return linalg.positions(self.builder, shape, wrap_dim(dim, len(shape)))
 
     def elementwise(
@@ -96,7 +96,7 @@ class Emitter:
         return self.follow(tensor, self.plan.fit(tensor.shape, shape, name), shape)
 
     def conform(self, tensor: Tensor, shape: Sequence[Size]) -> Tensor:
-        """A tensor that has been required to be of this shape, with the shape's own sizes."""
+        """Give a tensor these sizes. The caller has already required that they equal its own."""
         axes = [
             Along(dim, Fit.PREFIX if isinstance(own, int) and own != size else Fit.EQUAL)
             for dim, (own, size) in enumerate(zip(tensor.shape, shape, strict=True))
@@ -104,7 +104,7 @@ class Emitter:
         return self.follow(tensor, axes, shape)
 
     def follow(self, tensor: Tensor, axes: Sequence[Direct], shape: Sequence[Size]) -> Tensor:
-        """A tensor of `shape` whose elements are those that the axes point at."""
+        """Return a tensor of `shape` whose elements are those that the axes point at."""
         if tuple(axes) == linalg.identity(len(shape)):
             return tensor.with_shape(shape)
         if linalg.is_affine(axes):
@@ -125,7 +125,7 @@ class Emitter:
         combine: Combine,
         ordered: bool = False,
     ) -> Tensor:
-        """`values` has the plan's shape. `ordered` makes this one op deterministic."""
+        """Write `values`, of the plan's shape. `ordered` makes this one op deterministic."""
         if values.is_empty or target.is_empty:
             self.check_indices(access, target)
             return target
@@ -138,7 +138,7 @@ class Emitter:
         return self.scatter(access, target, values, Combine.REPLACE)
 
     def select(self, mask: Tensor, values: Tensor, target: Tensor) -> Tensor:
-        """`target` with `values` where the mask is set. All three have one shape."""
+        """Return `target` with `values` where the mask is set. All three have one shape."""
         if target.is_empty:
             return target
         return self.place(ops.Assign(self.origin, target, None, values, mask))[0]
@@ -182,15 +182,15 @@ class Emitter:
         total, *progress = self.place(ops.Count(self.origin, mask, words))
         return CountedMask(mask, total, tuple(progress))
 
-    tally = count  # The first release named it so.
+    tally = count  # Its name in the first release.
 
     def compact(self, counted: CountedMask, values: Tensor) -> Tensor:
-        """The values where the mask is set. The host waits to learn how many there are."""
+        """Return the values where the mask is set. The host waits to learn how many there are."""
         size = 0 if counted.mask.is_empty else counted.total.element().to(INDEX)
         return self.compact_into(counted, values, Tensor.empty(self.builder, [size], values.dtype))
 
     def compact_into(self, counted: CountedMask, values: Tensor, target: Tensor) -> Tensor:
-        """The vector `target`, starting with as many of those values as it has room for."""
+        """Return the vector `target`, starting with as many of those values as it has room for."""
         if counted.mask.is_empty or target.is_empty:
             return target
         return self.place(ops.Compact(self.origin, target, None, values, *counted.progress))[0]
@@ -198,7 +198,7 @@ class Emitter:
     def sort(
         self, keys: Tensor, dim: int, order: Order = ASCENDING, keep: Size | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The first `keep` keys along `dim`, and the positions that they had."""
+        """Sort along `dim`, and return the first `keep` keys with their old positions."""
         if keys.dtype == C64:
             raise Declined(f"complex64 of shape {show(keys.shape)} has no order")
         dim = wrap_dim(dim, keys.rank)
@@ -207,7 +207,7 @@ class Emitter:
         return values, places
 
     def scan(self, values: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
-        """Each element combined with all before it along `dim`."""
+        """Combine each element with all before it along `dim`."""
         dim, combine = wrap_dim(dim, values.rank), Combine(combine).on(values.dtype)
         return self._unless_empty(ops.Scan(self.origin, values, dim, combine))[0]
 

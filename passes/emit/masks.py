@@ -1,4 +1,4 @@
-"""From masks to positions, and from mixed lists of indices to an access."""
+"""Turns masks into positions, and mixed lists of indices into an access."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def as_mask(tensor: Tensor) -> Tensor:
 
 
 def fit_mask(emit: Emitter, mask: Tensor, tensor: Tensor, first: int) -> Tensor:
-    """The mask, which must have the sizes of the tensor's dimensions from `first` on."""
+    """Require that the mask has the sizes of the tensor's dimensions from `first` on."""
     covered = tensor.shape[first : first + mask.rank]
     message = IndexMessage(
         f"the indexing mask of shape {show(mask.shape)} does not match"
@@ -40,7 +40,7 @@ def fit_mask(emit: Emitter, mask: Tensor, tensor: Tensor, first: int) -> Tensor:
 
 
 def sole_mask(emit: Emitter, indices: Indices, tensor: Tensor) -> tuple[Tensor, int] | None:
-    """The mask and its first dimension, if the indexing is one mask among slices."""
+    """Return the mask and its first dimension, if the indexing is one mask among slices."""
     present = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(present) != 1 or not is_mask(present[0][1]):
         return None
@@ -51,7 +51,7 @@ def sole_mask(emit: Emitter, indices: Indices, tensor: Tensor) -> tuple[Tensor, 
 
 
 def flat_positions(mask: Tensor) -> Tensor:
-    """Each element's place in row-major order."""
+    """Return each element's place in row-major order."""
     builder, dtype = mask.builder, counter_for(mask.count())
 
     def place() -> Scalar:
@@ -65,7 +65,7 @@ def flat_positions(mask: Tensor) -> Tensor:
 
 
 def unravel(place: Scalar, shape: Sequence[Size], dim: int) -> Scalar:
-    """The coordinate along `dim` of a place in row-major order."""
+    """Return the coordinate along `dim` of a place in row-major order."""
     size, step = (
         max(n, 1) if isinstance(n, int) else n.to(place.dtype).max(1)
         for n in (shape[dim], product(list(shape[dim + 1 :])))
@@ -92,7 +92,7 @@ def access_for(emit: Emitter, tensor: Tensor, indices: Sequence[Index | None]) -
 
 
 def advanced_access(emit: Emitter, tensor: Tensor, indices: Indices) -> Access:
-    """What `tensor[indices]` touches. A mask stands for the coordinates of its set elements."""
+    """Return the access of `tensor[indices]`. A mask stands for its set elements' coordinates."""
     expanded: list[Index | None] = []
     for index in indices:
         if index is not None and is_mask(index):

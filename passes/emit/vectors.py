@@ -1,4 +1,4 @@
-"""Small steps that the patterns of sorting, searching and segments share."""
+"""Helpers that the patterns of sorting, searching and segments share."""
 
 from ..dialect.index import TRUSTED, Index, Rule
 from ..errors import Fault
@@ -17,7 +17,7 @@ OR_ZERO = Rule(wraps=False, bounds=Bounds.DROP)
 def pick(
     emit: Emitter, source: Tensor, index: Tensor, rule: Rule = TRUSTED, dim: int = 0
 ) -> Tensor:
-    """The slices across `dim` at indices that the pattern has made itself."""
+    """Gather slices across `dim`, at indices that the pattern has made itself."""
     plan = emit.plan.along(source.shape, dim, index.shape)
     return emit.gather(Access(plan, (Index(index, rule),)), source)
 
@@ -25,13 +25,13 @@ def pick(
 def shifted(
     emit: Emitter, source: Tensor, by: int, length: Size | None = None, dim: int = 0
 ) -> Tensor:
-    """Position `n` holds what `n + by` held along `dim`; zero past either end."""
+    """Shift along `dim`: position `n` gets what `n + by` held, or zero past either end."""
     length = source.shape[dim] if length is None else length
     return pick(emit, source, linalg.positions(emit.builder, [length], first=by), OR_ZERO, dim)
 
 
 def ends_from(emit: Emitter, starts: Tensor, total: Size) -> Tensor:
-    """Each segment ends where the next starts, and the last at `total`."""
+    """Return each segment's end, which is the next one's start, or `total` for the last."""
     (count,) = starts.shape
 
     def end(following: Scalar, size: Scalar) -> Scalar:
@@ -41,12 +41,12 @@ def ends_from(emit: Emitter, starts: Tensor, total: Size) -> Tensor:
 
 
 def require_within(emit: Emitter, tensor: Tensor, low: Size, high: Size, template: str) -> None:
-    """Every element is in `[low, high]`. The message has `{value}`, and `high` as `{limit}`."""
+    """Check that all elements are in `[low, high]`. The template has `{value}` and `{limit}`."""
     emit.check(Check(tensor, low, high + 1, Fault(emit.op, template, "another number"), high))
 
 
 def common_dtype(*operands: Tensor | Operand) -> DType:
-    """PyTorch's promotion: a 0-d tensor or a number counts only if it is of a higher category."""
+    """Promote as PyTorch does: a 0-d tensor or a number counts only if its category is higher."""
     kinds = [
         (min(x.rank, 1), x.dtype) if isinstance(x, Tensor) else (-1, F32 if _is_float(x) else I64)
         for x in operands

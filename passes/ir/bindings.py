@@ -1,4 +1,4 @@
-"""Access to the MLIR bindings that own an op: torch-mlir and IREE each ship a copy."""
+"""Reaches the MLIR bindings that own an op, since torch-mlir and IREE each ship a copy."""
 
 import importlib
 import io
@@ -52,12 +52,12 @@ def new_context(ir: Any) -> Any:
 
 
 def producer(value: Value) -> Operation:
-    """The op that defines `value`; None for a block's argument."""
+    """Return the op that defines `value`; None for a block's argument."""
     return getattr(value.owner, "operation", None)
 
 
 def made_by(value: Value, *names: str) -> Operation:
-    """The op that defines `value`, if it has one of these names; otherwise None."""
+    """Return the op that defines `value`, if it has one of these names; otherwise None."""
     operation = producer(value)
     return operation if operation is not None and operation.name in names else None
 
@@ -79,7 +79,7 @@ def body(operation: Operation) -> Block:
 
 
 def nested(operation: Operation, opaque: str = "") -> Iterator[Operation]:
-    """Every op inside `operation`, each before those inside it. `opaque` ops are not entered."""
+    """Yield every op inside `operation`, in pre-order. Ops named `opaque` are not entered."""
     for region in operation.regions:
         for block in region:
             for inner in operations(block):

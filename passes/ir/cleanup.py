@@ -1,4 +1,4 @@
-"""Before and after a rewrite: loading the dialects that it builds, and erasing what it leaves."""
+"""Loads the dialects that a rewrite builds, and cleans up after it."""
 
 from .bindings import Operation, is_unused, made_by, nested, run_pipeline
 from .builder import Builder
@@ -16,7 +16,7 @@ _LEAVES = "linalg.generic"
 
 
 def load_dialects(builder: Builder) -> None:
-    """Only a pass that depends on `tm_tensor` and `torch_c` makes a context load them."""
+    """Load the dialects that we build. Only running a pass that needs `tm_tensor` loads it."""
     builder.context.allow_unregistered_dialects = True  # For our own ops.
     needed = ("tm_tensor.scatter", "torch_c.to_i64", "scf.if", "cf.assert", "complex.re")
     if not all(map(builder.context.is_registered_operation, needed)):

@@ -1,4 +1,4 @@
-"""Branches, loops and assertions."""
+"""Builds branches, loops and assertions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ INDEX_ERRORS = "tmi.index_errors"
 
 @contextmanager
 def when(condition: Scalar | bool) -> Iterator[None]:
-    """What is built inside runs only if the condition holds; True builds no branch."""
+    """Run what is built inside only if the condition holds. True builds no branch."""
     if isinstance(condition, bool):
         assert condition, "code that can never run is not to be built"
         yield
@@ -45,7 +45,7 @@ def loop(
     body: Callable[[Scalar, Scalars], Scalars | None],
     carried: Scalars = (),
 ) -> list[Scalar]:
-    """`for i in range(start, stop, step): carried = body(i, carried)`. Bounds are signed."""
+    """Build `for i in range(start, stop, step): carried = body(i, carried)`, with signed bounds."""
     builder = start.builder
     operands = [start, start.like(stop), start.like(step), *carried]
     operation = builder.op(
@@ -79,12 +79,12 @@ def require(condition: Scalar, message: str) -> Operation:
 
 
 def index_errors(module: Operation) -> list[str]:
-    """The messages of the checks that raise `IndexError`."""
+    """Return the messages of the checks that raise `IndexError`."""
     marked = [op for op in (module, *nested(module)) if INDEX_ERRORS in op.attributes]
     return sorted({text.value for op in marked for text in op.attributes[INDEX_ERRORS]})
 
 
-# SPIR-V cannot carry a complex number out of a region, so it travels as its bits.
+# SPIR-V cannot carry a complex number out of a region, so it is passed as its bits.
 
 
 def _carried(scalar: Scalar) -> Scalar:

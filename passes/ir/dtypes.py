@@ -81,12 +81,12 @@ BY_BUILTIN = {dtype.builtin: dtype for dtype in (*ALL, INDEX)}
 
 
 def category(dtype: DType) -> int:
-    """Bool, integer, float or complex, in the order of PyTorch's type promotion."""
+    """Rank a dtype as bool, integer, float or complex, as PyTorch's type promotion does."""
     return {Kind.BOOL: 0, Kind.FLOAT: 2, Kind.FLOAT8: 2, Kind.COMPLEX: 3}.get(dtype.kind, 1)
 
 
 def promoted(one: DType, other: DType) -> DType:
-    """As `torch.promote_types`."""
+    """Promote two dtypes as `torch.promote_types` does."""
     low, high = sorted((one, other), key=lambda dtype: (category(dtype), dtype.bits))
     if low == high or category(low) < category(high):
         return high

@@ -1,4 +1,4 @@
-"""Conversions between float32 and the two float8 formats, with integer arithmetic."""
+"""Converts between float32 and the two float8 formats, with integer arithmetic."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def decode(byte: Scalar, dtype: DType) -> Scalar:
 
 
 def encode(number: Scalar, dtype: DType) -> Scalar:
-    """Rounds to nearest, and ties to even."""
+    """Convert a float32 to float8, rounding to nearest and ties to even."""
     fraction, bias, largest = _FORMATS[dtype]
     size, dropped = number.bits() & 0x7FFFFFFF, 23 - fraction
     halfway = (size >> dropped & 1) + ((1 << dropped - 1) - 1)
@@ -42,6 +42,6 @@ def encode(number: Scalar, dtype: DType) -> Scalar:
 
 @functools.cache
 def _saturates() -> bool:
-    """Before 2.13, torch makes NaN of a number that is too large for e4m3fn."""
+    """Return whether torch saturates at e4m3fn's largest number. Before 2.13 it gives NaN."""
     installed = [found.version for found in metadata.distributions(name="torch")]
     return not installed or [*map(int, installed[0].split(".")[:2])] >= [2, 13]

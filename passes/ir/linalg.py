@@ -1,4 +1,4 @@
-"""Tensors computed element by element, as `linalg.generic`."""
+"""Builds tensors element by element, as `linalg.generic`."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,18 +17,18 @@ def identity(rank: int) -> tuple[Along, ...]:
 
 
 def is_affine(axes: Sequence[Direct]) -> bool:
-    """Whether an indexing map can say what these axes do."""
+    """Return whether an indexing map can say what these axes do."""
     return all(axis.fit is Fit.EQUAL for axis in axes if isinstance(axis, Along))
 
 
 def position(builder: Builder, dim: int) -> Scalar:
-    """Inside a body: the coordinate along `dim` of the element being computed."""
+    """Return the coordinate along `dim` of the element that the enclosing body computes."""
     value = builder.value("linalg.index", [], builder.type("index"), dim=builder.integer(dim))
     return Scalar(builder, value, INDEX)
 
 
 def coordinate(builder: Builder, axis: Direct, size: Size) -> Size:
-    """Inside a body: where an axis points in a dimension of `size`."""
+    """Return where an axis points in a dimension of `size`. Call it inside a body."""
     if not isinstance(axis, Along):
         return 0
     along = position(builder, axis.dim)
@@ -36,7 +36,7 @@ def coordinate(builder: Builder, axis: Direct, size: Size) -> Size:
 
 
 def read(tensor: Tensor, axes: Sequence[Direct]) -> Scalar:
-    """Inside a body: the element that the axes point at."""
+    """Read the element that the axes point at. Call it inside a body."""
     at = [coordinate(tensor.builder, axis, size) for axis, size in zip(axes, tensor.shape)]
     return tensor.element(at)
 
@@ -48,7 +48,7 @@ def generate(
     inputs: Sequence[Input],
     element: Callable[..., Scalar],
 ) -> Tensor:
-    """A tensor of `element(*the inputs' elements)`."""
+    """Build a tensor whose elements are `element` of the inputs' elements."""
     result = Tensor.empty(builder, shape, dtype)
     if result.is_empty:
         return result
@@ -62,7 +62,7 @@ def generate(
 
 
 def elementwise(element: Callable[..., Scalar], dtype: DType, *tensors: Tensor) -> Tensor:
-    """`generate` for tensors that all have one shape."""
+    """Apply `element` to tensors that all have one shape."""
     first = tensors[0]
     inputs = [(tensor, identity(first.rank)) for tensor in tensors]
     return generate(first.builder, first.shape, dtype, inputs, element)
@@ -80,7 +80,7 @@ def full(builder: Builder, shape: Sequence[Size], number: Operand, dtype: DType)
 
 
 def positions(builder: Builder, shape: Sequence[Size], dim: int = 0, first: int = 0) -> Tensor:
-    """Each element's coordinate along `dim`, counted from `first`."""
+    """Return each element's coordinate along `dim`, counted from `first`."""
     return generate(builder, shape, I64, [], lambda: position(builder, dim).to(I64) + first)
 
 
@@ -95,7 +95,10 @@ def generic(
     body: Callable[..., Scalar],
     sizes: Sequence[Value] = (),
 ) -> Tensor:
-    """Loops that the output does not follow reduce. The body gets inputs, `sizes`, then output."""
+    """Build a `linalg.generic`, in which the loops that the output does not follow reduce.
+
+    The body gets the inputs' elements, then `sizes`, then the output's element.
+    """
     result = output[0]
     builder = result.builder
     # The verifier wants an operand to be as static as the loops that it follows.

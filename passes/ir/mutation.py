@@ -1,4 +1,4 @@
-"""In-place spellings, on the torch dialect's mutable tensors."""
+"""Reads and overwrites the torch dialect's mutable tensors."""
 
 from .bindings import Value, operations, replace_op, users
 from .builder import Builder

@@ -1,4 +1,4 @@
-"""Arithmetic on SSA scalars and vectors, written as Python expressions."""
+"""Lets Python's operators build arithmetic on SSA scalars and vectors."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ INFINITY_BITS = {F16: 0x7C00, BF16: 0x7F80, F32: 0x7F80 << 16, F64: 0x7FF0 << 48
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
-    """One value, or `lanes` of them. Python numbers and single values mix with either."""
+    """An SSA scalar, or a vector of `lanes`. Python numbers and scalars mix with either."""
 
     builder: Builder
     value: Value
@@ -64,7 +64,7 @@ class Scalar:
         return Scalar(self.builder, operation.result, dtype, lanes)
 
     def _with(self, other: Operand) -> tuple[Scalar, Scalar]:
-        """Both operands in one dtype. A number or a tensor's size takes that of the other."""
+        """Bring both operands to one dtype. A number or a tensor's size takes that of the other."""
         other = self.like(other)
         if self.dtype.is_float8:
             return self.to(F32), other.to(F32)
@@ -79,7 +79,7 @@ class Scalar:
         return left.apply(f"arith.{name}{'f' if left.dtype.is_float else 'i'}", right)
 
     def math(self, name: str, *others: Operand) -> Scalar:
-        """An op of MLIR's math dialect, such as "floor", "exp", "sqrt" or "powf"."""
+        """Apply an op of MLIR's math dialect, such as "floor", "exp", "sqrt" or "powf"."""
         return self.apply(f"math.{name}", *others)
 
     def __neg__(self) -> Scalar:
@@ -111,7 +111,7 @@ class Scalar:
         return self.like(other) / self
 
     def __floordiv__(self, other: Operand) -> Scalar:
-        """Integer division that rounds down. Sizes and addresses are never negative."""
+        """Divide integers, rounding down. Sizes and addresses are never negative."""
         left, right = (self, self) if other == 1 else self._with(other)
         if other == 1 or left.dtype == INDEX or left.dtype.is_unsigned:
             return self if other == 1 else left.apply("arith.divui", right)
@@ -121,7 +121,7 @@ class Scalar:
         return self - self // other * other
 
     def divide(self, divisor: Operand, *, floor: bool) -> tuple[Scalar, Scalar]:
-        """The quotient and the remainder of integers. A zero divisor counts as 1.
+        """Return the quotient and the remainder of integers. A zero divisor counts as 1.
 
         It rounds down, or else toward zero, with unsigned division alone, which every target has.
         """
@@ -178,7 +178,7 @@ class Scalar:
         return left.apply("arith.cmpi", right, to=BOOL, predicate=predicate)
 
     def is_nan(self) -> Scalar:
-        """Decided on the bits, since fast math assumes that there is no NaN."""
+        """Test for NaN on the bits, since fast math assumes that there is none."""
         if not self.dtype.is_float:
             return self.ne(self)
         return self.bits() << 1 > INFINITY_BITS[self.dtype] << 1
@@ -205,7 +205,7 @@ class Scalar:
         return self.like(other) <= self
 
     def min(self, other: Operand) -> Scalar:
-        """As `torch.minimum`: a NaN wins. Without both tests, NVIDIA's Vulkan driver loses one."""
+        """Return the minimum, or a NaN. Without both tests, NVIDIA's Vulkan driver loses one."""
         left, right = self._with(other)
         if left.dtype.is_float:
             return ((right < left) & ~left.is_nan() | right.is_nan()).select(right, left)
@@ -225,24 +225,24 @@ class Scalar:
         return self.splat(lanes).apply("arith.select", if_true, if_false, to=if_true.dtype)
 
     def blend(self, if_true: Scalar, if_false: Scalar) -> Scalar:
-        """`select` on the bits: safe from fast math, and SPIR-V targets take a row's condition."""
+        """Select on the bits. That is safe from fast math, and SPIR-V takes a row's condition."""
         chosen, other = if_true.bits(), if_false.bits()
         ones = 0 - self.to(chosen.dtype)
         return (chosen & ones | other & ~ones).bits_as(if_true.dtype)
 
     def counted(self, dtype: DType) -> Scalar:
-        """A bool as 1 or 0. A plain cast would fold into an address's, which SPIR-V cannot make."""
+        """Convert a bool to 1 or 0. A plain cast would fold into one that SPIR-V lacks."""
         return self.to(U32).apply("math.ctpop").to(dtype)
 
     def seen_as(self, dtype: DType) -> Scalar:
-        """The same value under a dtype that differs only in its sign."""
+        """Return the same value under a dtype that differs only in its sign."""
         return Scalar(self.builder, self.value, dtype, self.lanes)
 
     def parts(self) -> tuple[Scalar, Scalar]:
         return self.apply("complex.re", to=F32), self.apply("complex.im", to=F32)
 
     def bits(self) -> Scalar:
-        """The unsigned integer that memory holds for this value."""
+        """Return the unsigned integer that memory holds for this value."""
         word = unsigned(self.dtype.bits)
         if self.dtype == C64:
             real, imaginary = (part.bits().to(U64) for part in self.parts())
@@ -252,7 +252,7 @@ class Scalar:
         return self.apply("arith.bitcast", to=word) if self.dtype.is_float else self.to(word)
 
     def bits_as(self, dtype: DType) -> Scalar:
-        """The inverse of `bits`."""
+        """Reinterpret an unsigned integer as `dtype`. This is the inverse of `bits`."""
         if dtype == C64:
             real, imaginary = (word.to(U32).bits_as(F32) for word in (self, self >> 32))
             return real.apply("complex.create", imaginary, to=C64)
@@ -315,14 +315,14 @@ def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
 
 
 def rounded(builder: Builder, number: float, dtype: DType) -> float:
-    """The nearest number that a float of this dtype holds."""
+    """Return the nearest number that a float of this dtype holds."""
     return float(
         builder.ir.FloatAttr.get(builder.scalar_type(dtype), _via_float32(number, dtype)).value
     )
 
 
 def _via_float32(number: float, dtype: DType) -> float:
-    """PyTorch takes a Python number to a 16-bit float by way of float32."""
+    """Round to float32 first, as PyTorch does when it converts a number to a 16-bit float."""
     if dtype.bits == 64 or not math.isfinite(number) or abs(number) >= _FLOAT32_OVERFLOW:
         return float(number)
     return float(struct.unpack("f", struct.pack("f", number))[0])

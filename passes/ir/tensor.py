@@ -53,7 +53,7 @@ class Tensor:
 
     @property
     def is_empty(self) -> bool:
-        """Known now to have no elements."""
+        """Whether the tensor is known at compile time to have no elements."""
         return 0 in self.shape
 
     def count(self) -> Size:
@@ -69,7 +69,7 @@ class Tensor:
         return Scalar(builder, value, self.dtype)
 
     def with_shape(self, shape: Sequence[Size]) -> Tensor:
-        """The same tensor, under other names for the same sizes."""
+        """Cast the tensor to a shape whose sizes are equal at run time."""
         result = self.builder.tensor_type(shape, self.dtype)
         value = self.value
         if result != value.type:
@@ -120,30 +120,30 @@ class Tensor:
             return self
         if (own := _unit_groups(self.shape)) and (new := _unit_groups(shape)):
             squeezed = [size for size in shape if size != 1]
-            if squeezed == [size for size in self.shape if size != 1]:  # Kernels see through these.
+            if squeezed == [size for size in self.shape if size != 1]:  # Kernels can fuse these.
                 merged = self.merge([len(group) for group in own]).with_shape(squeezed)
                 return merged.split(new)
         flat = self.flatten()
         return flat.split([shape]) if shape else flat.with_shape([1]).merge([])
 
     def corner(self, shape: Sequence[Size]) -> Tensor:
-        """The part that starts at the origin and has this shape."""
+        """Return the part that starts at the origin and has this shape."""
         return self._slice([0] * self.rank, shape)
 
     def narrow(self, dim: int, start: Size, length: Size) -> Tensor:
-        """As `torch.narrow`, for a range that is known to be inside the tensor."""
+        """Slice as `torch.narrow` does. The range must be inside the tensor."""
         shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
         if 0 in shape:
             return Tensor.empty(self.builder, shape, self.dtype)
         return self._slice([start if own == dim else 0 for own in range(self.rank)], shape)
 
     def column(self, number: int) -> Tensor:
-        """The part that has this coordinate in the last dimension."""
+        """Return the part that has this coordinate in the last dimension."""
         shape = self.shape[:-1]
         return self._slice([*[0] * len(shape), number], [*shape, 1], shape)
 
     def with_part(self, part: Tensor, dim: int = 0, start: Size = 0) -> Tensor:
-        """This tensor, with `part` written at the origin but for its start along `dim`."""
+        """Insert `part` at `start` along `dim`, and at 0 along the other dimensions."""
         offsets = [start if own == dim else 0 for own in range(self.rank)]
         operands = [[part.value], [self.value]]
         return self.with_value(self._slice_op("insert", operands, offsets, part.shape, self.shape))
@@ -185,7 +185,7 @@ def _runs(lengths: Sequence[int]) -> list[range]:
 
 
 def _unit_groups(shape: Sequence[Size]) -> list[list[Size]]:
-    """Each size other than 1, with the 1s beside it."""
+    """Group each size other than 1 with the 1s beside it."""
     groups: list[list[Size]] = [[]]
     for size in shape:
         if size != 1 and any(earlier != 1 for earlier in groups[-1]):

@@ -1,4 +1,4 @@
-"""Values of the torch dialect: reading them, and crossing to and from builtin types."""
+"""Reads values of the torch dialect, and converts them to and from builtin types."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class TorchType:
         return BY_TORCH_DIALECT[self.element]
 
     def builtin(self, builder: Builder) -> Type:
-        """The type that torch-mlir converts this one to."""
+        """Return the type that torch-mlir converts this one to."""
         element = builder.type(self.element if self.dtype.is_float8 else self.dtype.builtin)
         return builder.ir.RankedTensorType.get(builder.static_sizes(self.shape), element)
 
@@ -63,7 +63,7 @@ class TorchType:
 
 
 def torch_name(operation: Operation) -> str:
-    """The op's name; ops that the dialect does not define carry theirs in an attribute."""
+    """Return the op's name; ops that the dialect does not define carry theirs in an attribute."""
     name = operation.name
     return str(operation.attributes["name"].value if name == "torch.operator" else name)
 
@@ -119,7 +119,7 @@ def to_builtin(builder: Builder, value: Value) -> Tensor:
 
 
 def from_builtin(tensor: Tensor, declared: Type = None) -> Value:
-    """`tensor` as a value tensor, with the sizes of the declared type where that has any."""
+    """Convert `tensor` to a value tensor, with the declared type's sizes where it has any."""
     builder = tensor.builder
     own = tuple(size if isinstance(size, int) else None for size in tensor.shape)
     wanted = TorchType.parse(declared) or TorchType(own, tensor.dtype.in_torch_dialect)
@@ -136,7 +136,7 @@ def from_builtin(tensor: Tensor, declared: Type = None) -> Value:
 
 
 def literal(builder: Builder, number: int | float) -> Value:
-    """A `!torch.int` or a `!torch.float` constant."""
+    """Return a `!torch.int` or a `!torch.float` constant."""
     if isinstance(number, int):
         kind, value = "int", builder.integer(number)
     else:

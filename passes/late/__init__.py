@@ -1,1 +1,1 @@
-"""Passes that run between IREE's phases. Those that work round its faults are in `upstream/`."""
+"""Passes that run between IREE's phases. `named_passes.py` gives the phase of each."""

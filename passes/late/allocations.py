@@ -40,7 +40,7 @@ util.func private @__fence_afresh(%device: !hal.device) -> !hal.fence {{
 
 
 def pool_large_results(module: Operation) -> None:
-    """At the `hal` phase: take buffers that may be larger from the device's caching allocator.
+    """Take buffers that may exceed IREE's pool from the device's caching allocator.
 
     A function without results keeps its scratch memory on the queue. Nobody waits for its calls,
     and each call that is queued would hold a buffer of its own.
@@ -71,7 +71,7 @@ def _replace_alloca(builder: Builder, alloca: Operation) -> None:
 
 
 def allocate_on_host(module: Operation) -> None:
-    """At IREE's `stream` phase: allocate on the host, and let counts of references free.
+    """Allocate on the host and not on the queue, and let reference counts free the buffers.
 
     Each allocation and release on the queue is a submission, with a semaphore made for it.
     """
@@ -97,7 +97,7 @@ def allocate_on_host(module: Operation) -> None:
 
 
 def use_runtime_pool(module: Operation) -> None:
-    """At the `hal` phase: take all fences and buffers from the runtime's pool."""
+    """Take all fences and buffers from the runtime's pool."""
     builder = Builder(module)
     functions = [op for op in operations(body(module)) if op.name == "util.func"]
     with module.context:

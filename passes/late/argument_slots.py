@@ -13,7 +13,7 @@ _ELEMENT = "!spirv.ptr<i32, StorageBuffer>"
 
 
 def keep_argument_slots(module: Operation) -> None:
-    """Call at IREE's `executable-targets` phase, after every pass that may remove an access."""
+    """Add an unused load for each missing slot. It must follow every pass that removes accesses."""
     builder, counts = Builder(module), {}
     for dispatch in nested(module, opaque="hal.executable"):
         if dispatch.name == "stream.cmd.dispatch":

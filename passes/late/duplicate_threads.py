@@ -12,7 +12,6 @@ _AXES = {0, 1, 2}
 
 
 def drop_duplicate_threads(module: Operation) -> None:
-    """Call at IREE's `executable-targets` phase."""
     builder = Builder(module)
     for variant in outermost(module, "hal.executable.variant"):
         inside = list(nested(variant, opaque="spirv.func"))
@@ -41,7 +40,7 @@ def _axes_in_use(function: Operation) -> set[int]:
 
 
 def _shrink(builder: Builder, inside: list[Operation], name: str, idle: set[int]) -> None:
-    """Both the shader and its launch hold the size."""
+    """Set the group size to 1 along the idle axes, in both the shader and its launch."""
     places = [
         (operation, sizes)
         for kind, symbol, sizes in (

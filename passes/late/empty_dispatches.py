@@ -1,4 +1,4 @@
-"""IREE's GPU drivers take no empty binding or grid, which an empty tensor gives."""
+"""Skips empty launches and pads empty bindings, since IREE's GPU drivers take neither."""
 
 from ..ir.bindings import Operation, Value, made_by, nested
 from ..ir.builder import Builder
@@ -13,7 +13,6 @@ _GRID = slice(3, 6)  # Of a dispatch's operands.
 
 
 def guard_empty_tensors(module: Operation) -> None:
-    """Call at IREE's `hal` phase."""
     builder = Builder(module)
     with module.context:
         for operation in [op for op in nested(module) if op.name.startswith(_COMMANDS)]:
@@ -38,7 +37,7 @@ def _may_be_zero(builder: Builder, size: Value) -> Scalar | None:
 
 
 def _guard_bindings(builder: Builder, dispatch: Operation) -> None:
-    """Nothing reads an empty binding, so the start of its buffer will do."""
+    """Point each empty binding at the start of its buffer. Nothing reads it."""
     count, end = list(dispatch.attributes["operandSegmentSizes"])[-1], len(dispatch.operands)
     for place in range(end - count, end):
         if length := _may_be_zero(builder, dispatch.operands[place]):

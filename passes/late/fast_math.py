@@ -1,4 +1,4 @@
-"""Keeps fast math away from comparisons and selections. Call at IREE's `executable-targets` phase.
+"""Keeps fast math away from the comparisons and selections of SPIR-V kernels.
 
 IREE 3.14's Metal driver compiles with Apple's default options, under which no float is NaN or
 infinite: `a != a` may fold to false. So every such decision is made on the bits, in integers.
@@ -46,7 +46,7 @@ def decide_on_bits(module: Operation) -> None:
 
 
 class _Bits:
-    """Integer arithmetic on floats of one type, scalar or vector."""
+    """Builds integer arithmetic on the bits of floats of one type, scalar or vector."""
 
     def __init__(self, builder: Builder, floats: Type) -> None:
         self._builder, self._floats = builder, floats
@@ -80,7 +80,7 @@ class _Bits:
         return self._test("LogicalAnd", holds, self._test("LogicalNot", unordered))
 
     def _key(self, bits: Value) -> Value:
-        """An integer that orders as the float does. Both zeros give 0."""
+        """Return an integer that orders as the float does. Both zeros give 0."""
         size, zero = self._magnitude(bits), self._constant(0)
         negated = self._integer("ISub", zero, size)
         return self._integer("Select", self._test("SLessThan", bits, zero), negated, size)
@@ -113,7 +113,7 @@ class _Bits:
         return self._converted(conversion.operands[0], bits) if conversion else bits
 
     def _converted(self, source: Value, bits: Value) -> Value:
-        """`bits` are those of `source` at our width, unless fast math lost a NaN or an infinity."""
+        """Restore a NaN or an infinity that fast math lost in converting `source` to `bits`."""
         other = _Bits(self._builder, source.type)
         old, infinity = other._bits(source), _INFINITY[self._width]
         is_negative = other._test("SLessThan", old, other._constant(0))

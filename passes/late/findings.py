@@ -1,4 +1,4 @@
-"""What the late passes learn for the runtime. Each finding is an attribute of the module."""
+"""Stores what the late passes learn for the runtime, as attributes of the module."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ _PREFIX = "tmi.found."
 
 
 def note(module: Operation, **findings: Any) -> None:
-    """Each value is stored as JSON, under the name of its field in the manifest."""
+    """Store each value as JSON, under the name of its field in the manifest."""
     for name, value in findings.items():
         text = bindings(module).StringAttr.get(json.dumps(value), module.context)
         module.attributes[_PREFIX + name] = text

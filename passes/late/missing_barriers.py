@@ -25,7 +25,6 @@ class _Access(NamedTuple):
 
 
 def add_missing_barriers(module: Operation) -> None:
-    """Call at IREE's `executable-targets` phase."""
     builder = Builder(module)
     with module.context:
         for function in outermost(module, "spirv.func"):
@@ -37,7 +36,7 @@ def add_missing_barriers(module: Operation) -> None:
 
 
 def _separate(builder: Builder, block: Block, function: Operation) -> bool:
-    """All threads run `block`. Tells whether it now has a barrier."""
+    """Add barriers to a block that all threads run. Return whether it now has one."""
     for operation in operations(block):
         if operation.name == _IF:
             _split_branch(builder, operation)
@@ -73,13 +72,13 @@ def _split_branch(builder: Builder, branch: Operation) -> None:
 
 
 def _body(construct: Operation) -> Block | None:
-    """Of an `if` with no `else`, or of a counted loop."""
+    """Return the body of an `if` with no `else`, or of a counted loop."""
     blocks = list(construct.regions[0].blocks)
     return blocks[-2] if len(blocks) == (3 if construct.name == _IF else 4) else None
 
 
 def _stage_starts(steps: Iterable[Operation]) -> list[Operation]:
-    """The ops that read what another thread may have written since the last such op."""
+    """Return the ops that read what another thread may have written since the last such op."""
     starts: list[Operation] = []
     written: dict[_Access, bool] = {}  # Whether under a branch or in a loop.
     for step in steps:
@@ -120,7 +119,7 @@ def _is_thread_id(operation: Operation) -> bool:
 
 
 def _divergent(function: Operation) -> list[Block]:
-    """The blocks that end in a choice which may differ from thread to thread."""
+    """Return the blocks that end in a choice which may differ from thread to thread."""
     steps, count = list(nested(function)), -1
     varying: set[Value] = set()
     while count != len(varying):

@@ -1,4 +1,4 @@
-"""IREE 3.14 puts a fence on each SPIR-V atomic, and divides offsets in 64 bits. Both are slow."""
+"""Removes two costs from our SPIR-V kernels: IREE 3.14's atomic fences and 64-bit divisions."""
 
 from ..dialect.ops import KERNEL_PREFIX
 from ..ir.bindings import Operation, Value, attributes, made_by, nested, outermost, replace_op
@@ -6,7 +6,6 @@ from ..ir.builder import Builder
 
 
 def finish_kernels(module: Operation) -> None:
-    """Call at IREE's `executable-targets` phase."""
     builder = Builder(module)
     operations = [
         operation
@@ -25,14 +24,14 @@ def finish_kernels(module: Operation) -> None:
 
 
 def _relaxed(builder: Builder, atomic: Operation) -> Value:
-    """Barriers order our memory. A fence is slow, and Mesa 22 takes one for a barrier."""
+    """Drop an atomic's fence. Barriers order our memory, and Mesa 22 takes a fence for one."""
     semantics = builder.attribute("#spirv.memory_semantics<None>")
     settings = attributes(atomic) | {"semantics": semantics}
     return builder.value(atomic.name, list(atomic.operands), atomic.result.type, **settings)
 
 
 def _as_shift(builder: Builder, division: Operation) -> Value | None:
-    """IREE divides a buffer's 64-bit offset by the size of its elements."""
+    """Replace a 64-bit division by a power of two, which IREE makes for buffer offsets."""
     number, kind = division.operands[0], division.result.type
     known = made_by(division.operands[1], "spirv.Constant") if str(kind) == "i64" else None
     divisor = known.attributes["value"].value if known else 0

@@ -1,4 +1,4 @@
-"""Products and reductions that IREE 3.14 cannot lower to SPIR-V. Call at `executable-sources`."""
+"""Repairs the products and reductions that IREE 3.14 cannot lower to SPIR-V."""
 
 from ..dialect.ops import KERNEL_PREFIX
 from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
@@ -12,8 +12,11 @@ _FUSE = "func.func(linalg-fuse-elementwise-ops,canonicalize,cse)"
 
 
 def fuse_casts(module: Operation) -> None:
-    """IREE clones a widening cast into the dispatch of a product that reads it, and then gives each
-    thread a private copy of the whole widened tile: 1 MiB for attention over 2,048 float16 keys.
+    """Fuse each widening cast into the product or the reduction that reads it.
+
+    Otherwise IREE gives each thread of a product a private copy of the widened tile: 1 MiB for
+    attention over 2,048 float16 keys. The compile then does not end, or NVIDIA's driver refuses the
+    pipeline. For another reduction the tile can overflow threadgroup memory.
 
     The compile then does not end, or NVIDIA's driver refuses the pipeline. For any other reduction
     the tile goes into threadgroup memory, which a float16 softmax over 4,099 columns overflows.
@@ -30,7 +33,7 @@ def fuse_casts(module: Operation) -> None:
 
 
 def pass_bfloat16_as_integers(module: Operation) -> None:
-    """A product reads its operands in 16-byte vectors, which IREE cannot cast to bfloat16."""
+    """Bind bfloat16 operands as integers. IREE cannot cast a product's 16-byte vectors to it."""
     builder = Builder(module)
     for function in filter(_products, _functions(module)):
         bindings = [op.result for op in nested(function) if _is_plain_bfloat16(op)]
@@ -42,7 +45,7 @@ def pass_bfloat16_as_integers(module: Operation) -> None:
 
 
 def _functions(module: Operation) -> list[Operation]:
-    """IREE's own kernels that reduce."""
+    """Return IREE's own kernels that reduce."""
     functions = [
         function
         for function in nested(module, opaque="func.func")
@@ -67,7 +70,7 @@ def _is_cast(operation: Operation) -> bool:
 
 
 def _clone_for_each_use(cast: Operation) -> None:
-    """MLIR fuses only a producer that has one use."""
+    """Clone a cast for each use, since MLIR fuses only a producer that has one."""
     for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
         user.operands[number] = cast.clone(Builder(cast).ir.InsertionPoint(cast)).result
 

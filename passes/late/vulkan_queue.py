@@ -1,4 +1,4 @@
-"""Keeping clear of faults and costs in Vulkan drivers."""
+"""Avoids faults and costs of Vulkan drivers."""
 
 import re
 
@@ -24,7 +24,7 @@ util.func private @wait(%fence: !hal.fence) {
 
 
 def declare_buffers_writable(module: Operation) -> None:
-    """At IREE's `executable-targets` phase.
+    """Remove the `NonWritable` mark from every buffer.
 
     With a read-only buffer beside it, NVIDIA's driver can miss a shader's writes to its own output
     when the shader reads them back, as IREE's sums and sorts do.
@@ -35,7 +35,7 @@ def declare_buffers_writable(module: Operation) -> None:
 
 
 def note_features(module: Operation) -> None:
-    """At IREE's `executable-targets` phase: note the optional features that the shaders use."""
+    """Note the optional Vulkan features that the shaders use."""
     shaders = outermost(module, "spirv.module")
     # The bindings have no class for this attribute.
     words = {
@@ -49,7 +49,7 @@ def note_queue_order(module: Operation) -> None:
 
 
 def _keeps_to_one_queue(module: Operation) -> bool:
-    """At IREE's `hal` phase: whether all work is on the compute queue, and ends with a barrier.
+    """Return whether all work is on the compute queue, and ends with a barrier.
 
     A barrier also holds back later submissions. A fence between two takes a trip to the host.
     """
@@ -68,7 +68,7 @@ def _keeps_to_one_queue(module: Operation) -> bool:
 
 
 def wait_where_needed(module: Operation) -> None:
-    """At IREE's `hal` phase.
+    """Make the host wait after staged transfers, and after submissions in branches and loops.
 
     IREE's driver parks a submission that follows a transfer in stages, and later wakes its queue by
     raising a timeline semaphore. Two threads that do so at once can raise it out of order, and Mesa

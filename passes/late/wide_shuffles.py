@@ -1,6 +1,6 @@
-"""IREE 3.14 cannot shuffle 64 bits on CUDA, yet plans to if a sum's terms are narrower.
+"""Keeps IREE 3.14 from planning 64-bit shuffles on CUDA, which it cannot compile.
 
-So the sum of 4,096 int32 does not compile. Call at the `executable-sources` phase.
+It plans them for a 64-bit sum of narrower terms, such as that of 4,096 int32.
 """
 
 from ..ir.bindings import Operation, nested, outermost
@@ -23,15 +23,13 @@ def forbid_wide_shuffles(module: Operation) -> None:
 
 
 def restore_targets(module: Operation) -> None:
-    """Call at `executable-targets`. Kernels for two targets are linked as two variants of one
-    executable, of which the driver loads only the first.
-    """
+    """Undo `forbid_wide_shuffles`, since the driver loads the kernels of only one target."""
     for variant in outermost(module, _VARIANT):
         _respell_target(variant, f", {_NO_WIDE_LOADS}", "")
 
 
 def _respell_target(variant: Operation, old: str, new: str) -> None:
-    """The bindings cannot take this attribute apart."""
+    """Edit the target attribute as text, since the bindings cannot take it apart."""
     with variant.context:
         target = str(variant.attributes["target"]).replace(old, new)
         variant.attributes["target"] = Builder(variant).attribute(target)

@@ -1,4 +1,4 @@
-"""The pass `tmi-join-accumulations`: like accumulations into one target become one scatter.
+"""The pass `tmi-join-accumulations`: joins accumulations of one form into a single scatter.
 
 The scatter gets one more dimension, along which it takes each one's indices and values in turn.
 """
@@ -61,7 +61,7 @@ def _form(op: ops.Scatter) -> object:
 
 
 def _joined(writes: list[ops.Scatter], *, keeps_order: bool) -> ops.Scatter:
-    """The CPU adds in eager's order. A GPU gains if the updates of one index are neighbours."""
+    """Stack the writes: in eager's order for the CPU, or with an index's updates adjacent."""
     plan, count = writes[0].access.plan, len(writes)
     new = 0 if keeps_order else len(plan.shape) - plan.slice_rank
 
@@ -83,7 +83,7 @@ def _joined(writes: list[ops.Scatter], *, keeps_order: bool) -> ops.Scatter:
 
 
 def _stacked(tensors: list[Tensor], new: int) -> Tensor:
-    """As `torch.stack`, in a form that kernels fuse."""
+    """Stack tensors as `torch.stack` does, in a form that kernels fuse."""
     first = tensors[0]
     distinct = list({tensor.value: tensor for tensor in tensors}.values())
     axes = [Along(dim + (dim >= new)) for dim in range(first.rank)]

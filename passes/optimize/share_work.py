@@ -1,4 +1,4 @@
-"""The pass `tmi-share-work`: what several ops need is done once, and what is known is not done."""
+"""The pass `tmi-share-work`: merges equal ops, and drops checks and sorting that nothing needs."""
 
 from dataclasses import dataclass, replace
 
@@ -70,7 +70,7 @@ def _merge_equal_ops(builder: Builder, block: Block, remarks: Remarks) -> bool:
 
 
 def _keep_only_what_is_read(views: Views, operation: Operation, op: ops.Sort) -> None:
-    """`x.argsort()[:k]` is a selection."""
+    """Turn a sort of which only a prefix is read, as in `x.argsort()[:k]`, into a selection."""
     slices = [reader for result in operation.results for reader in readers(result)]
     if not slices or any(reader.name != "tensor.extract_slice" for reader in slices):
         return
@@ -126,7 +126,7 @@ def _drop_needless_checks(
 
 
 def _same_elements(views: Views, tensor: Value) -> Value:
-    """The tensor that this one only reshapes, transposes, broadcasts or copies."""
+    """Return the tensor that this one only reshapes, transposes, broadcasts or copies."""
     while True:
         tensor = without_reshapes(tensor)
         generic = Elementwise.of(producer(tensor))

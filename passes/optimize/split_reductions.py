@@ -29,7 +29,7 @@ def split_reductions(module: Operation) -> None:
 
 
 def _parts_for(op: ops.Reduce) -> Size | None:
-    """None where it is known that two parts or fewer would do."""
+    """Return how many parts to cut each row into, or None if two or fewer would do."""
     interleaved = product(op.values.shape[max(op.reduced, default=0) + 1 :])
     together = min(interleaved, _SIDE_BY_SIDE) if isinstance(interleaved, int) else _SIDE_BY_SIDE
     groups, work = larger(ceil_div(op.results()[0].count(), together), 1), op.length * together

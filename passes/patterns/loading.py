@@ -1,4 +1,4 @@
-"""Users' patterns: loading them from a file, and taking them to the compiler's process."""
+"""Loads users' patterns from a file, and takes them to the compiler's process."""
 
 import base64
 import importlib
@@ -32,7 +32,7 @@ def load(source: str) -> None:
 
 
 def _run_file(path: Path) -> None:
-    """The file's folder goes on the search path, as for a script. No stale bytecode is used."""
+    """Run a file as a module, with its folder on the search path and no cached bytecode."""
     code, name = compile(path.read_bytes(), path, "exec"), f"_patterns_in_{path.stem}"
     sys.path.append(str(path.parent))
     module = sys.modules[name] = type(sys)(name)
@@ -45,13 +45,13 @@ def describe(error: BaseException) -> str:
 
 
 def failing_line(error: BaseException, file: str) -> str:
-    """The last line of `file` that the error passed through, as "patterns.py:12: "."""
+    """Return the last line of `file` that the error passed through, as "patterns.py:12: "."""
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
     return f"{file}:{lines[-1]}: " if lines else ""
 
 
 def pack(mlir: bytes) -> str:
-    """The users' patterns that this module may need, as text for `unpack`; "" if there are none.
+    """Serialize the users' patterns that this module may need, or return "" if there are none.
 
     They travel by value, so the compiler's process does not run the module that defines them,
     which may be a script, or import torch.
@@ -84,7 +84,7 @@ def _pickled(pattern: registry.Pattern) -> bytes:
 
 
 def unpack(packed: str) -> None:
-    """In the compiler's process: register these patterns, and load none from entry points."""
+    """Register these patterns in the compiler's process, which loads none from entry points."""
     registry.LOADS_INSTALLED = False
     search_path, pickles = pickle.loads(base64.b64decode(packed)) if packed else ([], [])
     sys.path += search_path

@@ -22,7 +22,7 @@ _READABLE = (Tensor, Written, Scalar, int, float, bool, str, NoneType, object)
 
 
 def parameters_of(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
-    """The parameters after the emitter. An annotation that cannot be read is a `TypeError`."""
+    """Return the parameters after the emitter. Raise `TypeError` for an unknown annotation."""
     parameters = tuple(inspect.signature(function, eval_str=True).parameters.values())[1:]
     for parameter in parameters:
         if parameter.annotation not in _NOT_OPERANDS and not _is_readable(parameter.annotation):
@@ -45,7 +45,7 @@ def _is_readable(kind: Any) -> bool:
 
 
 def results_of(operation: Operation) -> list[Value]:
-    """The results that a pattern must give. A list stands for the tensors in it."""
+    """Return the results that a pattern must give. A list stands for the tensors in it."""
     results = [] if all(map(torch_values.is_none, operation.results)) else list(operation.results)
     if len(results) == 1 and str(results[0].type).startswith("!torch.list"):
         readers = users(results[0])
@@ -69,7 +69,7 @@ def written_operands(
 def read_arguments(
     builder: Builder, parameters: tuple[inspect.Parameter, ...], operation: Operation
 ) -> dict[str, Any]:
-    """Operands past the last parameter are ignored. Keyword-only ones are ONNX's attributes."""
+    """Read the pattern's arguments. Spare operands are ignored; keywords are ONNX attributes."""
     operands, results, arguments = list(operation.operands), results_of(operation), {}
     for parameter in parameters:
         name, kind = parameter.name, parameter.annotation

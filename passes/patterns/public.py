@@ -1,4 +1,4 @@
-"""All that a pattern may rely on. Users import it as `torch_mlir_indexing.patterns`."""
+"""The names that a pattern may rely on. Users import them as `torch_mlir_indexing.patterns`."""
 
 from ..dialect.combine import Combine
 from ..dialect.order import Order

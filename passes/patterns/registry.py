@@ -77,7 +77,7 @@ def pattern(
 
 
 def _refuse_to_replace(new: Pattern) -> None:
-    """A function may be registered again, as when its module is reloaded."""
+    """Raise if a user's pattern would replace another. A reloaded function may replace itself."""
     old = _look_up(mlir_name(new.name)) if new.is_users else None
     names = {(p.function.__module__, p.function.__qualname__) for p in (old or new, new)}
     if old and len(names) > 1:
@@ -87,13 +87,13 @@ def _refuse_to_replace(new: Pattern) -> None:
 
 
 def mlir_name(name: str) -> str:
-    """ "aten::sort.stable" is "torch.aten.sort.stable", and "onnx::Gather" is "onnx.Gather"."""
+    """Convert a name: "aten::sort" to "torch.aten.sort", and "onnx::Gather" to "onnx.Gather"."""
     dotted = name.replace("::", ".").removesuffix(".default")
     return dotted if name.startswith("onnx::") else f"torch.{dotted}"
 
 
 def find(name: str) -> Pattern | None:
-    """The pattern for an op, by its name in MLIR."""
+    """Return the pattern for an op, by its name in MLIR."""
     load_installed()
     return _look_up(name)
 
@@ -108,7 +108,7 @@ def users_patterns() -> list[Pattern]:
 
 
 def claimed() -> frozenset[str]:
-    """The ops for which users have registered patterns, such as "shop::columns"."""
+    """Return the ops for which users have registered patterns, such as "shop::columns"."""
     return frozenset(each.name.removesuffix(".default") for each in users_patterns())
 
 

@@ -25,7 +25,7 @@ from .loading import describe, failing_line
 from .operands import is_used, read_arguments, results_of, written_operands
 from .registry import PATTERNS, Pattern, find, load_installed
 
-# Left behind unused, these would only clutter the output.
+# These ops are erased once they are unused, since they would only clutter the output.
 _SCAFFOLDING = ("torch.prim.ListConstruct", "torch.derefine", "tensor.dim", "arith.constant")
 
 
@@ -51,7 +51,7 @@ def apply_patterns(
     interrupts: list[BaseException] = []
 
     def match_and_rewrite(view: Any, rewriter: Any) -> bool:
-        """Gives True if the op was left alone, as the bindings expect."""
+        """Apply the op's pattern. Return True if it was left alone, as the bindings expect."""
         operation = view.operation
         pattern = find(torch_name(operation))
         if pattern is None or interrupts or not is_wanted(pattern, torch_name(operation)):
@@ -96,7 +96,7 @@ def apply_patterns(
 
 
 def _reason(pattern: Pattern, error: Exception) -> str:
-    """Why the op is refused; "" if it is left to torch-mlir."""
+    """Return why the op is refused; "" if it is left to torch-mlir."""
     if isinstance(error, WrongResult) and pattern.is_users:
         return f"the pattern at {pattern.place} is wrong: {error}"
     if isinstance(error, Declined):
@@ -116,7 +116,7 @@ def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
 
 
 def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> list[Value]:
-    """Have the pattern's results stand for the op's. Gives the mutable tensors that it writes."""
+    """Replace the op's results with the pattern's. Return the mutable tensors that it writes."""
     builder = emitter.builder
     with builder.before(operation), builder.recording() as emitted:
         try:
@@ -140,7 +140,7 @@ def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> l
 def _emit(
     pattern: Pattern, emitter: Emitter, operation: Operation
 ) -> tuple[dict[Value, Value], list[Value]]:
-    """A pattern gives the op's results, and then the new contents of what the op writes.
+    """Run a pattern, which gives the op's results and then the new contents of what it writes.
 
     An importer makes those contents results too, unless the tensors are mutable.
     """

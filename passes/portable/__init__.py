@@ -1,1 +1,1 @@
-"""The portable form, `tm_tensor.scatter` and linalg: lowering to it, and raising from it."""
+"""Lowers to the portable form, which is `tm_tensor` and linalg, and raises from it."""

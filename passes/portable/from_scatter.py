@@ -25,7 +25,7 @@ _ON_BOOLS = {"arith.ori": Combine.MAXIMUM, "arith.andi": Combine.MINIMUM}
 
 
 def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] | None:
-    """What the region does, and the dtype that it does it in. None if no kernel of ours can."""
+    """Return how the region combines, and in which dtype, or None if no kernel of ours can."""
     dtype, (new, old) = dtype_of(scatter.result), body(scatter).arguments
     *steps, last = operations(body(scatter))
     if Hint.COMBINE in scatter.attributes:
@@ -43,7 +43,7 @@ def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] |
 def access_by_columns(
     builder: Builder, scatter: Operation, bounds: Bounds
 ) -> tuple[Access, Tensor]:
-    """The access in which each column of the index table is an index, and its values."""
+    """Return an access with an index for each column of the index table, and its values."""
     updates, table, *masks, original = (Tensor.of(builder, value) for value in scatter.operands)
     indexed = list(scatter.attributes["dimension_map"])
     if scatter.name == "tm_tensor.scatter":
@@ -73,7 +73,7 @@ def access_by_columns(
 
 
 def _with_offsets(starts: Tensor, length: Size) -> Tensor:
-    """The coordinates of slices that begin at `starts`."""
+    """Return the coordinates of slices that begin at `starts`."""
     builder, inputs = starts.builder, [(starts, linalg.identity(starts.rank))]
 
     def element(start: Scalar) -> Scalar:
@@ -83,7 +83,7 @@ def _with_offsets(starts: Tensor, length: Size) -> Tensor:
 
 
 def _masked(index: Index, mask: Tensor) -> Index:
-    """An update that the mask leaves out gets an index that is dropped."""
+    """Give each update that the mask leaves out an index that is dropped."""
     column = index.tensor
     kept = linalg.elementwise(lambda i, m: m.to(BOOL).select(i, -1), column.dtype, column, mask)
     return Index(kept, Rule(wraps=False, bounds=Bounds.DROP))

@@ -13,7 +13,7 @@ _PREDICATES = {
 
 
 def order_of(sort: Operation) -> tuple[Order, bool] | None:
-    """The order, and whether the keys are unsigned. None unless the region only compares keys."""
+    """Return the order and whether keys are unsigned, or None unless it only compares keys."""
     (*steps, last), keys = operations(body(sort)), list(body(sort).arguments)[:2]
     if len(steps) != 1 or steps[0].name not in _PREDICATES or last.operands[0] != steps[0].result:
         return None

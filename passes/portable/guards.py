@@ -1,4 +1,4 @@
-"""Where the portable form steps round IREE's folder. The plain class leaves the guards out."""
+"""Hooks that guard the portable form against IREE's faults. The base class adds no guards."""
 
 from collections.abc import Sequence
 
@@ -31,40 +31,40 @@ from ..upstream.unused_results import also_reading
 
 class Guards:
     def table(self, plan: Plan[Scalar], source: Tensor, *, in_branch: bool) -> Tensor:
-        """What a gather reads."""
+        """Guard the tensor that a gather reads."""
         return source
 
     def looks_like_widening(self, inputs: Sequence[Tensor], result: DType) -> bool:
-        """Whether a gather is to read its indices in its body, and not as inputs."""
+        """Return whether a gather is to read its indices in its body, and not as inputs."""
         return False
 
     def inputs(
         self, indices: Tensor, updates: Tensor, values: Tensor, is_ordered: bool
     ) -> tuple[Tensor, Tensor]:
-        """What a scatter reads. `updates` is `values`, reshaped."""
+        """Guard the tensors that a scatter reads. `updates` is `values`, reshaped."""
         return indices, updates
 
     def target(self, target: Tensor) -> Tensor:
-        """What a scatter writes."""
+        """Guard the tensor that a scatter writes."""
         return target
 
     def scratch(self, tensor: Tensor) -> Tensor:
-        """What a sort rearranges."""
+        """Guard a tensor that a sort rearranges."""
         return tensor
 
     def sorted(self, keys: Tensor, positions: Tensor) -> list[Tensor]:
-        """What a sort gives."""
+        """Guard the results of a sort."""
         return [keys, positions]
 
     def searched(self, tensor: Tensor) -> Tensor:
-        """What is read inside a loop."""
+        """Guard a tensor that is read inside a loop."""
         return tensor
 
     def wants_padding(self, target: Tensor) -> bool:
         return False
 
     def padded(self, plan: Plan[Scalar], target: Tensor, spare: int = 0) -> Tensor:
-        """`target`, with one more position, which holds `spare`, along each indexed dimension."""
+        """Pad each indexed dimension of `target` with one position, which holds `spare`."""
         shape = [size + isinstance(axis, Lookup) for size, axis in zip(target.shape, plan.axes)]
         room = linalg.full(target.builder, shape, spare, target.dtype)
         # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
@@ -72,7 +72,7 @@ class Guards:
         return marked(room if is_blank else room.with_part(target), Hint.PADDED)
 
     def finish(self, builder: Builder, block: Block) -> None:
-        """Called when the block is lowered, since only then are all readers known."""
+        """Guard a block after it is lowered, since only then are all readers known."""
 
 
 class IreeGuards(Guards):
@@ -83,7 +83,7 @@ class IreeGuards(Guards):
         return hard_to_inline(table) if in_branch and not is_stored(source.value) else table
 
     def looks_like_widening(self, inputs: Sequence[Tensor], result: DType) -> bool:
-        """IREE takes such an op for a cast, and makes it on its reader's stack."""
+        """Return whether IREE would take the gather for a cast, and make it on the stack."""
         return any(tensor.dtype.bits < result.bits for tensor in inputs)
 
     def inputs(

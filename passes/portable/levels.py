@@ -1,4 +1,4 @@
-"""Reductions and prefix sums in levels of short blocks. IREE gives one thread a whole long one."""
+"""Builds reductions and prefix sums from short blocks. IREE gives one thread a whole row."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,7 +24,7 @@ def reduce(
     dims: Sequence[int] | None = None,
     depth: int = 0,
 ) -> Tensor:
-    """The elements along `dims`, or all of them, converted to `dtype` and combined."""
+    """Combine the elements along `dims`, or all of them, in `dtype`."""
     along = range(tensor.rank) if dims is None else dims
     kept = [dim for dim in range(tensor.rank) if dim not in along]
     if not _is_last_level(product([tensor.shape[dim] for dim in along]), depth + bool(kept)):
@@ -43,7 +43,7 @@ def reduce(
 
 
 def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
-    """For each element, the sum of it and all before it."""
+    """Return the inclusive prefix sums of a vector."""
     (length,), builder = vector.shape, vector.builder
     if _is_last_level(length, depth):
         return scan(linalg.converted(vector, dtype), 0)
@@ -64,7 +64,7 @@ def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
 
 
 def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
-    """Running totals along `dim`, as one `tm_tensor.scan`."""
+    """Build running totals along `dim`, as one `tm_tensor.scan`."""
     builder, dtype = tensor.builder, tensor.dtype
     others = [size for own, size in enumerate(tensor.shape) if own != dim]
     sums, last = (linalg.full(builder, shape, 0, dtype) for shape in (tensor.shape, others))
@@ -86,7 +86,7 @@ def _is_last_level(length: Size, depth: int) -> bool:
 
 
 def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: DType) -> Tensor:
-    """The result lacks `dims`, and has a last dimension for the blocks of each row."""
+    """Total each block of each row. The result lacks `dims`, and ends in a dimension of blocks."""
     builder, identity = tensor.builder, combine.identity(tensor.dtype)
     row = [tensor.shape[dim] for dim in dims]
     kept = [d for d in range(tensor.rank) if d not in dims]
@@ -106,7 +106,7 @@ def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: 
 
 
 def _fold_blocks(start: Tensor, combine: Combine, term: Callable[[], Scalar]) -> Tensor:
-    """Each element of `start`, combined with `term()` at every position of one more loop."""
+    """Combine each element of `start` with `term()` at every position of a block."""
     steps = Tensor.empty(start.builder, [_BLOCK], start.dtype)  # It only gives that loop's length.
     return linalg.generic(
         [*start.shape, _BLOCK],

@@ -1,4 +1,4 @@
-"""The pass `tmi-raise-portable`: from scatters, and the rest of the portable form, to `tmi` ops."""
+"""The pass `tmi-raise-portable`: raises scatters and the rest of the portable form to `tmi` ops."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ from .sources import access_of, before_partials, inputs_of, reads_of, reshaped, 
 
 
 def raise_portable(root: Operation, options: Options) -> None:
-    """`options` are for the scatters of other front ends. Ours say their own."""
+    """Raise every op in `root`. `options` apply only to the scatters of other front ends."""
     builder = Builder(root)
     with root.context, editing_remarks(root) as remarks:
         load_dialects(builder)
@@ -88,7 +88,7 @@ class _Raising:
                     step(operation)
 
     def _emitter(self, old: ops.Origin, operation: Operation, *tensors: Tensor) -> Emitter:
-        """The pieces of one op stand together, and share a remark. The last gives its shapes."""
+        """Return an emitter. Consecutive pieces of one op share one remark."""
         if old.remark is None:
             return Emitter(self._builder, self._options, old)
         shapes = ", ".join(f"{t.dtype.in_torch_dialect}{show(t.shape)}" for t in tensors)
@@ -129,7 +129,7 @@ class _Raising:
         self.replaced.append(assertion)
 
     def _absorb_checks(self, name: str, access: Access) -> None:
-        """An access checks its own indices, in its own kernel where it can."""
+        """Erase the separate checks of an access's indices, since the access makes them itself."""
         for (dim, _), index in zip(access.plan.lookups, access.indices):
             wanted = Fault.bad_index(name, dim), without_reshapes(index.tensor.value)
             for number, (operation, check) in reversed(list(enumerate(self._checks))):
@@ -184,7 +184,7 @@ class _Raising:
         self._replace_op(operation, *emit.sort(keys, dim.value, found.order))
 
     def _foreign_sort(self, operation: Operation) -> None:
-        """The first operand holds the keys, and the others go where those do."""
+        """Raise another front end's sort: sort its first operand, and gather the others."""
         if (found := order_of(operation)) is None:
             return
         first, *others = list(operation.operands)[: len(operation.results)]
@@ -259,7 +259,7 @@ class _Raising:
         self._replace_op(last, written)
 
     def _unpadded_write(self, scatter: Operation) -> tuple[Operation, Tensor]:
-        """The op whose result the write stands for, and its target, without spare positions."""
+        """Return the op that gives the write's result, and its target, both without padding."""
         original, readers = list(scatter.operands)[-1], users(scatter.result)
         padding = hinted_producer(original, Hint.PADDED)
         if padding is None or len(readers) != 1 or Hint.UNPADDED not in readers[0].attributes:

@@ -1,4 +1,4 @@
-"""The portable forms of the ops on rows: sort, scan, search and segment_reduce."""
+"""Lowers the ops on rows to the portable form: sort, scan, search and segment_reduce."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from .guards import Guards
 
 
 def sort(op: Sort, guards: Guards) -> list[Tensor]:
-    """A `tm_tensor.sort` of whole rows, and a slice of its results."""
+    """Lower to a `tm_tensor.sort` of whole rows, and a slice of its results."""
     keys, builder = op.keys, op.keys.builder
     whole = [guards.scratch(t) for t in (keys, linalg.positions(builder, keys.shape, op.dim))]
     values = [tensor.value for tensor in whole]

@@ -1,4 +1,4 @@
-"""Finding the tensors that a piece of the portable form was made from."""
+"""Finds the tensors that a piece of the portable form was made from."""
 
 from ..analysis.views import RESHAPES, without_reshapes
 from ..dialect.access import Access
@@ -12,25 +12,25 @@ from ..plan import Lookup, Plan
 
 
 def inputs_of(generic: Operation) -> list[Value]:
-    """The tensors that a `linalg.generic` takes as inputs, and uses."""
+    """Return the tensors that a `linalg.generic` takes as inputs, and uses."""
     count = generic.attributes["operandSegmentSizes"][0]
     pairs = zip(list(generic.operands)[:count], generic.regions[0].blocks[0].arguments)
     return [value for value, inside in pairs if hasattr(value.type, "shape") and any(inside.uses)]
 
 
 def reads_of(generic: Operation) -> list[Value]:
-    """The tensors that its body reads by coordinates, in order."""
+    """Return the tensors that its body reads by coordinates, in order."""
     return [op.operands[0] for op in nested(generic) if op.name == "tensor.extract"]
 
 
 def source_of(generic: Operation) -> Value | None:
-    """The one tensor that it is made from. None if folding has changed that."""
+    """Return the one tensor that it is made from. None if folding has changed that."""
     sources = [*inputs_of(generic), *reads_of(generic)]
     return sources[0] if len(sources) == 1 else None
 
 
 def before_partials(value: Value | None) -> Value | None:
-    """The tensor that the steps of a reduction began with, under its own shape."""
+    """Return the tensor that the steps of a reduction began with, under its own shape."""
     while value is not None:
         step = hinted_producer(value := without_reshapes(value), Hint.PARTIAL)
         if step is None:
@@ -40,14 +40,14 @@ def before_partials(value: Value | None) -> Value | None:
 
 
 def unpadded(builder: Builder, value: Value) -> Tensor:
-    """The tensor that `value` is the padded form of; or `value` itself."""
+    """Return the tensor that `value` is the padded form of; or `value` itself."""
     padding = hinted_producer(value, Hint.PADDED)
     is_filled = padding is not None and padding.name == "tensor.insert_slice"
     return Tensor.of(builder, padding.operands[0] if is_filled else value)
 
 
 def reshaped(builder: Builder, value: Value, shape: Shape) -> Tensor:
-    """`value` under this shape. Reshapes are undone where they can be, since they stop fusion."""
+    """Reshape `value`, by undoing earlier reshapes where possible, since they stop fusion."""
     wanted = builder.static_sizes(shape)
     while value.type.shape != wanted and made_by(value, *RESHAPES):
         value = producer(value).operands[0]
@@ -58,7 +58,7 @@ def reshaped(builder: Builder, value: Value, shape: Shape) -> Tensor:
 def access_of(
     builder: Builder, lookups: Lookups, shape: Shape, inputs: list[Value], reads: list[Value]
 ) -> Access | None:
-    """The access whose indices are these inputs and reads. None if folding has changed them."""
+    """Rebuild the access from these inputs and reads. Return None if folding has changed them."""
     looked_up = [axis for axis in lookups.axes if isinstance(axis, Lookup)]
     is_input = [bool(inputs) and linalg.is_affine(lookup.axes) for lookup in looked_up]
     if (len(inputs), len(reads)) != (is_input.count(True), is_input.count(False)):

@@ -1,4 +1,4 @@
-"""The pass `tmi-to-portable`: `tm_tensor` and linalg, which any torch-mlir back end takes."""
+"""The pass `tmi-to-portable`: lowers to `tm_tensor` and linalg, which any back end takes."""
 
 from collections.abc import Iterable
 
@@ -141,7 +141,7 @@ class _Lowering:
                 mark(self._builder, require(holds, message), Hint.CHECK)
 
     def _outside(self, origin: ops.Origin, check: Check) -> Tensor:
-        """1 for each element that fails the check."""
+        """Return a tensor that is 1 for each element that fails the check."""
         builder, tensor = self._builder, check.tensor
         is_unsigned = tensor.dtype.is_unsigned
         bounds = Range(

@@ -61,7 +61,7 @@ def scatter(op: Scatter, guards: Guards) -> Tensor:
 def tm_scatter(
     original: Tensor, indices: Tensor, updates: Tensor, combine: Combine, is_ordered: bool
 ) -> Tensor:
-    """`indices` has a row for each slice of `updates`, and a column for each leading dimension."""
+    """Build a `tm_tensor.scatter`. `indices` has a row of leading coordinates for each update."""
     builder, depth = original.builder, indices.shape[1]
     assert isinstance(depth, int)
     count, *slice_shape = updates.shape
@@ -90,7 +90,7 @@ def _lookups(origin: Origin, access: Access, deterministic: bool = False) -> Loo
 def _coordinates(
     access: Access, tensor: Tensor, indices: Sequence[Scalar], dtype: DType, depth: int = 0
 ) -> tuple[list[Scalar], Scalar | None]:
-    """Inside a body: where the access points in `tensor`, and whether anything is there."""
+    """Return where the access points in `tensor`, and whether that is valid. Call it in a body."""
     builder, given = tensor.builder, iter(zip(access.indices, indices))
     coordinates, present = [], None
     for axis, size in list(zip(access.plan.axes, tensor.shape))[: depth or None]:
@@ -106,7 +106,7 @@ def _coordinates(
 
 
 def _index_table(access: Access, target: Tensor, batch_rank: int, depth: int) -> Tensor:
-    """One row of `depth` coordinates for each slice that is written."""
+    """Build the index table, with a row of `depth` coordinates for each slice that is written."""
     fits = all(isinstance(size, int) and size < 2**31 - 1 for size in target.shape[:depth])
     builder, dtype, first = target.builder, I32 if fits else I64, access.plan.lookups[0][0]
 

@@ -24,7 +24,7 @@ def naming_blockers(module: Operation) -> Iterator[None]:
 
 
 def blockers(module: Operation) -> list[Refusal]:
-    """Call after the patterns. Each kind of op that is left is tried by itself."""
+    """Return a refusal for each op that does not lower by itself. Call it after the patterns."""
     lowers: dict[str, bool] = {}
     found = []
     for operation in filter(_may_block, nested(module)):
@@ -49,7 +49,7 @@ def _why(name: str) -> str:
 
 
 def _may_block(operation: Operation) -> bool:
-    """An op that its pattern has refused has a better message already."""
+    """Return whether to try this op. One that its pattern refused has a better message already."""
     if not operation.name.startswith(("torch.aten.", "torch.prims.", "torch.operator")):
         return False
     pattern = find(torch_name(operation))

@@ -1,16 +1,7 @@
-"""`out[mask] = f(x[mask])` is a select between `f(x)` and `out`: nothing needs counting."""
+"""The pass `torch-cancel-masks`: turns `out[mask] = f(x[mask])` into a select, with no count."""
 
 from ..ir import torch_values
-from ..ir.bindings import (
-    Operation,
-    Value,
-    attributes,
-    is_unused,
-    made_by,
-    ops_named,
-    producer,
-    replace_op,
-)
+from ..ir.bindings import Operation, Value, attributes, is_unused, made_by, ops_named, producer
 from ..ir.builder import Builder
 from ..ir.torch_values import TorchType
 from ..options import Options
@@ -30,7 +21,6 @@ _MAX_DEPTH = 16
 
 
 def cancel_masks(root: Operation, options: Options) -> None:
-    """The pass `torch-cancel-masks`."""
     builder = Builder(root)
     with root.context:
         for write in ops_named(root, *_WRITES):
@@ -39,7 +29,7 @@ def cancel_masks(root: Operation, options: Options) -> None:
 
 
 def _cancel(builder: Builder, write: Operation) -> None:
-    """Rewrite `write` if it is such an op; leave anything else as it is."""
+    """Rewrite `write` if its values are computed from reads through its own mask."""
     target, indices, values, accumulate = list(write.operands)[:4]
     whole, selected = TorchType.parse(target.type), TorchType.parse(values.type)
     if not whole or not selected or whole.is_mutable or whole.element != selected.element:
@@ -50,7 +40,7 @@ def _cancel(builder: Builder, write: Operation) -> None:
     steps: list[Operation] = []
 
     def is_selection(value: Value, depth: int) -> bool:
-        """Whether `value` is made, element by element, of reads through the same mask."""
+        """Return whether `value` is made, element by element, of reads through the same mask."""
         operation, found = producer(value), TorchType.parse(value.type)
         if not operation or not found or found.shape != selected.shape or depth > _MAX_DEPTH:
             return False
@@ -78,7 +68,8 @@ def _cancel(builder: Builder, write: Operation) -> None:
             write.result.type,
             name=builder.string("torch.aten.index_put.aligned"),
         )
-    replace_op(write, aligned)
+    write.result.replace_all_uses_with(aligned)
+    write.erase()
     for step in reversed(steps):
         if is_unused(step):
             step.erase()
@@ -99,7 +90,7 @@ def _redo_on_whole(
 
 
 def _rank_after_mask(indices: Value, whole: TorchType) -> int | None:
-    """How many dimensions follow the mask, if the indices are one mask that fits the tensor."""
+    """Count the dimensions after the mask. Return None unless the indices are one mask."""
     if not made_by(indices, "torch.prim.ListConstruct"):
         return None
     listed = torch_values.items(indices)
@@ -126,7 +117,7 @@ def _is_elementwise(operation: Operation, result: TorchType) -> bool:
 
 
 def _equivalent(left: Value, right: Value, depth: int) -> bool:
-    """Whether two values are the same, or computed the same way, as `x[x > 0]` written twice is."""
+    """Return whether two values are computed the same way, as in `x[x > 0]` written twice."""
     if left == right:
         return True
     one, other = producer(left), producer(right)

@@ -1,4 +1,4 @@
-"""The pass `torch-decompose-and-repair`: torch-mlir's decompositions, and then our repairs again.
+"""The pass `torch-decompose-and-repair`: runs torch-mlir's decompositions, and then our repairs.
 
 `layer_norm`, for one, comes apart into sums, which must be ours too.
 """

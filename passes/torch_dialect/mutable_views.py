@@ -1,4 +1,4 @@
-"""The pass `torch-functionalize-views`: writes through views of a `!torch.tensor`.
+"""The pass `torch-functionalize-views`: removes writes through views of a `!torch.tensor`.
 
 In a block that has such a write, each mutable tensor gets one read and one overwrite. In between,
 a view is taken anew from the current contents wherever it is used, and a write puts it back.
@@ -78,7 +78,7 @@ def _writes_through_a_view(operation: Operation) -> bool:
 
 
 def _check(block: Block) -> None:
-    """Refuse before anything is changed."""
+    """Decline a block that cannot be functionalized, before anything is changed."""
     for operation in operations(block):
         inside = [value for inner in nested(operation) for value in inner.operands]
         uses_mutable = any(map(_is_mutable, operation.operands))
@@ -117,7 +117,7 @@ class _Functionalizer:
             operation.erase()
 
     def _rewrite(self, operation: Operation) -> bool:
-        """Tells whether the op is no longer needed."""
+        """Rewrite one op, and return whether it can be erased."""
         name, operands = operation.name, list(operation.operands)
         if name == _NEW:
             self._contents[operation.result] = operands[0]
@@ -159,7 +159,7 @@ class _Functionalizer:
         return self._read(value)
 
     def _stages(self, alias: _Alias) -> list[Value]:
-        """The base's contents, and then each view's."""
+        """Return the base's contents, and then each view's."""
         if alias.base not in self._contents:
             kind = self._builder.type(str(alias.base.type).replace(".tensor", ".vtensor", 1))
             self._contents[alias.base] = self._builder.value(READ, [alias.base], kind)

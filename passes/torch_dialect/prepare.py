@@ -43,7 +43,7 @@ def prepare_input(module: Operation, options: Options) -> list[Refusal]:
 
 
 def _to_complex32(module: Operation) -> list[Operation]:
-    """torch-mlir aborts on such a conversion."""
+    """Return the conversions to complex32, on which torch-mlir aborts."""
 
     def has_it(values: Iterable[Value]) -> bool:
         return any("complex<f16>" in str(value.type) for value in values)
@@ -66,7 +66,7 @@ def public_functions(module: Operation) -> list[Operation]:
 
 
 def _drop_symbolic_shapes(module: Operation) -> None:
-    """IREE reads them as a promise that no size is zero."""
+    """Erase symbolic shapes, which IREE reads as a promise that no size is zero."""
     offsets = [op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"]
     for offset in offsets:
         if all(user.name == "torch.aten.ge.int" for user in users(offset.result)):
@@ -81,7 +81,7 @@ def _drop_symbolic_shapes(module: Operation) -> None:
 
 
 def _convert_onnx(module: Operation) -> None:
-    """torch-mlir's own pipeline, which is told to leave the ops that we have patterns for whole."""
+    """Run torch-mlir's ONNX pipeline, and have it keep whole the ops that have patterns."""
     run_pipeline(module, "builtin.module(func.func(convert-torch-onnx-to-torch))")
     repair_compress(module)
     whole = [name.removeprefix("torch.") for name in PATTERNS if name[-1] != "*"]
@@ -113,7 +113,7 @@ def _takes_plain_tensors(function: Operation) -> bool:
 
 
 def _as_func(builder: Builder, function: Operation) -> None:
-    """Only a `func.func` gets the entry points that our kernels need."""
+    """Turn a `util.func` into a `func.func`, which alone gets the entry points that we need."""
     kept = {n: a for n, a in attributes(function).items() if n in ("sym_name", "function_type")}
     with builder.before(function):
         new = builder.op("func.func", attributes=kept, regions=1)

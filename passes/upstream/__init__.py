@@ -1,1 +1,1 @@
-"""Workarounds for faults of IREE and torch-mlir. `tests/upstream/` reproduces each fault."""
+"""Workarounds for faults of IREE and torch-mlir that apply before IREE's own phases."""

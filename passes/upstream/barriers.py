@@ -7,12 +7,12 @@ _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
 
 
 def barrier(builder: Builder, value: Value) -> Value:
-    """The same value, of which IREE knows nothing until it has formed its dispatches."""
+    """Hide a value from IREE until it has formed its dispatches."""
     return builder.value(_BARRIER, [value], value.type, **{_MARK: builder.ir.UnitAttr.get()})
 
 
 def drop_barriers(module: Operation) -> None:
-    """Call at IREE's `flow` phase. Host code with a barrier in it could not be replayed."""
+    """Remove our barriers, since host code that has one cannot be replayed."""
     for operation in list(nested(module, opaque="flow.executable")):
         if operation.name == _BARRIER and _MARK in operation.attributes:
             replace_op(operation, operation.operands[0])

@@ -1,4 +1,4 @@
-"""IREE 3.14 fuses a reduction with a consumer that reads its result in two directions.
+"""Keeps IREE 3.14 from fusing a reduction with a consumer that reads it in two directions.
 
 In `s = x.sum(1); s[:, None] - s[None]`, each tile then has only its own part of `s`, and the result
 is wrong off the diagonal. A barrier after such a reduction keeps it in a dispatch of its own.
@@ -75,7 +75,7 @@ def _whole(tensor: Value) -> Layout:
 def _follow(
     operation: Operation, maps: Any, known: dict[Value, Layouts], crossed: dict[Value, None]
 ) -> None:
-    """Carries the operands' layouts to the results, by way of the op's loops."""
+    """Carry the operands' layouts to the results, by way of the op's loops."""
     loops = [
         [loop for loop, size in zip(one.value.results, getattr(x.type, "shape", ())) if size != 1]
         for one, x in zip(maps, operation.operands)

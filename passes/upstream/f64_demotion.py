@@ -1,4 +1,4 @@
-"""IREE 3.14's narrowing of float64 to float32.
+"""Works round IREE 3.14's narrowing of float64 to float32.
 
 It rounds constants toward zero, so that `x > 0.1` would hold for a float32 0.1. And `iree-compile`
 runs it by default, also under kernels of ours.
@@ -16,7 +16,7 @@ _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote
 
 
 def demote_f64_to_f32(module: Operation) -> None:
-    """Rounds the constants to the nearest float32 first, as eager does with Python's scalars."""
+    """Narrow float64, after rounding constants to nearest, as eager does with Python's scalars."""
     ir = Builder(module).ir
     for operation in ops_named(module, "arith.constant"):
         kind, value = operation.result.type, operation.attributes["value"]

@@ -1,4 +1,4 @@
-"""In IREE's input, makes float8 tensors bytes. No target of IREE 3.14's has float8 throughout.
+"""Turns float8 tensors into bytes, since no target of IREE 3.14's has float8 throughout.
 
 Our patterns have done the conversions, so what is left only moves elements. A function's arguments
 and results keep their float8 encoding.
@@ -54,7 +54,7 @@ def _as_bytes(builder: Builder, value: Value) -> Value:
 
 
 def _bitcast(builder: Builder, value: Value, kind: Value) -> Value:
-    """A number or a splat folds, and so stays one."""
+    """Bitcast a value. A number or a splat takes `arith.bitcast`, which folds."""
     literal = getattr(value.owner, "attributes", {})
     if not hasattr(kind, "shape") or (
         "value" in literal and getattr(literal["value"], "is_splat", False)

@@ -1,4 +1,4 @@
-"""IREE 3.14 clones fills and dtype casts into the dispatch that uses them.
+"""Keeps IREE 3.14 from cloning fills and casts into the dispatch that uses them.
 
 If it cannot fuse them there, it allocates the whole tensor on the stack. A copy through an address
 that does not fold keeps them apart.
@@ -24,6 +24,6 @@ def hard_to_inline(tensor: Tensor) -> Tensor:
 
 
 def hidden_zero(coordinates: list[Scalar]) -> Scalar:
-    """Bit 1 of a square is never set. LLVM knows that, and MLIR does not."""
+    """Return a zero that LLVM can fold and MLIR cannot: bit 1 of a square is never set."""
     number = sum(coordinates[1:], coordinates[0]).to(I32)
     return ((number * number) & 2).to(INDEX)

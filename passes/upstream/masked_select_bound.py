@@ -1,4 +1,4 @@
-"""torch 2.13 asserts that `masked_select` gives no more elements than its input has.
+"""Drops a wrong assertion of torch 2.13's, that `masked_select` gives at most its input's size.
 
 A mask that broadcasts the input can select more.
 """

@@ -1,4 +1,4 @@
-"""torch-mlir 20261001 converts ONNX's `Compress` to a `nonzero` that gives a vector of bools."""
+"""Repairs ONNX's `Compress`, which torch-mlir 20261001 converts to a mistyped `nonzero`."""
 
 from ..ir.bindings import Operation, Value, ops_named
 from ..ir.builder import Builder
@@ -8,7 +8,7 @@ _MESSAGE = "Compress: the condition does not select as many elements as the resu
 
 
 def repair_compress(root: Operation) -> None:
-    """Give such an op the type that it has in PyTorch, and take its one column."""
+    """Give each such `nonzero` the type that it has in PyTorch, and take its one column."""
     builder = Builder(root)
     for old in ops_named(root, "torch.aten.nonzero"):
         declared = TorchType.parse(old.result.type)

@@ -32,7 +32,7 @@ def private_copy(target: Tensor) -> Tensor:
 
 
 def distinct_number(builder: Builder) -> int:
-    """A positive number that fits any dtype, and tells one copy from the next."""
+    """Return a positive number that fits any dtype, and tells one copy from the next."""
     return next(builder.serials) % 126 + 1
 
 
@@ -41,13 +41,13 @@ def is_overwritten(read: Operation) -> bool:
 
 
 def is_old_contents(value: Value) -> bool:
-    """Whether these are the contents of an argument that the function overwrites."""
+    """Return whether these are the contents of an argument that the function overwrites."""
     read = made_by(unconverted(value), READ)
     return read is not None and is_overwritten(read)
 
 
 def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
-    """A write of nothing gives a slice back as it was. IREE would copy it onto itself, and fail."""
+    """Copy a slice that an empty write returns unchanged. IREE fails to copy it onto itself."""
     to_builtin, from_builtin = CROSSINGS
     for crossing in ops_named(root, from_builtin):
         value = crossing.operands[0]
@@ -57,7 +57,7 @@ def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
 
 
 def copy_shifted_parts(builder: Builder, root: Operation) -> None:
-    """For `x[1:] = x[:-1].clone()`, IREE would copy one range of a buffer over another."""
+    """Copy the source of `x[1:] = x[:-1].clone()`, or IREE would copy overlapping ranges."""
     for write in ops_named(root, "torch.aten.slice_scatter"):
         target, part = list(write.operands)[:2]
         if viewed_tensor(part) == viewed_tensor(target) and _is_plain(part):
@@ -80,7 +80,7 @@ def copy_what_is_shared(builder: Builder, block: Block) -> None:
 
 
 def copy_old_contents(builder: Builder, root: Operation) -> None:
-    """Where an overwritten argument has other readers, they get a copy, and the write comes last.
+    """Give an overwritten argument's other readers a copy, and order the write after them.
 
     Otherwise IREE swaps two arguments with no spare copy.
     """
@@ -103,7 +103,7 @@ def copy_old_contents(builder: Builder, root: Operation) -> None:
 
 
 def _bypasses(old: Value, writes: list[Operation]) -> bool:
-    """Whether something reads the old contents, and the new ones do not come from them."""
+    """Return whether something reads the old contents, and the new ones do not come from them."""
     seen, waiting = set(), _readers(old)
     while waiting:
         if (reader := waiting.pop()) not in seen:
@@ -129,7 +129,7 @@ def _has_other_readers(value: Value) -> bool:
 
 
 def _readers(value: Value) -> list[Operation]:
-    """Its users, apart from those that only ask for a size."""
+    """Return the value's users, apart from those that only ask for a size."""
     return [
         operation
         for operation in users(value)

@@ -1,4 +1,4 @@
-"""Where a tensor comes from. Plain IREE treats the portable form differently by that."""
+"""Finds where a tensor comes from, which decides how plain IREE treats the portable form."""
 
 from ..ir.bindings import Operation, Value, body, made_by, operations, producer
 from ..ir.mutation import READ
@@ -38,32 +38,32 @@ def unconverted(value: Value) -> Value:
 
 
 def is_argument(value: Value) -> bool:
-    """Whether this is an argument of the function, at most reshaped."""
+    """Return whether this is an argument of the function, at most reshaped."""
     operation = producer(_unshaped(value))
     return operation is None or operation.name == READ
 
 
 def is_stored(value: Value) -> bool:
-    """Whether this is an argument, a weight or a part of one, so that nothing computes it."""
+    """Return whether this is an argument, a weight or a part of one, and so not computed."""
     while part := made_by(value := _unshaped(value), *_PARTS):
         value = part.operands[0]
     return is_argument(value) or made_by(value, *_WEIGHTS) is not None
 
 
 def viewed_tensor(value: Value) -> Value:
-    """The tensor whose memory IREE uses for this one. It makes no copy for a `clone`."""
+    """Return the tensor whose memory IREE uses for this one. It makes no copy for a `clone`."""
     while view := made_by(value := _unshaped(value), *_PARTS, "torch.aten.clone"):
         value = view.operands[0]
     return value
 
 
 def is_part(value: Value) -> bool:
-    """Whether this is a slice of a larger tensor."""
+    """Return whether this is a slice of a larger tensor."""
     return made_by(_unshaped(value), *_PARTS) is not None
 
 
 def is_computed_constant(value: Value, depth: int = 0) -> bool:
-    """IREE lets two scatters share the buffer of such a tensor, unless it is part of a larger."""
+    """Return whether constants alone make this. IREE lets two scatters share such a buffer."""
     operation = producer(unconverted(value))
     if operation is None or depth > _MAX_DEPTH or operation.name in FRESH:
         return False
@@ -74,7 +74,7 @@ def is_computed_constant(value: Value, depth: int = 0) -> bool:
 
 
 def may_have_gaps(value: Value, depth: int = 0) -> bool:
-    """Whether IREE may read this from a strided slice, as it fuses elementwise work into reads."""
+    """Return whether IREE may read this from a strided slice, after fusing elementwise work."""
     value = _unshaped(value)
     while part := made_by(value, *_PARTS):
         if not _takes_whole_rows(part):
@@ -112,6 +112,6 @@ def _tensors(operation: Operation) -> list[Value]:
 
 
 def _rank(value: Value) -> int:
-    """-1 if it is not known, or the value is a list."""
+    """Return the rank, or -1 if it is unknown or the value is a list."""
     found = TorchType.parse(value.type)
     return len(found.shape) if found else getattr(value.type, "rank", -1)

@@ -1,4 +1,4 @@
-"""IREE 3.14 cannot compile a vector gather from a strided slice for the CPU.
+"""Avoids vector gathers from strided slices, which IREE 3.14 cannot compile for the CPU.
 
 It vectorizes no branch, so the address of such a read is taken through one.
 """
@@ -21,7 +21,7 @@ def keep_strided_reads_scalar(builder: Builder, block: Block) -> None:
 
 
 def _address_through_a_branch(builder: Builder, read: Operation) -> None:
-    """The read itself stays outside, where IREE can still fuse its table's producer into it."""
+    """Take a read's address through a branch. The read stays outside, where IREE can fuse it."""
     with builder.before(read):
         coordinates = [Scalar(builder, at, INDEX) for at in list(read.operands)[1:]]
         zero = hidden_zero(coordinates)

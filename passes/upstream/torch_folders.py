@@ -12,7 +12,7 @@ _FOLD_EQUAL_OPERANDS = ("torch.aten.eq.Tensor", "torch.aten.where.self")
 
 
 def hide_constants(builder: Builder, module: Operation, anchor: str) -> None:
-    """`anchor` names an op that passes its operand on, and that no pass knows."""
+    """Pass each constant through an `anchor` op, which returns its operand and no pass knows."""
     for operation in [op for op in nested(module) if op.name.startswith("torch.")]:
         if _gives_a_constant(operation):
             result = operation.result

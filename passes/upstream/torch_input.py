@@ -1,4 +1,4 @@
-"""IREE's torch input pipeline, with repairs."""
+"""Runs IREE's torch input pipeline, with repairs between its steps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ def _stock_pipeline(module: Operation) -> str:
 
 
 def decomposition_steps(module: Operation, whole: Sequence[str]) -> str:
-    """IREE's pipeline as far as its decompositions, which are to leave these ops whole too."""
+    """Return IREE's pipeline up to its decompositions, which are to keep these ops whole."""
     before, found, rest = _stock_pipeline(module).partition(_DECOMPOSITIONS)
     assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
     return f"{before}{found}{','.join(whole)},{rest.partition(')')[0]}))"
@@ -39,7 +39,7 @@ def decomposition_steps(module: Operation, whole: Sequence[str]) -> str:
 
 @contextmanager
 def hiding_from_folders(module: Operation) -> Iterator[None]:
-    """Keep torch-mlir's folders, for as long as this lasts, from what they get wrong."""
+    """Hide from torch-mlir's folders what they get wrong, for the length of the `with` block."""
     builder = Builder(module)
     module.context.allow_unregistered_dialects = True
     with module.context, module.location:
@@ -76,7 +76,7 @@ def convert_to_iree_input(module: Operation) -> None:
 
 
 def _anchor_unsigned(builder: Builder, cast: Operation) -> None:
-    """A constant of unsigned integers would fold back to a literal, which has lost their sign."""
+    """Hide an unsigned constant, which would fold back to a signed literal."""
     found, tensor = TorchType.parse(cast.result.type), cast.operands[0]
     if found and found.element.startswith("ui") and made_by(tensor, "arith.constant"):
         with builder.before(cast):
@@ -84,7 +84,7 @@ def _anchor_unsigned(builder: Builder, cast: Operation) -> None:
 
 
 def _anchor_new_contents(builder: Builder, overwrite: Operation) -> None:
-    """IREE crashes if they fold to a later argument, as in `x.copy_(y)`."""
+    """Hide the new contents, since IREE crashes if they fold to an argument, as in `x.copy_(y)`."""
     contents = overwrite.operands[0]
     if not made_by(contents, _FROM_BUILTIN):
         with builder.before(overwrite):
@@ -92,7 +92,7 @@ def _anchor_new_contents(builder: Builder, overwrite: Operation) -> None:
 
 
 def _allow_size_zero(builder: Builder, comparison: Operation) -> None:
-    """torch-mlir turns `size == 0` into an assertion that it is not."""
+    """Rewrite `size == 0`, which torch-mlir would turn into an assertion that it is false."""
     if 0 in map(constant_of, comparison.operands):
         kind = comparison.result.type
         with builder.before(comparison):
@@ -102,7 +102,7 @@ def _allow_size_zero(builder: Builder, comparison: Operation) -> None:
 
 
 def _drop_sign(builder: Builder, operation: Operation) -> None:
-    """IREE imports a written integer argument as `si32`, which nothing after it takes."""
+    """Make an import signless. IREE imports a written integer as `si32`, which nothing takes."""
     imported = operation.result.type
     if not getattr(imported.element_type, "is_signless", True):
         element = builder.ir.IntegerType.get_signless(imported.element_type.width)

@@ -1,4 +1,4 @@
-"""IREE 3.14 puts a result of a sort that nothing reads on the stack, however large it is."""
+"""Keeps a sort's unread result in use. IREE 3.14 would put it on the stack, however large."""
 
 from ..dialect.hints import Hint, marked
 from ..ir import linalg
@@ -8,7 +8,7 @@ from .inlined_producers import hidden_zero
 
 
 def also_reading(tensor: Tensor, other: Tensor) -> Tensor:
-    """A copy of `tensor` that seems to depend on `other`, which has the same shape."""
+    """Return a copy of `tensor` that seems to depend on `other`, which has the same shape."""
 
     def element(own: Scalar, unwanted: Scalar) -> Scalar:
         bits, zero = own.bits(), hidden_zero([unwanted.bits()])

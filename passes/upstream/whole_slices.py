@@ -1,4 +1,4 @@
-"""A `:` along a dynamic dimension comes as a slice from `min(0, size)`. This removes it."""
+"""Removes the slice from `min(0, size)` that a `:` along a dynamic dimension comes as."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ _CLAMPS = ("arith.minsi", "arith.maxsi")
 
 
 def drop_clamps_at_zero(module: Operation) -> bool:
-    """Tells whether there were any."""
+    """Fold the minimum or maximum of a size and zero. Return whether there were any."""
     found = False
     for clamp in ops_named(module, *_CLAMPS):
         size, bound = clamp.operands
@@ -24,7 +24,7 @@ def drop_clamps_at_zero(module: Operation) -> bool:
 
 
 def drop_whole_slices(views: Views, module: Operation, resolve_sizes: Callable[[], None]) -> None:
-    """Sizes can be compared only once they are resolved, so an op of ours holds them meanwhile."""
+    """Fold inserts that cover their whole target. An op holds their sizes while those resolve."""
     builder = views.builder
     inserts = [op for op in nested(module) if _may_be_whole(op)]
     for insert in inserts:
@@ -54,7 +54,7 @@ def _is_zero(value: Value) -> bool:
 
 
 def _is_size(value: Value) -> bool:
-    """Whether it is known not to be negative."""
+    """Return whether the value is known not to be negative."""
     operation = producer(value)
     if operation is None or str(value.type) not in ("index", "i64"):
         return False

@@ -28,7 +28,7 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
     for check in checks:
         shape = polys(check.tensor.shape)
         node = checked(fuser.express(check.tensor, here(shape)), check)
-        # An index that was broadcast is looked at once.
+        # An index that was broadcast is checked only once.
         space = Space(shape, [node], varies_along(node))
         visits = clamp(check.active * check.tensor.count(), 0, 1)
         row = space.width.static if len(space.runs) > 1 else None

@@ -1,4 +1,4 @@
-"""Masks: pack and count in parallel, scan the counts, then move what is set."""
+"""Compacts by a mask: packs and counts in parallel, scans the counts, and moves what is set."""
 
 from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
@@ -16,7 +16,7 @@ from .loops import UNROLL, GroupScan, cpu_tasks, even_share, share, strided
 
 
 def _shares(host: Host, words: Size) -> tuple[Size, Size]:
-    """How many groups there are, and how many words of the mask each takes."""
+    """Return the number of groups, and how many words of the mask each takes."""
     groups = (
         ceil_div(words, GROUP_SIZE) if host.machine.is_gpu else cpu_tasks(host, words * WORD_BITS)
     )
@@ -74,7 +74,7 @@ def _word_of_mask(
 
 
 def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tensor) -> Kernel:
-    """At most MAX_SHARES counts, however large the mask."""
+    """Scan the groups' counts in one group. There are never more than MAX_SHARES."""
     each = MAX_SHARES // GROUP_SIZE if host.machine.is_gpu else MAX_SHARES
     with host.kernel("scan", 1, ONE, extent) as kernel:
         start = kernel.thread * each

@@ -1,4 +1,4 @@
-"""Ways of dividing positions among threads."""
+"""Loops that divide positions among threads."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ def cpu_tasks(host: Host, count: Size) -> Size:
 
 
 def groups_for(host: Host, count: Size, cost: Size = 1) -> Size:
-    """For `for_each`. On the CPU, an item takes as long as moving `cost` elements."""
+    """Return the groups that `for_each` needs. On the CPU, an item counts as `cost` elements."""
     if host.machine.is_gpu:
         return ceil_div(count, GROUP_SIZE)
     return larger(smaller(cpu_tasks(host, count * cost), count), 1)
@@ -40,7 +40,7 @@ def for_each(kernel: Kernel, count: Size, groups: Size, visit: Callable[[Scalar]
 
 
 def split_row(length: Size, most_parts: Size, step: Size) -> tuple[Size, Size]:
-    """The number of parts of a row, and their length, which is a multiple of `step`."""
+    """Return the number of parts of a row, and their length, which is a multiple of `step`."""
     if isinstance(length, int) and isinstance(step, int) and length <= step:
         return 1, step
     span = larger(ceil_div(ceil_div(length, most_parts), step), 1) * step
@@ -56,14 +56,14 @@ def require_below(host: Host, count: Size, limit: int, what: str) -> None:
 
 
 def even_share(count: Size, groups: Size) -> Size:
-    """Items for each group of a GPU, so that all its threads have as many."""
+    """Return the items for each group, rounded up so that its threads have equally many."""
     return ceil_div(ceil_div(count, groups), GROUP_SIZE) * GROUP_SIZE
 
 
 def share(
     kernel: Kernel, count: Size | Poly, each: Size, number: Scalar | None = None
 ) -> tuple[Scalar, Scalar]:
-    """This group's range, or the `number`-th, when each takes `each` of `count` items."""
+    """Return the range of this group, or of the `number`-th, when each takes `each` items."""
     start = ((number or kernel.group) * kernel.size(each)).min(kernel.size(count))
     return start, (start + kernel.size(each)).min(kernel.size(count))
 
@@ -75,7 +75,7 @@ def strided(
     body: Callable[[Scalar, Scalars], Scalars | None],
     carried: Scalars = (),
 ) -> list[Scalar]:
-    """The threads of a group take the items of a range in turn."""
+    """Loop over a range, whose items the threads of a group take in turn."""
     step = GROUP_SIZE if kernel.machine.is_gpu else 1
     return loop(start + kernel.thread, stop, step, body, carried)
 
@@ -83,7 +83,7 @@ def strided(
 def along_row(
     row: Reader, start: Scalar, stop: Scalar, lanes: int, visit: Callable[[Reader], None]
 ) -> None:
-    """On the CPU: visit part of a row in vectors, and what is left over one by one."""
+    """Visit part of a row on the CPU: in vectors, and then the remainder one by one."""
     space: Space = row.space
     if lanes > 1:
         end = start + ((stop - start) & -lanes)
@@ -100,7 +100,7 @@ def sum_range(
 
 
 class GroupScan:
-    """Prefix sums across a group, in threadgroup memory: SIMD widths differ between GPUs."""
+    """Makes prefix sums across a group. It uses threadgroup memory, since SIMD widths differ."""
 
     def __init__(self, kernel: Kernel, dtype: DType | None = None) -> None:
         self._kernel = kernel
@@ -108,7 +108,7 @@ class GroupScan:
         self._runs = kernel.shared(GROUP_SIZE // _RUN, dtype or kernel.word)
 
     def __call__(self, value: Scalar) -> tuple[Scalar, Scalar]:
-        """The sum over the earlier threads, and the sum over all."""
+        """Return the sum over the earlier threads, and the sum over all."""
         kernel, zero = self._kernel, value.like(0)
         run, place = kernel.divide(kernel.thread, _RUN)
         self._values[kernel.thread] = value

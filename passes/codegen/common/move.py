@@ -59,7 +59,7 @@ def move(
 
 
 def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> list[Tensor]:
-    """Several such stores, of one dtype, in one kernel."""
+    """Make several stores of one dtype in one kernel."""
     olds = [store.destination.as_load() for store in stores]
     space = Space(shape, [*olds, *(e for s in stores for e in (s.values, s.condition) if e)])
     lanes, first = min(space.lanes(host, old) for old in olds), olds[0]
@@ -75,7 +75,7 @@ def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> li
     stores = [*map(blended, stores, olds)]
 
     def prepare(reader: Reader, past_cache: bool) -> Callable[[Scalar | bool], None]:
-        """Make the loads now, and give what makes the stores."""
+        """Emit the loads now, and return a function that emits the stores."""
         packs = [reader(store.values) for store in stores]
         wanted = [reader(store.condition)[0] if store.condition else True for store in stores]
         addresses = [reader.address(old.address) for old in olds]
@@ -114,7 +114,7 @@ def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> li
 
 
 def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Expression) -> bool:
-    """Then a CPU can store past its cache, and need not first fetch what it overwrites."""
+    """Return whether the CPU may store past its cache, and so skip fetching the old lines."""
     line = CACHE_LINE // old.dtype.bytes
     return (
         lanes * old.dtype.bytes >= ALIGNMENT
@@ -125,7 +125,7 @@ def _overwrites_whole_lines(space: Space, lanes: int, old: Load, values: Express
 
 
 def weight_of(space: Space) -> int:
-    """How many elements could be moved in the time that one position takes."""
+    """Return how many elements could be moved in the time that one position takes."""
     return 1 + cost_of(*space.roots) // _MOVE_COST
 
 

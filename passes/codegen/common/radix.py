@@ -1,4 +1,4 @@
-"""One pass of a radix sort from the lowest digit up, as the CPU's and the GPU's kernels see it."""
+"""The parts of a least-significant-digit radix sort that the CPU and the GPUs share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from .move import Destination, move
 from .sorted_rows import Sorted
 
 DIGIT_BITS = 8
-DIGITS = 1 << DIGIT_BITS  # As many as a GPU's group has threads.
+DIGITS = 1 << DIGIT_BITS  # This equals GROUP_SIZE: a GPU's thread keeps one digit's count.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Keys:
     length: Size
     dtype: DType
     order: Order
-    bits: int  # No key has a higher one set.
+    bits: int  # The low bits that a key can have set.
     read: Callable[[Kernel, Scalar, Scalars], Scalars]  # The keys at some columns of a row.
     extents: list[Poly]
     may_share_digits: bool = False  # The upper digits are often the same throughout.
@@ -38,7 +38,7 @@ class Keys:
 
 @dataclass(frozen=True)
 class RadixPass:
-    """Each row is cut into parts. One kernel counts each part's digits, and one moves the keys."""
+    """One digit's pass. One kernel counts each part's digits, and another moves the keys."""
 
     keys: Keys
     parts: Size
@@ -53,14 +53,14 @@ class RadixPass:
         return self.keys.rows * self.parts
 
     def bounds(self, kernel: Kernel, unit: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """The unit's row, and where its part starts and stops in the source."""
+        """Return the unit's row, and where its part starts and stops in the source."""
         row, part = kernel.divide(unit, kernel.size(self.parts))
         length, span = kernel.size(self.keys.length), kernel.size(self.span)
         start = (part * span).min(length)
         return row, row * length + start, row * length + (start + span).min(length)
 
     def _counter(self, kernel: Kernel) -> Scalar:
-        """As an argument, so that the passes in the middle share their kernels."""
+        """Pass the pass's number as an argument, so that the middle passes share kernels."""
         return kernel.argument(self.number)
 
     def digit(self, kernel: Kernel, element: Scalar) -> Scalar:
@@ -86,7 +86,7 @@ class RadixPass:
     def counting(
         self, kernel: Kernel, row: Scalar
     ) -> Callable[[Scalars, Scalar], tuple[Scalars, Scalar]]:
-        """Gives the digits at some places, and adds to the bits in which the row's keys differ."""
+        """Return a function that reads digits, and collects the bits in which the keys differ."""
         keys, stored, start = self.keys, self.source.elements, row * kernel.size(self.keys.length)
         first = keys.order.key(keys.read(kernel, row, [row.like(0)])[0]) if self.measures else None
 
@@ -129,7 +129,7 @@ class RadixPass:
         return self.needed is not None or self.number == self.keys.passes - 1
 
     def spare(self) -> Sorted | None:
-        """Where the keys go for the next pass."""
+        """Return scratch tensors for the next pass's keys, or None in the last pass."""
         like = self.source.elements
         if like is None or self.number == self.keys.passes - 1:
             return None
@@ -140,7 +140,7 @@ class RadixPass:
     def storing(
         self, kernel: Kernel, row: Scalar, spare: Sorted | None
     ) -> Callable[[Scalar, Scalar, Scalar], None]:
-        """Stores an element and its position at a slot of the row."""
+        """Return a function that stores an element and its position at a slot of the row."""
         is_last: Scalar | bool = spare is None
         if spare and self.needed:
             is_last = self._counter(kernel) + 1 >= self._needed(kernel)
@@ -159,14 +159,14 @@ class RadixPass:
         return store
 
     def placed(self, kernel: Kernel, spare: Sorted | None) -> "RadixPass":
-        """The next pass."""
+        """Return the next pass, which reads what `kernel` has stored."""
         result = self.result.after(kernel) if self._may_be_last else self.result
         source = spare.after(kernel) if spare else self.source
         return replace(self, result=result, source=source, number=self.number + 1)
 
 
 def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> Sorted:
-    """Sort stably with a machine's `kernels`. The first reads each key, and so makes its checks."""
+    """Sort stably with a machine's `kernels`. The first reads every key, and checks indices."""
     needed = None
     if keys.may_share_digits and keys.passes > 1:
         needed = move(

@@ -1,4 +1,4 @@
-"""A kernel that reduces rows, as both the CPU and the GPUs see it.
+"""The parts of a row reduction that the CPU and the GPUs share.
 
 For each row it makes one pass for each level of reductions, since a sum may need the row's maximum.
 Then it stores one element, or, as softmax does, a whole row.
@@ -30,7 +30,7 @@ class ReductionJob:
         destination: Destination,
         parts: Size = 1,
     ) -> None:
-        """With `parts`, the destination has a first dimension for them, which its address lacks."""
+        """Describe the job. With `parts`, the destination has a leading dimension for them."""
         self.values, self.destination, self.parts = values, destination, parts
         self.rows, self.stored = set(rows), destination.as_load()
         roots = [self.stored, values]
@@ -61,11 +61,11 @@ class ReductionJob:
         return share(kernel, self.length, self.span, part)
 
     def at(self, row: Reader, place: Scalar, lanes: int) -> Reader:
-        """A reader at a place in the row, with vectors along the row."""
+        """Return a reader at a place in the row, whose vectors run along the row."""
         return row.moved(self.along.coordinates(row.kernel, place), lanes, self.along)
 
     def run(self, row: Reader, one_pass: Callable[[list[Reduction]], list[Scalar]]) -> None:
-        """Give `row` the totals of all levels. `one_pass` gives those of one."""
+        """Compute the totals level by level with `one_pass`, and make them known to `row`."""
         row.hoist(self.rows)
         row.report()
         for level in self.levels:
@@ -80,14 +80,14 @@ class ReductionJob:
 
 
 def identity_of(kernel: Kernel, reduction: Reduction) -> Scalar:
-    """The total of no terms."""
+    """Return the reduction's identity, in the type that it accumulates in."""
     return constant(
         kernel.builder, reduction.combine.identity(reduction.dtype), accumulator_of(reduction.dtype)
     )
 
 
 def term_of(reader: Reader, reduction: Reduction) -> Scalar:
-    """The reader's terms, combined if they are several scalars."""
+    """Return the reader's term. On a GPU, the terms of its lanes are combined first."""
     pack, wide = reader(reduction.term), accumulator_of(reduction.dtype)
     lanes = range(reader.lanes if reader.kernel.machine.is_gpu else 1)
     return reduce(reduction.combine.apply, [pack[lane % len(pack)].to(wide) for lane in lanes])
@@ -98,7 +98,7 @@ def reductions_in(root: Expression) -> list[Reduction]:
 
 
 def _levels(root: Expression) -> list[list[Reduction]]:
-    """The reductions in groups, each of which needs only the totals of earlier groups."""
+    """Group the reductions into levels, each of which needs only earlier levels' totals."""
     waiting, levels = reductions_in(root), []
     while waiting:
         levels.append(

@@ -1,4 +1,4 @@
-"""A tensor seen as rows along one dimension, for the kernels that sort, scan and search."""
+"""Views a tensor as rows along one dimension, for the kernels that sort, scan and search."""
 
 from dataclasses import dataclass
 
@@ -46,6 +46,6 @@ class Row:
 
 
 def address_of(kernel: Kernel, row: Scalar, column: Scalar, length: Size, stride: Size) -> Scalar:
-    """In a result whose rows have this length and stride."""
+    """Return an element's address in a result whose rows have this length and stride."""
     outer, inner = kernel.divide(row, kernel.size(stride)) if stride != 1 else (row, 0)
     return (outer * kernel.size(length) + column.to(kernel.word)) * kernel.size(stride) + inner

@@ -1,4 +1,4 @@
-"""Runs of items that are each combined into one slice, as the kernels see them."""
+"""Describes segments to the kernels: runs of items that are each combined into one slice."""
 
 from abc import ABC, abstractmethod
 
@@ -29,27 +29,27 @@ class Segments(ABC):
 
     @abstractmethod
     def start(self, kernel: Kernel) -> Scalar:
-        """The total of no items."""
+        """Return the identity that each total starts from."""
 
     @abstractmethod
     def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
-        """Its first item, and the one past its last."""
+        """Return the segment's first item, and the one past its last."""
 
     @abstractmethod
     def is_one_run(self, kernel: Kernel, first: Scalar, last: Scalar) -> Scalar:
-        """Whether these two items belong to the same segment."""
+        """Return whether these two items belong to the same segment."""
 
     @abstractmethod
     def coordinates(self, kernel: Kernel, item: Scalar) -> dict[int, Size]:
-        """Where the item's values are."""
+        """Return the coordinates of the item's values."""
 
     @abstractmethod
     def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
-        """`at` says which of the slice's elements the total is for."""
+        """Store a segment's total, for the elements of the slice that `at` points to."""
 
 
 class Ranges(Segments):
-    """Those of a `tmi.segment_reduce`."""
+    """The segments of a `tmi.segment_reduce`, which are given by their starts and ends."""
 
     def __init__(self, host: Host, op: SegmentReduce, is_aligned: bool) -> None:
         shape, (self.target,) = polys(op.values.shape), op.results()

@@ -1,4 +1,4 @@
-"""What the kernels of `tmi.sort` share: their results, and keys paired with their positions."""
+"""The parts that all sorting kernels share: their results, and keys paired with positions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ NOWHERE = 2**32 - 1  # The position of an entry that only fills a slot. It sorts
 
 @dataclass(frozen=True)
 class Sorted:
-    """Where the first `keep` of each row go. There is no tensor for a result that nothing reads."""
+    """The outputs for the first `keep` of each row. An output that nothing reads is None."""
 
     elements: Tensor | None
     positions: Tensor | None
@@ -44,7 +44,7 @@ class Sorted:
 
 
 def entry_types(dtype: DType) -> tuple[DType, ...]:
-    """An entry is a key and a position: in one word where they fit."""
+    """Return the types of an entry's words. It is a key and a position, packed if they fit."""
     return (U64, U32) if dtype.bits == 64 else (U64,)
 
 
@@ -63,7 +63,7 @@ def earlier(one: Scalars, other: Scalars) -> list[Scalar]:
 
 @dataclass(frozen=True)
 class Entries:
-    """An array of entries."""
+    """An array of entries, with a buffer for each word."""
 
     buffers: Sequence[Buffer]
 
@@ -104,13 +104,13 @@ class Level:
 class Part:
     level: Level
     row: Row
-    number: Scalar  # Of the row.
+    number: Scalar  # The row's number.
     part: Scalar
     start: Scalar
     stop: Scalar
 
     def entry(self, column: Scalar) -> list[Scalar]:
-        """A filler past the end."""
+        """Load the entry at a column. Past the end of the part, return one that sorts last."""
         level, kernel = self.level, self.row.kernel
         is_real, position = column < self.stop, column.min(self.stop - 1)
         if level.candidates:

@@ -1,4 +1,4 @@
-"""Chooses the kernels of a `tmi.sort`: a selection, a sort of short rows, or a radix sort."""
+"""Builds a `tmi.sort` as a selection, a sort of short rows, or a radix sort."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -54,12 +54,12 @@ def sort(host: Host, op: Sort, wanted: list[bool], kernels: SortKernels) -> Sort
 
 
 def _is_few(host: Host, keep: int, length: Size) -> bool:
-    """On the CPU, a heap of much of a row is slower than sorting the row."""
+    """Return whether selecting beats sorting. On the CPU, a heap of much of a row does not."""
     return host.machine.is_gpu or isinstance(length, Scalar) or keep * 4 <= length
 
 
 def _select(host: Host, whole: Level, kernels: SortKernels) -> Sorted:
-    """Few long rows are cut into parts, whose candidates a further level chooses among."""
+    """Select in levels: cut few long rows into parts, and then select among the parts' best."""
     machine, rows, keep, level = host.machine, whole.rows, whole.kept.keep, whole
     units = machine.tuning.row_groups if machine.is_gpu else machine.cores
     limits = [ceil_div(units, larger(rows.count, 1)), _SECOND_LEVEL_PARTS]

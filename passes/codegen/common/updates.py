@@ -1,4 +1,4 @@
-"""A scatter as the kernels see it, and the type that they accumulate in."""
+"""Describes a scatter to the kernels: its addresses, its values and its accumulator."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,7 +30,7 @@ class Updates:
 
     @classmethod
     def of(cls, host: Host, op: Scatter, is_aligned: bool, *, checking: bool) -> "Updates":
-        """`checking`: whether reading the indices also checks them."""
+        """Fuse a scatter's operands. With `checking`, reading an index also checks it."""
         access, fuser = op.access, Fuser(host)
         if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
             indices = tuple(
@@ -53,7 +53,7 @@ class Updates:
         return cls(op, shape, values, at, Valid.of(unsure) if unsure else None, is_aligned)
 
     def unchecked(self, host: Host) -> "Updates":
-        """The same, for a kernel that runs once the indices have been checked."""
+        """Return these updates with no checks, for a kernel that runs after the check."""
         return Updates.of(host, self.op, self.is_aligned, checking=False)
 
     @property
@@ -105,7 +105,7 @@ class Updates:
         return volume(self.shape[dim] for dim in dims)
 
     def key(self) -> tuple[Address, Poly]:
-        """A number for each slice of the target, and how many there are."""
+        """Return the number of each update's slice of the target, and how many there are."""
         axes, sizes = self.op.access.plan.axes, polys(self.op.shape)
         dims = [
             d for d, a in enumerate(axes) if not (isinstance(a, Along) and a.dim in self.slice_dims)
@@ -117,5 +117,5 @@ class Updates:
         return self.combine.start(kernel.builder, U32 if self.in_32_bits else self.dtype)
 
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
-        """What an element of the target becomes, given its accumulated updates."""
+        """Combine an element of the target with its accumulated updates."""
         return self.combine.apply(old.to(self.accumulator), total).to(self.dtype)

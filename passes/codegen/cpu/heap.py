@@ -1,4 +1,4 @@
-"""Selecting on the CPU, and sorting short rows: a heap holds the best so far, worst on top."""
+"""Selects, and sorts short rows, on the CPU. A heap holds the best so far, worst on top."""
 
 from ...dialect.order import key_type
 from ...ir.control import Scalars, choose, loop, repeat_until, when
@@ -48,7 +48,7 @@ def _offer_all(heap: "_Heap", part: Part, filler: Scalars, lanes: int) -> None:
         return choose(precedes(entry, worst), lambda: heap.replace_top(entry), worst)
 
     def offer_vector(column: Scalar, worst: Scalars) -> Scalars:
-        """Soon most vectors have nothing that could get in."""
+        """Offer a vector's keys only if one can enter the heap, which soon is rare."""
         keys = part.level.order.key(part.row.vector(column, lanes)[0]).splat(lanes)
         limit = worst[0] if keys.dtype == U64 else (worst[0] >> 32).to(key_type(keys.dtype))
         is_promising = flags_as_bits([keys <= limit], lanes).ne(0)
@@ -72,7 +72,7 @@ class _Heap:
         self._entries[self._base + slot] = entry
 
     def replace_top(self, entry: Scalars) -> list[Scalar]:
-        """Gives the new top."""
+        """Replace the top entry, restore the heap, and return the new top."""
 
         def sink(at: Scalars) -> tuple[Scalar, Scalars]:
             child = at[0] * 2 + 1

@@ -1,4 +1,4 @@
-"""Accumulating on the CPU. Each core owns some destinations, and takes updates in eager's order."""
+"""Accumulates on the CPU. Each core owns some destinations, and takes updates in eager's order."""
 
 from ...analysis.expression import Address, Position, row_major, varies_along
 from ...analysis.poly import ONE, ceil_div, clamp, polys, volume
@@ -14,10 +14,10 @@ from ..memory import Pack
 from ..space import Reader, Space
 
 CPU_TABLE_SIZE = 1 << 16
-_LEAST_COLUMNS = 256  # A core's part of a row.
+_LEAST_COLUMNS = 256  # The shortest part of a row that a core takes.
 _LEAST_ROW = 16  # Shorter rows take longer to skip than to write, unless there are many cores.
 _MANY_CORES = 4
-_DETERMINISTIC_TABLES = 16  # On any machine.
+_DETERMINISTIC_TABLES = 16  # Fixed, so that a sum rounds alike on every machine.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -62,12 +62,12 @@ def in_order(host: Host, updates: Updates) -> Tensor:
 
 
 def most_tables(host: Host, updates: Updates) -> int:
-    """How the updates are shared out decides how a sum rounds."""
+    """Return the most tables to use. A deterministic sum must not depend on the core count."""
     return host.machine.cores if updates.takes_any_order else _DETERMINISTIC_TABLES
 
 
 def private_tables(host: Host, updates: Updates) -> Tensor:
-    """Few destinations: each core takes some of the updates, into a table of its own."""
+    """Accumulate into few destinations. Each core adds its share into a table of its own."""
     shape = polys(updates.op.shape)
     place = Position(INDEX, row_major(updates.at, shape))
     size = clamp(host.size(volume(shape)), 0, CPU_TABLE_SIZE)

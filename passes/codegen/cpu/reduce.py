@@ -1,4 +1,4 @@
-"""Reducing rows on the CPU, with vectors along a row, or across rows that are interleaved."""
+"""Reduces rows on the CPU, with vectors along a row, or across rows that are interleaved."""
 
 from collections.abc import Callable
 from functools import partial
@@ -51,7 +51,7 @@ def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
 
 
 def _widest(space: Space, most: int) -> int:
-    """The lanes of a vector that leaves few elements of the space's rows over."""
+    """Return the widest vector that leaves at most a quarter of a row over."""
     width = space.width.static or _LANES_ALONG
     powers = (most >> shift for shift in range(most.bit_length()))
     return next(lanes for lanes in powers if width % lanes * 4 <= width and lanes <= width)
@@ -60,7 +60,7 @@ def _widest(space: Space, most: int) -> int:
 def _reduce(job: ReductionJob, part: Size, lanes: int, row: Reader) -> None:
     kernel = row.kernel
     start, stop = job.bounds(kernel, part)
-    end = start + ((stop - start) & -lanes)  # Of the whole vectors.
+    end = start + ((stop - start) & -lanes)  # The whole vectors end here.
     has_tail = lanes == 1 or not job.along.count.is_multiple_of(lanes)
 
     def reader(place: Scalar, width: int) -> Reader:
@@ -111,7 +111,7 @@ def _reduce(job: ReductionJob, part: Size, lanes: int, row: Reader) -> None:
 
 
 def _split(level: list[Reduction], totals: Scalars) -> list[Scalar]:
-    """A loop carries the halves of a pair apart, so that the maximum never waits for the sum."""
+    """Unpack each pair for a loop to carry, so that the maximum never waits for the sum."""
     return [
         part
         for reduction, total in zip(level, totals)
@@ -128,7 +128,7 @@ def _joined(level: list[Reduction], carried: Scalars) -> list[Scalar]:
 
 
 def _of_lanes(reduction: Reduction, vector: Scalar) -> Scalar:
-    """The vector's lanes combined, by halves."""
+    """Combine a vector's lanes, by halving it."""
     builder = vector.builder
     while vector.lanes > 1:
         half = vector.lanes // 2

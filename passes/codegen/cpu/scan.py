@@ -1,4 +1,4 @@
-"""Prefix sums on the CPU. Where there are few rows, a first kernel sums the parts of each."""
+"""Makes prefix sums on the CPU. Where there are few rows, a first kernel sums their parts."""
 
 from ...analysis.poly import ceil_div, larger
 from ...dialect.combine import Combine, accumulator_of
@@ -27,7 +27,7 @@ def scan(host: Host, op: Scan) -> Tensor:
     tasks = groups_for(host, units, ceil_div(rows.length, parts))
 
     def corrected(total: Scalar, lost: Scalar) -> Scalar:
-        """After an infinite sum, `lost` is NaN."""
+        """Add back the rounding error, unless an infinite sum has made it NaN."""
         return lost.eq(lost).select(total + lost, total) if compensates else total
 
     def walk(name: str, sums: Tensor | None, *, stores: bool) -> Tensor:
@@ -69,6 +69,6 @@ def scan(host: Host, op: Scan) -> Tensor:
 
 
 def _error(left: Scalar, right: Scalar, total: Scalar) -> Scalar:
-    """What rounding took from `total = left + right`, by Knuth's two-sum."""
+    """Return the rounding error of `total = left + right`, by Knuth's two-sum."""
     added = total - left
     return (left - (total - added)) + (right - added)

@@ -1,4 +1,4 @@
-"""Reducing segments on the CPU: each in order, with its totals in registers."""
+"""Reduces segments on the CPU, each in order, with its totals in registers."""
 
 from itertools import accumulate
 
@@ -30,7 +30,7 @@ def reduce_segments(host: Host, segments: Segments) -> Tensor:
             span = segments.bounds(kernel, segment)
 
             def repeat(row: Reader, start: Scalar, vectors: list[int], spared: int) -> Scalar:
-                """Pass over the segment for as many columns as there are. Gives their end."""
+                """Reduce blocks of columns for as long as they fit, and return where they end."""
                 *offsets, step = accumulate(vectors, initial=0)
 
                 def one_pass(column: Scalar, _: Scalars) -> None:
@@ -54,7 +54,7 @@ def reduce_segments(host: Host, segments: Segments) -> Tensor:
 
 
 def _passes(width: int | None, lanes: int) -> list[tuple[list[int], int]]:
-    """For each kind of pass over a segment: its vectors' lanes, and the columns left to later ones.
+    """Plan the passes over a segment: each one's vector widths, and the columns that it leaves.
 
     Each pass waits for memory anew, so the columns past the last block go along with that block.
     """
@@ -92,7 +92,7 @@ def _gathers(*roots: Expression) -> list[Load]:
 
 
 def _prefetch(at: Reader, values: Expression) -> None:
-    """The processor cannot foresee which rows an index picks.
+    """Prefetch the rows that a later item gathers, since the processor cannot predict them.
 
     An index that is itself gathered is left alone: reading it may need a guard.
     """

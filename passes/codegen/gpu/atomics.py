@@ -1,4 +1,4 @@
-"""Accumulating single elements on a GPU, straight into the target."""
+"""Accumulates single elements on a GPU, with atomics on the target."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,7 +19,7 @@ from ..memory import Buffer
 from ..space import Space
 from .shared_totals import SharedTotals
 
-Add = Callable[[Scalar, Scalar], object]  # Joins a total to what an address holds.
+Add = Callable[[Scalar, Scalar], object]  # Combines a total with what an address holds.
 Span = tuple[Scalar, Scalar]
 
 _GOLDEN = 0x9E3779B1
@@ -59,12 +59,13 @@ def atomic(host: Host, updates: Updates) -> Tensor:
 
 
 def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scalar) -> None:
-    """The bits of floats are ordered as signed integers if positive, and in reverse if negative.
+    """Take an atomic minimum or maximum of floats, with integer atomics on their bits.
 
+    Those are ordered as signed integers if positive, and in reverse if negative.
     Each test uses the old value once: Metal's shader loads it anew for each use.
     """
     old, is_maximum = buffer[where], combine is Combine.MAXIMUM
-    # A NaN takes the sign with which it wins. One that was there is never replaced.
+    # Set a NaN's sign so that the integer atomic picks it. A NaN in the target always stays.
     winner = update.bits().like(I32.limits[1] if is_maximum else -1)
     bits = update.is_nan().select(winner, update.bits())
     is_negative = bits.seen_as(I32) < 0
@@ -81,7 +82,7 @@ def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scal
 def _cached(
     kernel: Kernel, updates: Updates, space: Space, address: Address, span: Span, add: Add
 ) -> Iterator[Add]:
-    """A group keeps totals for a sample of its destinations. A hot one will be among them.
+    """Total a sample of the destinations in threadgroup memory, so that hot ones cost little.
 
     If the sample holds no destination twice, none is hot, and the updates skip the look-up.
     """
@@ -137,7 +138,7 @@ def _per_round(updates: Updates) -> int:
 
 
 def _comes_in_runs(kernel: Kernel, space: Space, address: Address, span: Span) -> Scalar:
-    """Whether three of the first five updates in a row go to one element, as if sorted."""
+    """Return whether three of the first five updates in a row go to one element, as if sorted."""
     start, stop = span
 
     def sample() -> Scalars:
@@ -155,7 +156,7 @@ def each_run(
     span: Span,
     add: Add,
 ) -> None:
-    """A thread joins its successive updates to one element first, so that skew costs little.
+    """Call `add` once for each run of a thread's updates to one element, so skew costs little.
 
     Neighbouring threads take neighbouring updates, unless those come in runs: then one thread does.
     """

@@ -1,4 +1,4 @@
-"""Sorting and selecting in threadgroup memory, by a bitonic network.
+"""Sorts and selects in threadgroup memory, by a bitonic network.
 
 A tile holds several short rows, or a stretch of a long one. Runs as long as what is kept are
 sorted. Then pairs of runs are merged, dropping the worse half of each, until one is left.
@@ -26,7 +26,7 @@ from .tiles import EACH, TILE, TILE_BITS
 def select(host: Host, level: Level) -> Sorted:
     keep, units = level.kept.keep, level.rows.count * level.parts
     run_bits = log2_up(keep, TILE_BITS)
-    # For the first alone, a slot takes the best of several elements as they are loaded.
+    # To keep only the first, a slot takes the best of several elements as they are loaded.
     slots = ceil_div(level.span, EACH) if keep == 1 else level.span
     width_bits = larger(log2_up(slots, TILE_BITS), run_bits)
     name = "sort_tiles" if keep == level.rows.length else "select_tiles"
@@ -54,7 +54,7 @@ class _Tile:
         return self._level.part(self._kernel, unit.min(self._last_unit))
 
     def _sites(self) -> list[tuple[Scalar, Scalar, Part]]:
-        """The slots that this thread loads, such that neighbours read neighbouring memory."""
+        """Return the slots that this thread loads, chosen so that the loads coalesce."""
         sites = []
         for number in (self._thread + step * GROUP_SIZE for step in range(EACH)):
             own, column = number >> self._width_bits, number & self._width - 1
@@ -83,7 +83,7 @@ class _Tile:
         self._halve()
 
     def select_many(self) -> None:
-        """Each further round of a long part keeps the first run, and fills the other slots anew."""
+        """Select in rounds. Each keeps the best run so far, and fills the other slots anew."""
         kernel, sites = self._kernel, self._sites()
         run, width = self._run.to(kernel.word), self._width.to(kernel.word)
 
@@ -103,7 +103,7 @@ class _Tile:
     def _sort_runs(self) -> None:
         def stage(size_bit: Scalar, step: Scalar) -> None:
             bit = size_bit - step
-            mask = step.eq(0).select((2 << bit) - 1, 1 << bit)  # The first step mirrors.
+            mask = step.eq(0).select((2 << bit) - 1, 1 << bit)  # Step 0 reverses a run.
             lows = [_spread(self._thread + n * GROUP_SIZE, bit) for n in range(EACH // 2)]
             self._exchange([(low, low ^ mask) for low in lows])
             self._kernel.barrier()
@@ -163,5 +163,5 @@ class _Tile:
 
 
 def _spread(number: Scalar, bit: Scalar) -> Scalar:
-    """The number with a zero inserted at this bit: the lower slot of the `number`-th pair."""
+    """Insert a zero at this bit, which gives the lower slot of the `number`-th pair."""
     return number + (number >> bit << bit)

@@ -22,19 +22,19 @@ from ..space import Space
 from . import radix_sort as gpu_radix
 
 MAX_KEYS = 2**32 - 1
-_FEW = 512  # So few keys that each can be held against all the others.
+_FEW = 512  # Up to this many keys, each is compared with all the others.
 
 
 @dataclass(frozen=True)
 class Grouping:
-    keys: Tensor  # In order. An update that is left out has the key past the last slice's.
+    keys: Tensor  # Sorted. An update that is left out has the key past the last slice's.
     order: Tensor  # The update that each came from.
     starts: Tensor | None = None  # For each slice, and one more: its first place among the keys.
 
 
 @dataclass(frozen=True)
 class _LaterGrouping:
-    """A grouping for a later scatter, which an earlier one with the same keys can make for it."""
+    """A later scatter's grouping, which an earlier scatter with the same keys can replace."""
 
     grouping: Grouping
     dispatches: list[Operation]
@@ -47,7 +47,7 @@ def is_grouped_anyway(host: Host, updates: Updates) -> bool:
 
 
 def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Grouping:
-    """The first kernel, which writes only scratch memory, checks the indices."""
+    """Sort the updates by slice. The first kernel writes only scratch, and checks the indices."""
     identity = _identity(host, checking) if host.condition is True else None
     later: _LaterGrouping | None = host.groupings.pop(identity, None)
     if later and later.grouping.starts:

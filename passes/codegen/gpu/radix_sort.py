@@ -32,7 +32,7 @@ def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
 
 @dataclass(frozen=True)
 class _Counts:
-    """Each has an entry for each digit."""
+    """The counts of each digit."""
 
     of_parts: Tensor
     before_tiles: Tensor | None  # Within the tile's part. None if each part is one tile.
@@ -96,7 +96,7 @@ def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, _Counts
 
 
 def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
-    """For each row and digit: the count in the parts before each part, and last in all."""
+    """Scan the parts' counts for each row and digit. The last entry is the row's total."""
     groups, each = step.keys.rows * DIGITS, _MAX_PARTS // GROUP_SIZE
     sums = host.scratch(groups * (step.parts + 1), U32)
     with (
@@ -124,7 +124,7 @@ def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
 def _counts_before(
     kernel: Kernel, step: RadixPass, counts: Tensor, sums: Tensor | None, row: Scalar, part: Scalar
 ) -> Scalars:
-    """Of this thread's digit: how many the row has in earlier parts, and in all."""
+    """Return how often this thread's digit occurs in the row's earlier parts, and in all."""
     parts, thread, zero = kernel.number(step.parts), kernel.thread, kernel.thread.to(U32).like(0)
 
     def add(first: Scalar, totals: Scalars) -> Scalars:
@@ -200,7 +200,7 @@ class _Tile:
         self._blocked = [self._thread * EACH + n for n in range(EACH)]
 
     def rank(self, digits: Scalars, halves: int) -> tuple[Scalars, Scalars]:
-        """For this thread's slots of the sorted tile: where each came from, and where it goes."""
+        """Sort the tile. Return where each of this thread's slots came from, and where it goes."""
         kernel, words = self._kernel, self._words
         for slot, digit in zip(self.striped, digits):
             words[padded(slot)] = digit << TILE_BITS | slot
@@ -218,7 +218,7 @@ class _Tile:
         return [word & TILE - 1 for word in own], slots
 
     def _split(self, shift: Scalar) -> None:
-        """A stable sort of the words by four bits.
+        """Sort the words stably by four bits.
 
         A thread counts its own in 4-bit fields. The scan takes two 16-bit counts to a word.
         """
@@ -247,7 +247,7 @@ class _Tile:
         kernel.barrier()
 
     def permute(self, words: Scalars, origins: Scalars) -> list[Scalar]:
-        """Two arrays take turns, so that one barrier does for each call."""
+        """Reorder words through shared memory. Two arrays alternate, so one barrier is enough."""
         stage: Buffer = self._spare
         self._words, self._spare = self._spare, self._words
         for slot, word in zip(self.striped, words):

@@ -1,4 +1,4 @@
-"""Sorting a few short rows: each thread counts the entries that precede its own.
+"""Sorts a few short rows: each thread counts the entries that precede its own.
 
 That is quadratic, but has one barrier and a thread for each element, where a network has dozens
 of barriers and too few groups to fill a GPU.

@@ -1,4 +1,4 @@
-"""Reducing rows on a GPU: a team of threads takes a row, or a part of a long one."""
+"""Reduces rows on a GPU: a team of threads takes a row, or a part of a long one."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ from ..kernel import Host, Kernel
 from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
 from ..space import Reader
 
-_MANY_THREADS = 1 << 19  # A quarter as many still fill a GPU.
+_MANY_THREADS = 1 << 19  # From here teams may shrink: a quarter as many still fill a GPU.
 _MOST_PADDED = 1.2
 _UNROLLED_COST = 200  # A longer term keeps enough loads in flight by itself.
 
@@ -53,7 +53,7 @@ def _fitted(vectors: int, bits: int, *, may_shrink: bool) -> tuple[int, int]:
 
 
 class _Team:
-    """Its members' lanes differ in `bits` bits: the lowest, or for interleaved rows the highest."""
+    """The `2**bits` threads that reduce one row. They are adjacent, unless rows are interleaved."""
 
     def __init__(
         self, kernel: Kernel, job: ReductionJob, lanes: int, bits: Size, units: Scalar
@@ -111,7 +111,7 @@ class _Team:
         return self._across(level, loop(self._first, stop, self._step * unroll, add, starts))
 
     def _across(self, level: list[Reduction], totals: list[Scalar]) -> list[Scalar]:
-        """Every member gets the team's totals: by shuffles, and then through shared memory."""
+        """Give every member the team's totals: by shuffles, and then through shared memory."""
         kernel, simd_bits = self._kernel, self._kernel.machine.simd_bits
 
         def combined(own: Scalars, others: Scalars) -> Scalars:

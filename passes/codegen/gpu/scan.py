@@ -1,4 +1,4 @@
-"""Prefix sums on a GPU. A team of threads takes a row, or a part of a long one.
+"""Makes prefix sums on a GPU. A team of threads takes a row, or a part of a long one.
 
 Where rows are cut, a first kernel sums each part.
 """
@@ -80,7 +80,7 @@ class _Team:
         ]
 
     def _across(self, value: Scalar) -> tuple[Scalar, Scalar]:
-        """The sum over the team's earlier members, and over all."""
+        """Return the sum over the team's earlier members, and over all."""
         kernel, sums, thread, member = self._kernel, self._sums, self._kernel.thread, self._member
 
         def from_earlier(distance: Scalar) -> Scalar:

@@ -1,4 +1,4 @@
-"""Reducing segments on a GPU: a thread for each segment and vector of its slice.
+"""Reduces segments on a GPU, with a thread for each segment and vector of its slice.
 
 So that a long segment stays parallel, two earlier kernels total the blocks of 32 and of 2,048 items
 that lie within one segment. The thread takes those totals, and the items at either end.
@@ -101,7 +101,7 @@ class _Job:
         count: Scalar,
         entry: Callable[[Scalar], Scalar],
     ) -> Pack:
-        """`total`, combined with `count` entries of a level."""
+        """Combine `total` with `count` entries of a level."""
         segments, kernel = self.segments, at.kernel
         unroll = _UPPER_UNROLL if level.totals else UNROLL
 

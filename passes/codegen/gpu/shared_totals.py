@@ -1,4 +1,4 @@
-"""Totals in threadgroup memory, for any commutative combination of 32-bit numbers."""
+"""Keeps totals in threadgroup memory, for any commutative combination of 32-bit numbers."""
 
 from ...dialect.combine import Combine
 from ...ir.control import Scalars, repeat_until
@@ -8,7 +8,7 @@ from ..kernel import Kernel
 
 
 class SharedTotals:
-    """Where there is no native atomic, threads hand totals over through `and` and `max`.
+    """An array of totals. Where no atomic combines them, threads swap them by `and` and `max`.
 
     IREE lowers neither an exchange nor a compare-and-swap to SPIR-V. A slot holds its total's bits
     xor the identity's, so that zero means empty.

@@ -1,8 +1,8 @@
-"""Accumulating sorted updates on a GPU, where few of the target's slices get any.
+"""Accumulates sorted updates on a GPU, where few of the target's slices get any.
 
-The updates are cut into blocks of 32. A run of equal keys
-is added to the target by the block that it begins in. What a block has of an earlier run is left as
-one sum for the next level, which does the same with blocks of 1,024 sums. So skew stays parallel.
+The updates are cut into blocks of 32. A run of equal keys is added to the target by the block that
+it begins in. A block's part of an earlier run is left as one sum for the next level, which does the
+same with blocks of 1,024 sums. So skewed indices stay parallel.
 """
 
 from collections.abc import Callable
@@ -51,7 +51,7 @@ def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> Tensor:
 
 @dataclass(frozen=True)
 class _Thread:
-    """A thread of a kernel over (item or block, vector of the slice)."""
+    """One thread's work: an item or a block, and a vector of the slice."""
 
     kernel: Kernel
     number: Scalar
@@ -60,7 +60,7 @@ class _Thread:
 
 @dataclass(frozen=True)
 class _Level:
-    """Its items are the sorted updates, or the sums that the level below left."""
+    """One level of the reduction, over the sorted updates or the sums of the level below."""
 
     target: Tensor
     below: Tensor | None
@@ -122,7 +122,7 @@ class _Runs:
             return self.by_leaders(level)
 
     def by_leaders(self, level: _Level) -> _Level:
-        """A thread for each item. The first of a run in its block adds up the rest of it there."""
+        """Reduce with a thread for each item. A run's first thread in a block adds up the rest."""
         updates, stride = self._updates, level.stride
 
         def body(thread: _Thread) -> None:
@@ -167,7 +167,7 @@ class _Runs:
         return loop(end.like(0), steps, 1, halve, [thread.number])[0] + 1
 
     def _total(self, thread: _Thread, level: _Level, end: Scalar) -> Pack:
-        """Of the thread's item and those after it."""
+        """Add up the items from the thread's own to `end`."""
         unroll = _UPPER_UNROLL if level.below else UNROLL
 
         def load(item: Scalar) -> Pack:
@@ -184,7 +184,7 @@ class _Runs:
         return Pack(loop(thread.number, end, unroll, step, self._nothing(thread.kernel)))
 
     def _by_walking(self, level: _Level) -> _Level:
-        """A thread for each block. All have the same work, and several loads in flight."""
+        """Reduce with a thread for each block. All have equal work, and several loads in flight."""
         updates, sums = self._updates, level.sums
         assert sums
 
@@ -195,7 +195,7 @@ class _Runs:
             buffer = kernel.write(level.target, self._lanes)
 
             def prepare(number: Scalar) -> Callable[[Pack], Pack]:
-                """Make the loads now, and give what carries the total past this item."""
+                """Emit the loads now, and return a function that adds this item to the total."""
                 item = number.min(end - 1)
                 key, reader = self._key_at(kernel, item), self._reader(thread, item)
                 ends_run = (number < end) & self._ends_run(kernel, item, end)

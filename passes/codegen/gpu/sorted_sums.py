@@ -1,4 +1,4 @@
-"""Accumulating by ownership on a GPU: no atomics, any dtype, and the same bits on every run.
+"""Accumulates by sorting on a GPU: no atomics, any dtype, and the same bits on every run.
 
 The updates are sorted by the slice that they go to. Where most slices get some, each slice is a
 segment with threads of its own. Otherwise the threads go by the updates.
@@ -43,7 +43,7 @@ def sorted_sums(host: Host, checking: Updates) -> Tensor:
 
 
 def _fill_of(host: Host, updates: Updates) -> Expression | None:
-    """The one value of a new target whose slices are rows. The kernel can then make the target."""
+    """Return the constant that a new target is filled with, if the kernel can do the filling."""
     op, slices = updates.op, updates.count_over(updates.slice_dims)
     made = read_producer(host.views.builder, op.target.value, Compute)
     is_whole = updates.key()[1] * slices == volume(polys(op.target.shape))
@@ -101,8 +101,9 @@ class _Slices(Segments):
             )
 
     def _onto_fill(self, fill: Scalar, total: Scalar) -> Scalar:
-        """A sum is -0.0 only if the fill is too. That is said again on the bits, since the total of
-        an empty slice is -0.0, and NVIDIA's Vulkan driver takes `0.0 + total` for `total`."""
+        """Add a total to the fill. The sign of a zero is set on the bits, since an empty slice's
+        total is -0.0, and NVIDIA's Vulkan driver takes `0.0 + total` for `total`.
+        """
         result = self._updates.finish(fill, total)
         if self.combine is not Combine.ADD or not result.dtype.is_float:
             return result

@@ -1,4 +1,4 @@
-"""Accumulating into few elements, by way of private tables."""
+"""Accumulates into few elements on a GPU, by way of private tables."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ TABLE_SIZE = 4 * WINDOW
 
 
 def table(host: Host, updates: Updates) -> Tensor:
-    """Each group accumulates in a table of its own; a second kernel adds up the tables.
+    """Accumulate in a table for each group, and then add up the tables in a second kernel.
 
     A larger target is cut into windows, and the groups of each window go through all the updates.
     """
@@ -62,7 +62,7 @@ def table(host: Host, updates: Updates) -> Tensor:
 
 
 def _copies(size: Size) -> Size:
-    """With very few destinations, neighbouring threads get different copies of each."""
+    """Return how many copies of a small table to keep, so that neighbours do not contend."""
     copies: Size = 1
     for more in (2, 4, 8, 16, 32):
         fits = size <= WINDOW // more

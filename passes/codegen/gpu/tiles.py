@@ -10,5 +10,5 @@ PADDED_TILE = TILE + TILE // 32
 
 
 def padded(slot: Scalar) -> Scalar:
-    """With a gap after every 32 slots, threads that take runs of them meet in no bank."""
+    """Leave a gap after every 32 slots, which avoids bank conflicts."""
     return slot + (slot >> 5)

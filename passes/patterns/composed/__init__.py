@@ -1,3 +1,3 @@
-"""Patterns that use nothing but the public surface, as a user's would."""
+"""Patterns that use nothing but the public names, as a user's would."""
 
 from . import grid_sample, statistics  # noqa: F401

@@ -1,4 +1,4 @@
-"""`grid_sample`: each result is a weighted sum of the pixels round a point."""
+"""The pattern for `grid_sample`: each result is a weighted sum of the pixels round a point."""
 
 import functools
 import itertools
@@ -35,7 +35,7 @@ class Axis:
     aligns_corners: bool
 
     def pixel(self, point: Scalar, offset: int) -> Scalar:
-        """The tap's coordinate, which is -1 outside the image."""
+        """Return the tap's coordinate, which is -1 outside the image."""
         at = self._coordinate(point).math("roundeven" if self.mode is Mode.NEAREST else "floor")
         at = self._padded(at + offset) if self.mode is Mode.CUBIC else at + offset
         return ((at >= 0) & (at < self.size) & ~at.is_nan()).select(at, -1).to(I64)
@@ -50,7 +50,7 @@ class Axis:
         return ((gap * _CUBIC - 5 * _CUBIC) * gap + 8 * _CUBIC) * gap - 4 * _CUBIC
 
     def _coordinate(self, point: Scalar) -> Scalar:
-        """A point runs from -1 to 1 across the image."""
+        """Convert a point, which runs from -1 to 1 across the image, to pixels."""
         half = (point + 1) * 0.5
         at = half * (self.size - 1) if self.aligns_corners else half * self.size - 0.5
         return at if self.mode is Mode.CUBIC else self._padded(at)

@@ -1,4 +1,4 @@
-"""`median`, `mode`, `cummax` and `cummin`."""
+"""The patterns for `median`, `mode`, `cummax` and `cummin`."""
 
 import math
 
@@ -14,7 +14,7 @@ def median_of_all(emit: Emitter, tensor: Tensor) -> Tensor:
 
 @pattern("aten::median.dim", "aten::nanmedian.dim")
 def median(emit: Emitter, tensor: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    """The lower of two middle values. NaNs sort last, and `median` gives the first of them."""
+    """Return the lower middle value. NaNs sort last, and `median` gives the first of them."""
     keys, places = emit.sort(_with_a_dimension(tensor), dim)
     is_number = emit.elementwise(lambda key: ~key.is_nan(), keys, dtype=I64)
 
@@ -30,7 +30,7 @@ def median(emit: Emitter, tensor: Tensor, dim: int, keepdim: bool) -> list[Tenso
 
 @pattern("aten::mode")
 def mode(emit: Emitter, tensor: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    """The least of the most frequent values, and its last place."""
+    """Return the least of the most frequent values, and its last place."""
     keys, places = emit.sort(_with_a_dimension(tensor), dim)
     earlier = emit.elementwise(lambda n: (n - 1).max(0), emit.positions([keys.shape[dim]]))
     here, before = emit.positions(keys.shape, dim), index_select(emit, keys, dim, earlier)
@@ -44,7 +44,7 @@ def mode(emit: Emitter, tensor: Tensor, dim: int, keepdim: bool) -> list[Tensor]
 
 @pattern("aten::cummax", "aten::cummin")
 def running_extreme(emit: Emitter, tensor: Tensor, dim: int) -> list[Tensor]:
-    """With the place where it was last reached."""
+    """Return the running maximum or minimum, and the place where it was last reached."""
     values = _with_a_dimension(tensor)
     running = emit.scan(values, dim, Combine.MAXIMUM if emit.op == "cummax" else Combine.MINIMUM)
 

@@ -1,4 +1,4 @@
-"""`embedding_bag` with its gradients, and the `max_norm` of embeddings."""
+"""The patterns for `embedding_bag` with its gradients, and for the `max_norm` of embeddings."""
 
 import math
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class _Bags:
     padding: Size | None  # An id that counts for nothing.
 
     def reduce(self, values: Tensor, combine: Combine) -> Tensor:
-        """Of the ids that are not padding."""
+        """Reduce each bag's values, leaving out those whose id is the padding."""
 
         def unless_padding(value: Scalar, id_: Scalar) -> Scalar:
             counts = id_.to(I64).ne(as_scalar(id_.builder, self.padding or 0, I64))
@@ -64,7 +64,7 @@ def embedding_bag_with_padding(
     include_last_offset: bool,
     padding: Size | None,
 ) -> Tensors:
-    """Here a negative `padding` counts from the end. In the other forms it stands for none."""
+    """Lower the form whose negative `padding` counts from the end. In others it means none."""
     if isinstance(padding, int) and padding < 0 and table.rank:
         message = f"padding_idx is out of range for a table of shape {show(table.shape)}"
         emit.plan.require(-padding, Relation.AT_MOST, table.shape[0], message)
@@ -185,7 +185,7 @@ def embedding_bag_weights_backward(
 def embedding_renorm(
     emit: Emitter, table: Tensor, ids: Tensor, max_norm: Operand, power: int | float
 ) -> Tensor:
-    """Scales down the rows that the ids name, where their norm is over the limit."""
+    """Scale down the rows that the ids name, where their norm is over the limit."""
     if table.rank != 2 or not table.dtype.is_float:
         raise Declined(f"expected a matrix of floats, not {table.dtype.name} {show(table.shape)}")
     access, wide = rows_access(emit, table, ids.flatten(), wraps=True), accumulator_of(table.dtype)
@@ -246,7 +246,7 @@ def _bag_of_each(emit: Emitter, ids: Tensor, offsets: Tensor) -> Tensor:
 
 
 def _maximum(bags: _Bags, table: Tensor, *, with_ids: bool) -> tuple[Tensor, Tensor | None]:
-    """Eager starts from a bag's first row and takes what is greater, so only a first NaN stays."""
+    """Take each bag's maximum. As in eager, a NaN stays only if it is in the bag's first row."""
     emit, ids, dtype, none = bags.emit, bags.ids, table.dtype, I64.limits[1]
 
     def number(x: Scalar) -> Scalar:
@@ -282,13 +282,13 @@ def _mean(total: Scalar, size: Scalar) -> Scalar:
 def _by_row(
     element: Callable[[Scalar, Scalar], Scalar], dtype: DType, rows: Tensor, vector: Tensor
 ) -> Tensor:
-    """`element` of each element of the rows, and of its row's element of the vector."""
+    """Apply `element` to each element of the rows, and to its row's element of the vector."""
     inputs = [(rows, linalg.identity(rows.rank)), (vector, (Along(0),))]
     return linalg.generate(rows.builder, rows.shape, dtype, inputs, element)
 
 
 def _across_rows(emit: Emitter, matrix: Tensor, combine: Combine) -> Tensor:
-    """Each row's elements combined."""
+    """Combine the elements of each row."""
     start = emit.full(matrix.shape[:1], combine.identity(matrix.dtype), matrix.dtype)
     if matrix.is_empty:
         return start

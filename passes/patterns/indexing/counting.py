@@ -1,4 +1,4 @@
-"""Ops that count, or sum into zeros."""
+"""The patterns for ops that count, or sum into zeros."""
 
 import math
 
@@ -109,7 +109,7 @@ def one_hot(emit: Emitter, index: Tensor, classes: Size, dtype: DType) -> Tensor
 
 
 def _count(emit: Emitter, index: Index, bins: Size) -> Tensor:
-    """How often each bin is named."""
+    """Count how often the index names each bin."""
     shape, dtype = index.tensor.shape, counter_for(index.tensor.count())
     access = Access(emit.plan.advanced([bins], [shape]), (index,))
     return emit.scatter(
@@ -118,7 +118,7 @@ def _count(emit: Emitter, index: Index, bins: Size) -> Tensor:
 
 
 def _bins_for(emit: Emitter, index: Tensor) -> Scalar:
-    """One more than the largest index. The host waits for it."""
+    """Return one more than the largest index. The host waits for it."""
 
     def needed(number: Scalar) -> Scalar:
         wide = number.to(I64)

@@ -1,4 +1,4 @@
-"""`x[i, j] = v`."""
+"""The patterns for `x[i, j] = v`."""
 
 from ...dialect.combine import Combine
 from ...dialect.index import Index
@@ -32,7 +32,7 @@ from ..registry import pattern
 def index_put(
     emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    """`target[indices] = values`, where None stands for a slice. Gives the new contents."""
+    """Lower `target[indices] = values`, where None is a slice. Return the new contents."""
     combine = Combine.ADD if accumulate else Combine.REPLACE
     values = of_dtype(values, target)
     if masked := sole_mask(emit, indices, target):
@@ -55,7 +55,7 @@ def masked_index_put(
     values: Tensor,
     accumulate: bool = False,
 ) -> Tensor:
-    """`index_put` that skips the indices where `mask`, which broadcasts against them, is false."""
+    """Write as `index_put` does, but not where `mask`, broadcast against the indices, is false."""
 
     def kept(dim: int, index: Tensor) -> Index:
         rule, size = emit.index(index, wraps=True).rule, target.shape[dim]
@@ -91,7 +91,7 @@ def clamped_index_add(
 def index_put_aligned(
     emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool
 ) -> Tensor:
-    """`x[mask] = values[mask]`. Only `cancel_masks` makes this op."""
+    """Lower `x[mask] = values[mask]` to a select. Only `cancel_masks` makes this op."""
     masked = sole_mask(emit, indices, target)
     assert masked is not None
     message = f"shapes {show(values.shape)} and {show(target.shape)} must agree under one mask"
@@ -101,7 +101,7 @@ def index_put_aligned(
 
 
 def of_dtype(values: Tensor, target: Tensor) -> Tensor:
-    """Eager converts a single value, and nothing larger."""
+    """Convert values to the target's dtype. As in eager, only a single value may differ."""
     if values.dtype != target.dtype and values.count() != 1:
         raise Declined(
             f"{values.dtype.name} values of shape {show(values.shape)} cannot be written"
@@ -113,7 +113,7 @@ def of_dtype(values: Tensor, target: Tensor) -> Tensor:
 def _select(
     emit: Emitter, target: Tensor, mask: Tensor, first: int, values: Tensor, combine: Combine
 ) -> Tensor:
-    """Every set element takes the same values, so their number does not matter."""
+    """Write the same values at every set element of the mask, with no need to count them."""
     indexed = (*target.shape[:first], 1, *target.shape[first + mask.rank :])
 
     def past_mask(axis: Direct) -> Direct:
@@ -143,7 +143,7 @@ def _scatter_counted(
     count: int,
     combine: Combine,
 ) -> Tensor:
-    """The values say how many elements must be set, so the host need not wait for the count."""
+    """Write through a mask whose count the values give, so that the host need not wait for it."""
     counted = emit.count(mask)
     template = "the mask has {value} set elements, but there are {limit} values"
     emit.check(

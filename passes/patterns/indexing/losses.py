@@ -1,4 +1,4 @@
-"""`nll_loss`, which reads each sample's score at its label."""
+"""The pattern for `nll_loss`, which reads each sample's score at its label."""
 
 from enum import IntEnum
 
@@ -29,7 +29,7 @@ def nll_loss(
     reduction: int,
     ignored: Size,
 ) -> Tensors:
-    """Gives the loss and the total weight."""
+    """Return the loss and the total weight."""
     dim, dtype, wide = min(scores.rank - 1, 1), scores.dtype, accumulator_of(scores.dtype)
     if not scores.rank or not dtype.is_float:
         raise Declined(f"expected scores of floats, not {dtype.name} {show(scores.shape)}")

@@ -1,4 +1,4 @@
-"""Ops that are steered by a mask."""
+"""The patterns for ops that take a mask."""
 
 from ...dialect.combine import Combine
 from ...dialect.index import Index, Rule
@@ -76,7 +76,7 @@ def nonzero_static(emit: Emitter, tensor: Tensor, size: Size, fill_value: int) -
 def where(
     emit: Emitter, mask: Tensor, chosen: Tensor | Operand, other: Tensor | Operand, dtype: DType
 ) -> Tensor:
-    """Stock's `select` does not compile for SPIR-V where one condition serves a whole row."""
+    """Select on the bits. torch-mlir's select fails for SPIR-V if a row shares a condition."""
     operands = [
         linalg.converted(x, dtype) if isinstance(x, Tensor) else emit.full([], x, dtype)
         for x in (chosen, other)
@@ -87,7 +87,7 @@ def where(
 
 
 def _coordinate_rows(emit: Emitter, places: Tensor, mask: Tensor, padding: int) -> Tensor:
-    """A row of coordinates for each place; a negative place gives a row of `padding`."""
+    """Return a row of coordinates for each place; a negative place gives a row of `padding`."""
 
     def coordinate(place: Scalar) -> Scalar:
         column = linalg.position(emit.builder, 1)

@@ -1,4 +1,4 @@
-"""ONNX's indexing ops, from opset 11 on. A keyword-only parameter is an attribute of the op."""
+"""The patterns for ONNX's indexing ops, from opset 11. Keyword-only parameters are attributes."""
 
 from collections.abc import Sequence
 
@@ -87,7 +87,7 @@ def compress(
 def one_hot(
     emit: Emitter, op: Operation, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1
 ) -> Tensor:
-    """An index that is out of range sets no class."""
+    """Lower `OneHot`, in which an index that is out of range sets no class."""
     dim = wrap_dim(axis, indices.rank + 1)
     classes = _size(op, dim, depth)
     shape = [*indices.shape[:dim], classes, *indices.shape[dim:]]
@@ -111,7 +111,7 @@ def top_k(
 def unique(
     emit: Emitter, wanted: Wanted, data: Tensor, *, axis: int | None = None, sorted: int = 1
 ) -> Tensors:
-    """Gives the values, where each first occurs, each element's value's number, and the counts."""
+    """Return the values, where each first occurs, the inverse indices, and the counts."""
     everything: Wanted = [TorchType((None,), I64.in_torch_dialect)] * 3
     values, inverse, counts = find_unique(emit, everything, data, axis, sorts=True)
     inverse, later = inverse.flatten(), emit.full(counts.shape, I64.limits[1], I64)
@@ -131,13 +131,13 @@ def _columns(indices: Tensor) -> list[Tensor]:
 
 
 def _size(op: Operation, dim: int, holder: Tensor) -> Size:
-    """A size of the first result: as its type has it, or else as this tensor holds it."""
+    """Return a size of the first result: from its type if static, or else from this tensor."""
     declared = TorchType.of(op.results[0]).shape[dim]
     return holder.reshape([]).element().to(INDEX) if declared is None else declared
 
 
 def _as_declared(emit: Emitter, wanted: Wanted, results: Sequence[Tensor]) -> Tensors:
-    """A model may declare a size that depends on the data. A call must then bear it out."""
+    """Require that the results have their declared sizes, which may depend on the data."""
     for kind, result in zip(wanted, results):
         if kind is not None:
             sizes = [own if size is None else size for size, own in zip(kind.shape, result.shape)]

@@ -1,4 +1,4 @@
-"""Ops that sort, or take the first of an order."""
+"""The patterns for ops that sort, or select the first elements of an order."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Ops that read at indices."""
+"""The patterns for ops that read at indices."""
 
 from ...dialect.index import Index
 from ...emit.emitter import Access, Emitter
@@ -88,13 +88,13 @@ def embedding(emit: Emitter, weight: Tensor, index: Tensor) -> Tensor:
 
 
 def rows_access(emit: Emitter, tensor: Tensor, index: Tensor, *, wraps: bool) -> Access:
-    """An index of any rank into the first dimension."""
+    """Return the access for an index of any rank into the first dimension."""
     plan = emit.plan.advanced(tensor.shape, [index.shape])
     return Access(plan, (emit.index(index, wraps=wraps),))
 
 
 def slices_access(emit: Emitter, tensor: Tensor, dim: int, index: Tensor, *, wraps: bool) -> Access:
-    """A vector of indices, each of which names a whole slice across `dim`."""
+    """Return the access for a vector of indices, each of which names a slice across `dim`."""
     if index.rank > 1:
         raise Declined(f"the index must be a vector, not of shape {show(index.shape)}")
     index = index.at_least_1d()
@@ -106,7 +106,7 @@ def slices_access(emit: Emitter, tensor: Tensor, dim: int, index: Tensor, *, wra
 def points_access(
     emit: Emitter, tensor: Tensor, dim: int, index: Tensor, *, wraps: bool = False
 ) -> Access:
-    """One index along `dim` for each element that moves."""
+    """Return the access that has one index along `dim` for each element that moves."""
     index = index.at_least_1d()
     plan = emit.plan.pointwise(tensor.shape, dim, index.shape)
     # An index that was expanded along some dimensions moves whole slices along them.
@@ -118,7 +118,7 @@ def points_access(
 
 
 def _only_expands(operation: Operation) -> bool:
-    """`repeat` expands too, if it repeats only dimensions of size 1."""
+    """Return whether the op only broadcasts. `repeat` does if it repeats only sizes of 1."""
     before, after = (TorchType.of(v).shape for v in (operation.operands[0], operation.result))
     is_kept = all(old == 1 or old == new is not None for old, new in zip(before[::-1], after[::-1]))
     return is_kept or operation.name != "torch.aten.repeat"

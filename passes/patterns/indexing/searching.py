@@ -1,4 +1,4 @@
-"""Prefix sums, and ops that search sorted rows."""
+"""The patterns for prefix sums, and for ops that search sorted rows."""
 
 from ...dialect.combine import Combine
 from ...dialect.order import ASCENDING, equal, key_type
@@ -82,7 +82,7 @@ def isin(
 
 @pattern("repeat_interleave.Tensor")
 def repeat_interleave(emit: Emitter, counts: Tensor, output_size: Size | None) -> Tensor:
-    """Each position, as often as its count says."""
+    """Repeat each position as often as its count says."""
     if counts.rank != 1 or counts.dtype not in (I32, I64):
         raise Declined(f"expected a vector of counts, not {counts.dtype.name} {show(counts.shape)}")
     require_within(emit, counts, 0, MAX_REPEATS, "repeats must be from 0 to {limit}, not {value}")

@@ -1,4 +1,4 @@
-"""`segment_reduce`."""
+"""The pattern for `segment_reduce`."""
 
 import math
 

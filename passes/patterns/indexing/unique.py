@@ -1,4 +1,4 @@
-"""`unique` and `unique_consecutive`: sort, flag where each run begins, and compact the flags."""
+"""The patterns for `unique` and its variants: sort, flag where each run begins, and compact."""
 
 from ...dialect.combine import Combine
 from ...dialect.index import TRUSTED, Index
@@ -34,7 +34,7 @@ def unique_consecutive(
 def find_unique(
     emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int | None, *, sorts: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The unique values, the number of each element's value, and the count of each value."""
+    """Return the unique values, the inverse indices, and the count of each value."""
     if tensor.dtype == C64:
         raise Declined(f"complex64 of shape {show(tensor.shape)} has no order")
     along = None if dim is None or not tensor.rank else wrap_dim(dim, tensor.rank)
@@ -79,7 +79,7 @@ def _begins_run(emit: Emitter, keys: Tensor) -> Tensor:
 
 
 def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
-    """A number for each slice, in lexicographic order.
+    """Number the slices across `dim` in lexicographic order.
 
     Each round replaces the keys by their ranks, and joins the ranks of neighbouring elements.
     """

@@ -1,4 +1,4 @@
-"""Ops that write or reduce at indices along one dimension."""
+"""The patterns for ops that write or reduce at indices along one dimension."""
 
 from ...dialect.combine import Combine
 from ...emit.emitter import Access, Emitter
@@ -105,7 +105,7 @@ def put(emit: Emitter, target: Tensor, index: Tensor, source: Tensor, accumulate
 
 
 def filled(emit: Emitter, shape: Shape, value: Tensor | Operand, dtype: DType) -> Tensor:
-    """A number, or a 0-d tensor, everywhere."""
+    """Broadcast a number, or a 0-d tensor, to `shape`."""
     if not isinstance(value, Tensor):
         return emit.full(shape, value, dtype)
     if value.rank:
@@ -143,7 +143,7 @@ def reduce_into(
 
 
 def _has_few_updates(target: Tensor, values: Tensor) -> bool:
-    """Then resetting what is written costs less than going over the whole target."""
+    """Return whether resetting what is written costs less than a pass over the whole target."""
     size, count = target.count(), values.count()
     return (
         count < size
@@ -153,7 +153,7 @@ def _has_few_updates(target: Tensor, values: Tensor) -> bool:
 
 
 def _count_slices(emit: Emitter, access: Access, target: Tensor) -> Tensor:
-    """The updates of each element. Dimensions along which that is the same have size 1."""
+    """Count each element's updates. A dimension along which the count is equal has size 1."""
     plan = access.plan
     varying = {a.dim for _, lookup in plan.lookups for a in lookup.axes if isinstance(a, Along)}
     whole = {a.dim for a in plan.axes if isinstance(a, Along) and a.fit is Fit.EQUAL} - varying

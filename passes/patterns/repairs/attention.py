@@ -1,4 +1,4 @@
-"""Attention and matrix products. IREE cannot compile its fused attention for Metal or Vulkan."""
+"""Repairs attention and matrix products. IREE's fused attention fails for Metal and Vulkan."""
 
 import math
 
@@ -17,7 +17,7 @@ from .reductions import logsumexp, softmax
 
 @pattern("mm", "bmm", optional=True)
 def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor) -> Tensor:
-    """IREE divides by an inner size of 0, and crashes on a 1x1 slice of a vector."""
+    """Lower a product whose inner size is 0 or 1. IREE divides by the 0, and can crash on the 1."""
     if left.is_empty or right.is_empty:
         return emit.full([*left.shape[:-1], right.shape[-1]], 0, dtype)
     if left.shape[-1] != 1 or right.shape[-2] != 1:
@@ -90,7 +90,7 @@ def _weighted(emit: Emitter, scores: Tensor, value: Tensor) -> Tensor:
 
 
 def _product(emit: Emitter, left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`. The heads of `left` that share a head of `right` make one matrix."""
+    """Compute `left @ right`. The heads of `left` that share one of `right` make one matrix."""
     (*batch, rows, inner), (*shared, _, columns) = left.shape, right.shape
     right = linalg.converted(right, left.dtype)
     if len(shared) != len(batch) or any(a != b == 1 for a, b in zip(batch[:-1], shared)):

@@ -1,4 +1,4 @@
-"""Steps that the repairs share."""
+"""Helpers that the repairs share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ def pointwise(
     common: DType,
     dtype: DType | None = None,
 ) -> Tensor:
-    """`element` of the operands, converted to `common`. The result has `dtype`, or else `common`.
+    """Apply `element` to the operands in the dtype `common`. The result has `dtype`, or `common`.
 
     As in torch-mlir's own lowerings, only a static size of 1 broadcasts.
     """
@@ -62,7 +62,7 @@ def refuse_complex(dtype: DType) -> None:
 def torch_op(
     emit: Emitter, name: str, operands: Sequence[Tensor | Value], results: Sequence[TorchType]
 ) -> list[Tensor]:
-    """An op for torch-mlir to lower."""
+    """Emit an op of the torch dialect, for torch-mlir to lower."""
     builder = emit.builder
     values = [torch_values.from_builtin(x) if isinstance(x, Tensor) else x for x in operands]
     types = [replace(kind, is_mutable=False).build(builder) for kind in results]

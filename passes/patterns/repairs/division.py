@@ -1,4 +1,4 @@
-"""Rounding division. torch-mlir takes integers through float32, and floors inexact quotients."""
+"""Repairs rounding division. torch-mlir takes integers through float32, and floors inexactly."""
 
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Check, Emitter
@@ -79,7 +79,7 @@ def _of_integers(
 
 
 def _fmod(dividend: Scalar, divisor: Scalar) -> Scalar:
-    """C's `fmod`, in at least float32. A fused multiply-add is exact here; a GPU's own is not."""
+    """Compute C's `fmod` in at least float32. A GPU's own is inexact; fused multiply-add is not."""
     dividend, divisor = (x.to(accumulator_of(x.dtype)) for x in (dividend, divisor))
     rest, size = abs(dividend), abs(divisor)
     for _ in range(_ROUNDS):
@@ -89,7 +89,7 @@ def _fmod(dividend: Scalar, divisor: Scalar) -> Scalar:
 
 
 def _floor_quotient(dividend: Scalar, divisor: Scalar) -> Scalar:
-    """As Python's `//`: the quotient that goes with the remainder."""
+    """Divide as Python's `//` does, so that the quotient goes with the remainder."""
     rest, plain = _fmod(dividend, divisor), dividend / divisor
     near = (dividend - rest) / divisor
     near = _lacks_sign_of(rest, divisor).select(near - 1, near)

@@ -1,4 +1,4 @@
-"""Elementwise ops in which torch-mlir loses a NaN, a sign, a promotion or digits."""
+"""Repairs elementwise ops in which torch-mlir loses a NaN, a sign, a promotion or digits."""
 
 import math
 from collections.abc import Callable
@@ -41,7 +41,7 @@ _QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.563344
     *(f"{name}.{kind}" for name in _COMPARISONS for kind in ("Tensor", "Scalar")), optional=True
 )
 def compare(emit: Emitter, left: Tensor, right: Tensor | Operand) -> Tensor:
-    """torch-mlir compares in the left operand's dtype, so that `True >= -2` is false."""
+    """Compare in the promoted dtype. torch-mlir takes the left one, so `True >= -2` is false."""
     common = common_dtype(left, right)
     if common in (I32, I64) and left.dtype == common == getattr(right, "dtype", common):
         raise Declined("no operand is promoted")
@@ -57,7 +57,7 @@ def logical(emit: Emitter, left: Tensor, right: Tensor | None = None) -> Tensor:
     "bitwise_or.Scalar", "bitwise_xor.Scalar", "__or__.Scalar", "__xor__.Scalar", optional=True
 )
 def bitwise(emit: Emitter, dtype: DType, left: Tensor, right: Operand) -> Tensor:
-    """torch-mlir takes a number only for `and`."""
+    """Lower `or` and `xor` with a number, which torch-mlir takes only for `and`."""
     join = Scalar.__xor__ if "xor" in emit.op else Scalar.__or__
     return pointwise(emit, join, left, right, common=dtype)
 
@@ -85,7 +85,7 @@ def clamp(
     low: Tensor | Operand | None,
     high: Tensor | Operand | None,
 ) -> Tensor:
-    """torch-mlir turns a NaN into a bound."""
+    """Clamp, and keep a NaN, which torch-mlir turns into a bound."""
     steps = [(step, x) for step, x in [(Scalar.max, low), (Scalar.min, high)] if x is not None]
 
     def element(number: Scalar, *bounds: Scalar) -> Scalar:
@@ -100,7 +100,7 @@ def clamp(
     "bitwise_left_shift.*", "__lshift__.*", "bitwise_right_shift.*", "__rshift__.*", optional=True
 )
 def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | Operand) -> Tensor:
-    """Eager shifts every bit out from the width on, where MLIR's result is undefined."""
+    """Shift all bits out if the count reaches the width, where MLIR's result is undefined."""
 
     def element(number: Scalar, count: Scalar) -> Scalar:
         count = count.seen_as(unsigned(dtype.bits))
@@ -116,7 +116,7 @@ def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | O
 def power(
     emit: Emitter, op: Operation, dtype: DType, base: Tensor | Operand, exponent: Tensor | Operand
 ) -> Tensor | Tensors:
-    """torch-mlir raises integers to a power as floats, and IREE's power needs a positive base."""
+    """Repair integer powers, which torch-mlir takes as floats, and IREE's of a negative base."""
     is_plain = isinstance(exponent, int) or (isinstance(exponent, float) and exponent in _PLAIN)
     if dtype.is_float and not is_plain:
         operands = [_as_eager_reads(emit, x, dtype) for x in (base, exponent)]
@@ -158,7 +158,7 @@ def _float_power(base: Scalar, exponent: Scalar) -> Scalar:
 
 @pattern("tan", optional=True)
 def tan(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
-    """IREE's sine and cosine lose their digits near a pole. Near zero they keep them."""
+    """Reduce the angle to near zero first, since IREE's sine and cosine lose digits near a pole."""
     if dtype == F64:
         raise Declined("the reduction is for float32")
 
@@ -175,7 +175,7 @@ def tan(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
 
 @pattern("prims::convert_element_type", "_to_copy", "to.*", "type_as", optional=True)
 def convert(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
-    """torch-mlir leaves a float that no byte holds undefined, and lacks float8 and complex."""
+    """Convert what torch-mlir cannot: floats to narrow integers, unsigned, float8 and complex."""
     is_narrowing = tensor.dtype.is_float and dtype.is_integer and dtype.bits < 32
     is_special = tensor.dtype.kind in (Kind.UNSIGNED, Kind.FLOAT8) or dtype.is_float8
     if tensor.dtype == dtype or not (is_narrowing or is_special or dtype == C64):
@@ -185,7 +185,7 @@ def convert(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
 
 @pattern("full_like", "fill.Scalar", optional=True)
 def full_like(emit: Emitter, dtype: DType, tensor: Tensor, number: Operand) -> Tensor:
-    """torch-mlir folds a uniform tensor of unsigned integers to a signed one, and then fails."""
+    """Fill with unsigned integers or float8. torch-mlir folds the former to signed, and fails."""
     if dtype.kind not in (Kind.UNSIGNED, Kind.FLOAT8):
         raise Declined("torch-mlir fills these")
     return emit.full(tensor.shape, number, dtype)
@@ -195,7 +195,7 @@ def full_like(emit: Emitter, dtype: DType, tensor: Tensor, number: Operand) -> T
 def assertion(
     emit: Emitter, holds: Tensor, message: str = "an assertion on a tensor failed"
 ) -> Tensors:
-    """torch-mlir drops an assertion on a tensor."""
+    """Check an assertion on a tensor, which torch-mlir drops."""
     failed = pointwise(emit, Scalar.__invert__, holds, common=BOOL, dtype=I32)
     text = message.replace("{", "{{").replace("}", "}}")
     emit.check(Check(failed, 0, 1, Fault(emit.op, text, ""), 0))

@@ -1,4 +1,4 @@
-"""Elementwise ops on 16-bit floats, bytes and bools. Eager works in 32 bits, and rounds once.
+"""Repairs elementwise ops on 16-bit floats, bytes and bools, which eager does in 32 bits.
 
 torch-mlir works in the tensor's own dtype, so that `half * 65536.0` is infinite, and it takes
 unsigned integers for signed ones. These patterns give it the same op on 32-bit tensors.
@@ -70,7 +70,7 @@ def in_opmath(emit: Emitter, op: Operation) -> Tensors:
 
 @pattern("add.Tensor", "add.Scalar", optional=True)
 def add(emit: Emitter, op: Operation, dtype: DType) -> Tensors:
-    """torch-mlir cannot add complex numbers, as `x[i] += v` needs."""
+    """Add complex numbers too, which `x[i] += v` needs and torch-mlir cannot."""
     if dtype != C64:
         return in_opmath(emit, op)
     left, right, alpha = (_as_tensor(emit, value) for value in op.operands)

@@ -1,4 +1,4 @@
-"""Sums, extremes and what is made of them.
+"""Repairs sums, extremes, and the ops that are made of them.
 
 IREE adds the terms one after another, in their own dtype: a float16 sum stops at 2048.
 """
@@ -59,7 +59,7 @@ def extreme(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = Fa
 def extreme_and_place(
     emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int, keepdim: bool
 ) -> Tensors:
-    """torch-mlir overlooks a NaN."""
+    """Return the extreme and its position. torch-mlir overlooks a NaN."""
     if wanted[1] is None:
         return extreme(emit, tensor, dim, keepdim), None
     along = _dims(tensor, dim)
@@ -81,7 +81,7 @@ def truth(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = Fals
 def variance(
     emit: Emitter, tensor: Tensor, dims: Dims, correction: Operand | None, keepdim: bool
 ) -> Tensors:
-    """Gives the mean too. torch-mlir works in float64, which Metal lacks."""
+    """Return the variance and the mean. torch-mlir works in float64, which Metal lacks."""
     wide, along = _widened(tensor), _dims(tensor, dims)
     mean = _mean(emit, wide, along, True)
     squares = pointwise(emit, lambda x, m: (x - m) * (x - m), wide, mean, common=wide.dtype)
@@ -141,7 +141,7 @@ def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: 
     "_softmax", "softmax.int", "_log_softmax", "log_softmax.int", "_safe_softmax", optional=True
 )
 def softmax(emit: Emitter, dtype: DType, tensor: Tensor, dim: int) -> Tensor:
-    """`_safe_softmax`, and attention, give zeros for a row that is minus infinity throughout."""
+    """Lower a softmax. `_safe_softmax` and attention give zeros for a row of minus infinity."""
     wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dim)
     top, sums = _top_and_sum(emit, wide, along)
 
@@ -158,7 +158,7 @@ def softmax(emit: Emitter, dtype: DType, tensor: Tensor, dim: int) -> Tensor:
 
 
 def _top_and_sum(emit: Emitter, wide: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Each row's maximum, and its sum of `exp(x - maximum)`. An infinite maximum makes no NaN."""
+    """Return each row's maximum, and its sum of `exp(x - maximum)`. An infinity makes no NaN."""
     length = _count(wide, dims)
     if wide.dtype == F32 and isinstance(length, int) and length >= _PAST_CACHE:
         terms = linalg.elementwise(lambda x: paired(x, x.like(1)), U64, wide)

@@ -1,4 +1,4 @@
-"""Ops over neighbouring positions for which torch-mlir takes the wrong ones, or overflows."""
+"""Repairs ops over neighbouring positions, where torch-mlir takes the wrong ones or overflows."""
 
 from itertools import zip_longest
 
@@ -29,7 +29,7 @@ def avg_pool3d(
     counts_padding: bool,
     divisor: int | None,
 ) -> Tensor:
-    """This sums along one dimension after another."""
+    """Pool by summing along one dimension after another."""
     sums = linalg.converted(tensor, accumulator_of(tensor.dtype))
     counts: list[Tensor] = []
     for dim, width, step, pad in zip((-3, -2, -1), widths * 3, (steps or widths) * 3, pads * 3):
@@ -54,7 +54,7 @@ def avg_pool3d(
 def nearest_exact(
     emit: Emitter, tensor: Tensor, sizes: list[Size] | None, scales: list[float] | None
 ) -> Tensor:
-    """PyTorch's decomposition takes a neighbour at ties. One product rounds as eager's does."""
+    """Upsample with one product that rounds as eager's. The decomposition differs at ties."""
     for dim, (size, scale) in enumerate(zip_longest(sizes or (), scales or ()), 2):
         old = tensor.shape[dim]
         if size is None:
@@ -81,7 +81,7 @@ def _nearest(emit: Emitter, old: Size, new: Size, scale: float | None) -> Tensor
 
 @pattern("logcumsumexp", "_logcumsumexp", optional=True)
 def logcumsumexp(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
-    """torch-mlir takes `log(cumsum(exp(x)))`, which overflows from 89 on."""
+    """Scan by doubling. torch-mlir takes `log(cumsum(exp(x)))`, which overflows from 89 on."""
     refuse_complex(tensor.dtype)
     total = linalg.converted(tensor.at_least_1d(), accumulator_of(tensor.dtype))
     dim = wrap_dim(dim, total.rank)

@@ -1,4 +1,4 @@
-"""Views that torch-mlir lacks, gets wrong, or takes with no check of their bounds."""
+"""Repairs views that torch-mlir lacks, gets wrong, or takes with no check of their bounds."""
 
 from itertools import accumulate
 
@@ -47,7 +47,7 @@ def select_scatter(
 
 
 def _held_position(emit: Emitter, value: Operation, index: Size) -> Index | None:
-    """The index as a tensor, unless it is a constant or a size. It then obeys `bounds`."""
+    """Return a run-time index as a tensor, so that it obeys `bounds`. A constant gives None."""
     if item := made_by(value, *_ITEMS):  # With the tensor itself, the host need not wait.
         holder = torch_values.to_builtin(emit.builder, item.operands[0]).reshape([])
         return emit.index(linalg.converted(holder, I64), wraps=True)
@@ -64,7 +64,7 @@ def _checked(emit: Emitter, index: Size, tensor: Tensor, dim: int) -> Size:
 
 @pattern("view", "_unsafe_view", "reshape", optional=True)
 def empty_view(emit: Emitter, op: Operation, dtype: DType) -> Tensor:
-    """torch-mlir divides by zero in a view that has no elements, and crashes on complex zeros."""
+    """Lower a view of no elements. torch-mlir divides by zero, and crashes on complex zeros."""
     declared = TorchType.of(op.result).shape
     if 0 not in declared:
         raise Declined("the view has elements")
@@ -84,7 +84,7 @@ def slice_scatter(emit: Emitter, op: Operation, tensor: Tensor, part: Tensor) ->
 
 @pattern("split_with_sizes", "unsafe_split_with_sizes", "split_with_sizes_copy", optional=True)
 def split(emit: Emitter, tensor: Tensor, sizes: list[Size], dim: int) -> Tensors:
-    """torch-mlir takes only constant sizes."""
+    """Split by sizes that may be dynamic. torch-mlir takes only constant ones."""
     dim, (*starts, end) = wrap_dim(dim, tensor.rank), accumulate(sizes, initial=0)
     message = f"the sizes do not add up to dimension {dim} of shape {show(tensor.shape)}"
     for size in sizes:
@@ -95,7 +95,7 @@ def split(emit: Emitter, tensor: Tensor, sizes: list[Size], dim: int) -> Tensors
 
 @pattern("roll", optional=True)
 def roll(emit: Emitter, tensor: Tensor, shifts: list[Size], dims: list[int]) -> Tensor:
-    """torch-mlir's slices go wrong for a shift past the size, and for dynamic sizes."""
+    """Roll by a gather. torch-mlir is wrong for a shift past the size, and for dynamic sizes."""
     if not dims or not tensor.rank:
         return roll(emit, tensor.flatten(), shifts, [0]).reshape(tensor.shape)
     for shift, dim in zip(shifts, dims, strict=True):
@@ -118,7 +118,7 @@ def _rolled(emit: Emitter, tensor: Tensor, shift: Size, dim: int) -> Tensor:
 
 @pattern("flip", optional=True)
 def flip(emit: Emitter, tensor: Tensor, dims: list[int]) -> Tensor:
-    """IREE cannot compile its own for a strided slice on the CPU."""
+    """Flip by a gather. IREE cannot compile its own flip of a strided slice for the CPU."""
     for dim in (wrap_dim(dim, tensor.rank) for dim in dims if tensor.rank):
         last = tensor.shape[dim] - 1
         backward = emit.elementwise(lambda here: -here + last, emit.positions([last + 1]))  # noqa: B023
@@ -164,7 +164,7 @@ def unfold(emit: Emitter, tensor: Tensor, dim: int, size: Size, step: int) -> Te
 def unfold_backward(
     emit: Emitter, windows: Tensor, shape: list[Size], dim: int, size: int, step: int
 ) -> Tensor:
-    """This is also the write through an `unfold` whose windows tile the tensor."""
+    """Add the windows back. This is also the write through an `unfold` that tiles the tensor."""
     if not shape:
         return emit.reduce(windows, Combine.ADD)
     zeros = emit.full(shape, 0, windows.dtype)
@@ -185,7 +185,7 @@ def _windows_access(emit: Emitter, tensor: Tensor, dim: int, size: Size, step: i
 
 
 def window_places(emit: Emitter, count: Size, size: Size, step: int, first: int = 0) -> Tensor:
-    """Row `n` holds the `size` positions from `first + n * step` on."""
+    """Return a matrix whose row `n` holds the `size` positions from `first + n * step` on."""
 
     def place() -> Scalar:
         window, within = (linalg.position(emit.builder, dim).to(I64) for dim in (0, 1))
