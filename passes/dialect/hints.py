@@ -94,7 +94,7 @@ def marked(tensor: Tensor, hint: Hint, record: object = None) -> Tensor:
 
 
 def hinted_producer(value: Value, hint: Hint) -> Operation:
-    """Return the op that defines `value`, if it has this landmark; otherwise None."""
+    """Return the op that defines `value`, if it has this hint; otherwise None."""
     operation = producer(value)
     return operation if operation is not None and hint in operation.attributes else None
 

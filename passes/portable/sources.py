@@ -19,12 +19,12 @@ def inputs_of(generic: Operation) -> list[Value]:
 
 
 def reads_of(generic: Operation) -> list[Value]:
-    """Return the tensors that its body reads by coordinates, in order."""
+    """Return the tensors that a generic's body reads by coordinates, in order."""
     return [op.operands[0] for op in nested(generic) if op.name == "tensor.extract"]
 
 
 def source_of(generic: Operation) -> Value | None:
-    """Return the one tensor that it is made from. None if folding has changed that."""
+    """Return the one tensor that a generic is made from, or None if folding has changed that."""
     sources = [*inputs_of(generic), *reads_of(generic)]
     return sources[0] if len(sources) == 1 else None
 

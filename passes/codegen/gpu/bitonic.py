@@ -144,8 +144,8 @@ class _Tile:
         loaded = [(self._slots[low], self._slots[high]) for low, high in pairs]
         for (low, high), (one, other) in zip(pairs, loaded):
             swaps = precedes(other, one)
-            self._slots[low] = either(swaps, other, one)
-            self._slots[high] = either(swaps, one, other)
+            ordered = either(swaps, other, one), either(swaps, one, other)
+            self._slots[low], self._slots[high] = ordered
 
     def store(self) -> None:
         kernel = self._kernel
