@@ -17,7 +17,7 @@ SWEEPS = (
     *("e2e/test_own_patterns.py", "tests/upstream/", "tests/test_backend_"),
     *(f"tests/test_{name}.py" for name in ("api_processes", "bad_indices", "costs", "properties")),
     *(f"tests/test_{name}.py" for name in ("pass_scaling", "surroundings", "torch_indexing")),
-    "test_the_examples_of_the_manual",
+    *("test_the_examples_of_the_manual", "through_the_scatter[index_put", "test_selftest_reports"),
 )
 
 # The compiler verifies the IR after each of IREE's passes, which it otherwise skips for speed.

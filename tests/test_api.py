@@ -46,7 +46,7 @@ def test_public_names():
         (tmi.verify, f"source calls {common} rtol atol tune flags"),
         (tmi.load, "path parameters"),
         (tmi.lower, "module bounds deterministic guards ops"),
-        (tmi.tune, "module target bounds deterministic index_bits fresh_results until late_passes"),
+        (tmi.tune, "module target bounds deterministic index_bits fresh_results late_passes until"),
         (tmi.to_device, "tensor target"),
     ]:
         assert list(inspect.signature(function).parameters) == names.split()
