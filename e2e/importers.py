@@ -1,5 +1,6 @@
 """MLIR from the stock importers. They get nothing of ours but the public decomposition table."""
 
+import copy
 import io
 import logging
 from collections.abc import Callable, Sequence
@@ -8,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 import torch_mlir_indexing as tmi
 
@@ -58,7 +58,7 @@ def imported(
             with tmi.exporting(), torch.no_grad(), redirect_stderr(io.StringIO()):
                 if isinstance(source, Builder):
                     return Imported(aot.export(source.make()).mlir_module, None)
-                given = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(args))
+                given = copy.deepcopy(tuple(args))  # With their strides.
                 if importer == "turbine":
                     builder = aot.FxProgramsBuilder(source)
                     builder.export_program(

@@ -13,7 +13,7 @@ import pytest
 
 from torch_mlir_indexing.opt import native
 from torch_mlir_indexing.opt.main import main
-from torch_mlir_indexing.passes import cancel_masks
+from torch_mlir_indexing.passes.torch_dialect import cancel_masks
 
 TOOL = Path(__file__).parents[1] / "tools" / "torch-mlir-opt"
 OURS = "--torch-lower-indexing"

@@ -11,7 +11,7 @@ from e2e.verdicts import Kind
 @pytest.mark.parametrize(
     ("target", "seeds"),
     [
-        ("cpu", [*range(10), 608, 1320, 1658]),
+        ("cpu", [*range(10), 453, 608, 1320, 1658]),
         ("metal-emulated", range(20, 30)),
         *(
             pytest.param("cpu", range(n, n + 25), marks=pytest.mark.long)

@@ -152,8 +152,9 @@ def _float_power(base: Scalar, exponent: Scalar) -> Scalar:
     is_odd = is_whole & ((exponent / 2).math("floor") * 2).ne(exponent)
     has_sign = (base.bits() >> base.dtype.bits - 1).ne(0)
     is_undefined = (base < 0) & base.is_finite() & ~is_whole
-    signed = is_undefined.select(size.like(math.nan), (has_sign & is_odd).select(-size, size))
-    return is_one.select(size.like(1), signed)
+    is_nan = is_undefined | base.is_nan() | exponent.is_nan()
+    signed = is_nan.blend(size.like(math.nan), (has_sign & is_odd).select(-size, size))
+    return is_one.blend(size.like(1), signed)
 
 
 @pattern("tan", optional=True)

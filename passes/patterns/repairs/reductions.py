@@ -147,7 +147,7 @@ def softmax(emit: Emitter, dtype: DType, tensor: Tensor, dim: int) -> Tensor:
 
     def element(number: Scalar, top: Scalar, total: Scalar) -> Scalar:
         is_masked = top.bits().eq(top.like(-math.inf).bits()) & ~total.is_nan()
-        total = top.is_finite().select(total, math.nan)
+        total = top.is_finite().blend(total, total.like(math.nan))
         if "log" in emit.op:
             return number - top - total.math("log")
         share = (number - top).math("exp") / total
@@ -161,16 +161,21 @@ def _top_and_sum(emit: Emitter, wide: Tensor, dims: Sequence[int]) -> tuple[Tens
     """Return each row's maximum, and its sum of `exp(x - maximum)`. An infinity makes no NaN."""
     length = _count(wide, dims)
     if wide.dtype == F32 and isinstance(length, int) and length >= _PAST_CACHE:
-        terms = linalg.elementwise(lambda x: paired(x, x.like(1)), U64, wide)
+        terms = linalg.elementwise(lambda x: paired(x, _or_nan(x.like(1), x)), U64, wide)
         pairs = emit.reduce(terms, Combine.SUM_EXP, dims, True)
         return (
-            linalg.elementwise(lambda pair: unpaired(pair)[0], F32, pairs),
+            linalg.elementwise(lambda pair: _or_nan(*unpaired(pair)), F32, pairs),
             linalg.elementwise(lambda pair: unpaired(pair)[1], F32, pairs),
         )
     top = emit.reduce(wide, Combine.MAXIMUM, dims, True)
     shift = pointwise(emit, lambda x: x.is_finite().select(x, 0), top, common=wide.dtype)
     terms = pointwise(emit, lambda x, m: (x - m).math("exp"), wide, shift, common=wide.dtype)
     return top, emit.reduce(terms, Combine.ADD, dims, True)
+
+
+def _or_nan(number: Scalar, other: Scalar) -> Scalar:
+    """Pass on the NaN of `other`, which `exp` and `log` lose on NVIDIA's Vulkan driver."""
+    return other.is_nan().select(other.bits(), number.bits()).bits_as(number.dtype)
 
 
 def _dims(tensor: Tensor, dims: Dims) -> list[int]:

@@ -27,6 +27,8 @@ _BORROWED = (
     *(aten.unbind_copy, aten._batch_norm_with_update_functional),
     *(aten.cauchy, aten.geometric, aten.log_normal),
 )
+# These give their input or a copy of it. PyTorch must choose, or a later write would be lost.
+_VIEW_OR_COPY = (aten.reshape, aten.type_as, aten.to)
 
 
 def decomposition_table() -> Table:
@@ -36,9 +38,8 @@ def decomposition_table() -> Table:
     `select_scatter` into a pass over the whole tensor.
     """
     load_installed()
-    # `reshape` is left out: PyTorch must choose between a view and a copy.
-    names = PATTERNS.keys() - {"torch.aten.reshape"}
-    kept = dict.fromkeys(filter(None, map(_op_named, names)), _keep_whole)
+    ops = filter(None, map(_op_named, PATTERNS))
+    kept = {op: _keep_whole for op in ops if op.overloadpacket not in _VIEW_OR_COPY}
     return _stock_table() | kept | REPLACEMENTS
 
 
