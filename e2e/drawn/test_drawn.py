@@ -26,6 +26,12 @@ def test_drawn_programs(target, seeds):
     assert not failed, "\n".join(f"{draw(n)}\n{verdicts[draw(n).name]}" for n in failed)
 
 
+def test_drawn_programs_by_the_readmes_commands():
+    seeds = [6, 147, 453, 748]
+    verdicts = check("cpu", seeds, "plain")
+    assert {verdict.kind for verdict in verdicts.values()} == {Kind.MATCHES}, verdicts
+
+
 @pytest.mark.parametrize(
     ("inductor", "seeds"),
     [

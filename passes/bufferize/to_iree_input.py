@@ -18,6 +18,7 @@ from ..torch_dialect.blockers import naming_blockers
 from ..torch_dialect.prepare import public_functions
 from ..upstream.f64_demotion import demote_f64_to_f32
 from ..upstream.float8_as_bytes import float8_as_bytes
+from ..upstream.folded_constants import hide_constants
 from ..upstream.torch_input import convert_to_iree_input
 from ..upstream.whole_slices import drop_clamps_at_zero, drop_whole_slices
 
@@ -44,6 +45,7 @@ def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
         convert_to_iree_input(module)
     with module.context:
         float8_as_bytes(module)
+        hide_constants(module)
     if demote_f64:  # IREE would do it later, under kernels that load 64 bits.
         demote_f64_to_f32(module)
 

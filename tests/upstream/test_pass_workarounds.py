@@ -308,3 +308,30 @@ func.func @main(%x: tensor<2x4096xi32>, %start: tensor<2xi64>) -> tensor<2xi64> 
   return %r : tensor<2xi64>
 }"""
     compiled(text, "cuda")
+
+
+@workaround("passes/upstream/folded_constants.py")
+def test_a_global_that_is_reset_keeps_its_initial_value():
+    result, _ = called("""
+util.global private mutable @total = dense<[1.0, 2.0]> : tensor<2xf32>
+util.global private @zeros = dense<0.0> : tensor<2xf32>
+func.func @main() -> tensor<2xf32> {
+  %old = util.global.load @total : tensor<2xf32>
+  %twice = arith.addf %old, %old : tensor<2xf32>
+  %zeros = util.global.load immutable @zeros : tensor<2xf32>
+  util.global.store %zeros, @total : tensor<2xf32>
+  return %twice : tensor<2xf32>
+}""")
+    assert result.to_host().tolist() == [2, 4]
+
+
+@pytest.mark.skipif(bool(why_not_built("cuda")), reason=str(why_not_built("cuda")))
+@workaround("passes/upstream/folded_constants.py")
+def test_a_uniform_operand_stays_out_of_constant_memory():
+    text = """
+func.func @main(%x: tensor<256x256xf32>, %start: tensor<256x257xf32>) -> tensor<256x257xf32> {
+  %y = arith.constant dense<3.0> : tensor<256x257xf32>
+  %r = linalg.matmul ins(%x, %y : tensor<256x256xf32>, tensor<256x257xf32>) outs(%start : tensor<256x257xf32>) -> tensor<256x257xf32>
+  return %r : tensor<256x257xf32>
+}"""
+    assert b".const " not in compiled(text, "cuda")

@@ -1,0 +1,47 @@
+"""Hides two kinds of constants that IREE 3.14 would fold wrongly.
+
+If a global is only ever set to one constant, IREE forgets its initial value. And it puts a uniform
+operand of a product into CUDA's constant memory, which holds 64 KiB.
+"""
+
+from ..analysis.views import Elementwise
+from ..ir.bindings import Operation, Value, nested, producer
+from ..ir.builder import Builder
+from .barriers import barrier
+
+_PRODUCTS = ("linalg.matmul", "linalg.batch_matmul")
+_MAX_DEPTH = 8
+
+
+def hide_constants(module: Operation) -> None:
+    builder = Builder(module)
+    for operation in list(nested(module)):
+        if operation.name == "util.global.store" and _is_constant(operation.operands[0]):
+            with builder.before(operation):  # This barrier must outlast IREE's `flow` phase.
+                value = operation.operands[0]
+                kept = builder.value("util.optimization_barrier", [value], value.type)
+                operation.operands[0] = kept
+        elif operation.name in _PRODUCTS:
+            for place, value in enumerate(list(operation.operands)[:2]):
+                if value.type.has_static_shape and _is_constant(value, is_uniform=True):
+                    with builder.before(operation):
+                        operation.operands[place] = barrier(builder, value)
+
+
+def _is_constant(value: Value, depth: int = 0, *, is_uniform: bool = False) -> bool:
+    source = producer(value)
+    if source is None or depth > _MAX_DEPTH:
+        return False
+    if source.name == "arith.constant":
+        return not is_uniform or not hasattr(value.type, "shape") or _is_splat(source)
+    if source.name == "util.global.load":
+        return not is_uniform and "is_immutable" in source.attributes
+    inputs = list(source.operands)
+    if generic := Elementwise.of(source):  # A fill can name an operand that it does not read.
+        inputs = [inputs[place] for place in generic.inputs]
+    is_pure = source.name.startswith(("arith.", "linalg.", "tensor."))
+    return is_pure and all(_is_constant(x, depth + 1, is_uniform=is_uniform) for x in inputs)
+
+
+def _is_splat(constant: Operation) -> bool:
+    return bool(getattr(constant.attributes["value"], "is_splat", False))
