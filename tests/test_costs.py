@@ -57,6 +57,16 @@ def test_cache_write_is_a_check_and_a_scatter(costs):
     assert found == {"dispatches": 2, "copies": 0, "scratch": 0, "waits": 0}
 
 
+@pytest.mark.parametrize("target", ["metal"])
+def test_a_sorted_sum_fills_its_new_target_itself(target):
+    def pooled(features, cell):
+        return features.new_zeros(100_000, 64).index_add(0, cell, features)
+
+    kernels = tmi.compile(pooled, (rand(200_000, 64), index(100_000, 200_000)), target).kernels()
+    assert any("sum_segments" in name for name in kernels)
+    assert not any("_map_" in name for name in kernels)
+
+
 def write_layers(cache, positions, keys):
     for layer in range(2):
         cache[layer, 0][:, positions] = keys

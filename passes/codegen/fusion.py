@@ -32,7 +32,7 @@ from ..analysis.poly import Poly, Sizes, clamp, polys, volume
 from ..analysis.views import RESHAPES, Elementwise, Place, readers, viewed, without_reshapes
 from ..dialect.access import Access, Check
 from ..dialect.combine import accumulator_of
-from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, read, read_producer
+from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
 from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size
@@ -277,7 +277,11 @@ class Fuser:
             self._spare_ops -= is_exclusive
             deeper = depth + 1 if is_exclusive else max(depth + 1, _MAX_DEPTH - _CHEAP_DEPTH)
             found = self.elementwise(generic, place, is_exclusive, deeper)
-            return found if is_exclusive or _is_cheap(found) else None
+            return (
+                found
+                if is_exclusive or (_is_cheap(found) and not _stores_a_step(found, value))
+                else None
+            )
         op = read_producer(self._views.builder, value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
         if fused is None or len(self._tensors(fused)) > self._limit:
@@ -357,6 +361,15 @@ def _is_cheap(root: Expression) -> bool:
     return is_plain and loads <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
 
 
+def _stores_a_step(root: Expression, value: Value) -> bool:
+    """Whether a tensor as large as `value` would be stored only to work `value` out again."""
+    loaded = [node.tensor for node in nodes(root) if isinstance(node, Load)]
+    steps = [
+        producer(x) for x in loaded if x.type.shape == value.type.shape and len(readers(x)) == 1
+    ]
+    return any(is_a(step, Gather) or Elementwise.of(step) for step in steps)
+
+
 def _as_dtype(expression: Expression, tensor: Tensor) -> Expression:
     """Give an expression its tensor's signedness, which a `tmi` op has and the IR lacks."""
     if expression.dtype == tensor.dtype:
@@ -371,6 +384,9 @@ def _uniform(value: Value) -> Number | None:
     if made_by(value, "tensor.empty"):
         return Number(dtype, 0)
     fill = made_by(value, "linalg.fill", "tensor.splat", "tensor.from_elements")
+    generic = Elementwise.of(producer(value))
+    if generic and not generic.inputs and len(steps := operations(body(generic.operation))) == 1:
+        fill = steps[0]  # It only yields a number from outside.
     if fill and (fill.name != "tensor.from_elements" or len(fill.operands) == 1):
         scalar = fill.operands[0]
         is_passed = str(scalar.type) == dtype.builtin and _can_pass(scalar)
