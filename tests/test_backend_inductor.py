@@ -163,7 +163,7 @@ def test_a_cuda_graph_writes_in_place_and_raises(target, is_late, mode, monkeypa
             twin.copy_(cache)
     with profile() as trace:
         compiled(cache, table, indices[0])
-    is_replayed = not any("region" in event.name for event in trace.events())
+    is_replayed = not any("indexing::region" in event.name for event in trace.events())
     assert is_replayed == (mode != "default")
 
 
