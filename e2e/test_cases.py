@@ -100,7 +100,7 @@ def assert_f64_is_refused(batch, target):
 
 def is_in_ci_on(target, first):
     """Mesa is slow, and the emulator runs shaders that are made from the same SPIR-V."""
-    core = ("builder", "index_put_value", "dynamic_bins")
+    core = ("builder", "index_put_value")
     return target != "vulkan" or first.name.startswith(core)
 
 

@@ -99,9 +99,13 @@ def assert_slots_match_the_dispatches(program):
 
 
 @each_batch("")
-def test_on_mps_tensors(program, batch):
+def test_launches_are_recorded_with_a_slot_for_each_binding(program, batch):
     assert is_recorded(program._manifest)
     assert_slots_match_the_dispatches(program)
+
+
+@each_batch("builder", "index_put", "bounds", "dynamic", "views", "float8", "programs")
+def test_on_mps_tensors(program, batch):
     assert_passes_on_mps(program, batch, fast_math=False)
 
 

@@ -51,7 +51,9 @@ def as_tensor(value):
 
 
 @pytest.mark.xdist_group("onnx")
-@pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True)
+@pytest.mark.parametrize(
+    "target", ["cpu", pytest.param("metal-emulated", marks=pytest.mark.long)], indirect=True
+)
 @pytest.mark.parametrize("op", OPS)
 def test_node(op, target):
     cases = [case for case in node_tests() if case.model.graph.node[0].op_type == op]

@@ -14,7 +14,7 @@ MODES = ("error", "clip", "drop", "unchecked")
 CHUNK = 25
 
 
-def draw(count, bounds, target, seed):
+def draw(count, bounds, target, seed, may_alias):
     drawn = {}
 
     @hypothesis.seed(seed)
@@ -27,7 +27,8 @@ def draw(count, bounds, target, seed):
     )
     @hypothesis.given(expressions(bounds, with_f64=target not in WITHOUT_F64))
     def collect(expression):
-        drawn[repr(expression)] = expression
+        if may_alias or not expression.aliased:
+            drawn[repr(expression)] = expression
 
     collect()
     # Neighbours are often mutations of each other, and the first are the simplest.
@@ -37,7 +38,8 @@ def draw(count, bounds, target, seed):
 
 
 def check(count, target, tune, seed):
-    cases = draw(count, MODES[seed % len(MODES)], target, seed)
+    # The portable route has a stock importer, whose IR cannot say that two arguments are one.
+    cases = draw(count, MODES[seed % len(MODES)], target, seed, may_alias=tune)
     problems = {}
     for batch in batches(cases, CHUNK):
         problems |= check_cases(batch, target, tune)

@@ -27,7 +27,9 @@ IMAGE_TOKEN = 127
 DEFAULTS = {"target": "cpu", "inductor": True}
 
 pytestmark = [
-    pytest.mark.parametrize("target", ["cpu", "metal-emulated"], indirect=True),
+    pytest.mark.parametrize(
+        "target", ["cpu", pytest.param("metal-emulated", marks=pytest.mark.long)], indirect=True
+    ),
     pytest.mark.filterwarnings("error:PyTorch runs", "error:Inductor"),
 ]
 

@@ -93,5 +93,5 @@ func.func @main(%a: tensor<64xf32>) -> tensor<64xi1> {
 
 @workaround("passes/late/argument_slots.py")
 def test_a_binding_whose_access_folds_away_keeps_its_slot():
-    text = (Path(__file__).parents[2] / "lit_tests/upstream/argument_slots.mlir").read_text()
+    text = (Path(__file__).parents[2] / "lit_tests/late/argument_slots.mlir").read_text()
     assert re.findall(rb"\[\[id\((\d+)\)", for_metal(text)) == [b"0", b"1", b"2"]

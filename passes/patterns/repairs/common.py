@@ -36,14 +36,23 @@ def pointwise(
         (x, [Zero() if n == 1 else Along(dim) for dim, n in enumerate(x.shape, rank - x.rank)])
         for x in tensors
     ]
-    numbers = [x if isinstance(x, Tensor) else as_scalar(emit.builder, x, common) for x in operands]
+    # A size becomes a float in the kernel, since host code with floats cannot be replayed.
+    numbers: list[Tensor | Scalar] = [
+        x if isinstance(x, Tensor) else _as_operand(emit, x, common) for x in operands
+    ]
 
     def compute(*scalars: Scalar) -> Scalar:
         given = iter(scalars)
-        arguments = (next(given).to(common) if isinstance(x, Tensor) else x for x in numbers)
+        arguments = ((next(given) if isinstance(x, Tensor) else x).to(common) for x in numbers)
         return element(*arguments).to(result)
 
     return linalg.generate(emit.builder, shape, result, inputs, compute)
+
+
+def _as_operand(emit: Emitter, number: Operand, dtype: DType) -> Scalar:
+    if isinstance(number, Scalar) and not number.dtype.is_float:
+        return number
+    return as_scalar(emit.builder, number, dtype)
 
 
 def _joint(sizes: list[Size]) -> Size:
