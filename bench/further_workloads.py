@@ -1,4 +1,4 @@
-"""Fused work from fields that the other suites lack, written after the kernels were tuned."""
+"""Fused work from fields that the other suites lack."""
 
 import torch
 from torch import Tensor, rand, randint, randn

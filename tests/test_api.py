@@ -54,7 +54,10 @@ def test_public_names():
     assert public == {
         "enqueue",
         "functions",
+        "has_checks",
+        "has_failed",
         "kernels",
+        "prepare_for_capture",
         "reset",
         "save",
         "state",
