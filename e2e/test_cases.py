@@ -45,6 +45,11 @@ NOT_EXPORTED = {
 BATCHES = batches(CASES)
 INDEX_PUTS = [case for case in CASES if case.name.startswith(("builder", "index_put"))]
 QUICK = ("builder", "index_put_value", "bounds_drop")  # The batches of a run without --sweeps.
+# CI has no time to build the shaders of these batches. They run on `cpu`.
+SLOW_TO_EMULATE = (
+    *("programs_message_passing", "programs_experts", "ordering_sort_uint8"),
+    *("reported_nonzero_with", "searching_unique_rows", "family_index_reduce_amax"),
+)
 TRACES = {}
 
 
@@ -101,6 +106,8 @@ def assert_f64_is_refused(batch, target):
 def is_in_ci_on(target, first):
     """Mesa is slow, and the emulator runs shaders that are made from the same SPIR-V."""
     core = ("builder", "index_put_value")
+    if target == "metal-emulated":
+        return not first.name.startswith(SLOW_TO_EMULATE)
     return target != "vulkan" or first.name.startswith(core)
 
 

@@ -12,7 +12,7 @@ from e2e.batch import batches, compile_batch
 from e2e.cases import CASES
 from e2e.check import Run, report
 from e2e.mac import as_metal, on_a_mac
-from e2e.test_cases import marks_of, trace_once  # noqa: F401
+from e2e.test_cases import is_in_ci_on, marks_of, trace_once  # noqa: F401
 from torch_mlir_indexing.metal import msl
 from torch_mlir_indexing.runtime.executors.stream import is_recorded
 
@@ -29,7 +29,13 @@ def each_batch(*in_ci):
     return pytest.mark.parametrize(
         "batch",
         [
-            pytest.param(b, id=b[0].name, marks=marks_of(b, b[0].name.startswith(in_ci)))
+            pytest.param(
+                b,
+                id=b[0].name,
+                marks=marks_of(
+                    b, b[0].name.startswith(in_ci) and is_in_ci_on("metal-emulated", b[0])
+                ),
+            )
             for b in BATCHES
         ],
     )

@@ -45,7 +45,7 @@ def test_a_large_result_is_reused_once_it_is_dropped_and_not_before(rows):
     assert kept.cpu().eq(1).all()
 
 
-@pytest.mark.parametrize("width", [1, 1000, WIDTH])
+@pytest.mark.parametrize("width", [1, pytest.param(1000, marks=pytest.mark.long), WIDTH])
 def test_results_and_copies_stay_whole_and_their_memory_comes_back(require, width):
     require("vulkan")
     index, count = on_device(torch.tensor([1])), 40
