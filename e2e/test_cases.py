@@ -22,7 +22,7 @@ FAULTS_ON_SPIRV = {
     "arithmetic_flat_index_to_coordinates": "stock cannot divide an unsigned vector of one lane",
 }
 
-# PyTorch's export or both importers fail on these, so only our front end takes them.
+# PyTorch's export or both importers fail on these (on four of them only with torch 2.11).
 NOT_EXPORTED = {
     *(f"index_put_{name}" for name in ("index_0d", "mask_0d", "mask_beside_index", "two_masks")),
     *(f"positions_write_{name}" for name in ("a_row", "a_window", "through_narrow")),
