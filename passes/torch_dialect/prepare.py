@@ -1,11 +1,8 @@
 """The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
 
-from collections.abc import Iterable
-
 from ..errors import Refusal
 from ..ir.bindings import (
     Operation,
-    Value,
     attributes,
     body,
     is_unused,
@@ -44,12 +41,9 @@ def prepare_input(module: Operation, options: Options) -> list[Refusal]:
 
 def _to_complex32(module: Operation) -> list[Operation]:
     """Return the conversions to complex32, on which torch-mlir aborts."""
-
-    def has_it(values: Iterable[Value]) -> bool:
-        return any("complex<f16>" in str(value.type) for value in values)
-
-    conversions = ("torch.aten.to.", "torch.aten._to_copy", "torch.prims.convert_element_type")
-    return [op for op in nested(module) if op.name.startswith(conversions) and has_it(op.results)]
+    names = ("torch.aten.to.", "torch.aten._to_copy", "torch.prims.convert_element_type")
+    conversions = [op for op in nested(module) if op.name.startswith(names)]
+    return [op for op in conversions if any("complex<f16>" in str(r.type) for r in op.results)]
 
 
 def public_functions(module: Operation) -> list[Operation]:

@@ -5,12 +5,12 @@ A mask that broadcasts the input can select more.
 
 import math
 
-from ..ir.bindings import Operation, nested, users
+from ..ir.bindings import Operation, ops_named, users
 from ..ir.torch_values import TorchType, constant_of
 
 
 def drop_wrong_bounds(root: Operation) -> None:
-    for select in [op for op in nested(root) if op.name == "torch.aten.masked_select"]:
+    for select in ops_named(root, "torch.aten.masked_select"):
         source, mask = (TorchType.parse(operand.type) for operand in select.operands)
         if not source or not mask or source.shape == mask.shape:
             continue
