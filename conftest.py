@@ -79,7 +79,7 @@ def pytest_unconfigure():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """A test that stops because the compiler has no CUDA target is skipped, as on a Mac."""
-    from torch_mlir_indexing.targets.cuda import why_not_built
+    from torch_mlir_indexing.targets.registry import why_not_built
 
     try:
         return (yield)

@@ -5,7 +5,6 @@ import subprocess
 import sysconfig
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -79,20 +78,17 @@ def by_commands(
     text: str, target: str, bounds: str = "error", deterministic: bool = False, *words: str
 ) -> tmi.Program:
     """The README's two commands. Our runtime then calls the module as any other would."""
-    from torch_mlir_indexing.compiler.job import Job, Outcome
     from torch_mlir_indexing.compiler.reading import read_module
-    from torch_mlir_indexing.compiler.survey import signature_of, survey
-    from torch_mlir_indexing.passes.torch_dialect.prepare import public_functions
+    from torch_mlir_indexing.compiler.survey import signatures_of, survey
+    from torch_mlir_indexing.manifest import Manifest
 
     meaning = f"bounds={bounds} deterministic={deterministic}"
     passes = f"--torch-lower-indexing={meaning}", f"--torch-tune-indexing=target={target} {meaning}"
     tuned = run_tool("torch-mlir-indexing-opt", *words, *passes, given=text.encode())
     module = read_module(text.encode(), "<module>")
     flags = [] if survey(module).first_f64 is None else ["--iree-input-demote-f64-to-f32=false"]
-    signatures = {s.symbol: asdict(s) for s in map(signature_of, public_functions(module))}
-    outcome = Outcome(iree_compile(tuned, target, *flags), signatures=signatures)
-    job = Job.asking(target, bounds, deterministic, False, ())
-    return tmi.Program(outcome.module, outcome.manifest(job, {}, []), [])
+    manifest = Manifest(target, functions=signatures_of(module), index_errors=[])
+    return tmi.Program(iree_compile(tuned, target, *flags), manifest, [])
 
 
 def iree_compile(text: bytes, target: str, *flags: str) -> bytes:

@@ -14,7 +14,7 @@ from e2e.targets import TARGETS, WITHOUT_F64, why_missing
 from torch_mlir_indexing.device_table import device_for
 from torch_mlir_indexing.frontend.translating import translate
 from torch_mlir_indexing.targets import Target
-from torch_mlir_indexing.targets.cuda import why_not_built
+from torch_mlir_indexing.targets.registry import why_not_built
 
 MESA_LOOP_LIMIT = 65_535  # Iterations of all of a thread's loops together.
 FAULTS_ON_SPIRV = {

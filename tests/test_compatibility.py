@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import torch_mlir_indexing as tmi
+from torch_mlir_indexing import named_passes
 from torch_mlir_indexing.commands.main import make_parser
-from torch_mlir_indexing.named_passes import LATE_PIPELINES
 from torch_mlir_indexing.opt.main import main as opt
 from torch_mlir_indexing.opt.pass_options import patterns_text
 
@@ -137,7 +137,7 @@ def test_the_command_takes_its_flags(command):
 
 @pytest.mark.parametrize("target", LATE_PASSES)
 def test_a_target_keeps_its_late_passes(target):
-    assert set(LATE_PASSES[target].split()) <= set(LATE_PIPELINES[target])
+    assert all(target in named_passes.PASSES[name].targets for name in LATE_PASSES[target].split())
 
 
 def test_the_passes_take_their_options(monkeypatch, capfd):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torch_mlir_indexing as tmi
-from torch_mlir_indexing.targets.cuda import why_not_built
+from torch_mlir_indexing.targets.registry import why_not_built
 
 
 def shaders(function, *arguments, **options):

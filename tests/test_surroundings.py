@@ -21,7 +21,8 @@ from torch_mlir_indexing.manifest import Input, Manifest
 from torch_mlir_indexing.runtime.call import arguments
 from torch_mlir_indexing.runtime.devices import pool
 from torch_mlir_indexing.runtime.devices.cuda import CudaDevice
-from torch_mlir_indexing.targets import Target, usable_cores
+from torch_mlir_indexing.targets import Target
+from torch_mlir_indexing.targets.cpu import usable_cores
 
 FORKING = """
 import os, signal, torch, torch_mlir_indexing as tmi
@@ -62,7 +63,7 @@ def test_a_cache_that_cannot_be_written(require, tmp_path, monkeypatch):
 
 
 def test_the_key_covers_the_tools_and_our_files(tmp_path, monkeypatch):
-    job, keys = Job(b"", "", "metal-emulated"), []
+    job, keys = Job(Target.METAL_EMULATED), []
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "compiler" / "cache.py"))
     for change in (
         lambda: (tmp_path / "kernel.mlir").write_text("one"),
@@ -124,7 +125,7 @@ def test_an_old_cuda_device_is_named(monkeypatch):
     device = CudaDevice.__new__(CudaDevice)
     device.name, device.torch_device = "T4", None
     monkeypatch.setattr("torch_mlir_indexing.program.device_for", lambda target, work: device)
-    manifest = Manifest("cuda", {}, [], [], True, [], 0, {}, [], [])
+    manifest = Manifest("cuda", fresh_results=True, work=0)
     manifest.device_features = ["sm_70", "sm_80"]
     with pytest.raises(tmi.DeviceError, match="T4 lacks sm_80,"):
         tmi.Program(b"", manifest, [])()

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api.compile_source import compile as compile
-    from .api.lower_module import lower as lower
-    from .api.tune_module import tune as tune
+    from .api.run_passes import lower as lower
+    from .api.run_passes import tune as tune
     from .api.verify_source import verify as verify
     from .device_table import available_targets as available_targets
     from .device_table import empty_cache as empty_cache
@@ -26,8 +26,7 @@ if TYPE_CHECKING:
 # Each is imported on first use: the commands need no torch, and a saved program needs no compiler.
 _EXPORTS = {
     "api.compile_source": ["compile"],
-    "api.lower_module": ["lower"],
-    "api.tune_module": ["tune"],
+    "api.run_passes": ["lower", "tune"],
     "api.verify_source": ["verify"],
     "device_table": ["available_targets", "empty_cache", "to_device"],
     "errors": ["CompileError", "DeviceError", "LoadError", "Mismatch"],

@@ -18,7 +18,7 @@ class Explanation:
     @classmethod
     def of(cls, job: Job) -> "Explanation":
         outcome = client.attempt(job)
-        return cls(job.target, [Remark(**remark) for remark in outcome.remarks], outcome.blockers)
+        return cls(job.target.value, outcome.remarks, outcome.blockers)
 
     def __str__(self) -> str:
         lines = []

@@ -105,15 +105,15 @@ class StateEntry:
 @dataclass
 class Manifest:
     target: str
-    functions: dict[str, Signature]
-    state: list[StateEntry]
-    queued: list[str]  # The symbols that have a `$queued` entry point.
-    fresh_results: bool  # No result shares memory with anything else.
-    faults: list[str]  # The message of each check that a kernel makes.
-    work: int | None  # The most elements that any step touches, if that is known.
-    kernels: dict[str, str]
-    processor: list[str]  # What the host's processor must have.
-    parameter_scopes: list[str]  # The scopes of the external parameters.
+    fresh_results: bool = False  # No result shares memory with anything else.
+    functions: dict[str, Signature] = field(default_factory=dict)
+    state: list[StateEntry] = field(default_factory=list)
+    queued: list[str] = field(default_factory=list)  # The symbols with a `$queued` entry point.
+    faults: list[str] = field(default_factory=list)  # The message of each check in a kernel.
+    work: int | None = None  # The most elements that any step touches, if that is known.
+    kernels: dict[str, str] = field(default_factory=dict)
+    processor: list[str] = field(default_factory=list)  # What the host's processor must have.
+    parameter_scopes: list[str] = field(default_factory=list)  # Those of external parameters.
     launches: dict[str, Any] = field(default_factory=dict)  # See compiler/recorder.py.
     is_in_order: bool = False  # The device keeps calls in order with no fence. Since format 2.
     device_features: list[str] = field(default_factory=list)  # Since format 3, as is the next.

@@ -20,7 +20,8 @@ from .runtime.call.function import Function
 from .runtime.devices.base import Device, bytes_of
 from .runtime.executors.base import Executor
 from .runtime.executors.stream import is_recorded
-from .targets import Target, processor_features
+from .targets import Target
+from .targets.cpu import processor_features
 from .versions import warn_if_untested
 
 _programs: "weakref.WeakSet[Program]" = weakref.WeakSet()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from e2e.routes import PLAIN_FLAGS, run_tool
 
-from torch_mlir_indexing.targets.cuda import why_not_built
+from torch_mlir_indexing.targets.registry import why_not_built
 
 
 def workaround(where, raises=(AssertionError, RuntimeError)):

@@ -13,7 +13,6 @@ from ..frontend.translating import Translation, is_builder, translate
 from ..mlir_input import InputError, operation_of, read_mlir
 from ..passes.ir.bindings import bytecode_of
 from ..program import Program
-from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
 
 
@@ -40,13 +39,14 @@ def compile(
     job = Job.asking(target, bounds, deterministic, tune, flags)
     timeout = client.time_limit(timeout)
     # Only where PyTorch's own tensors are used can an argument have strides on the device.
-    with_bases = tune and DESCRIPTIONS[Target(job.target)].torch_device_type is not None
+    with_bases = tune and DESCRIPTIONS[job.target].torch_device_type is not None
     translation = read_source(job, source, args, kwargs, dynamic_shapes, with_bases)
     outcome = client.build(job, timeout)
-    if translation is None:
-        return Program(outcome.module, outcome.manifest(job, {}, []), [], parameters)
-    manifest = outcome.manifest(job, translation.functions, translation.state.entries)
-    return Program(outcome.module, manifest, translation.state.snapshot(), parameters)
+    manifest, state = outcome.manifest, []
+    if translation:
+        manifest.functions, manifest.state = translation.functions, translation.state.entries
+        state = translation.state.snapshot()
+    return Program(outcome.module, manifest, state, parameters)
 
 
 def read_source(

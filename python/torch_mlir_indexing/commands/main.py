@@ -15,7 +15,7 @@ from ..errors import CompileError
 from ..explanation import Explanation
 from ..files import replacing
 from ..mlir_input import InputError, display_name, read_mlir
-from ..named_passes import IREE_PHASES, PASSES, TUNER_NAME
+from ..named_passes import IREE_PHASES, LATE_PASSES, PASSES, TUNER_NAME
 from ..passes.options import PASS_NAME, Bounds
 from ..passes.patterns.loading import load
 from ..passes.patterns.registry import PatternError
@@ -24,8 +24,7 @@ from ..versions import installed
 
 NAME = "torch-mlir-indexing"
 
-_LATE_PASSES = [name for name, each in PASSES.items() if each.phase]
-_STAGES = (*PASSES[TUNER_NAME].steps, PASS_NAME, *IREE_PHASES, *_LATE_PASSES)
+_STAGES = (*PASSES[TUNER_NAME].steps, PASS_NAME, *IREE_PHASES, *(p.name for p in LATE_PASSES))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -104,12 +103,12 @@ def _compile(arguments: argparse.Namespace) -> int:
     with _opened(arguments.output) as file:  # First, so that a wrong path costs no compile.
         outcome = client.build(job)
         if is_msl:
-            for name, text in outcome.kernels.items():
+            for name, text in outcome.manifest.kernels.items():
                 file.write(f"// {name}\n{text}\n".encode())
         elif job.emit:
             file.write(outcome.module)
         else:
-            saved.write(file, outcome.module, outcome.manifest(job, {}, []), [])
+            saved.write(file, outcome.module, outcome.manifest, [])
         file.flush()
     return 0
 

@@ -1,4 +1,4 @@
-"""Keeps finished compiles on disk. An entry is written atomically, so processes can share them."""
+"""Computes the key under which the disk cache keeps a finished compile."""
 
 import functools
 import hashlib
@@ -7,11 +7,11 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from ..files import read_cached, write_cached
 from ..metal.clang import find_clang
 from ..metal.errors import EmulatorError
-from ..targets import Target, processor_features, usable_cores
-from .job import Job, Outcome
+from ..targets import Target
+from ..targets.cpu import processor_features, usable_cores
+from .job import Job
 
 _PACKAGES = ("iree-base-compiler", "torch-mlir", "numpy", "torch")  # The worker depends on these.
 _SETTINGS = ("IREE_", "TMI_EMULATOR_FAST_MATH", "TMI_HIDDEN_BACKENDS", "TMI_VERIFY_IR")
@@ -21,17 +21,8 @@ def key_of(job: Job) -> str:
     """Hash the job, the machine, and all the code that compiling it would run."""
     settings = sorted(pair for pair in os.environ.items() if pair[0].startswith(_SETTINGS))
     tools = (*map(_build_of, _PACKAGES), _clang_for(job), settings)
-    machine = (processor_features(), usable_cores(), tools)
-    return hashlib.sha256(_our_sources() + repr(machine).encode() + job.encode()).hexdigest()
-
-
-def get(key: str) -> Outcome | None:
-    contents = read_cached("programs", key)
-    return Outcome.decode(contents) if contents else None
-
-
-def put(key: str, outcome: Outcome) -> None:
-    write_cached("programs", key, outcome.encode())
+    text = repr((processor_features(), usable_cores(), tools, job))
+    return hashlib.sha256(_our_sources() + text.encode() + job.ir).hexdigest()
 
 
 def _our_sources() -> bytes:

@@ -1,6 +1,7 @@
 """Runs a job in a child process, so that a crash in the compiler is only an exception here."""
 
 import os
+import pickle
 import select
 import shlex
 import signal
@@ -11,9 +12,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from ..errors import CompileError
-from ..files import stamp_of
+from ..files import read_cached, stamp_of, write_cached
+from ..manifest import Manifest
 from ..passes.patterns.loading import pack
 from ..passes.patterns.registry import PatternError
 from ..versions import warn_if_untested
@@ -50,23 +53,24 @@ def attempt(job: Job, timeout: float | None = None) -> Outcome:
     try:
         job = replace(job, patterns=pack(job.ir))
     except PatternError as error:
-        return Outcome(blockers=[str(error)])
+        return Outcome(Manifest(job.target), blockers=[str(error)])
     # A flag may name a file to read or to write, which the key would not cover.
     is_cacheable = not _prints(job) and not any("/" in flag for flag in job.flags)
     key = cache.key_of(job)
-    found = cache.get(key) if is_cacheable else None
-    if found and all(stamp_of(file) == stamp for file, stamp in found.imported.items()):
-        return found
+    if is_cacheable and (cached := read_cached("programs", key)):
+        found: Outcome = pickle.loads(cached)
+        if all(stamp_of(file) == stamp for file, stamp in found.imported.items()):
+            return found
     outcome = _run_worker(job, time_limit(timeout))
     if is_cacheable and not outcome.blockers:
-        cache.put(key, outcome)
+        write_cached("programs", key, pickle.dumps(outcome))
     return outcome
 
 
 def _run_worker(job: Job, timeout: float | None) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-") as folder:
         request, reply, log = (Path(folder, name) for name in ("job", "outcome", "log"))
-        request.write_bytes(job.encode())
+        request.write_bytes(pickle.dumps(job))
         with log.open("wb") as log_file:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", _WORKER, request, reply],
@@ -89,7 +93,7 @@ def _run_worker(job: Job, timeout: float | None) -> Outcome:
         if child.returncode == 0 and reply.exists():
             if _prints(job):
                 print(log.read_text(errors="replace"), end="", file=sys.stderr)
-            return Outcome.decode(reply.read_bytes())
+            return cast(Outcome, pickle.loads(reply.read_bytes()))
         raise _crash(job, child.returncode, step, log.read_text(errors="replace"))
 
 
@@ -141,6 +145,6 @@ def _crash(job: Job, code: int, step: str, log: str) -> CompileError:
 
 def _reproducible(job: Job, what: str, details: list[str]) -> CompileError:
     with tempfile.NamedTemporaryFile(prefix="tmi-crash-", suffix=".job", delete=False) as file:
-        file.write(job.encode())
+        file.write(pickle.dumps(job))
     command = shlex.join(["python", "-m", _WORKER, file.name])
     return CompileError("\n".join([f"{what}. To reproduce: {command}", *details]), file.name)

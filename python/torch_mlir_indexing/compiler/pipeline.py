@@ -1,13 +1,11 @@
 """Compiles a job: our passes, and then IREE's phases with the late passes between them."""
 
-import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import replace
 
-from iree.compiler import ir
-
-from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PIPELINES, PASSES, TUNER_NAME, run_steps
+from ..errors import CompileError
+from ..manifest import Manifest
+from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PASSES, PASSES, TUNER_NAME, run_steps
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
@@ -15,18 +13,17 @@ from ..passes.errors import Declined, Refusal, Refused
 from ..passes.ir.bindings import Operation, bytecode_of
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
-from ..passes.options import PASS_NAME, Options
+from ..passes.options import PASS_NAME
 from ..passes.torch_dialect.blockers import blockers
 from ..passes.torch_dialect.prepare import public_functions
 from ..targets import Target
-from ..targets.description import Description
-from ..targets.registry import DESCRIPTIONS
-from .diagnostics import Blocked, located, reasons_of
+from ..targets.registry import DESCRIPTIONS, needed_processor, why_not_built
+from .diagnostics import as_compile_error
 from .iree_session import IreeSession
 from .job import Job, Outcome
 from .reading import read_module
-from .survey import Survey, parameter_scopes, signature_of, survey
-from .tuner_steps import describe_device, may_demote_f64
+from .survey import Survey, parameter_scopes, signatures_of, survey
+from .target_passes import describe_device, may_demote_f64
 
 _PREPARE, *_TUNER_STEPS = PASSES[TUNER_NAME].steps
 # What IREE does up to each of these phases, for a compile that crashes or does not end.
@@ -36,150 +33,120 @@ _STEPS = {
     "hal": "generating kernels",
     "vm": "generating the host's code",
 }
+_FLAGS = (
+    "--iree-input-type=none",
+    "--iree-opt-strip-assertions=false",
+    "--iree-opt-const-eval=false",  # It is a second compile; an initializer does as well.
+    "--iree-input-demote-f64-to-f32=false",  # What may be narrowed has been.
+)
 
 
 class _Emitted(Exception):
     """The job asked for the IR after a stage, and that stage is done."""
 
 
-def run(job: Job, announce: Callable[[str], None]) -> Outcome:
-    outcome = Outcome()
-    try:
-        (_run_late_passes if job.is_tuned else _run)(job, outcome, announce)
-    except _Emitted as emitted:
-        outcome.module = emitted.args[0].encode()
-    except Blocked as blocked:
-        outcome.blockers = blocked.reasons
-    except ir.MLIRError as error:
-        outcome.blockers = reasons_of(error)
-    return outcome
+class Compilation:
+    """Does one job. `announce` is told of each step as it starts."""
 
+    def __init__(self, job: Job, announce: Callable[[str], None]) -> None:
+        self._job, self._options, self._announce = job, job.options, announce
+        self._manifest = Manifest(job.target.value, fresh_results=job.tune and job.from_python)
+        self._outcome = Outcome(self._manifest)
 
-def _run(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
-    target = DESCRIPTIONS[Target(job.target)]
-    announce("reading the input")
-    module = _prepared(job)
-    _emit_if_asked(job, _PREPARE, module)
-    if not public_functions(module):
-        raise Blocked([f"{job.name}: there is no public function to compile"])
-    if not job.from_python:
-        signatures = map(signature_of, public_functions(module))
-        outcome.signatures = {signature.symbol: asdict(signature) for signature in signatures}
-    outcome.parameter_scopes = parameter_scopes(module)
-    facts = survey(module)
-    options = replace(
-        Options.parse(job.bounds, job.deterministic),
-        target=job.target,
-        index_bits=facts.index_bits(job.sizes_are_narrow),
-        fresh_results=job.from_python,
-        for_driver=True,
-    )
+    def run(self) -> Outcome:
+        try:
+            with as_compile_error():
+                self._outcome.module = self._to_hal() if self._job.is_tuned else self._compile()
+        except _Emitted as emitted:
+            self._outcome.module = str(emitted).encode()
+        except CompileError as error:
+            self._outcome.blockers = str(error).split("\n")
+        return self._outcome
 
-    announce("lowering the indexing")
-    _lower(module, job, options, facts, outcome)
-    if reason := target.why_not_compilable():
-        raise Blocked([reason])
-    describe_device(module, target, job.flags)
-    more = [f"--iree-spirv-index-bits={options.index_bits}"]
-    if job.from_python:  # Its weights are arguments, so there is little to hoist.
-        more.append("--iree-opt-const-expr-hoisting=false")
-    flags = _flags(target, more, job.flags)
-    session = _run_phases(job, bytecode_of(module), flags, IREE_PHASES, announce)
-    vars(outcome).update(take_findings(session.module))
-    outcome.device_features += target.device_features(job.flags)
-    outcome.module = session.finish()
-    outcome.processor = target.processor(job.flags)
+    def _compile(self) -> bytes:
+        job, manifest = self._job, self._manifest
+        self._announce("reading the input")
+        module = read_module(job.ir, job.name)
+        if refusals := self._run_passes([_PREPARE], module):
+            raise Refused(refusals)
+        if not public_functions(module):
+            raise Declined(f"{job.name}: there is no public function to compile")
+        if not job.from_python:
+            manifest.functions = signatures_of(module)
+        manifest.parameter_scopes = parameter_scopes(module)
+        facts = survey(module)
+        bits = facts.index_bits(job.sizes_are_narrow)
+        self._options = replace(
+            job.options, index_bits=bits, fresh_results=job.from_python, for_driver=True
+        )
 
+        self._announce("lowering the indexing")
+        try:
+            self._lower(module, facts)
+        finally:
+            self._outcome.remarks = list(read_remarks(module))
+        if job.target is Target.CUDA and (reason := why_not_built("cuda")):
+            raise Declined(reason)
+        describe_device(module, job.target, job.flags)
+        more = [f"--iree-spirv-index-bits={bits}"]
+        if job.from_python:  # Its weights are arguments, so there is little to hoist.
+            more.append("--iree-opt-const-expr-hoisting=false")
+        session = self._run_phases(bytecode_of(module), more, IREE_PHASES)
+        vars(manifest).update(take_findings(session.module))
+        manifest.processor = needed_processor(job.target, session.flags)
+        if job.target is Target.CUDA and session.flags["--iree-cuda-target"].startswith("sm_"):
+            manifest.device_features.append(session.flags["--iree-cuda-target"])
+        return session.finish()
 
-def _run_late_passes(job: Job, outcome: Outcome, announce: Callable[[str], None]) -> None:
-    flags = _flags(DESCRIPTIONS[Target(job.target)], [], job.flags)
-    session = _run_phases(job, job.ir, flags, IREE_PHASES[: IREE_PHASES.index("hal") + 1], announce)
-    take_findings(session.module)  # Only our runtime reads them.
-    outcome.module = session.module.get_asm(enable_debug_info=True, binary=True)
+    def _to_hal(self) -> bytes:
+        module = self._run_phases(self._job.ir, [], IREE_PHASES[: IREE_PHASES.index("vm")]).module
+        take_findings(module)  # Only our runtime reads them.
+        return bytes(module.get_asm(enable_debug_info=True, binary=True))
 
-
-def _prepared(job: Job) -> Operation:
-    module = read_module(job.ir, job.name)
-    if refusals := PASSES[_PREPARE].run(module, Options.parse(job.bounds, job.deterministic)):
-        raise Blocked(map(str, refusals))
-    return module
-
-
-def _lower(module: Operation, job: Job, options: Options, facts: Survey, outcome: Outcome) -> None:
-    refusals: list[Refusal] = []
-    try:
-        demote_f64 = may_demote_f64(facts, DESCRIPTIONS[Target(job.target)])
-    except Declined as reason:  # The patterns still run, so that all blockers are listed.
-        demote_f64, refusals = False, [Refusal(reason.location, str(reason))]
-    steps = tuple(_TUNER_STEPS) if job.tune else (PASS_NAME,)
-    try:
-        refusals += run_steps(steps, module, options, lambda s: _emit_if_asked(job, s, module))
+    def _lower(self, module: Operation, facts: Survey) -> None:
+        job, manifest = self._job, self._manifest
+        refusals: list[Refusal] = []
+        try:
+            demote_f64 = may_demote_f64(facts, job.target)
+        except Declined as reason:  # The patterns still run, so that all blockers are listed.
+            refusals.append(Refusal(reason.location, str(reason)))
+        refusals += self._run_passes(_TUNER_STEPS if job.tune else [PASS_NAME], module)
         if refusals:
             raise Refused([*refusals, *blockers(module)])
-        if not job.tune:
+        if job.tune:
+            summary = Summary.of(module)
+            manifest.work = summary.most_work
+            manifest.queued, manifest.faults = list(summary.work), summary.faults
+        else:
             to_plain_iree_input(module, demote_f64=demote_f64)
-            _emit_if_asked(job, "tmi-to-iree-input", module)
-            run_steps((CROSSED_READS,), module, options, lambda s: _emit_if_asked(job, s, module))
-    except Declined as reason:
-        raise Blocked([located(reason.location, str(reason))]) from None
-    except Refused as refused:
-        raise Blocked(map(str, refused.refusals)) from None
-    finally:
-        outcome.remarks = [asdict(remark) for remark in read_remarks(module)]
-    outcome.index_errors = index_errors(module)
-    if job.tune:
-        summary = Summary.of(module)
-        outcome.work = summary.most_work
-        outcome.queued, outcome.faults = list(summary.work), summary.faults
+            self._emit_if_asked("tmi-to-iree-input", module)
+            self._run_passes([CROSSED_READS], module)
+        manifest.index_errors = index_errors(module)
 
+    def _run_phases(self, bytecode: bytes, more: list[str], phases: Sequence[str]) -> IreeSession:
+        job = self._job
+        self._announce("reading the flags")
+        session = IreeSession([*DESCRIPTIONS[job.target].flags, *_FLAGS, *more], job.flags)
+        self._announce(_STEPS["flow"])
+        session.parse(bytecode)
+        for number, phase in enumerate(phases):
+            late = [p.name for p in LATE_PASSES if p.phase == phase and job.target in p.targets]
+            if late or job.emit == phase or phase in _STEPS:
+                self._announce(next(_STEPS[p] for p in IREE_PHASES[number:] if p in _STEPS))
+                session.run_to(phase)
+                self._emit_if_asked(phase, session.module)
+            if refusals := self._run_passes(late, session.module):
+                raise Refused(refusals)
+            if late:
+                session.module.verify()
+        if job.emit:
+            message = f"this compile for {job.target} has no stage {job.emit}"
+            raise Declined(message, session.module.location)
+        return session
 
-def _run_phases(
-    job: Job,
-    bytecode: bytes,
-    flags: list[str],
-    wanted: Sequence[str],
-    announce: Callable[[str], None],
-) -> IreeSession:
-    announce("reading the flags")
-    session = IreeSession(flags)
-    announce(_STEPS["flow"])
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "input.mlirbc").write_bytes(bytecode)
-        session.parse(str(Path(folder, "input.mlirbc")))
+    def _run_passes(self, names: Sequence[str], module: Operation) -> list[Refusal]:
+        return run_steps(names, module, self._options, lambda n: self._emit_if_asked(n, module))
 
-    def emit_if_asked(stage: str) -> None:
-        _emit_if_asked(job, stage, session.module)
-
-    for number, phase in enumerate(wanted):
-        late_passes = [name for name in LATE_PIPELINES[job.target] if PASSES[name].phase == phase]
-        if late_passes or job.emit == phase or phase in _STEPS:
-            announce(next(_STEPS[later] for later in IREE_PHASES[number:] if later in _STEPS))
-            session.run_to(phase)
-            emit_if_asked(phase)
-        if refusals := run_steps(late_passes, session.module, Options(), emit_if_asked):
-            raise Blocked(map(str, refusals))
-        if late_passes:
-            session.verify()
-    if job.emit:
-        message = f"this compile for {job.target} has no stage {job.emit}"
-        raise Blocked([located(session.module.location, message)])
-    return session
-
-
-def _emit_if_asked(job: Job, stage: str, module: Operation) -> None:
-    if job.emit == stage:
-        raise _Emitted(str(module))
-
-
-def _flags(target: Description, more: Sequence[str], extra: Sequence[str]) -> list[str]:
-    """Return IREE's flags. One in `extra` overrides ours of the same name."""
-    ours = [
-        *target.flags,
-        "--iree-input-type=none",
-        "--iree-opt-strip-assertions=false",
-        "--iree-opt-const-eval=false",  # It is a second compile; an initializer does as well.
-        "--iree-input-demote-f64-to-f32=false",  # What may be narrowed has been.
-        *more,
-    ]
-    overridden = {flag.partition("=")[0] for flag in extra}
-    return [*(flag for flag in ours if flag.partition("=")[0] not in overridden), *extra]
+    def _emit_if_asked(self, stage: str, module: Operation) -> None:
+        if self._job.emit == stage:
+            raise _Emitted(str(module))

@@ -1,41 +1,41 @@
 """Parses the input, as text or bytecode of either wheel."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from iree.compiler import ir
 
 from ..files import BYTECODE_MAGIC
 from ..passes.dialect.ops import OPS
+from ..passes.errors import Declined
 from ..passes.ir.bindings import Operation, bytecode_of, nested, new_context
-from .diagnostics import Blocked, located, printable, reasons_of
+from .diagnostics import as_compile_error
 
 
 def read_module(data: bytes, name: str) -> Operation:
     context = ir.Context()
     context.allow_unregistered_dialects = True
-    try:
-        module = parse(data, printable(name), context)
-    except ir.MLIRError as error:
-        generic = _through_torch_mlir(data, printable(name))
-        if generic is None:
-            reasons = reasons_of(error)
-            is_located = not data.startswith(BYTECODE_MAGIC)
-            raise Blocked(r if is_located else f"{name}: {r}" for r in reasons) from None
-        module = parse(generic, printable(name), context)
+    name = name.encode(errors="replace").decode()  # The bindings take only valid UTF-8.
+    with as_compile_error(f"{name}: " if data.startswith(BYTECODE_MAGIC) else ""):
+        try:
+            module = parse(data, name, context)
+        except ir.MLIRError:
+            if (generic := _through_torch_mlir(data, name)) is None:
+                raise
+            module = parse(generic, name, context)
     for operation in nested(module):
         if not context.is_registered_operation(operation.name) and operation.name not in OPS:
-            raise Blocked([located(operation.location, f"`{operation.name}` is not a known op")])
+            raise Declined(f"`{operation.name}` is not a known op", operation.location)
     return module
 
 
 def parse(data: bytes, name: str, context: Any, bindings: Any = ir) -> Operation:
     if data.startswith(BYTECODE_MAGIC):
         # Bytecode is read in place, and needs the alignment that a file gives it.
-        with TemporaryDirectory() as folder:
-            Path(folder, "input").write_bytes(data)
-            return bindings.Module.parseFile(str(Path(folder, "input")), context=context).operation
+        with NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(data)
+            return bindings.Module.parseFile(file.name, context=context).operation
     text = data.decode(errors="replace")
     try:
         operation = bindings.Operation.parse(text, source_name=name, context=context).operation
@@ -59,7 +59,6 @@ def _through_torch_mlir(data: bytes, name: str) -> bytes | None:
     from torch_mlir import ir as other
 
     try:
-        module = parse(data, name, new_context(other), other)
+        return bytecode_of(parse(data, name, new_context(other), other))
     except other.MLIRError:
         return None
-    return bytecode_of(module)

@@ -7,6 +7,7 @@ from typing import Any
 from ..flatbuffer import root_table
 from ..passes.codegen.entry import QUEUED_SUFFIX
 from ..passes.ir.bindings import Operation, Value, body, made_by, operations, users
+from ..passes.late.findings import note
 from ..runtime.executors.steps import OPERATIONS
 
 # Fences and barriers have nothing to order on a single stream.
@@ -50,13 +51,14 @@ def record(module: Operation, modules: list[str], kernels: dict[str, Any]) -> di
     return {"modules": modules, "kernels": kernels, "functions": functions} if functions else {}
 
 
-def ptx_kernels(module: Operation) -> tuple[list[str], dict[str, Any]]:
+def record_cuda_launches(module: Operation) -> None:
+    """Record the CUDA launches, to replay them on PyTorch's stream."""
     modules: list[str] = []
     kernels: dict[str, Any] = {}
     for operation in operations(body(module)):
         if operation.name == "hal.executable":
             _read_executable(operation, modules, kernels)
-    return modules, kernels
+    note(module, launches=record(module, modules, kernels))
 
 
 def _read_executable(executable: Operation, modules: list[str], kernels: dict[str, Any]) -> None:

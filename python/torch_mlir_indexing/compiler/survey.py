@@ -1,19 +1,19 @@
 """Finds the facts about a module that decide how it is compiled and called."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from iree.compiler import ir
 
 from ..manifest import Input, Output, Signature
 from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
+from ..passes.errors import Declined
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.linalg import is_generic_reduction
 from ..passes.ir.mutation import READ
 from ..passes.ir.torch_values import TorchType
-from .diagnostics import Blocked, located
+from ..passes.torch_dialect.prepare import public_functions
 
 _NUMBERS = {"!torch.int": "int", "!torch.float": "float", "!torch.bool": "bool"}
 _PARAMETER = ".parameter.named<"
@@ -72,9 +72,13 @@ def parameter_scopes(module: Operation) -> list[str]:
     return sorted(scopes)
 
 
-def signature_of(function: Operation) -> Signature:
+def signatures_of(module: Operation) -> dict[str, Signature]:
+    return {each.symbol: each for each in map(_signature, public_functions(module))}
+
+
+def _signature(function: Operation) -> Signature:
     inputs = [_input(function, n, value) for n, value in enumerate(body(function).arguments)]
-    results = list(_results(function))
+    results = [_result(function, t) for t in function.attributes["function_type"].value.results]
     outputs = [Output("result", n) for n in range(len(results))] or [Output("constant", None)]
     return Signature(
         symbol=function.attributes["sym_name"].value,
@@ -96,10 +100,9 @@ def _input(function: Operation, number: int, value: Value) -> Input:
     return Input(name, "tensor", dtype, list(tensor.shape), is_written=is_written)
 
 
-def _results(function: Operation) -> Iterator[str]:
-    for kind in function.attributes["function_type"].value.results:
-        number = _NUMBERS.get(str(kind))
-        yield number.replace("bool", "bool_") if number else _passable(function, kind)[1]
+def _result(function: Operation, kind: Type) -> str:
+    number = _NUMBERS.get(str(kind))
+    return number.replace("bool", "bool_") if number else _passable(function, kind)[1]
 
 
 def _passable(function: Operation, kind: Type) -> tuple[TorchType, str]:
@@ -107,10 +110,8 @@ def _passable(function: Operation, kind: Type) -> tuple[TorchType, str]:
     dtype = tensor and {**BY_BUILTIN, **BY_TORCH_DIALECT}.get(tensor.element)
     if not tensor or not dtype:
         name = function.attributes["sym_name"].value
-        message = (
-            f"@{name} takes or returns {kind}, not a number or a tensor of known rank and dtype"
-        )
-        raise Blocked([located(function.location, message)])
+        wanted = "a number or a tensor of known rank and dtype"
+        raise Declined(f"@{name} takes or returns {kind}, not {wanted}", function.location)
     return tensor, dtype.name
 
 

@@ -1,19 +1,20 @@
 """The compiler's process: `python -m torch_mlir_indexing.compiler.worker JOB [OUTCOME]`."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
 from ..files import stamp_of
+from ..manifest import Manifest
 from ..passes.patterns.loading import unpack
 from ..passes.patterns.registry import PatternError
-from .job import Job, Outcome
-from .pipeline import run
+from .job import Outcome
+from .pipeline import Compilation
 
 _DIALECTS = ("torch", "torch_c", "tm_tensor", "tmi", "spirv")
 
@@ -25,26 +26,20 @@ def main(request: str, reply: str | None = None) -> None:
     if reply:
         threading.Thread(target=_end_with_parent, daemon=True).start()
     _spare_failing_imports()
-    job = Job.decode(Path(request).read_bytes())
-    outcome = _with_users_patterns(job, lambda step: print(step, file=steps, flush=True))
+    job, before = pickle.loads(Path(request).read_bytes()), set(sys.modules)
+    try:
+        unpack(job.patterns)
+        outcome = Compilation(job, lambda step: print(step, file=steps, flush=True)).run()
+    except PatternError as error:
+        outcome = Outcome(Manifest(job.target), blockers=[str(error)])
+    if job.patterns:  # The cache must check the files that they import.
+        files = [getattr(sys.modules[name], "__file__", None) for name in {*sys.modules} - before]
+        outcome.imported = {file: stamp_of(file) for file in files if file}
     if reply:
-        Path(reply).write_bytes(outcome.encode())
+        Path(reply).write_bytes(pickle.dumps(outcome))
     else:
         print("\n".join(outcome.blockers) or "compiled", flush=True)
     os._exit(0)  # Taking the compiler apart is slow, and gains nothing.
-
-
-def _with_users_patterns(job: Job, announce: Callable[[str], None]) -> Outcome:
-    """Run the job, and note the files that its patterns import, for the cache to check."""
-    before = set(sys.modules)
-    try:
-        unpack(job.patterns)
-    except PatternError as error:
-        return Outcome(blockers=[str(error)])
-    outcome = run(job, announce)
-    files = [getattr(sys.modules[name], "__file__", None) for name in {*sys.modules} - before]
-    outcome.imported = {file: stamp_of(file) for file in files if file and job.patterns}
-    return outcome
 
 
 def _spare_failing_imports() -> None:

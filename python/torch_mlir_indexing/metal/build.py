@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from ..files import read_cached, write_cached
-from ..targets import processor_features
+from ..targets.cpu import processor_features
 from .clang import find_clang
 from .errors import EmulatorError
 

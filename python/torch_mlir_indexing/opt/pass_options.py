@@ -1,10 +1,11 @@
 """Parses and prints our passes' options as MLIR writes them: `bounds=clip deterministic`."""
 
+import inspect
 import shlex
 from dataclasses import replace
 from typing import Any
 
-from ..named_passes import PASSES
+from ..named_passes import PASSES, NamedPass
 from ..passes.options import PASS_NAME, Bounds, Options
 from ..passes.patterns.registry import PATTERNS, load_installed
 from ..targets import Target
@@ -73,13 +74,22 @@ def help_text() -> str:
     lines = ["", "Passes added by torch-mlir-indexing:"]
     for each in PASSES.values():
         after = f" (after IREE's phase {each.phase})" if each.phase else ""
-        lines.append(f"  --{each.name:<28} - {each.summary}{after}")
+        lines.append(f"  --{each.name:<28} - {_summary(each)}{after}")
         lines += [f"    --{_spelled(field):<26} - {_HELP[field]}" for field in each.options]
     lines += [
         f"  --{LOAD_PATTERNS + '=<file>':<28} - Register the patterns of a Python file or module",
         f"  --{LIST_PATTERNS:<28} - List the ops that have patterns",
     ]
     return "\n".join([*lines, ""])
+
+
+def _summary(named: NamedPass) -> str:
+    """Take the first line of the function's docstring, or of the module's if it names the pass."""
+    if named.summary:
+        return named.summary
+    about = inspect.getdoc(inspect.getmodule(named.function())) or ""
+    text = about.partition(f"`{named.name}`: ")[2] or named.function().__doc__ or about
+    return text[:1].upper() + text[1:].partition("\n")[0].rstrip(".")
 
 
 def patterns_text() -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files import clean_mlir, needs_text
-from ..named_passes import PASSES, PassBody, run_steps
+from ..named_passes import ON_ANY_OP, PassBody, run_steps
 from ..passes.errors import Refusal, frames, refusals_of
 from ..passes.ir.bindings import Operation, bindings, new_context, pass_manager
 from . import OptError, output
@@ -91,7 +91,7 @@ def _anchored(operation: Operation, anchors: tuple[str, ...]) -> Iterator[Operat
 def _run(step: PythonStep, flags: Flags, root: Operation) -> int:
     """Run the pass on one op, report its errors, and return their number."""
     try:
-        if PASSES[step.name].needs_iree and root.name != "builtin.module":
+        if step.name not in ON_ANY_OP and root.name != "builtin.module":
             errors = [Refusal(root.location, f"{step.name} runs on a module, not on '{root.name}'")]
         else:
             managers = partial(_instrumented, step, flags)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from ..named_passes import PASSES
+from ..named_passes import ON_ANY_OP, PASSES
 from ..passes.options import PASS_NAME, Options
 from . import OptError, native
 from .arguments import Flag, Flags
@@ -104,10 +104,10 @@ def _cut_pipeline(text: str) -> Iterator[Step]:
 
 
 def _python_step(name: str, options: str, anchors: tuple[str, ...]) -> PythonStep:
-    if PASSES[name].needs_iree and anchors:
+    if name not in ON_ANY_OP and anchors:
         raise OptError(f"{name} runs on the top-level module, not on each '{anchors[-1]}'")
     return PythonStep(anchors, parse_options(options, name), name)
 
 
 def _needs_iree(step: Step) -> bool:
-    return isinstance(step, PythonStep) and PASSES[step.name].needs_iree
+    return isinstance(step, PythonStep) and step.name not in ON_ANY_OP

@@ -1,29 +1,28 @@
-"""The CPU of the machine that compiles."""
+"""What this machine's processor offers."""
 
-from collections.abc import Sequence
-
-from ..passes.codegen.machine import Family, Machine
-from . import processor_features, usable_cores
-from .description import Description
+import functools
+import os
+import platform
+import sys
+from pathlib import Path
 
 # Waking the CPU's workers takes about as long as one thread needs for this many elements.
 SMALL_WORK = 1 << 16
+# The kinds of instruction that a compiler picks by itself, as /proc/cpuinfo names them.
+_INSTRUCTIONS = ("sse", "avx", "amx", "fma", "f16c", "bmi", "asimd", "sve", "i8mm", "bf16")
 
 
-class Cpu(Description):
-    flags = (
-        "--iree-hal-target-device=local",
-        "--iree-hal-local-target-device-backends=llvm-cpu",
-        "--iree-llvmcpu-target-cpu=host",
-    )
-    torch_device_type = "cpu"
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
-    def machine(self) -> Machine:
-        return Machine(Family.CPU, cores=usable_cores())
 
-    def processor(self, flags: Sequence[str]) -> list[str]:
-        """If a flag chooses the processor, the program does not check for its extensions."""
-        if any(flag.startswith("--iree-llvmcpu-target-triple") for flag in flags):
-            return []
-        is_chosen = any(flag.startswith("--iree-llvmcpu-target-cpu=") for flag in flags)
-        return list(processor_features()[:1] if is_chosen else processor_features())
+@functools.cache
+def processor_features() -> tuple[str, ...]:
+    """Return the name of the architecture, followed by those of its extensions."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    listed = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    extensions = sorted(word for word in listed.split() if word.startswith(_INSTRUCTIONS))
+    return (platform.machine().replace("arm64", "aarch64"), *extensions)

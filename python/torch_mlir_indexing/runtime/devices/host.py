@@ -10,7 +10,8 @@ from typing import Any
 import iree.runtime as rt
 import torch
 
-from ...targets import Target, usable_cores
+from ...targets import Target
+from ...targets.cpu import usable_cores
 from .base import bytes_of
 from .hal import DlpackDevice, view_of
 
