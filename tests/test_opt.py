@@ -317,7 +317,7 @@ def test_the_input_may_be_the_output(opt: Opt) -> None:
 
 
 def test_a_crash_of_the_real_tool_is_one_message(opt: Opt, monkeypatch: pytest.MonkeyPatch) -> None:
-    native.vocabulary()
+    native.pass_names()
     mock = Path(write("#!/bin/sh\necho 'Stack dump:' >&2\nkill -KILL $$\n", "torch-mlir-opt"))
     mock.chmod(0o755)
     monkeypatch.setattr(native, "binary", lambda in_iree: mock.resolve())

@@ -53,21 +53,12 @@ class Flags(tuple[Flag, ...]):
                 kept.append(Flag(flag.name, ",".join(names)))
         return Flags(kept)
 
-    def words(self) -> list[str]:
-        return [str(flag) for flag in self]
 
-
-@dataclass(frozen=True)
-class Arguments:
-    flags: Flags  # All but -o.
-    inputs: list[str]
-    output: str
-
-
-def parse_arguments(argv: Sequence[str]) -> Arguments:
+def parse_arguments(argv: Sequence[str]) -> tuple[Flags, list[str]]:
+    """Return the flags and the inputs."""
     flags: list[Flag] = []
     inputs: list[str] = []
-    words = _expand_response_files(argv)
+    words, valued = _expand_response_files(argv), {LOAD_PATTERNS, *native.valued_options()}
     for word in words:
         if word == "--":
             inputs.extend(words)
@@ -76,15 +67,14 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
         else:
             name, equals, value = word[1:].removeprefix("-").partition("=")
             given = value if equals else None
-            if given is None and name in (LOAD_PATTERNS, *native.vocabulary().valued):
+            if given is None and name in valued:
                 given = next(words, None)
                 if given is None:
                     raise OptError(f"the {word} option requires a value")
             flags.append(Flag("pass-pipeline" if name == "p" else name, given))
-    output = Flags(flags).value("o")
-    if output == "":
+    if Flags(flags).value("o") == "":
         raise OptError("the -o option requires a value")
-    return Arguments(Flags(flags).without("o"), inputs, output or "-")
+    return Flags(flags), inputs
 
 
 def _expand_response_files(words: Iterable[str], depth: int = 0) -> Iterator[str]:

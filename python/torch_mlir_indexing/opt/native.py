@@ -5,10 +5,10 @@ import re
 import signal
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import PIPE
 from typing import BinaryIO
 
 from ..files import BYTECODE_MAGIC
@@ -26,12 +26,6 @@ _IREE_IN_TEXT = re.compile(
 _STACK_DUMP = (b"PLEASE submit a bug report", b"Stack dump")
 # The help shows these just as it shows the options that require a value.
 _VALUE_IS_OPTIONAL = {"verify-diagnostics", "mlir-print-ir-before", "mlir-print-ir-after"}
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    passes: frozenset[str]  # Passes and named pipelines: each is a flag too.
-    valued: frozenset[str]  # Options that take the next word when written without `=`.
 
 
 @cache
@@ -52,21 +46,25 @@ def holds_iree_ops(mlir: bytes) -> bool:
     return any(found[1] for found in _IREE_IN_TEXT.finditer(mlir))
 
 
+def pass_names(in_iree: bool = False) -> set[str]:
+    """Return the tool's passes and named pipelines. Each is a flag too."""
+    return set(re.findall(r"^ {6}--([\w-]+)", _help(in_iree), re.MULTILINE))
+
+
+def valued_options() -> set[str]:
+    """Return the options that take the next word when they are written without `=`."""
+    found = re.findall(r"^  --?([\w-]+)[= ]<", _help(False), re.MULTILINE)
+    return {*found, "p"} - _VALUE_IS_OPTIONAL
+
+
 @cache
-def vocabulary(in_iree: bool = False) -> Vocabulary:
-    """Read the tool's flags from its help, so that they follow the installed version."""
-    text = subprocess.run(
-        [binary(in_iree), "--help-hidden"], capture_output=True, text=True, errors="replace"
-    ).stdout
-    valued = {*re.findall(r"^  --?([\w-]+)[= ]<", text, re.MULTILINE), "p"}
-    return Vocabulary(
-        passes=frozenset(re.findall(r"^ {6}--([\w-]+)", text, re.MULTILINE)),
-        valued=frozenset(valued - _VALUE_IS_OPTIONAL),
-    )
+def _help(in_iree: bool) -> str:
+    """The tool's flags are read from this, so that they follow the installed version."""
+    return os.fsdecode(subprocess.run([binary(in_iree), "--help-hidden"], stdout=PIPE).stdout)
 
 
 def run(
-    words: Sequence[str],
+    words: Sequence[object],
     report: Report,
     *,
     stdin: Path | None = None,
@@ -77,10 +75,10 @@ def run(
     with (
         open(stdin or os.devnull, "rb") as source,
         subprocess.Popen(
-            [binary(in_iree), *words],
+            [binary(in_iree), *map(str, words)],
             stdin=source,
             stdout=stdout,
-            stderr=subprocess.PIPE,
+            stderr=PIPE,
             env=os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"},
         ) as process,
     ):

@@ -10,12 +10,7 @@ from ..passes.options import PASS_NAME, Bounds, Options
 from ..passes.patterns.registry import PATTERNS, load_installed
 from ..targets import Target
 from . import OptError
-from .arguments import (
-    FALSE_SPELLINGS,
-    LIST_PATTERNS,
-    LOAD_PATTERNS,
-    TRUE_SPELLINGS,
-)
+from .arguments import FALSE_SPELLINGS, LIST_PATTERNS, LOAD_PATTERNS, TRUE_SPELLINGS
 
 _HELP = {
     "bounds": f"What an index out of range does: {', '.join(Bounds)} (default: error)",

@@ -56,7 +56,7 @@ def schedule(flags: Flags) -> list[Step]:
     if isinstance(steps[-1], PythonStep):
         steps.append(NativeStep(has_passes=False))
     # IREE's wheel takes over at the first pass that needs it, or at those of ours just before.
-    first = next((n for n, step in enumerate(steps) if _needs_iree(step)), len(steps))
+    first = min((steps.index(s) for s in ours if s.name not in ON_ANY_OP), default=len(steps))
     while first < len(steps) and isinstance(steps[first - 1], PythonStep):
         first -= 1
     return [replace(step, in_iree=n >= first) for n, step in enumerate(steps)]
@@ -64,8 +64,8 @@ def schedule(flags: Flags) -> list[Step]:
 
 def in_iree(steps: list[Step], flags: Flags) -> list[Step]:
     """Move all steps to iree-opt, for an input that only it reads. It has most torch passes."""
-    named = re.findall(r"[\w-]+", " ".join(pass_flags(flags).words()))
-    lacking = native.vocabulary().passes - native.vocabulary(in_iree=True).passes
+    named = re.findall(r"[\w-]+", " ".join(map(str, pass_flags(flags))))
+    lacking = native.pass_names() - native.pass_names(in_iree=True)
     if missing := next((name for name in named if name.removeprefix("--") in lacking), None):
         raise OptError(
             f"{missing} cannot take a module with IREE's ops, such as turbine's globals: "
@@ -75,7 +75,7 @@ def in_iree(steps: list[Step], flags: Flags) -> list[Step]:
 
 
 def pass_flags(flags: Flags) -> Flags:
-    names = native.vocabulary().passes | {*PASSES, "pass-pipeline"}
+    names = native.pass_names() | {*PASSES, "pass-pipeline"}
     return Flags(flag for flag in flags if flag.name in names)
 
 
@@ -107,7 +107,3 @@ def _python_step(name: str, options: str, anchors: tuple[str, ...]) -> PythonSte
     if name not in ON_ANY_OP and anchors:
         raise OptError(f"{name} runs on the top-level module, not on each '{anchors[-1]}'")
     return PythonStep(anchors, parse_options(options, name), name)
-
-
-def _needs_iree(step: Step) -> bool:
-    return isinstance(step, PythonStep) and step.name not in ON_ANY_OP

@@ -1,87 +1,67 @@
 """Gives the real tool its input as a file on disk, whole or one chunk at a time."""
 
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..files import BYTECODE_MAGIC
-from ..mlir_input import display_name
 from . import output
 from .arguments import Flags
-from .output import format_diagnostic
 
 DEFAULT_MARKER = "// -----"
 
 
-@dataclass(frozen=True)
 class Source:
     """An input file. If it is a cleaned copy, the user's name replaces its path in all output."""
 
-    name: str  # What the user calls the input.
-    path: str  # The user's own file, or a copy.
-    data: bytes
-
-    @classmethod
-    def on_disk(cls, path: str, data: bytes, scratch: Path) -> "Source":
-        name = display_name(path)
+    def __init__(self, name: str, data: bytes, scratch: Path) -> None:
+        self.name, self.data, self.scratch = name, data, scratch
+        self.is_bytecode = data.startswith(BYTECODE_MAGIC)
         legible = os.fsencode(name).decode(errors="replace")  # The bindings abort on any other.
-        if path == legible and os.path.isfile(path) and Path(path).read_bytes() == data:
-            return cls(path, path, data)
-        copy = scratch / "input" / Path(legible).name
-        copy.parent.mkdir(exist_ok=True)
-        copy.write_bytes(data)
-        return cls(name, str(copy), data)
-
-    @property
-    def is_copy(self) -> bool:
-        return self.path != self.name
+        is_file = name == legible and os.path.isfile(name)
+        self.is_copy = not is_file or Path(name).read_bytes() != data
+        self.path = str(scratch / "input" / Path(legible).name) if self.is_copy else name
+        if self.is_copy:
+            Path(self.path).parent.mkdir(exist_ok=True)
+            Path(self.path).write_bytes(data)
 
     def report(self, text: str) -> None:
         output.report(text.replace(self.path, self.name))
 
     def with_users_name(self, printed: bytes, flags: Flags) -> bytes:
         """Put the user's file name into IR that was printed under `flags`."""
-        if not self.is_copy or printed.startswith(BYTECODE_MAGIC):
+        if printed.startswith(BYTECODE_MAGIC):
             return printed
         spell = os.fsencode if flags.is_on("mlir-pretty-debuginfo") else _escaped
         return printed.replace(spell(self.path), spell(self.name))
 
+    def place(self, offset: int) -> output.Place:
+        before = self.data[:offset]
+        return self.path, before.count(b"\n") + 1, offset - before.rfind(b"\n")
+
+    def chunks(self, marker: str) -> Iterator["Source"]:
+        """Split the text at the markers, and pad each chunk to keep its lines and columns."""
+        start, ends = 0, [] if self.is_bytecode else list(self._markers(os.fsencode(marker)))
+        for end, following in [*ends, (len(self.data), 0)]:
+            if end or start:
+                _, line, column = self.place(start)
+                padding = b"\n" * (line - 1) + b" " * (column - 1)
+                yield Source(self.name, padding + self.data[start:end], self.scratch)
+            start = following
+
+    def _markers(self, marker: bytes) -> Iterator[tuple[int, int]]:
+        """Find the markers. As in MLIR, one that lacks its last two characters draws a warning."""
+        pattern = b"(%s(?=[^0]))|%s" % (re.escape(marker), re.escape(marker[:-2] or marker))
+        for found in re.finditer(pattern, self.data):
+            if found[1]:
+                yield found.span()
+            else:
+                place, message = self.place(found.end()), "near miss with file split marker"
+                self.report(output.format_diagnostic(place, "warning", message, self.data))
+
 
 def _escaped(name: str) -> bytes:
     """Escape a name as in one of MLIR's string literals."""
-    special = {ord("\\"): b"\\\\", ord('"'): b"\\22"}
-    return b"".join(
-        special.get(byte) or (bytes([byte]) if 32 <= byte < 127 else b"\\%02X" % byte)
-        for byte in os.fsencode(name)
-    )
-
-
-def split_chunks(text: bytes, marker: bytes, name: str) -> Iterator[bytes]:
-    """Split the text at the markers, and pad each chunk to keep its lines and columns."""
-    start = 0
-    for end in [*_find_markers(text, marker, name), len(text)]:
-        if end > start or start > 0:
-            line, column = _line_and_column(text, start)
-            yield b"\n" * (line - 1) + b" " * (column - 1) + text[start:end]
-        start = end + len(marker)
-
-
-def _find_markers(text: bytes, marker: bytes, name: str) -> Iterator[int]:
-    """Find the markers. As in MLIR, one that lacks its last two characters draws a warning."""
-    stem = marker[:-2] or marker
-    at = text.find(stem)
-    while at >= 0:
-        after = at + len(marker)
-        if text.startswith(marker, at) and text[after : after + 1] not in (b"", b"0"):
-            yield at
-        else:
-            after = at + len(stem)
-            place = (name, *_line_and_column(text, after))
-            message = "near miss with file split marker"
-            output.report(format_diagnostic(place, "warning", message, text))
-        at = text.find(stem, after)
-
-
-def _line_and_column(text: bytes, offset: int) -> tuple[int, int]:
-    return text.count(b"\n", 0, offset) + 1, offset - text.rfind(b"\n", 0, offset)
+    doubled = os.fsencode(name).replace(b"\\", b"\\\\")
+    return re.sub(rb'[^ -~]|"', lambda found: b"\\%02X" % found[0][0], doubled)
