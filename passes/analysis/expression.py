@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..dialect.access import Rule
 from ..dialect.combine import Combine
-from ..dialect.index import Rule
 from ..errors import Fault
 from ..ir.bindings import Value
 from ..ir.dtypes import BOOL, DType
@@ -70,8 +70,15 @@ def row_major(coordinates: Sequence[Address], shape: Sequence[Poly]) -> Address:
 class Expression:
     dtype: DType
 
-    def children(self) -> Sequence[Expression]:
-        return ()
+    def children(self) -> list[Expression]:
+        """Return the expressions in the fields, and the coordinates that an address looks up."""
+        found: list[Expression] = []
+        for field in vars(self).values():
+            if type(field) is Address:
+                found += [coordinate for coordinate, _ in field.lookups]
+            elif isinstance(field, Expression | tuple):
+                found += field if isinstance(field, tuple) else [field]
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +91,6 @@ class Position(Expression):
     """Evaluates to the address itself, as a number."""
 
     address: Address
-
-    def children(self) -> Sequence[Expression]:
-        return [coordinate for coordinate, _ in self.address.lookups]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +106,6 @@ class Reduction(Position):
     term: Expression
     combine: Combine
 
-    def children(self) -> Sequence[Expression]:
-        return (self.term,)
-
 
 @dataclass(frozen=True, eq=False)
 class Bisection(Expression):
@@ -115,9 +116,6 @@ class Bisection(Expression):
     length: Poly
     right: bool
 
-    def children(self) -> Sequence[Expression]:
-        return self.value, self.edge
-
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expression):
@@ -125,9 +123,6 @@ class Apply(Expression):
     inputs: tuple[Expression, ...]
     vectorizes: bool = True
     cost: int = 1  # Roughly, in instructions.
-
-    def children(self) -> Sequence[Expression]:
-        return self.inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +132,6 @@ class Coordinate(Expression):
     index: Expression
     size: Poly
     rule: Rule
-
-    def children(self) -> Sequence[Expression]:
-        return (self.index,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +144,6 @@ class Valid(Expression):
     def of(coordinates: Sequence[Coordinate]) -> Valid:
         return Valid(BOOL, tuple(coordinates))
 
-    def children(self) -> Sequence[Expression]:
-        return self.coordinates
-
 
 @dataclass(frozen=True, eq=False)
 class Guarded(Expression):
@@ -162,9 +151,6 @@ class Guarded(Expression):
 
     valid: Valid
     inner: Expression
-
-    def children(self) -> Sequence[Expression]:
-        return self.valid, self.inner
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +163,6 @@ class Checked(Expression):
     limit: Poly
     fault: Fault
 
-    def children(self) -> Sequence[Expression]:
-        return (self.inner,)
-
 
 @dataclass(frozen=True, eq=False)
 class After(Expression):
@@ -187,9 +170,6 @@ class After(Expression):
 
     checks: tuple[Expression, ...]
     inner: Expression
-
-    def children(self) -> Sequence[Expression]:
-        return (*self.checks, self.inner)
 
 
 def nodes(*roots: Expression) -> Iterator[Expression]:

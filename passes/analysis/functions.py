@@ -3,18 +3,14 @@
 from collections.abc import Iterator
 
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, body, nested, operations
+from ..ir.bindings import Block, Operation, nested, symbol_name, symbols
 
 STOCK_SUFFIX = "$async"
 
 
 def entry_points(module: Operation) -> dict[str, tuple[Operation, Operation]]:
     """Map each entry point's name to its synchronous wrapper and its asynchronous function."""
-    functions = {
-        op.attributes["sym_name"].value: op
-        for op in operations(body(module))
-        if op.name == "util.func"
-    }
+    functions = {symbol_name(op): op for op in symbols(module, "util.func")}
     return {
         name: (wrapper, functions[name + STOCK_SUFFIX])
         for name, wrapper in functions.items()
@@ -25,11 +21,9 @@ def entry_points(module: Operation) -> dict[str, tuple[Operation, Operation]]:
 
 def blocks_with_ops(operation: Operation) -> list[Block]:
     """Return the blocks of a branch or a loop that hold `tmi` ops, at any depth."""
-    if not operation.name.startswith("scf.") or not any(
-        ops.is_a(inner, ops.Op) for inner in nested(operation)
-    ):
-        return []
-    return [block for region in operation.regions for block in region]
+    is_control = operation.name.startswith("scf.")
+    has_ops = is_control and any(ops.is_a(inner, ops.Op) for inner in nested(operation))
+    return [block for region in operation.regions for block in region] if has_ops else []
 
 
 def inner_blocks(operation: Operation) -> Iterator[Block]:

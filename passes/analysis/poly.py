@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from ..ir.bindings import Value, made_by
+from ..ir.bindings import Value, known_number, made_by
 from ..ir.builder import Builder
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, Size
@@ -25,8 +25,8 @@ class Poly:
         if isinstance(size, int):
             return Poly({(): size})
         value = size.value if isinstance(size, Scalar) else size
-        if constant := made_by(value, "arith.constant"):
-            return Poly.of(int(constant.attributes["value"].value))
+        if (number := known_number(value)) is not None:
+            return Poly.of(int(number))
         if plus := made_by(value, "arith.addi"):
             return Poly.of(plus.operands[0]) + Poly.of(plus.operands[1])
         if times := made_by(value, "arith.muli"):

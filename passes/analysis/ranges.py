@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import product
 
 from ..dialect import ops
-from ..ir.bindings import Operation, Value, body, made_by, operations, producer
+from ..ir.bindings import Operation, Value, body, known_number, operations, producer
 from ..ir.builder import Builder
 from ..ir.dtypes import BY_BUILTIN
 from .views import Elementwise, base_of
@@ -47,8 +47,7 @@ def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
 
 
 def _known(value: Value, known: dict[Value, Range | None]) -> Range | None:
-    constant = made_by(value, "arith.constant")
-    number = constant.attributes["value"].value if constant else None
+    number = known_number(value)
     return (number, number) if type(number) is int else known.get(value)
 
 
@@ -64,6 +63,5 @@ def _after(step: Operation, generic: Elementwise, known: dict[Value, Range | Non
         return (0, min(masks)) if masks else None
     corners = [_MONOTONE[step.name](*corner) for corner in product(*operands)]
     least, greatest = BY_BUILTIN[str(step.result.type)].limits
-    return (
-        (min(corners), max(corners)) if least <= min(corners) <= max(corners) <= greatest else None
-    )
+    low, high = min(corners), max(corners)
+    return (low, high) if least <= low and high <= greatest else None

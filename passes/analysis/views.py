@@ -5,31 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, Value, body, made_by, operations, producer, users
+from ..ir.bindings import (
+    Attribute,
+    Block,
+    Operation,
+    Value,
+    body,
+    made_by,
+    operations,
+    producer,
+    through,
+    users,
+)
 from ..ir.builder import Builder
 from ..ir.dtypes import BY_BUILTIN, INDEX
-from ..ir.scalar import Scalar, Size, as_scalar, constant
-from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
+from ..ir.scalar import Scalar, Size, as_scalar
+from ..ir.tensor import Shape, Tensor, dim_of, dtype_of, dynamic_sizes
 from .expression import Address, row_major
 from .poly import Poly, Sizes, polys, volume
 
 _CASTS = ("tensor.cast", "flow.tensor.tie_shape")
-RESHAPES = (
-    *_CASTS,
-    "tensor.expand_shape",
-    "tensor.collapse_shape",
-    "tensor.reshape",
-    "flow.tensor.reshape",
-)
+_REGROUPINGS = ("tensor.expand_shape", "tensor.collapse_shape")
+RESHAPES = (*_CASTS, *_REGROUPINGS, "tensor.reshape", "flow.tensor.reshape")
 _ARITHMETIC = ("arith.", "math.", "complex.", "linalg.index", "linalg.yield")
 
 
 def without_reshapes(value: Value) -> Value:
-    while reshape := made_by(value, *RESHAPES):
-        value = reshape.operands[0]
-    return value
+    return through(value, *RESHAPES)
 
 
 @dataclass(frozen=True)
@@ -47,23 +52,22 @@ class Elementwise:
         if operation is None or operation.name != "linalg.generic" or len(operation.results) != 1:
             return None
         *arguments, output = body(operation).arguments
-        *maps, written = (_read_map(m.value) for m in operation.attributes["indexing_maps"])
-        loop_count = len(operation.attributes["iterator_types"])
+        maps = [_read_map(m) for m in operation.attributes["indexing_maps"]]
+        written, every = maps[-1], range(len(operation.attributes["iterator_types"]))
         if (
-            written is None
-            or set(written) != set(range(loop_count))
-            or len(written) != loop_count
+            any(None in dims for dims in maps)
+            or (len(written), set(written)) != (len(every), set(every))
             or any(output.uses)
+            or not all(hasattr(operand.type, "shape") for operand in operation.operands)
             or not all(map(_is_arithmetic, operations(body(operation))))
         ):
             return None
-        loops = [written.index(loop) for loop in range(loop_count)]
-        inputs = {}
-        for place, (argument, read) in enumerate(zip(arguments, maps)):
-            if read is None or not hasattr(operation.operands[place].type, "shape"):
-                return None
-            if any(argument.uses):
-                inputs[place] = [loops[dim] if isinstance(dim, int) else dim for dim in read]
+        loops = [written.index(loop) for loop in every]
+        inputs = {
+            place: [loops[dim] if isinstance(dim, int) else dim for dim in maps[place]]
+            for place, argument in enumerate(arguments)
+            if any(argument.uses)
+        }
         return cls(operation, inputs, loops)
 
     @property
@@ -82,16 +86,14 @@ class Elementwise:
         )
 
 
-def _read_map(affine_map: Value) -> list[int | Address] | None:
-    results: list[int | Address] = []
-    for result in affine_map.results:
-        if hasattr(result, "position"):
-            results.append(result.position)
-        elif hasattr(result, "value"):
-            results.append(Address(Poly.of(result.value)))
-        else:
-            return None
-    return results
+def _read_map(affine_map: Attribute) -> list[Any]:
+    """Return a loop's number, a fixed coordinate, or else None, for each result of the map."""
+    return [
+        Address(Poly.of(result.value))
+        if hasattr(result, "value")
+        else getattr(result, "position", None)
+        for result in affine_map.value.results
+    ]
 
 
 def _is_arithmetic(operation: Operation) -> bool:
@@ -164,9 +166,7 @@ class Slice:
         inserts = operation.name == "tensor.insert_slice"
         dynamic = iter(list(operation.operands)[1 + inserts :])
         part = (operation.operands[0] if inserts else operation.result).type
-        static = [
-            list(operation.attributes[f"static_{n}"]) for n in ("offsets", "sizes", "strides")
-        ]
+        static = [[*operation.attributes[f"static_{n}"]] for n in ("offsets", "sizes", "strides")]
         offsets, sizes, steps = (
             polys([next(dynamic) if n == part.get_dynamic_size() else n for n in numbers])
             for numbers in static
@@ -237,42 +237,36 @@ class Views:
             place = value.type.shape[:dim].count(static)
             return Scalar(self.builder, operation.operands[place], INDEX)
         if made_by(value, "flow.dispatch"):  # Its last operands are its results' dynamic sizes.
-            later = [
-                n for r in list(operation.results)[value.result_number :] for n in r.type.shape
-            ]
+            later = [n for r in operation.results[value.result_number :] for n in r.type.shape]
             return Scalar(self.builder, list(operation.operands)[-later[dim:].count(static)], INDEX)
-        operands = [value, constant(self.builder, dim, INDEX).value]
-        size = self.builder.value("tensor.dim", operands, self.builder.type("index"))
-        return Scalar(self.builder, size, INDEX)
+        return dim_of(self.builder, value, dim)
 
     def tensor(self, value: Value) -> Tensor:
-        shape = self.sizes_as_typed(
-            value, [self.size(value, dim) for dim in range(value.type.rank)]
-        )
-        return Tensor(self.builder, value, dtype_of(value), tuple(shape))
+        sizes = [self.size(value, dim) for dim in range(value.type.rank)]
+        return Tensor(self.builder, value, dtype_of(value), self._as_typed(value, sizes))
 
     def shape(self, value: Value) -> Sizes:
         return polys(self.size(value, dim) for dim in range(value.type.rank))
 
-    def substitute(
-        self, value: Value, op: ops.Op, shape: Sequence[Size] | None = None
-    ) -> Operation:
+    def substitute(self, value: Value, op: ops.Op, shape: Shape | None = None) -> Operation:
         """Insert an op, and replace `value` with its result, reshaped to `shape`."""
         (result,) = ops.place(self.builder, op)
         stand_in = result.value
         if shape is not None or stand_in.type != value.type:
-            seen = self.sizes_as_typed(value, result.shape if shape is None else shape)
-            sizes = [[stand_in], dynamic_sizes(result.shape), dynamic_sizes(seen)]
-            stand_in = self.builder.segmented("flow.tensor.reshape", sizes, [value.type]).result
+            stand_in = self.reshaped(result, value, result.shape if shape is None else shape)
         value.replace_all_uses_with(stand_in)
         return producer(result.value)
 
-    def sizes_as_typed(self, value: Value, shape: Sequence[Size]) -> list[Size]:
+    def reshaped(self, tensor: Tensor, like: Value, shape: Shape) -> Value:
+        """Reshape a tensor to the type of `like`, whose sizes are `shape`."""
+        sizes = dynamic_sizes(tensor.shape), dynamic_sizes(self._as_typed(like, shape))
+        operands = [[tensor.value], *sizes]
+        return self.builder.segmented("flow.tensor.reshape", operands, [like.type]).result
+
+    def _as_typed(self, value: Value, shape: Sequence[Size]) -> Shape:
         """Make each size static or dynamic, as it is in the type of `value`."""
-        return [
-            as_scalar(self.builder, size, INDEX) if static == self.builder.dynamic else static
-            for size, static in zip(shape, value.type.shape, strict=True)
-        ]
+        pairs = zip(shape, value.type.shape, strict=True)
+        return tuple(as_scalar(self.builder, size, INDEX) if n < 0 else n for size, n in pairs)
 
     def erase(self, operation: Operation) -> None:
         """Erase an op that nothing reads. What still asks for its sizes gets an empty tensor."""
@@ -304,15 +298,16 @@ class Views:
         if order := permutation(operation):
             return Place(source, tuple(place.shape[d] for d in order), [place.at[d] for d in order])
         if operation.name == "tensor.expand_shape":
-            groups = [
-                [dim.value for dim in group] for group in operation.attributes["reassociation"]
-            ]
+            groups = [[dim.value for dim in g] for g in operation.attributes["reassociation"]]
             shapes = [[place.shape[dim] for dim in group] for group in groups]
             at = [row_major([place.at[d] for d in g], sizes) for g, sizes in zip(groups, shapes)]
             return Place(source, tuple(map(volume, shapes)), at)
-        if operation.name in RESHAPES:
-            return self._across_unit_dims(place, source)
-        return None
+        if operation.name not in RESHAPES or not _differ_in_unit_dims(place.value, source):
+            return None
+        kept = (dim for dim, size in enumerate(place.value.type.shape) if size != 1)
+        dims = [None if size == 1 else next(kept) for size in source.type.shape]
+        shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
+        return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])
 
     def can_step_back(self, view: Value) -> bool:
         """Return whether a kernel can read the view's elements from the tensor that it views."""
@@ -320,13 +315,3 @@ class Views:
         if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
             return True
         return _differ_in_unit_dims(view, operation.operands[0])
-
-    def _across_unit_dims(self, place: Place, source: Value) -> Place | None:
-        if not _differ_in_unit_dims(place.value, source):
-            return None
-        kept = [dim for dim, size in enumerate(place.value.type.shape) if size != 1]
-        wanted = [dim for dim, size in enumerate(source.type.shape) if size != 1]
-        origin = dict(zip(wanted, kept))
-        dims = [origin.get(dim) for dim in range(source.type.rank)]
-        shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
-        return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])

@@ -51,10 +51,10 @@ class OldContents:
             elif is_earlier and generic and can_fuse(generic):
                 if reduction := self._reduction_of(generic, write):
                     ops.pin(self._builder, reduction)
-                elif not self._only_feeds_elementwise(generic, view, write):
-                    self.copy_after(reader.result, ops.Origin(), pinned=True)
+                elif not self._only_feeds_elementwise(reader, view, write):
+                    self._copy_after(reader.result)
             else:
-                self._snapshot(reader, view, self._top(reader) if is_earlier else write, write)
+                self._snapshot(reader, view, write)
 
     def _copy_before_reshaping(self, root: Value) -> None:
         """Copy a view with no strides, such as `x[:2].flatten()`. IREE would clone all of `x`."""
@@ -64,7 +64,7 @@ class OldContents:
             following = [reader for reader in readers(view) if is_view_of(reader, view)]
             is_whole = without_reshapes(view) == root
             if not is_whole and not all(self._views.can_step_back(op.result) for op in following):
-                self.copy_after(view, ops.Origin(), pinned=True)
+                self._copy_after(view)
             else:
                 waiting += [reader.result for reader in following]
 
@@ -76,49 +76,40 @@ class OldContents:
         is_earlier = following[0].block == self._block and self._precedes(following[0], write)
         return following[0] if is_earlier and len(generic.inputs) <= 2 else None
 
-    def _only_feeds_elementwise(self, generic: Elementwise, view: Value, write: Operation) -> bool:
+    def _only_feeds_elementwise(self, reader: Operation, view: Value, write: Operation) -> bool:
         """Return whether threads read only what they then overwrite, as in `x[x < 0] = 0`."""
         assign = ops.read(self._builder, write, ops.Assign)
         if assign is None or assign.is_strided or without_reshapes(view) != write.operands[0]:
             return False
         for _ in range(_MAX_STEPS):
-            value = generic.operation.result
-            following = readers(value)
-            if not generic.reads_elementwise(view) or len(following) != 1 or not can_fuse(generic):
+            generic = Elementwise.of(reader)
+            is_fused = generic and generic.reads_elementwise(view) and can_fuse(generic)
+            if not is_fused or len(following := readers(reader.result)) != 1:
                 return False
             if following[0] == write:
                 return True
-            view, later = value, Elementwise.of(following[0])
-            if later is None:
-                return False
-            generic = later
+            view, reader = reader.result, following[0]
         return False
 
-    def copy_after(self, value: Value, origin: ops.Origin, *, pinned: bool) -> None:
-        uses = [(use.owner, use.operand_number) for use in value.uses]
-        with self._builder.after(producer(value)):
-            (copy,) = ops.place(
-                self._builder, ops.Compute(origin, self._views.tensor(value), pinned=pinned)
-            )
-        for user, place in uses:
-            user.operands[place] = copy.value
+    def _copy(self, value: Value) -> Value:
+        copy = ops.Compute(ops.Origin(), self._views.tensor(value), pinned=True)
+        return ops.place(self._builder, copy)[0].value
 
-    def _snapshot(
-        self, reader: Operation, view: Value, before: Operation, write: Operation
-    ) -> None:
-        """Give the reader a copy of the smallest view that is defined ahead of `before`."""
+    def _copy_after(self, value: Value) -> None:
+        with self._builder.replacing(value) as replace_with:
+            replace_with(self._copy(value))
+
+    def _snapshot(self, reader: Operation, view: Value, write: Operation) -> None:
+        """Give the reader a copy of the smallest view that is defined ahead of it and the write."""
+        before = self._top(reader) if self._precedes(reader, write) else write
         while view != write.operands[0] and not self._precedes(producer(view), before):
             reader, view = producer(view), viewed(view)
-        places = [
-            n for n, v in enumerate(reader.operands) if v == view and (reader, n) != (write, 0)
-        ]
-        if places:
+        operands = enumerate(reader.operands)
+        if places := [n for n, v in operands if v == view and (reader, n) != (write, 0)]:
             with self._builder.before(before):
-                (copy,) = ops.place(
-                    self._builder, ops.Compute(ops.Origin(), self._views.tensor(view), pinned=True)
-                )
+                copy = self._copy(view)
             for place in places:
-                reader.operands[place] = copy.value
+                reader.operands[place] = copy
             if op := ops.read(self._builder, write, ops.Write):
                 remark = self._remarks.of(op.origin)
                 remark.storage += ", after a copy of old contents that are still needed"

@@ -1,5 +1,6 @@
-"""Decides which buffer every write goes to. Afterwards each write is in place on its operand.
+"""The pass `tmi-place-buffers`: decides which buffer every write goes to.
 
+Afterwards each write is in place on its operand.
 An argument that the program overwrites is *owned*: the writes that lead to its final contents
 happen in the caller's buffer. Any other write gets a buffer that nothing else can see.
 """
@@ -7,19 +8,72 @@ happen in the caller's buffer. Any other write gets a buffer that nothing else c
 import math
 from dataclasses import replace
 
+from ..analysis.functions import entry_points, inner_blocks
 from ..analysis.views import Elementwise, Views, base_of, without_reshapes
-from ..codegen.entry import import_tensor
+from ..codegen.entry import import_tensor, join_at_exit
 from ..dialect import ops
-from ..dialect.remarks import Remarks
+from ..dialect.remarks import Remarks, editing_remarks
 from ..ir import linalg
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, producer, users
-from ..ir.dtypes import BY_BUILTIN
+from ..ir.bindings import (
+    Block,
+    Operation,
+    Value,
+    body,
+    is_splat,
+    made_by,
+    nested,
+    operations,
+    producer,
+    replace_op,
+    users,
+)
+from ..ir.builder import Builder
+from ..ir.control import require
+from ..ir.dtypes import BOOL
 from ..ir.scalar import Scalar
+from ..ir.tensor import dynamic_sizes
 from .old_contents import OldContents
-from .view_writes import assign_slice, insert_after_write, widen
+from .view_writes import join_views
 
 _OUTSIDE = ("hal.tensor.import", "util.global.load", "arith.constant")
 _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "iree_linalg_ext.")
+
+
+def place_buffers(module: Operation) -> None:
+    views = Views(Builder(module))
+    with module.location, editing_remarks(module) as remarks:
+        for _, function in entry_points(module).values():
+            for block in inner_blocks(function):
+                Placement(views, block, remarks).decide()
+            written = Placement(views, body(function), remarks).decide()
+            _keep_arguments_alive(views, function, written)
+
+
+def _keep_arguments_alive(views: Views, function: Operation, written: dict[Value, Value]) -> None:
+    """Use every argument at the function's exit, so that IREE does not reuse its buffer."""
+    block = body(function)
+    imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
+    overwritten = views.overwritten(block)
+    untouched = [value for value in imports if value not in overwritten]
+    final = join_at_exit(views.builder, function, [*written.values(), *untouched])
+    for argument, contents in zip(written, final):
+        _assert_in_place(views, function, argument, contents)
+
+
+def _assert_in_place(views: Views, function: Operation, argument: Value, contents: Value) -> None:
+    """Fail the call if IREE cloned a written argument. Otherwise the check folds away."""
+    builder = views.builder
+    with builder.before(operations(body(function))[-1]):
+        imported = next(op for op in users(argument) if op.name == "hal.tensor.import")
+        encoding = imported.attributes["target_encoding"]  # The check folds only with this one.
+        operands = [contents, *dynamic_sizes(views.tensor(contents).shape)]
+        view = builder.value("hal.tensor.export", operands, argument.type, source_encoding=encoding)
+        buffers = [
+            builder.value("hal.buffer_view.buffer", [value], builder.type("!hal.buffer"))
+            for value in (argument, view)
+        ]
+        is_same = Scalar(builder, builder.value("util.cmp.eq", buffers, builder.type("i1")), BOOL)
+        require(is_same, "internal error: a write in place went to a copy of the argument")
 
 
 def _storage_of(alias: Operation) -> Value:
@@ -28,13 +82,7 @@ def _storage_of(alias: Operation) -> Value:
 
 def _is_uniform(tensor: Value) -> bool:
     made = made_by(base_of(tensor), "linalg.fill", "arith.constant")
-    return made is not None and (
-        "value" not in made.attributes or getattr(made.attributes["value"], "is_splat", False)
-    )
-
-
-def _has_elements(tensor: Value) -> bool:
-    return 0 not in tensor.type.shape and str(tensor.type.element_type) in BY_BUILTIN
+    return made is not None and (made.name == "linalg.fill" or is_splat(made))
 
 
 def _folded_inputs(value: Value) -> list[Value]:
@@ -54,6 +102,14 @@ def _count(tensor: Value) -> tuple[int, int]:
     return math.prod(static), tensor.type.rank - len(static)
 
 
+def _history(value: Value) -> list[Value]:
+    """Return a tensor's contents, back through the writes that changed it, the latest first."""
+    found = [without_reshapes(value)]
+    while ops.is_a(write := producer(found[-1]), ops.Write):
+        found.append(without_reshapes(write.operands[0]))
+    return found
+
+
 class Placement:
     def __init__(self, views: Views, block: Block, remarks: Remarks) -> None:
         self._views, self._builder = views, views.builder
@@ -69,7 +125,7 @@ class Placement:
         """Place every write. Return the final contents of each owned argument, by buffer view."""
         aliases = [op for op in operations(self._block) if op.name == "hal.tensor.alias"]
         imports = [self._import_for(alias) for alias in aliases]
-        self._join_views()
+        join_views(self._views, self._block)
         for alias, imported in zip(aliases, imports):
             self._own(alias, imported)
         self._separate_results()
@@ -80,8 +136,7 @@ class Placement:
         for alias in aliases:
             if 0 not in alias.result.type.shape:
                 written[_storage_of(alias)] = without_reshapes(alias.operands[0])
-            alias.result.replace_all_uses_with(written.get(_storage_of(alias), alias.operands[0]))
-            alias.erase()
+            replace_op(alias, written.get(_storage_of(alias), alias.operands[0]))
         return written
 
     def _placed(self, kind: type[ops.Op]) -> list[Operation]:
@@ -97,26 +152,8 @@ class Placement:
             wait = list(self._block.arguments)[-2]
             return import_tensor(self._builder, storage, self._views.tensor(source), wait)
 
-    def _join_views(self) -> None:
-        for operation in self._placed(ops.Write):
-            insert_after_write(self._views, operation)
-        erased: set[int] = set()  # Hashes of results, since touching an erased op crashes.
-        for number, operation in [
-            (hash(o.results[0]), o) for o in operations(self._block) if o.results
-        ]:
-            if number in erased:
-                continue
-            # IREE's insert would copy the target, or else race with a source that overlaps it.
-            if operation.name == "tensor.insert_slice" and _has_elements(operation.operands[0]):
-                assign_slice(self._views, operation, erased)
-            elif (write := ops.read(self._builder, operation, ops.Write)) and write.view is None:
-                widen(self._views, operation, write, erased)
-
     def _own(self, alias: Operation, imported: Value) -> None:
-        chain, contents = [], without_reshapes(alias.operands[0])
-        while ops.is_a(producer(contents), ops.Write):
-            chain.append(contents)
-            contents = without_reshapes(producer(contents).operands[0])
+        *chain, contents = _history(alias.operands[0])
         if contents == imported and not self._owned.intersection(chain):
             self._owned.update(chain)
         elif 0 not in imported.type.shape:
@@ -125,9 +162,8 @@ class Placement:
             last = made[0] if made[-1].is_before_in_block(made[0]) else made[-1]
             with self._builder.after(last):
                 target, values = self._views.tensor(imported), self._views.tensor(alias.operands[0])
-                (written,) = ops.place(
-                    self._builder, ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
-                )
+                assign = ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
+                (written,) = ops.place(self._builder, assign)
             alias.operands[0] = written.value
             self._owned.add(written.value)
 
@@ -139,8 +175,7 @@ class Placement:
             origins = self._origins(value)
             is_shared = any(made_by(v, *_OUTSIDE) or v in self._owned for v in origins)
             if not is_shared and not origins & seen:
-                operation.result.replace_all_uses_with(value)
-                operation.erase()
+                replace_op(operation, value)
             seen |= origins
 
     def _origins(self, value: Value) -> set[Value]:
@@ -164,10 +199,8 @@ class Placement:
             if is_owned:
                 remark.storage = "in place"
             elif isinstance(write, ops.Assign) and not write.is_strided and write.mask:
-                dtype = write.target.dtype
-                blended = linalg.elementwise(
-                    Scalar.blend, dtype, write.mask, write.values, write.target
-                )
+                operands = write.mask, write.values, write.target
+                blended = linalg.elementwise(Scalar.blend, write.target.dtype, *operands)
                 self._views.substitute(operation.result, ops.Compute(write.origin, blended))
                 operation.erase()
                 return None
@@ -179,7 +212,9 @@ class Placement:
             elif not isinstance(write, ops.Compact):
                 remark.storage = "in place, in a tensor of the program's own"
             aimed = write.retargeted(self._views.tensor(root))
-            if isinstance(aimed, ops.Scatter) and self._is_temporary(root):
+            # A buffer is temporary if a kernel of ours made it, for this call alone.
+            is_ours = ops.is_a(producer(_history(root)[-1]), ops.Op)
+            if isinstance(aimed, ops.Scatter) and is_ours and not self._stores_globals:
                 aimed = replace(aimed, is_temporary=True)
             shape = None if root == write.target.value else write.target.shape
             settled = self._views.substitute(operation.result, aimed, shape)
@@ -189,12 +224,6 @@ class Placement:
             self._owned.add(settled.result)
         return settled
 
-    def _is_temporary(self, root: Value) -> bool:
-        """Return whether a kernel of ours made the buffer, for this call alone."""
-        while ops.is_a(producer(root), ops.Write):
-            root = without_reshapes(producer(root).operands[0])
-        return ops.is_a(producer(root), ops.Op) and not self._stores_globals
-
     def _is_private(self, root: Value, write: ops.Write) -> bool:
         """Return whether the write may take over the buffer of `root`."""
         if made_by(root, "tensor.empty"):
@@ -203,20 +232,16 @@ class Placement:
         if operation is None or operation.block != self._block:
             return False
         if made_by(root, "util.global.load"):
-            return (
-                "is_immutable" not in operation.attributes and len(self._old.consumers(root)) == 1
-            )
+            is_mutable = "is_immutable" not in operation.attributes
+            return is_mutable and len(self._old.consumers(root)) == 1
         if not ops.is_a(operation, ops.Op) or root in self._owned:
             return False
-        consumers = self._old.consumers(root)
-        if {op for op, _ in consumers if self._writes_to(op, root)} != {consumers[-1][0]}:
+        consumers = [op for op, _ in self._old.consumers(root)]
+        writes = [op for op in consumers if ops.is_a(op, ops.Write)]
+        if {op for op in writes if without_reshapes(op.operands[0]) == root} != {consumers[-1]}:
             return False
         ops.pin(self._builder, operation)
         return True
-
-    def _writes_to(self, operation: Operation, root: Value) -> bool:
-        is_write = ops.is_a(operation, ops.Write)
-        return is_write and without_reshapes(operation.operands[0]) == root
 
     def _why_copied(self, root: Value) -> str:
         if made_by(base_of(root), *_OUTSIDE) or base_of(root) in self._owned:

@@ -6,11 +6,12 @@ from ..analysis.expression import here
 from ..analysis.poly import polys
 from ..analysis.views import RESHAPES, Place, Slice, Views, permutation, readers, without_reshapes
 from ..dialect import ops
-from ..ir.bindings import Operation, Value, attributes, made_by, producer
-from ..ir.tensor import dynamic_sizes
+from ..ir.bindings import Block, Operation, Value, attributes, made_by, operations, producer
+from ..ir.cleanup import erase_with_inputs
+from ..ir.dtypes import BY_BUILTIN
 
 
-def insert_after_write(views: Views, write: Operation) -> None:
+def _insert_after_write(views: Views, write: Operation) -> None:
     """Insert a written slice into its tensor right after the write, and let readers slice anew.
 
     A cache is read after it is written. While the slice has other readers, it cannot be widened.
@@ -21,27 +22,20 @@ def insert_after_write(views: Views, write: Operation) -> None:
     if not extract or not final:
         return
     if _only_leads_to(write.result, final):
-        return insert_after_write(views, final)
-    builder, uses = views.builder, [(use.owner, use.operand_number) for use in write.result.uses]
-    whole, *sizes = extract.operands
-    with builder.after(write):
+        return _insert_after_write(views, final)
+    builder, (whole, *sizes), settings = views.builder, extract.operands, attributes(extract)
+    with builder.replacing(write.result) as replace_with:
         part = _reshaped(views, write.result, extract.result)
-        segments = [1, *extract.attributes["operandSegmentSizes"]]
-        settings = attributes(extract) | {
-            "operandSegmentSizes": builder.ir.DenseI32ArrayAttr.get(segments)
-        }
-        insert = builder.op("tensor.insert_slice", [part, whole, *sizes], [whole.type], settings)
-        again = builder.value(
-            extract.name, [insert.result, *sizes], extract.result.type, **attributes(extract)
-        )
-        written = _reshaped(views, again, target)
-    for user, number in uses:
-        user.operands[number] = written
+        segments = builder.ir.DenseI32ArrayAttr.get([1, *settings["operandSegmentSizes"]])
+        named = settings | {"operandSegmentSizes": segments}
+        insert = builder.op(final.name, [part, whole, *sizes], [whole.type], named)
+        again = builder.value(extract.name, [insert.result, *sizes], part.type, **settings)
+        replace_with(_reshaped(views, again, target))
     final.operands[1] = insert.result
     if without_reshapes(final.operands[0]) == again:
         final.result.replace_all_uses_with(insert.result)
-        _erase_with_views(final)
-    insert_after_write(views, insert)
+        erase_with_inputs(final, *RESHAPES, extract.name)
+    _insert_after_write(views, insert)
 
 
 def _target_of(write: Operation) -> int:
@@ -70,56 +64,50 @@ def _only_leads_to(value: Value, final: Operation) -> bool:
 def _reshaped(views: Views, value: Value, like: Value) -> Value:
     if value.type == like.type and like.type.has_static_shape:
         return value
-    sizes = [dynamic_sizes(views.tensor(each).shape) for each in (value, like)]
-    return views.builder.segmented("flow.tensor.reshape", [[value], *sizes], [like.type]).result
+    return views.reshaped(views.tensor(value), like, views.tensor(like).shape)
 
 
-def _erase_with_views(operation: Operation) -> None:
-    """Erase an unused op, and the views that only it used."""
-    source = made_by(operation.operands[0], *RESHAPES, "tensor.extract_slice")
-    operation.erase()
-    if source and not any(source.result.uses):
-        _erase_with_views(source)
+def join_views(views: Views, block: Block) -> None:
+    """Make each insert a write of ours, and aim each write through as many views as can be."""
+    for operation in [op for op in operations(block) if ops.is_a(op, ops.Write)]:
+        _insert_after_write(views, operation)
+    erased: set[int] = set()  # Hashes of results, since touching an erased op crashes.
+    for number, operation in [(hash(op.results[0]), op) for op in operations(block) if op.results]:
+        if number not in erased:
+            with views.builder.before(operation):
+                undone = _widen(views, operation)
+            erased.update(hash(step.result) for step in undone[1:])
+            for step in reversed(undone):
+                views.erase(step)
 
 
-def assign_slice(views: Views, insert: Operation, erased: set[int]) -> None:
-    """Replace a `tensor.insert_slice` with a write of our own."""
-    with views.builder.before(insert):
-        values, target = (views.tensor(value) for value in list(insert.operands)[:2])
-        at = Slice.of(insert).coordinates(here(polys(values.shape)))
+def _widen(views: Views, operation: Operation) -> list[Operation]:
+    """Replace a write and the ops that put its result back by one write. Return those ops."""
+    builder, write = views.builder, ops.read(views.builder, operation, ops.Write)
+    # IREE's insert would copy the target, or else race with a source that overlaps it.
+    is_insert = operation.name == "tensor.insert_slice" and _has_elements(operation.operands[0])
+    if is_insert:
+        values, target = map(views.tensor, operation.operands[:2])
         write = ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
-        place = Place(target.value, polys(target.shape), at)
-        _replace(views, write, *_outermost(views, place, insert), erased)
-
-
-def widen(views: Views, operation: Operation, write: ops.Write, erased: set[int]) -> None:
-    """Fold an extract, a write and an insert into one write, through as many views as can be."""
-    with views.builder.before(operation):
-        whole = polys(write.shape)
-        place, undone = _outermost(views, Place(write.target.value, whole, here(whole)), operation)
-        if len(undone) > 1:
-            _replace(views, write, place, undone, erased)
-
-
-def _outermost(views: Views, place: Place, operation: Operation) -> tuple[Place, list[Operation]]:
-    """Return where the written elements end up, and the ops that insert them there."""
-    undone = [operation]
+        at = Slice.of(operation).coordinates(here(polys(values.shape)))
+    elif write and write.view is None:
+        at = here(polys(write.shape))
+    else:
+        return []
+    place, undone = Place(write.target.value, polys(write.target.shape), at), [operation]
     while wider := _put_back(views, place, undone[-1].result):
         place, undone = wider[0], undone + wider[1]
-    return place, undone
-
-
-def _replace(
-    views: Views, write: ops.Write, place: Place, undone: list[Operation], erased: set[int]
-) -> None:
-    address, builder = place.address, views.builder
-    strides = tuple(address.step(dim).on_host(builder) for dim in range(len(write.shape)))
-    view = ops.View(write.shape, address.offset.on_host(builder), strides)
+    if len(undone) == 1 and not is_insert:
+        return []
+    strides = tuple(place.address.step(dim).on_host(builder) for dim in range(len(write.shape)))
+    view = ops.View(write.shape, place.address.offset.on_host(builder), strides)
     target = replace(views.tensor(place.value), dtype=write.target.dtype)
     views.substitute(undone[-1].result, replace(write, target=target, view=view))
-    erased.update(hash(step.result) for step in undone[1:])
-    for step in reversed(undone):
-        views.erase(step)
+    return undone
+
+
+def _has_elements(tensor: Value) -> bool:
+    return 0 not in tensor.type.shape and str(tensor.type.element_type) in BY_BUILTIN
 
 
 def _put_back(views: Views, place: Place, result: Value) -> tuple[Place, list[Operation]] | None:

@@ -8,10 +8,11 @@ dictionary, and a field that has its default is left out.
 
 import dataclasses
 import functools
+import operator
 import typing
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, TypeVar
 
 from ..errors import Declined
@@ -20,7 +21,7 @@ from ..ir.builder import Builder
 from ..ir.dtypes import INDEX, unsigned
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
-from ..plan import Along, Axis, Fit, Lookup, Plan, Zero
+from ..plan import Along, Axis, Dynamic, Fit, Lookup, Zero
 
 Record = TypeVar("Record")
 
@@ -29,82 +30,59 @@ _UNSIGNED = "unsigned"  # The tensor operands whose integers have no sign, by th
 
 
 @functools.cache
-def _fields(kind: Any) -> list[tuple[str, Any, Any]]:
-    """Return the name, the annotation and the default of each field."""
-    if kind == Plan[Scalar]:
-        return [("shape", tuple[Size, ...], None), ("axes", tuple[Axis, ...], None)]
-    hints = typing.get_type_hints(kind)
-    return [(field.name, hints[field.name], field.default) for field in dataclasses.fields(kind)]
-
-
-def _is_record(kind: Any) -> bool:
-    return kind == Plan[Scalar] or (dataclasses.is_dataclass(kind) and kind is not Tensor)
-
-
-def _if_present(kind: Any) -> Any:
-    """Return `T` for the annotation `T | None`, and None for any other."""
-    options = typing.get_args(kind) if isinstance(kind, UnionType) else ()
-    if NoneType not in options:
-        return None
-    return functools.reduce(lambda a, b: a | b, (o for o in options if o is not NoneType))
+def _fields(record: Any) -> list[tuple[str, Any, bool, Any]]:
+    """Return each field's name, type, whether it is a record that is flattened, and default."""
+    record, found = typing.get_origin(record) or record, []
+    for field in dataclasses.fields(record):
+        kind, default = typing.get_type_hints(record)[field.name], field.default
+        is_flat = dataclasses.is_dataclass(typing.get_origin(kind) or kind) and kind is not Tensor
+        if NoneType in (options := typing.get_args(kind)):
+            kind, default = functools.reduce(operator.or_, options[:-1]), None
+        found.append((field.name, kind, is_flat, default))
+    return found
 
 
 class Encoder:
-    def __init__(self, builder: Builder, record: object) -> None:
-        self._builder = builder
+    """Holds a record's operands, and its attributes as Python's values."""
+
+    def __init__(self, record: object) -> None:
         self._tensors: list[Tensor] = []
-        self.sizes: list[Value] = []
-        self.attributes = self._record(type(record), record)
+        self._sizes: list[Value] = []
+        self.attributes = self._record(record)
         if places := [n for n, t in enumerate(self._tensors) if t.dtype.is_unsigned]:
-            self.attributes[_UNSIGNED] = builder.array([*map(builder.integer, places)])
+            self.attributes[_UNSIGNED] = places
+        self.operands = [tensor.value for tensor in self._tensors] + self._sizes
 
-    @property
-    def operands(self) -> list[Value]:
-        return [tensor.value for tensor in self._tensors] + self.sizes
-
-    def _record(self, kind: Any, record: Any) -> dict[str, Attribute]:
-        found: dict[str, Attribute] = {}
-        for name, annotation, default in _fields(kind):
+    def _record(self, record: Any) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, kind, is_flat, default in _fields(record.__class__):
             value = getattr(record, name)
-            if _is_record(annotation):
-                found |= self._record(annotation, value)
-            elif annotation is Tensor:
-                self._value(Tensor, value)
-            elif value is not None and value != default:
-                found[name] = self._value(_if_present(annotation) or annotation, value)
+            if is_flat:
+                found |= self._record(value)
+            elif kind is Tensor and default is not None:
+                self._value(value)
+            elif value != default:
+                found[name] = bool(value) if kind is bool else self._value(value)
         return found
 
-    def _value(self, kind: Any, value: Any) -> Attribute:
-        builder = self._builder
-        if isinstance(value, Tensor):
-            self._tensors.append(value)
-            self.sizes += dynamic_sizes(value.shape)
-            return builder.ir.UnitAttr.get()
-        if isinstance(value, Scalar):
-            self.sizes.append(value.value)
-            return builder.string(_DYNAMIC)
-        if isinstance(value, Along | Zero | Lookup):
-            return self._axis(value)
-        if isinstance(value, tuple):
-            return builder.array([self._value(typing.get_args(kind)[0], item) for item in value])
-        if isinstance(value, bool) and kind is bool:
-            return builder.ir.BoolAttr.get(value)
-        if isinstance(value, int):
-            return builder.integer(int(value))
-        if isinstance(value, str):
-            return builder.string(str(value))
-        return builder.ir.DictAttr.get(self._record(kind, value))
-
-    def _axis(self, axis: Axis) -> Attribute:
-        builder = self._builder
-        if isinstance(axis, Lookup):
-            return builder.array([*map(self._axis, axis.axes)])
-        if isinstance(axis, Zero):
-            return builder.string(_BROADCAST)
-        dim = builder.integer(axis.dim)
-        if axis.fit is Fit.EQUAL:
-            return dim
-        return builder.ir.DictAttr.get({axis.fit.name.lower(): dim})
+    def _value(self, value: Any) -> Any:
+        match value:
+            case Tensor():
+                self._tensors.append(value)
+                self._sizes += dynamic_sizes(value.shape)
+                return None
+            case Scalar():
+                self._sizes.append(value.value)
+                return _DYNAMIC
+            case Along(dim, fit):
+                return dim if fit is Fit.EQUAL else {fit.name.lower(): dim}
+            case Zero():
+                return _BROADCAST
+            case Lookup(items) | tuple(items):
+                return [*map(self._value, items)]
+            case int() | str():
+                return value if isinstance(value, str) else int(value)
+        return self._record(value)
 
 
 class Decoder:
@@ -128,24 +106,23 @@ class Decoder:
             raise Declined("it has too many operands")
         return record
 
-    def _record(self, kind: Any, attributes: Mapping[str, Attribute]) -> Any:
+    def _record(self, record: Any, attributes: Mapping[str, Attribute]) -> Any:
         fields = {}
-        for name, annotation, default in _fields(kind):
-            if _is_record(annotation):
-                fields[name] = self._record(annotation, attributes)
-            elif annotation is Tensor:
+        for name, kind, is_flat, default in _fields(record):
+            if is_flat:
+                fields[name] = self._record(kind, attributes)
+            elif kind is Tensor and default is not None:
                 fields[name] = self._tensor()
             elif name in attributes:
                 try:
-                    wanted = _if_present(annotation) or annotation
-                    fields[name] = self._value(wanted, attributes[name])
+                    fields[name] = self._value(kind, attributes[name])
                 except (AttributeError, KeyError, TypeError, ValueError):
                     raise Declined(f"`{name}` cannot be {attributes[name]}") from None
-            elif _if_present(annotation):
-                fields[name] = None
-            elif default in (None, dataclasses.MISSING):
+            elif default is dataclasses.MISSING:
                 raise Declined(f"the attribute `{name}` is missing")
-        return Plan(**fields) if kind == Plan[Scalar] else kind(**fields)
+            else:
+                fields[name] = default
+        return (typing.get_origin(record) or record)(**fields)
 
     def _tensor(self) -> Tensor:
         place, value = self._tensors.pop(0)
@@ -159,13 +136,13 @@ class Decoder:
     def _value(self, kind: Any, attribute: Attribute) -> Any:
         if kind is Tensor:
             return self._tensor()
-        if kind == Size:
+        if kind in (Size, int | Dynamic):
             return self._size() if attribute.value == _DYNAMIC else int(attribute.value)
         if kind == Axis:
             return self._axis(attribute)
         if typing.get_origin(kind) is tuple:
             return tuple(self._value(typing.get_args(kind)[0], item) for item in attribute)
-        if _is_record(kind):
+        if dataclasses.is_dataclass(kind):
             return self._record(kind, attribute)
         assert kind in (bool, int, str) or issubclass(kind, Enum), f"no encoding for {kind}"
         return kind(attribute.value)

@@ -7,35 +7,37 @@ but its index table is stored and its checks stay IREE's.
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..errors import Fault
 from ..ir.bindings import Operation, Value, made_by, producer
 from ..ir.builder import Builder
 from ..ir.dtypes import I64, INDEX
-from ..ir.scalar import Scalar, Size
-from ..ir.tensor import Tensor
+from ..ir.scalar import Scalar
+from ..ir.tensor import Tensor, dynamic_sizes
 from ..plan import Axis
+from .access import Rule
 from .combine import Combine
-from .encoding import Decoder, Encoder, Record
-from .index import Rule
-from .ops import Origin
+from .encoding import Decoder, Encoder
+from .ops import Gather, Op, Origin, Scatter, Verify
 from .order import ASCENDING, Order
 
 
 class Hint(StrEnum):
-    TABLE = "tmi.table"  # A scatter's index table, with `Lookups`.
-    GATHER = "tmi.gather"  # With `Lookups`.
-    COMBINE = "tmi.combine"  # A scatter's region or a reduction, with `Combiner`.
-    REDUCE = "tmi.reduce"  # The last step of a reduction, with `Combiner`.
-    OUTSIDE = "tmi.outside"  # The flags of the elements that fail a check, with `Range`.
-    CHECK = "tmi.check"  # The assertion that no flag is set.
-    SELECT = "tmi.select"  # With `Origin`, as are the next three.
+    # These hold a `Note`.
+    TABLE = "tmi.table"  # A scatter's index table.
+    GATHER = "tmi.gather"
+    COMBINE = "tmi.combine"  # A scatter whose region compares bits.
+    REDUCE = "tmi.reduce"  # The last step of a reduction.
+    SELECT = "tmi.select"
     COMPUTE = "tmi.compute"
     COUNT = "tmi.count"  # The last step of counting a mask.
     SLOTS = "tmi.slots"  # The place of each set element of a mask.
-    SCAN = "tmi.scan"  # With `Combiner`.
-    SORT = "tmi.sort"  # With `Ordering`, as is the next.
+    SCAN = "tmi.scan"
+    SORT = "tmi.sort"
     SEARCH = "tmi.search"
-    SEGMENTS = "tmi.segment_reduce"  # With `Combiner`.
+    SEGMENTS = "tmi.segment_reduce"
+    # This marks the flags of the elements that fail a check, and holds the check's attributes.
+    OUTSIDE = "tmi.outside"
+    # These hold nothing.
+    CHECK = "tmi.check"  # The assertion that no flag is set.
     PARTIAL = "tmi.partial"  # An earlier step of a reduction or a count.
     PADDED = "tmi.padded"  # A tensor with a spare position past each indexed dimension.
     UNPADDED = "tmi.unpadded"  # The slice that takes those positions off again.
@@ -43,53 +45,33 @@ class Hint(StrEnum):
 
 
 @dataclass(frozen=True)
-class Lookups:
-    """The parts of an access that the op's own types and inputs do not give."""
+class Note:
+    """The fields of a `tmi` op that the types and operands of its portable form do not give."""
 
-    origin: Origin
-    axes: tuple[Axis, ...]
-    indices: tuple[Rule, ...] = ()
-    deterministic: bool = False
-
-
-@dataclass(frozen=True)
-class Combiner:
     origin: Origin
     combine: Combine = Combine.ADD
-    is_unsigned: bool = False
-    dims: tuple[int, ...] | None = None  # Of a reduction that keeps others.
-
-
-@dataclass(frozen=True)
-class Ordering:
-    origin: Origin
+    dims: tuple[int, ...] | None = None
     order: Order = ASCENDING
-    is_unsigned: bool = False
     right: bool = False
+    deterministic: bool = False
+    axes: tuple[Axis, ...] = ()
+    indices: tuple[Rule, ...] = ()
+    is_unsigned: bool = False  # Of the op's first operand.
+
+    @classmethod
+    def of(cls, op: Op) -> "Note":
+        fields = {name: value for name, value in vars(op).items() if name in cls.__annotations__}
+        if isinstance(op, Gather | Scatter):
+            rules = tuple(index.rule for index in op.access.indices)
+            return cls(**fields, axes=op.access.plan.axes, indices=rules)
+        first = next(value for value in vars(op).values() if isinstance(value, Tensor))
+        return cls(**fields, is_unsigned=first.dtype.is_unsigned)
 
 
-@dataclass(frozen=True)
-class Range:
-    """A check without its tensor. Dynamic bounds are the op's scalar inputs."""
-
-    origin: Origin
-    low: Size
-    high: Size
-    fault: Fault
-    limit: Size
-    active: Size = 1
-    is_unsigned: bool = False
-
-
-def mark(builder: Builder, operation: Operation, hint: Hint, record: object = None) -> None:
-    ir = builder.ir
-    operation.attributes[hint] = (
-        ir.DictAttr.get(Encoder(builder, record).attributes) if record else ir.UnitAttr.get()
-    )
-
-
-def marked(tensor: Tensor, hint: Hint, record: object = None) -> Tensor:
-    mark(tensor.builder, producer(tensor.value), hint, record)
+def marked(tensor: Tensor, hint: Hint, op: Op | None = None) -> Tensor:
+    """Put a hint, with what raising needs to know of `op`, on the op that gives `tensor`."""
+    held = op and Encoder(op if hint is Hint.OUTSIDE else Note.of(op)).attributes
+    producer(tensor.value).attributes[hint] = tensor.builder.to_attribute(held)
     return tensor
 
 
@@ -99,11 +81,14 @@ def hinted_producer(value: Value, hint: Hint) -> Operation:
     return operation if operation is not None and hint in operation.attributes else None
 
 
-def record_at(builder: Builder, operation: Operation, hint: Hint, kind: type[Record]) -> Record:
-    sizes = [_size(builder, value) for value in operation.operands if str(value.type) == "i64"]
-    return Decoder(builder, sizes).read(kind, operation.attributes[hint])
+def note_at(builder: Builder, operation: Operation, hint: Hint) -> Note:
+    return Decoder(builder, []).read(Note, operation.attributes[hint])
 
 
-def _size(builder: Builder, number: Value) -> Value:
-    cast = made_by(number, "arith.index_cast")
-    return cast.operands[0] if cast else Scalar(builder, number, I64).to(INDEX).value
+def check_at(flags: Operation, tensor: Tensor) -> Verify:
+    """Return the check that these flags are of. Its dynamic bounds are their scalar inputs."""
+    builder, operands = tensor.builder, [tensor.value, *dynamic_sizes(tensor.shape)]
+    for number in [value for value in flags.operands if str(value.type) == "i64"]:
+        cast = made_by(number, "arith.index_cast")
+        operands.append(cast.operands[0] if cast else Scalar(builder, number, I64).to(INDEX).value)
+    return Decoder(builder, operands).read(Verify, flags.attributes[Hint.OUTSIDE])

@@ -258,7 +258,7 @@ Kind = TypeVar("Kind", bound=Op)
 
 
 def place(builder: Builder, op: Op) -> list[Tensor]:
-    encoded, results = Encoder(builder, op), op.results()
+    encoded, results = Encoder(op), op.results()
     types = [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results]
     operation = builder.op(op.name, encoded.operands, types, encoded.attributes)
     return [tensor.with_value(value) for tensor, value in zip(results, operation.results)]
@@ -287,4 +287,4 @@ def read_producer(builder: Builder, value: Value, kind: type[Kind]) -> Kind | No
 
 def pin(builder: Builder, operation: Operation) -> None:
     if is_a(operation, Lazy):
-        operation.attributes["pinned"] = builder.ir.BoolAttr.get(True)
+        operation.attributes["pinned"] = builder.to_attribute(True)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
-from ..ir.bindings import Operation
+from ..ir.bindings import Attribute, Operation, attributes
 from ..ir.builder import Builder
 from .ops import Origin
 
@@ -34,36 +35,22 @@ class Remarks(list[Remark]):
 
 
 def read_remarks(root: Operation) -> Remarks:
-    attributes = _module_of(root).attributes
-    return Remarks(
-        Remark(
-            entry["op"].value,
-            entry["line"].value,
-            entry["shapes"].value,
-            [kernel.value for kernel in entry["kernels"]],
-            entry["storage"].value,
-        )
-        for entry in (attributes[ATTRIBUTE] if ATTRIBUTE in attributes else ())  # noqa: SIM401
-    )
+    def plain(attribute: Attribute) -> Any:
+        return attribute.value if hasattr(attribute, "value") else [*map(plain, attribute)]
+
+    entries = attributes(_module_of(root)).get(ATTRIBUTE, ())
+    return Remarks(Remark(**{each.name: plain(each.attr) for each in entry}) for entry in entries)
 
 
 @contextmanager
 def editing_remarks(root: Operation) -> Iterator[Remarks]:
     """Yield the remarks of the module that holds `root`, and write changes back."""
-    remarks, builder = read_remarks(root), Builder(root)
-
-    def entry(remark: Remark) -> object:
-        texts = {name: text for name, text in vars(remark).items() if name != "kernels"}
-        fields = {name: builder.string(text) for name, text in texts.items()}
-        kernels = builder.array([*map(builder.string, remark.kernels)])
-        return builder.ir.DictAttr.get({**fields, "kernels": kernels})
-
+    remarks, module = read_remarks(root), _module_of(root)
     try:
         yield remarks
     finally:
         if remarks:
-            with root.context:
-                _module_of(root).attributes[ATTRIBUTE] = builder.array([*map(entry, remarks)])
+            module.attributes[ATTRIBUTE] = Builder(root).to_attribute([*map(vars, remarks)])
 
 
 def drop_remarks(root: Operation) -> None:

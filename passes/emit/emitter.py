@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from ..analysis.poly import ceil_div
 from ..dialect import ops
-from ..dialect.access import Access, Check
+from ..dialect.access import Access, Check, Index, Rule
 from ..dialect.combine import Combine, accumulator_of, from_ordered_bits, ordered_bits
-from ..dialect.index import Index, Rule
 from ..dialect.order import ASCENDING, Order
 from ..errors import ONLY_MOVED, Declined
 from ..ir import linalg
@@ -18,8 +17,6 @@ from ..ir.scalar import Operand, Scalar, Size, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
-
-__all__ = ["Access", "Check", "CountedMask", "Emitter"]
 
 
 @dataclass(frozen=True)
@@ -40,10 +37,9 @@ class Emitter:
 
     def place(self, op: ops.Op) -> list[Tensor]:
         only_moves = getattr(op, "combine", Combine.REPLACE) is Combine.REPLACE
-        if isinstance(op, ops.Sort | ops.Search) or not only_moves:
-            for tensor in (x for x in vars(op).values() if isinstance(x, Tensor)):
-                if tensor.dtype.is_float8:
-                    raise Declined(f"{tensor.dtype.name} {ONLY_MOVED}")
+        narrow = [x.dtype for x in vars(op).values() if isinstance(x, Tensor) and x.dtype.is_float8]
+        if narrow and (isinstance(op, ops.Sort | ops.Search) or not only_moves):
+            raise Declined(f"{narrow[0].name} {ONLY_MOVED}")
         return ops.place(self.builder, op)
 
     def stretch(self, left: Scalar, right: Scalar) -> Scalar:
@@ -62,8 +58,18 @@ class Emitter:
             raise Declined(f"an index must be int32 or int64, not {found}")
         return Index(tensor, Rule(wraps, self.options.bounds))
 
+    def access(self, tensor: Tensor, index: Index, dim: int = 0) -> Access:
+        """Return the access for one index of any rank, which names slices across `dim`."""
+        return Access(self.plan.along(tensor.shape, dim, index.tensor.shape), (index,))
+
     def full(self, shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
         return linalg.full(self.builder, shape, number, dtype)
+
+    def as_tensor(self, value: Tensor | Operand, dtype: DType) -> Tensor:
+        """Convert a tensor to `dtype`, or make a number a 0-d tensor of it."""
+        if isinstance(value, Tensor):
+            return linalg.converted(value, dtype)
+        return self.full([], value, dtype)
 
     def positions(self, shape: Sequence[Size], dim: int = 0) -> Tensor:
         """Return an int64 tensor that holds each element's coordinate along `dim`."""
@@ -95,8 +101,10 @@ class Emitter:
     def broadcast(self, tensor: Tensor, shape: Sequence[Size], name: str = "values") -> Tensor:
         return self.follow(tensor, self.plan.fit(tensor.shape, shape, name), shape)
 
-    def conform(self, tensor: Tensor, shape: Sequence[Size]) -> Tensor:
-        """Give a tensor these sizes. The caller has already required that they equal its own."""
+    def conform(self, tensor: Tensor, shape: Sequence[Size], message: str = "") -> Tensor:
+        """Give a tensor these sizes, which are its own. With a message, require that they are."""
+        if message:
+            self.plan.same(tensor.shape, shape, message)
         axes = [
             Along(dim, Fit.PREFIX if isinstance(own, int) and own != size else Fit.EQUAL)
             for dim, (own, size) in enumerate(zip(tensor.shape, shape, strict=True))
@@ -121,21 +129,19 @@ class Emitter:
         self,
         access: Access,
         target: Tensor,
-        values: Tensor,
-        combine: Combine,
+        values: Tensor | Operand,
+        combine: Combine = Combine.REPLACE,
         ordered: bool = False,
     ) -> Tensor:
-        """Write `values`, of the plan's shape. `ordered` makes this one op deterministic."""
+        """Write a number, or values of the plan's shape. `ordered` makes this op deterministic."""
+        if not isinstance(values, Tensor):
+            values = self.full(access.plan.shape, values, target.dtype)
         if values.is_empty or target.is_empty:
             self.check_indices(access, target)
             return target
         combine, ordered = combine.on(target.dtype), ordered or self.options.deterministic
         op = ops.Scatter(self.origin, target, None, values, access, combine, ordered)
         return self.place(op)[0]
-
-    def fill(self, access: Access, target: Tensor, number: Operand) -> Tensor:
-        values = self.full(access.plan.shape, number, target.dtype)
-        return self.scatter(access, target, values, Combine.REPLACE)
 
     def select(self, mask: Tensor, values: Tensor, target: Tensor) -> Tensor:
         """Return `target` with `values` where the mask is set. All three have one shape."""

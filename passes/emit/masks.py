@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ..dialect.index import TRUSTED, Index, counter_for
+from ..dialect.access import TRUSTED, Access, Index, counter_for
 from ..errors import Declined, IndexMessage
 from ..ir import linalg
 from ..ir.dtypes import BOOL, INDEX, U8, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar, product
 from ..ir.tensor import Tensor
 from ..plan import show
-from .emitter import Access, Emitter
+from .emitter import CountedMask, Emitter
 
 Indices = list[Tensor | None]  # None stands for a slice.
 
@@ -20,9 +20,8 @@ def is_mask(tensor: Tensor | None) -> bool:
 
 def as_mask(tensor: Tensor) -> Tensor:
     if not is_mask(tensor):
-        raise Declined(
-            f"a mask must be bool, not {tensor.dtype.name} of shape {show(tensor.shape)}"
-        )
+        found = f"{tensor.dtype.name} of shape {show(tensor.shape)}"
+        raise Declined(f"a mask must be bool, not {found}")
     return linalg.converted(tensor, BOOL)
 
 
@@ -64,6 +63,17 @@ def flat_positions(mask: Tensor) -> Tensor:
     return linalg.generate(builder, mask.shape, dtype, [], place)
 
 
+def set_places(emit: Emitter, mask: Tensor) -> Tensor:
+    """Return the places of the mask's set elements. The host waits to learn how many there are."""
+    return emit.compact(emit.count(mask), flat_positions(mask))
+
+
+def first_places(emit: Emitter, counted: CountedMask, length: Size, padding: int) -> Tensor:
+    """Return the places of the first `length` set elements, and `padding` for those it lacks."""
+    everywhere = flat_positions(counted.mask)
+    return emit.compact_into(counted, everywhere, emit.full([length], padding, everywhere.dtype))
+
+
 def unravel(place: Scalar, shape: Sequence[Size], dim: int) -> Scalar:
     """Return the coordinate along `dim` of a place in row-major order."""
     size, step = (
@@ -85,10 +95,8 @@ def coordinates(emit: Emitter, places: Tensor, shape: Sequence[Size]) -> list[In
 
 
 def access_for(emit: Emitter, tensor: Tensor, indices: Sequence[Index | None]) -> Access:
-    plan = emit.plan.advanced(
-        tensor.shape, [index.tensor.shape if index else None for index in indices]
-    )
-    return Access(plan, tuple(index for index in indices if index is not None))
+    shapes = [index.tensor.shape if index else None for index in indices]
+    return Access(emit.plan.advanced(tensor.shape, shapes), tuple(filter(None, indices)))
 
 
 def advanced_access(emit: Emitter, tensor: Tensor, indices: Indices) -> Access:
@@ -97,8 +105,7 @@ def advanced_access(emit: Emitter, tensor: Tensor, indices: Indices) -> Access:
     for index in indices:
         if index is not None and is_mask(index):
             mask = fit_mask(emit, index, tensor, len(expanded))
-            places = emit.compact(emit.count(mask), flat_positions(mask))
-            expanded += coordinates(emit, places, mask.shape)
+            expanded += coordinates(emit, set_places(emit, mask), mask.shape)
         else:
             expanded.append(emit.index(index, wraps=True) if index else None)
     return access_for(emit, tensor, expanded)

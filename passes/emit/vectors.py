@@ -1,25 +1,19 @@
 """Helpers that the patterns of sorting, searching and segments share."""
 
-from ..dialect.index import TRUSTED, Index, Rule
+from ..dialect.access import OR_ZERO, TRUSTED, Check, Index, Rule
 from ..errors import Fault
 from ..ir import linalg
 from ..ir.dtypes import F32, I64, DType, category, promoted
 from ..ir.scalar import Operand, Scalar, Size
 from ..ir.tensor import Tensor
-from ..options import Bounds
-from .emitter import Access, Check, Emitter
-
-NEAREST = Rule(wraps=False, bounds=Bounds.CLIP)
-CLAMPED = Rule(wraps=True, bounds=Bounds.CLIP)
-OR_ZERO = Rule(wraps=False, bounds=Bounds.DROP)
+from .emitter import Emitter
 
 
 def pick(
     emit: Emitter, source: Tensor, index: Tensor, rule: Rule = TRUSTED, dim: int = 0
 ) -> Tensor:
     """Gather slices across `dim`, at indices that the pattern has made itself."""
-    plan = emit.plan.along(source.shape, dim, index.shape)
-    return emit.gather(Access(plan, (Index(index, rule),)), source)
+    return emit.gather(emit.access(source, Index(index, rule), dim), source)
 
 
 def shifted(
@@ -40,29 +34,25 @@ def ends_from(emit: Emitter, starts: Tensor, total: Size) -> Tensor:
     return linalg.elementwise(end, I64, shifted(emit, starts, 1), emit.full([count], total, I64))
 
 
-def require_within(emit: Emitter, tensor: Tensor, low: Size, high: Size, template: str) -> None:
-    """Check that all elements are in `[low, high]`. The template has `{value}` and `{limit}`."""
-    emit.check(Check(tensor, low, high + 1, Fault(emit.op, template, "another number"), high))
+def require_within(
+    emit: Emitter, tensor: Tensor, low: Size, high: Size, text: str, subject: str = "another number"
+) -> None:
+    """Check that all elements are in `[low, high]`. `text` and `subject` are those of a `Fault`."""
+    emit.check(Check(tensor, low, high + 1, Fault(emit.op, text, subject), high))
 
 
 def common_dtype(*operands: Tensor | Operand) -> DType:
     """Promote as PyTorch does: a 0-d tensor or a number counts only if its category is higher."""
-    kinds = [
-        (min(x.rank, 1), x.dtype) if isinstance(x, Tensor) else (-1, F32 if _is_float(x) else I64)
-        for x in operands
-    ]
-    (first_rank, dtype), (second_rank, other) = sorted(kinds, key=lambda kind: -kind[0])
-    is_promoted = first_rank == second_rank or category(other) > category(dtype)
+
+    def ranked(x: Tensor | Operand) -> tuple[int, DType]:
+        if isinstance(x, Tensor):
+            return min(x.rank, 1), x.dtype
+        return -1, F32 if (x.dtype.is_float if isinstance(x, Scalar) else type(x) is float) else I64
+
+    (rank, dtype), (other_rank, other) = sorted(map(ranked, operands), key=lambda kind: -kind[0])
+    is_promoted = rank == other_rank or category(other) > category(dtype)
     return promoted(dtype, other) if is_promoted else dtype
 
 
 def of_one_dtype(emit: Emitter, *operands: Tensor | Operand) -> list[Tensor]:
-    dtype = common_dtype(*operands)
-    return [
-        linalg.converted(x, dtype) if isinstance(x, Tensor) else emit.full([], x, dtype)
-        for x in operands
-    ]
-
-
-def _is_float(number: Operand) -> bool:
-    return number.dtype.is_float if isinstance(number, Scalar) else isinstance(number, float)
+    return [emit.as_tensor(operand, common_dtype(*operands)) for operand in operands]

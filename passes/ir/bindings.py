@@ -62,6 +62,25 @@ def made_by(value: Value, *names: str) -> Operation:
     return operation if operation is not None and operation.name in names else None
 
 
+def through(value: Value, *names: str) -> Value:
+    """Follow first operands back, for as long as an op with one of these names gives the value."""
+    while operation := made_by(value, *names):
+        value = operation.operands[0]
+    return value
+
+
+def known_number(value: Value, constant: str = "arith.constant") -> Any:
+    """Return the number that a scalar constant holds; None for any other value."""
+    operation = made_by(value, constant)
+    return operation and getattr(operation.attributes["value"], "value", None)
+
+
+def is_splat(operation: Operation) -> bool:
+    """Return whether the op is a constant tensor whose elements are all the same."""
+    is_constant = operation is not None and operation.name == "arith.constant"
+    return is_constant and getattr(operation.attributes["value"], "is_splat", False)
+
+
 def users(value: Value) -> list[Operation]:
     return [use.owner.operation for use in value.uses]
 
@@ -105,3 +124,12 @@ def replace_op(operation: Operation, *values: Value) -> None:
 
 def attributes(operation: Operation) -> dict[str, Attribute]:
     return {name: operation.attributes[name] for name in operation.attributes}
+
+
+def symbol_name(operation: Operation) -> str:
+    return str(operation.attributes["sym_name"].value)
+
+
+def symbols(module: Operation, *names: str) -> list[Operation]:
+    """Return the module's own ops of these names, with no look inside them."""
+    return [op for op in operations(body(module)) if op.name in names]

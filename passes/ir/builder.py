@@ -1,8 +1,9 @@
 """Creates ops by name, at the current insertion point and location."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from .bindings import Attribute, Block, Operation, Type, Value, bindings
 from .dtypes import DType
@@ -41,6 +42,22 @@ class Builder:
     def integer(self, number: int, spelling: str = "i64") -> Attribute:
         return self.ir.IntegerAttr.get(self.type(spelling), number)
 
+    def to_attribute(self, value: Any) -> Attribute:
+        """Convert a bool, an int, a str, None, or a list or dict of such. An attribute stays."""
+        ir, context = self.ir, self.context
+        match value:
+            case bool() | None:
+                return self.attribute({True: "true", False: "false", None: "unit"}[value])
+            case int():
+                return self.integer(value)
+            case str():
+                return ir.StringAttr.get(value, context)
+            case list():
+                return ir.ArrayAttr.get([*map(self.to_attribute, value)], context)
+            case dict():
+                return ir.DictAttr.get({k: self.to_attribute(v) for k, v in value.items()}, context)
+        return value
+
     def string(self, text: str) -> Attribute:
         return self.ir.StringAttr.get(text)
 
@@ -58,9 +75,8 @@ class Builder:
         attributes: Mapping[str, Attribute] | None = None,
         regions: int = 0,
     ) -> Operation:
-        created = self.ir.Operation.create(
-            name, list(results), list(operands), dict(attributes or {}), regions=regions
-        )
+        named = {key: self.to_attribute(value) for key, value in (attributes or {}).items()}
+        created = self.ir.Operation.create(name, [*results], [*operands], named, regions=regions)
         if self._record is not None and self._depth == 0:
             self._record.append(created.operation)
         return created.operation
@@ -116,3 +132,21 @@ class Builder:
     def after(self, operation: Operation) -> Iterator[None]:
         with self.ir.InsertionPoint.after(operation), operation.location:
             yield
+
+    def visit(self, operations: Iterable[Operation]) -> Iterator[Operation]:
+        """Yield each of these ops, and build before it meanwhile."""
+        for operation in list(operations):
+            with self.before(operation):
+                yield operation
+
+    @contextmanager
+    def replacing(self, value: Value) -> Iterator[Callable[[Value], None]]:
+        """Build after the op that gives `value`. The function redirects its earlier users."""
+        uses = [(use.owner, use.operand_number) for use in value.uses]
+
+        def replace_with(new: Value) -> None:
+            for user, number in uses:
+                user.operands[number] = new
+
+        with self.after(value.owner):
+            yield replace_with

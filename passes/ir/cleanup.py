@@ -3,16 +3,8 @@
 from .bindings import Operation, is_unused, made_by, nested, run_pipeline
 from .builder import Builder
 
-_SIZES = ("tensor.dim", "arith.constant", "arith.addi", "arith.subi", "arith.muli", "arith.divui")
-_PURE = (
-    "arith.",
-    "tensor.",
-    "linalg.",
-    "tm_tensor.",
-    "iree_linalg_ext.scatter",
-    "iree_linalg_ext.sort",
-)
-_LEAVES = "linalg.generic"
+_PURE = ("arith.", "tensor.", "linalg.", "tm_tensor.")
+_PURE_IN_IREE = ("iree_linalg_ext.scatter", "iree_linalg_ext.sort")
 
 
 def load_dialects(builder: Builder) -> None:
@@ -20,7 +12,7 @@ def load_dialects(builder: Builder) -> None:
     builder.context.allow_unregistered_dialects = True  # For our own ops.
     needed = ("tm_tensor.scatter", "torch_c.to_i64", "scf.if", "cf.assert", "complex.re")
     if not all(map(builder.context.is_registered_operation, needed)):
-        stub = builder.ir.Module.parse("func.func @stub() { return }")
+        stub = builder.ir.Module.parse("func.func @stub() { return }", builder.context)
         passes = "convert-torch-to-tmtensor,convert-torch-to-linalg,convert-torch-to-scf"
         run_pipeline(stub.operation, f"builtin.module(func.func({passes}))")
 
@@ -29,18 +21,18 @@ def simplify(module: Operation) -> None:
     run_pipeline(module, "builtin.module(resolve-shaped-type-result-dims,canonicalize,cse)")
 
 
-def erase_unused_sizes(operation: Operation) -> None:
-    """Erase `operation`, and the arithmetic on sizes that only it used."""
+def erase_with_inputs(operation: Operation, *names: str) -> None:
+    """Erase `operation`, and the ops of these names that only it used."""
     waiting = [operation]
     while waiting:
         last = waiting.pop()
-        sources = [made_by(value, *_SIZES) for value in dict.fromkeys(last.operands)]
+        sources = [made_by(value, *names) for value in dict.fromkeys(last.operands)]
         last.erase()
         waiting += [source for source in sources if source is not None and is_unused(source)]
 
 
 def erase_unused(root: Operation) -> None:
     """Erase the ops on builtin tensors and numbers whose results nothing uses."""
-    for operation in reversed([op for op in nested(root, opaque=_LEAVES) if op.results]):
-        if operation.name.startswith(_PURE) and is_unused(operation):
+    for operation in reversed([op for op in nested(root, opaque="linalg.generic") if op.results]):
+        if operation.name.startswith(_PURE + _PURE_IN_IREE) and is_unused(operation):
             operation.erase()

@@ -38,6 +38,23 @@ def choose(condition: Scalar, then: Callable[[], Scalars], otherwise: Scalars) -
     return _typed_as(otherwise, branch.results)
 
 
+def for_range(
+    start: Scalar, stop: Size, step: Size = 1, carried: list[Scalar] | None = None
+) -> Iterator[Scalar]:
+    """Build `for i in range(start, stop, step)`, with signed bounds. Python runs the body once.
+
+    What the body assigns to the items of `carried` holds in the next round, and after the loop.
+    """
+    builder, carried = start.builder, carried or []
+    operands = [start, start.like(stop), start.like(step), *(first := list(carried))]
+    operation = builder.op("scf.for", [_carried(s).value for s in operands], _types(first), None, 1)
+    with builder.region(operation, _types([start, *first])) as block:
+        counter, *carried[:] = _typed_as([start, *first], block.arguments)
+        yield counter
+        _yield(builder, carried, first)
+    carried[:] = _typed_as(first, operation.results)
+
+
 def loop(
     start: Scalar,
     stop: Size,
@@ -45,16 +62,11 @@ def loop(
     body: Callable[[Scalar, Scalars], Scalars | None],
     carried: Scalars = (),
 ) -> list[Scalar]:
-    """Build `for i in range(start, stop, step): carried = body(i, carried)`, with signed bounds."""
-    builder = start.builder
-    operands = [start, start.like(stop), start.like(step), *carried]
-    operation = builder.op(
-        "scf.for", [_carried(s).value for s in operands], _types(carried), regions=1
-    )
-    with builder.region(operation, _types([start, *carried])) as block:
-        counter, *current = _typed_as([start, *carried], block.arguments)
-        _yield(builder, body(counter, current) or (), carried)
-    return _typed_as(carried, operation.results)
+    """Build `for i in range(start, stop, step): carried = body(i, carried)`."""
+    current = list(carried)
+    for counter in for_range(start, stop, step, current):
+        current[:] = body(counter, current) or ()
+    return current
 
 
 def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars]]) -> list[Scalar]:
@@ -71,11 +83,8 @@ def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars
 
 def require(condition: Scalar, message: str) -> Operation:
     """Fail the call, on the host, unless the condition holds."""
-    builder = condition.builder
-    settings = {"msg": builder.string(str(message))}
-    if isinstance(message, IndexMessage):
-        settings[INDEX_ERRORS] = builder.array([settings["msg"]])
-    return builder.op("cf.assert", [condition.value], attributes=settings)
+    marks = {INDEX_ERRORS: [message]} if isinstance(message, IndexMessage) else {}
+    return condition.builder.op("cf.assert", [condition.value], [], {"msg": message, **marks})
 
 
 def index_errors(module: Operation) -> list[str]:

@@ -1,16 +1,6 @@
 """Element types, under their three names: PyTorch's, the torch dialect's and MLIR's."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
-
-
-class Kind(Enum):
-    BOOL = auto()
-    SIGNED = auto()
-    UNSIGNED = auto()
-    FLOAT = auto()
-    COMPLEX = auto()
-    FLOAT8 = auto()  # Held as a byte: no target of IREE's has these types throughout.
 
 
 @dataclass(frozen=True)
@@ -18,60 +8,47 @@ class DType:
     name: str
     in_torch_dialect: str
     builtin: str
-    kind: Kind
     bits: int  # In memory: a bool takes a byte.
+    is_signed: bool = False
+    is_unsigned: bool = False
+    is_float: bool = False
+    is_float8: bool = False  # Held as a byte: no target of IREE's has these types throughout.
 
     @property
     def bytes(self) -> int:
         return self.bits // 8
 
     @property
-    def is_float(self) -> bool:
-        return self.kind is Kind.FLOAT
-
-    @property
-    def is_float8(self) -> bool:
-        return self.kind is Kind.FLOAT8
-
-    @property
     def is_integer(self) -> bool:
-        return self.kind in (Kind.SIGNED, Kind.UNSIGNED)
-
-    @property
-    def is_signed(self) -> bool:
-        return self.kind is Kind.SIGNED
-
-    @property
-    def is_unsigned(self) -> bool:
-        return self.kind is Kind.UNSIGNED
+        return self.is_signed or self.is_unsigned
 
     @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of a bool or an integer."""
         if self.is_signed:
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
-        return 0, 1 if self.kind is Kind.BOOL else (1 << self.bits) - 1
+        return 0, 1 if self == BOOL else (1 << self.bits) - 1
 
 
 def signed(bits: int) -> DType:
-    return DType(f"int{bits}", f"si{bits}", f"i{bits}", Kind.SIGNED, bits)
+    return DType(f"int{bits}", f"si{bits}", f"i{bits}", bits, is_signed=True)
 
 
 def unsigned(bits: int) -> DType:
-    return DType(f"uint{bits}", f"ui{bits}", f"i{bits}", Kind.UNSIGNED, bits)
+    return DType(f"uint{bits}", f"ui{bits}", f"i{bits}", bits, is_unsigned=True)
 
 
-BOOL = DType("bool", "i1", "i1", Kind.BOOL, 8)
+BOOL = DType("bool", "i1", "i1", 8)
 I32, I64 = signed(32), signed(64)
 U8, U16, U32, U64 = unsigned(8), unsigned(16), unsigned(32), unsigned(64)
-F16 = DType("float16", "f16", "f16", Kind.FLOAT, 16)
-BF16 = DType("bfloat16", "bf16", "bf16", Kind.FLOAT, 16)
-F32 = DType("float32", "f32", "f32", Kind.FLOAT, 32)
-F64 = DType("float64", "f64", "f64", Kind.FLOAT, 64)
-C64 = DType("complex64", "complex<f32>", "complex<f32>", Kind.COMPLEX, 64)
-E4M3 = DType("float8_e4m3fn", "f8E4M3FN", "i8", Kind.FLOAT8, 8)
-E5M2 = DType("float8_e5m2", "f8E5M2", "i8", Kind.FLOAT8, 8)
-INDEX = DType("index", "", "index", Kind.SIGNED, 64)
+F16 = DType("float16", "f16", "f16", 16, is_float=True)
+BF16 = DType("bfloat16", "bf16", "bf16", 16, is_float=True)
+F32 = DType("float32", "f32", "f32", 32, is_float=True)
+F64 = DType("float64", "f64", "f64", 64, is_float=True)
+C64 = DType("complex64", "complex<f32>", "complex<f32>", 64)
+E4M3 = DType("float8_e4m3fn", "f8E4M3FN", "i8", 8, is_float8=True)
+E5M2 = DType("float8_e5m2", "f8E5M2", "i8", 8, is_float8=True)
+INDEX = DType("index", "", "index", 64, is_signed=True)
 
 _SIGNED = (signed(8), signed(16), I32, I64)
 ALL = (BOOL, E4M3, E5M2, U8, U16, U32, U64, *_SIGNED, F16, BF16, F32, F64, C64)
@@ -82,7 +59,7 @@ BY_BUILTIN = {dtype.builtin: dtype for dtype in (*ALL, INDEX)}
 
 def category(dtype: DType) -> int:
     """Rank a dtype as bool, integer, float or complex, as PyTorch's type promotion does."""
-    return {Kind.BOOL: 0, Kind.FLOAT: 2, Kind.FLOAT8: 2, Kind.COMPLEX: 3}.get(dtype.kind, 1)
+    return [dtype == BOOL, dtype.is_integer, dtype.is_float or dtype.is_float8, True].index(True)
 
 
 def promoted(one: DType, other: DType) -> DType:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..plan import Along, Direct, Fit
-from .bindings import Attribute, Operation, Value
+from .bindings import Attribute, Operation
 from .builder import Builder
 from .dtypes import I64, INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar
@@ -23,8 +23,7 @@ def is_affine(axes: Sequence[Direct]) -> bool:
 
 def position(builder: Builder, dim: int) -> Scalar:
     """Return the coordinate along `dim` of the element that the enclosing body computes."""
-    value = builder.value("linalg.index", [], builder.type("index"), dim=builder.integer(dim))
-    return Scalar(builder, value, INDEX)
+    return Scalar(builder, builder.value("linalg.index", [], builder.type("index"), dim=dim), INDEX)
 
 
 def coordinate(builder: Builder, axis: Direct, size: Size) -> Size:
@@ -74,8 +73,7 @@ def full(builder: Builder, shape: Sequence[Size], number: Operand, dtype: DType)
         return result
     scalar = as_scalar(builder, number, dtype).value
     fill = builder.segmented("linalg.fill", [[scalar], [result.value]], [result.value.type], {}, 1)
-    with builder.region(fill, [scalar.type] * 2) as block:
-        builder.op("linalg.yield", [block.arguments[0]])
+    add_body(builder, fill, [dtype] * 2, lambda number, _: number)
     return result.with_value(fill.result)
 
 
@@ -93,7 +91,7 @@ def generic(
     inputs: Sequence[Input],
     output: Input,
     body: Callable[..., Scalar],
-    sizes: Sequence[Value] = (),
+    sizes: Sequence[Scalar] = (),
 ) -> Tensor:
     """Build a `linalg.generic`, in which the loops that the output does not follow reduce.
 
@@ -106,28 +104,28 @@ def generic(
         tensor.with_shape([shape[a.dim] if isinstance(a, Along) else 1 for a in axes])
         for tensor, axes in inputs
     ]
-    iterators = ["parallel" if Along(d) in output[1] else "reduction" for d in range(len(shape))]
+    kinds = ["parallel" if Along(dim) in output[1] else "reduction" for dim in range(len(shape))]
     followed = [*(axes for _, axes in inputs), *[()] * len(sizes), output[1]]
     # IREE 3.14 crashes on an input of type `index` if the body has a branch or a loop.
-    numbers = [Scalar(builder, size, INDEX).to(I64).value for size in sizes]
-    maps = [_indexing_map(builder, len(shape), axes) for axes in followed]
-    operation = builder.segmented(
-        "linalg.generic",
-        [[*(operand.value for operand in operands), *numbers], [result.value]],
-        [result.value.type],
-        {
-            "indexing_maps": builder.array(maps),
-            "iterator_types": builder.array(
-                [builder.attribute(f"#linalg.iterator_type<{kind}>") for kind in iterators]
-            ),
-        },
-        regions=1,
-    )
-    dtypes = [*(tensor.dtype for tensor in operands), *[I64] * len(sizes), result.dtype]
+    scalars = [size.to(I64) for size in sizes]
+    settings = {
+        "indexing_maps": [_indexing_map(builder, len(shape), axes) for axes in followed],
+        "iterator_types": [builder.attribute(f"#linalg.iterator_type<{kind}>") for kind in kinds],
+    }
+    given: list[Tensor | Scalar] = [*operands, *scalars]
+    segments = [[each.value for each in given], [result.value]]
+    operation = builder.segmented("linalg.generic", segments, [result.value.type], settings, 1)
+    add_body(builder, operation, [*(each.dtype for each in given), result.dtype], body)
+    return result.with_value(operation.result)
+
+
+def add_body(
+    builder: Builder, operation: Operation, dtypes: Sequence[DType], body: Callable[..., Scalar]
+) -> None:
+    """Fill the region of a linalg or `tm_tensor` op with a function of scalars of these dtypes."""
     with builder.region(operation, [builder.scalar_type(dtype) for dtype in dtypes]) as block:
         scalars = [Scalar(builder, value, dtype) for value, dtype in zip(block.arguments, dtypes)]
-        builder.op("linalg.yield", [body(*scalars).value])
-    return result.with_value(operation.result)
+        builder.op(f"{operation.name.partition('.')[0]}.yield", [body(*scalars).value])
 
 
 def is_generic_reduction(operation: Operation) -> bool:
@@ -136,9 +134,6 @@ def is_generic_reduction(operation: Operation) -> bool:
 
 
 def _indexing_map(builder: Builder, rank: int, axes: Sequence[Direct]) -> Attribute:
-    ir = builder.ir
-    results = [
-        ir.AffineDimExpr.get(axis.dim) if isinstance(axis, Along) else ir.AffineConstantExpr.get(0)
-        for axis in axes
-    ]
+    ir, zero = builder.ir, builder.ir.AffineConstantExpr.get(0)
+    results = [ir.AffineDimExpr.get(axis.dim) if isinstance(axis, Along) else zero for axis in axes]
     return ir.AffineMapAttr.get(ir.AffineMap.get(rank, 0, results))

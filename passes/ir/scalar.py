@@ -4,18 +4,34 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias, overload
 
 from . import float8
-from .bindings import Value
+from .bindings import Attribute, Value
 from .builder import Builder
-from .dtypes import BF16, BOOL, C64, F16, F32, F64, I64, INDEX, U32, U64, DType, Kind, unsigned
+from .dtypes import BF16, BOOL, C64, F16, F32, F64, I64, INDEX, U32, U64, DType, unsigned
 
-# Values of arith's CmpIPredicate and CmpFPredicate, as (signed, unsigned, float).
-_PREDICATES = {"eq": (0, 0, 1), "ne": (1, 1, 13), "lt": (2, 6, 4), "le": (3, 7, 5)}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 INFINITY_BITS = {F16: 0x7C00, BF16: 0x7F80, F32: 0x7F80 << 16, F64: 0x7FF0 << 48}
+
+
+def _comparison(signed: int, unsigned: int, floats: int) -> Callable[[Scalar, Operand], Scalar]:
+    """Make an operator from its values of arith's CmpIPredicate and CmpFPredicate."""
+
+    def compare(self: Scalar, other: Operand) -> Scalar:
+        left, right = self._with(other)
+        predicate = floats if left.dtype.is_float else signed if left.dtype.is_signed else unsigned
+        name = "arith.cmpf" if left.dtype.is_float else "arith.cmpi"
+        return left.apply(name, right, to=BOOL, predicate=predicate)
+
+    return compare
+
+
+def _reflected(method: Callable[[Scalar, Operand], Scalar]) -> Callable[[Scalar, Operand], Scalar]:
+    """Make the operator that takes its operands the other way round, as in `1 - x`."""
+    return lambda self, other: method(self.like(other), self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +49,7 @@ class Scalar:
         return True
 
     def like(self, other: Operand) -> Scalar:
-        if isinstance(other, Scalar):
-            return other
-        return constant(self.builder, other, self.dtype)
+        return other if isinstance(other, Scalar) else constant(self.builder, other, self.dtype)
 
     def splat(self, lanes: int) -> Scalar:
         if lanes == self.lanes:
@@ -49,19 +63,12 @@ class Scalar:
         value = self.builder.value("vector.extract", [self.value], kind, static_position=place)
         return Scalar(self.builder, value, self.dtype)
 
-    def apply(
-        self, name: str, *others: Operand, to: DType | None = None, predicate: int | None = None
-    ) -> Scalar:
-        operands = [self, *map(self.like, others)]
+    def apply(self, name: str, *others: Operand, to: DType | None = None, **named: int) -> Scalar:
+        operands, dtype = [self, *map(self.like, others)], to or self.dtype
         lanes = max(operand.lanes for operand in operands)
-        dtype = to or self.dtype
-        operation = self.builder.op(
-            name,
-            [operand.splat(lanes).value for operand in operands],
-            [self.builder.scalar_type(dtype, lanes)],
-            {} if predicate is None else {"predicate": self.builder.integer(predicate)},
-        )
-        return Scalar(self.builder, operation.result, dtype, lanes)
+        values = [operand.splat(lanes).value for operand in operands]
+        value = self.builder.value(name, values, self.builder.scalar_type(dtype, lanes), **named)
+        return Scalar(self.builder, value, dtype, lanes)
 
     def _with(self, other: Operand) -> tuple[Scalar, Scalar]:
         """Bring both operands to one dtype. A number or a tensor's size takes that of the other."""
@@ -96,19 +103,11 @@ class Scalar:
     def __sub__(self, other: Operand) -> Scalar:
         return self if other == 0 else self._arithmetic("sub", other)
 
-    def __rsub__(self, other: float) -> Scalar:
-        return self.like(other) - self
-
     def __mul__(self, other: Operand) -> Scalar:
         return self if other == 1 else self._arithmetic("mul", other)
 
-    __radd__, __rmul__ = __add__, __mul__
-
     def __truediv__(self, other: Operand) -> Scalar:
         return self._arithmetic("div", other)
-
-    def __rtruediv__(self, other: float) -> Scalar:
-        return self.like(other) / self
 
     def __floordiv__(self, other: Operand) -> Scalar:
         """Divide integers, rounding down. Sizes and addresses are never negative."""
@@ -139,16 +138,11 @@ class Scalar:
                 quotient -= (is_negative & (quotient * by).ne(self)).to(self.dtype)
         return quotient, self - quotient * by
 
-    def __rfloordiv__(self, other: int) -> Scalar:
-        return self.like(other) // self
-
     def __and__(self, other: Operand) -> Scalar:
         return self if other is True else self.apply("arith.andi", other)
 
     def __or__(self, other: Operand) -> Scalar:
         return self.apply("arith.ori", other)
-
-    __rand__, __ror__ = __and__, __or__
 
     def __xor__(self, other: Operand) -> Scalar:
         return self.apply("arith.xori", other)
@@ -159,23 +153,22 @@ class Scalar:
     def __lshift__(self, other: Operand) -> Scalar:
         return self if other == 0 else self.apply("arith.shli", other)
 
-    def __rlshift__(self, other: int) -> Scalar:
-        return self.like(other) << self
-
-    def __rrshift__(self, other: int) -> Scalar:
-        return self.like(other) >> self
-
     def __rshift__(self, other: Operand) -> Scalar:
         name = "arith.shrsi" if self.dtype.is_signed else "arith.shrui"
         return self if other == 0 else self.apply(name, other)
 
-    def _compare(self, relation: str, other: Operand) -> Scalar:
-        when_signed, when_unsigned, when_float = _PREDICATES[relation]
-        left, right = self._with(other)
-        if left.dtype.is_float:
-            return left.apply("arith.cmpf", right, to=BOOL, predicate=when_float)
-        predicate = when_signed if left.dtype.is_signed else when_unsigned
-        return left.apply("arith.cmpi", right, to=BOOL, predicate=predicate)
+    eq = _comparison(0, 0, 1)
+    ne = _comparison(1, 1, 13)
+    __lt__ = _comparison(2, 6, 4)
+    __le__ = _comparison(3, 7, 5)
+    __gt__ = _reflected(__lt__)
+    __ge__ = _reflected(__le__)
+    __rsub__ = _reflected(__sub__)
+    __rtruediv__ = _reflected(__truediv__)
+    __rfloordiv__ = _reflected(__floordiv__)
+    __rlshift__ = _reflected(__lshift__)
+    __rrshift__ = _reflected(__rshift__)
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
 
     def is_nan(self) -> Scalar:
         """Test for NaN on the bits, since fast math assumes that there is none."""
@@ -185,24 +178,6 @@ class Scalar:
 
     def is_finite(self) -> Scalar:
         return self.bits() << 1 < INFINITY_BITS[self.dtype] << 1
-
-    def eq(self, other: Operand) -> Scalar:
-        return self._compare("eq", other)
-
-    def ne(self, other: Operand) -> Scalar:
-        return self._compare("ne", other)
-
-    def __lt__(self, other: Operand) -> Scalar:
-        return self._compare("lt", other)
-
-    def __le__(self, other: Operand) -> Scalar:
-        return self._compare("le", other)
-
-    def __gt__(self, other: Operand) -> Scalar:
-        return self.like(other) < self
-
-    def __ge__(self, other: Operand) -> Scalar:
-        return self.like(other) <= self
 
     def min(self, other: Operand) -> Scalar:
         """Return the minimum, or a NaN. Without both tests, NVIDIA's Vulkan driver loses one."""
@@ -224,9 +199,9 @@ class Scalar:
         lanes = max(self.lanes, if_true.lanes, if_false.lanes)
         return self.splat(lanes).apply("arith.select", if_true, if_false, to=if_true.dtype)
 
-    def blend(self, if_true: Scalar, if_false: Scalar) -> Scalar:
+    def blend(self, if_true: Scalar, if_false: Operand) -> Scalar:
         """Select on the bits. That is safe from fast math, and SPIR-V takes a row's condition."""
-        chosen, other = if_true.bits(), if_false.bits()
+        chosen, other = if_true.bits(), if_true.like(if_false).bits()
         ones = 0 - self.to(chosen.dtype)
         return (chosen & ones | other & ~ones).bits_as(if_true.dtype)
 
@@ -247,9 +222,9 @@ class Scalar:
         if self.dtype == C64:
             real, imaginary = (part.bits().to(U64) for part in self.parts())
             return real | imaginary << 32
-        if self.dtype.is_float8:
-            return self.seen_as(word)
-        return self.apply("arith.bitcast", to=word) if self.dtype.is_float else self.to(word)
+        if self.dtype.is_float:
+            return self.apply("arith.bitcast", to=word)
+        return self.seen_as(word) if self.dtype.is_float8 else self.to(word)
 
     def bits_as(self, dtype: DType) -> Scalar:
         """Reinterpret an unsigned integer as `dtype`. This is the inverse of `bits`."""
@@ -305,27 +280,20 @@ def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
         return constant(builder, number, F32).to(dtype)
     result = builder.scalar_type(dtype)
     if dtype.is_float:
-        attribute = builder.ir.FloatAttr.get(result, _via_float32(number, dtype))
-    elif dtype.kind is Kind.BOOL:
-        attribute = builder.ir.BoolAttr.get(bool(number))
+        attribute = float_attribute(builder, number, dtype)
+    elif dtype == BOOL:
+        attribute = bool(number)
     else:
         half = 1 << dtype.bits - 1
         attribute = builder.ir.IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
     return Scalar(builder, builder.value("arith.constant", [], result, value=attribute), dtype)
 
 
-def rounded(builder: Builder, number: float, dtype: DType) -> float:
-    """Return the nearest number that a float of this dtype holds."""
-    return float(
-        builder.ir.FloatAttr.get(builder.scalar_type(dtype), _via_float32(number, dtype)).value
-    )
-
-
-def _via_float32(number: float, dtype: DType) -> float:
-    """Round to float32 first, as PyTorch does when it converts a number to a 16-bit float."""
-    if dtype.bits == 64 or not math.isfinite(number) or abs(number) >= _FLOAT32_OVERFLOW:
-        return float(number)
-    return float(struct.unpack("f", struct.pack("f", number))[0])
+def float_attribute(builder: Builder, number: float, dtype: DType) -> Attribute:
+    """Round a number to a float. For 16 bits it goes by way of float32, as in PyTorch."""
+    if dtype.bits < 64 and math.isfinite(number) and abs(number) < _FLOAT32_OVERFLOW:
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    return builder.ir.FloatAttr.get(builder.scalar_type(dtype), float(number))
 
 
 def as_scalar(builder: Builder, number: Operand, dtype: DType) -> Scalar:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ..plan import show
 from .bindings import Attribute, Value
 from .builder import Builder
 from .dtypes import BY_BUILTIN, INDEX, DType
@@ -21,6 +22,11 @@ def dtype_of(value: Value) -> DType:
     return BY_BUILTIN[str(value.type.element_type)]
 
 
+def dim_of(builder: Builder, tensor: Value, dim: int) -> Scalar:
+    operands = [tensor, constant(builder, dim, INDEX).value]
+    return Scalar(builder, builder.value("tensor.dim", operands, builder.type("index")), INDEX)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     builder: Builder
@@ -30,16 +36,11 @@ class Tensor:
 
     @classmethod
     def of(cls, builder: Builder, value: Value, dtype: DType | None = None) -> Tensor:
-        def size(dim: int, static: int) -> Size:
-            if static != builder.dynamic:
-                return static
-            operands = [value, constant(builder, dim, INDEX).value]
-            return Scalar(
-                builder, builder.value("tensor.dim", operands, builder.type("index")), INDEX
-            )
+        shape = [dim_of(builder, value, d) if n < 0 else n for d, n in enumerate(value.type.shape)]
+        return cls(builder, value, dtype or dtype_of(value), tuple(shape))
 
-        shape = tuple(size(dim, static) for dim, static in enumerate(value.type.shape))
-        return cls(builder, value, dtype or dtype_of(value), shape)
+    def __str__(self) -> str:
+        return f"{self.dtype.name} {show(self.shape)}"
 
     @classmethod
     def empty(cls, builder: Builder, shape: Sequence[Size], dtype: DType) -> Tensor:
@@ -68,13 +69,16 @@ class Tensor:
         value = builder.value("tensor.extract", operands, builder.scalar_type(self.dtype))
         return Scalar(builder, value, self.dtype)
 
+    def _apply(self, name: str, shape: Sequence[Size], *sizes: Value, **named: Attribute) -> Tensor:
+        """Apply an op of the tensor dialect that gives these elements under another shape."""
+        result = self.builder.tensor_type(shape, self.dtype)
+        value = self.builder.value(f"tensor.{name}", [self.value, *sizes], result, **named)
+        return replace(self, value=value, shape=tuple(shape))
+
     def with_shape(self, shape: Sequence[Size]) -> Tensor:
         """Cast the tensor to a shape whose sizes are equal at run time."""
-        result = self.builder.tensor_type(shape, self.dtype)
-        value = self.value
-        if result != value.type:
-            value = self.builder.value("tensor.cast", [value], result)
-        return Tensor(self.builder, value, self.dtype, tuple(shape))
+        is_same = self.builder.static_sizes(shape) == self.value.type.shape
+        return replace(self, shape=tuple(shape)) if is_same else self._apply("cast", shape)
 
     def merge(self, ranks: Sequence[int]) -> Tensor:
         """Merge each run of `ranks[n]` dimensions into dimension n of the result."""
@@ -84,13 +88,7 @@ class Tensor:
         shape = tuple(product([self.shape[dim] for dim in group]) for group in groups)
         if self.is_empty:
             return Tensor.empty(self.builder, shape, self.dtype)
-        value = self.builder.value(
-            "tensor.collapse_shape",
-            [self.value],
-            self.builder.tensor_type(shape, self.dtype),
-            reassociation=self._reassociation(groups),
-        )
-        return Tensor(self.builder, value, self.dtype, shape)
+        return self._apply("collapse_shape", shape, reassociation=groups)
 
     def split(self, parts: Sequence[Sequence[Size]]) -> Tensor:
         """Split dimension n into dimensions of the sizes `parts[n]`."""
@@ -100,14 +98,13 @@ class Tensor:
         if 0 in shape:
             return Tensor.empty(self.builder, shape, self.dtype)
         whole = self.with_shape([product(list(part)) for part in parts]) if self.rank else self
-        value = self.builder.value(
-            "tensor.expand_shape",
-            [whole.value, *dynamic_sizes(shape)],
-            self.builder.tensor_type(shape, self.dtype),
-            reassociation=self._reassociation(_runs([len(p) for p in parts]) if self.rank else []),
-            static_output_shape=self.builder.integers(self.builder.static_sizes(shape)),
+        groups = _runs([len(part) for part in parts]) if self.rank else []
+        sizes, static = (
+            dynamic_sizes(shape),
+            self.builder.integers(self.builder.static_sizes(shape)),
         )
-        return Tensor(self.builder, value, self.dtype, shape)
+        named = {"reassociation": groups, "static_output_shape": static}
+        return whole._apply("expand_shape", shape, *sizes, **named)
 
     def at_least_1d(self) -> Tensor:
         return self if self.rank else self.split([[1]])
@@ -126,62 +123,43 @@ class Tensor:
         flat = self.flatten()
         return flat.split([shape]) if shape else flat.with_shape([1]).merge([])
 
-    def corner(self, shape: Sequence[Size]) -> Tensor:
+    def corner(self, shape: Shape) -> Tensor:
         """Return the part that starts at the origin and has this shape."""
-        return self._slice([0] * self.rank, shape)
+        return self._slice([self], 0, 0, shape, shape)
 
     def narrow(self, dim: int, start: Size, length: Size) -> Tensor:
         """Slice as `torch.narrow` does. The range must be inside the tensor."""
         shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
         if 0 in shape:
             return Tensor.empty(self.builder, shape, self.dtype)
-        return self._slice([start if own == dim else 0 for own in range(self.rank)], shape)
+        return self._slice([self], dim, start, shape, shape)
 
     def column(self, number: int) -> Tensor:
         """Return the part that has this coordinate in the last dimension."""
         shape = self.shape[:-1]
-        return self._slice([*[0] * len(shape), number], [*shape, 1], shape)
+        return self._slice([self], len(shape), number, [*shape, 1], shape)
 
     def with_part(self, part: Tensor, dim: int = 0, start: Size = 0) -> Tensor:
         """Insert `part` at `start` along `dim`, and at 0 along the other dimensions."""
-        offsets = [start if own == dim else 0 for own in range(self.rank)]
-        operands = [[part.value], [self.value]]
-        return self.with_value(self._slice_op("insert", operands, offsets, part.shape, self.shape))
+        return self._slice([part, self], dim, start, part.shape, self.shape)
 
     def _slice(
-        self, offsets: Sequence[Size], sizes: Sequence[Size], shape: Sequence[Size] | None = None
+        self, tensors: list[Tensor], dim: int, start: Size, sizes: Sequence[Size], shape: Shape
     ) -> Tensor:
-        shape = tuple(sizes if shape is None else shape)
-        value = self._slice_op("extract", [[self.value]], offsets, sizes, shape)
-        return Tensor(self.builder, value, self.dtype, shape)
-
-    def _slice_op(
-        self,
-        verb: str,
-        tensors: list[list[Value]],
-        offsets: Sequence[Size],
-        sizes: Sequence[Size],
-        shape: Sequence[Size],
-    ) -> Value:
-        builder = self.builder
+        """Extract a slice from one tensor, or insert the first of two. The result has `shape`."""
+        builder, offsets = self.builder, [start if own == dim else 0 for own in range(self.rank)]
         lists = {"offsets": offsets, "sizes": sizes, "strides": [1] * self.rank}
-        return builder.segmented(
-            f"tensor.{verb}_slice",
-            [*tensors, *map(dynamic_sizes, lists.values())],
-            [builder.tensor_type(shape, self.dtype)],
-            {
-                f"static_{name}": builder.integers(builder.static_sizes(n))
-                for name, n in lists.items()
-            },
-        ).result
-
-    def _reassociation(self, groups: Sequence[range]) -> Attribute:
-        builder = self.builder
-        return builder.array([builder.array([builder.integer(d) for d in g]) for g in groups])
+        name = "tensor.extract_slice" if len(tensors) == 1 else "tensor.insert_slice"
+        operands = [*([tensor.value] for tensor in tensors), *map(dynamic_sizes, lists.values())]
+        static = {
+            f"static_{k}": builder.integers(builder.static_sizes(n)) for k, n in lists.items()
+        }
+        result = builder.segmented(name, operands, [builder.tensor_type(shape, self.dtype)], static)
+        return replace(self, value=result.result, shape=shape)
 
 
-def _runs(lengths: Sequence[int]) -> list[range]:
-    return [range(sum(lengths[:n]), sum(lengths[: n + 1])) for n in range(len(lengths))]
+def _runs(lengths: Sequence[int]) -> list[list[int]]:
+    return [[*range(sum(lengths[:n]), sum(lengths[: n + 1]))] for n in range(len(lengths))]
 
 
 def _unit_groups(shape: Sequence[Size]) -> list[list[Size]]:

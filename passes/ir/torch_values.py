@@ -10,12 +10,13 @@ from ..plan import MAX_RANK, show
 from .bindings import Operation, Type, Value, made_by
 from .builder import Builder
 from .dtypes import BOOL, BY_TORCH_DIALECT, F64, I64, DType
-from .scalar import Operand, Scalar
+from .scalar import Operand, Scalar, float_attribute
 from .tensor import Tensor
 
 # IREE's bindings have no classes for torch types, so their printed form is read.
 _TENSOR_TYPE = re.compile(r"!torch\.(v?)tensor<\[([\d?,]*)\],(.+)>")
 _CONSTANTS = tuple(f"torch.constant.{kind}" for kind in ("int", "float", "bool", "str", "number"))
+READ, OVERWRITE = "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"  # Of mutable tensors.
 _NUMBERS = {"!torch.int": (I64, "i64"), "!torch.float": (F64, "f64"), "!torch.bool": (BOOL, "i1")}
 
 
@@ -111,7 +112,7 @@ def to_builtin(builder: Builder, value: Value) -> Tensor:
     result = builder.tensor_type(found.shape, found.dtype)
     if found.is_mutable:
         contents = TorchType(found.shape, found.element).build(builder)
-        value = builder.value("torch.copy.to_vtensor", [value], contents)
+        value = builder.value(READ, [value], contents)
     builtin = builder.value("torch_c.to_builtin_tensor", [value], found.builtin(builder))
     if found.dtype.is_float8:
         builtin = builder.value("tensor.bitcast", [builtin], result)
@@ -137,12 +138,21 @@ def from_builtin(tensor: Tensor, declared: Type = None) -> Value:
 
 def literal(builder: Builder, number: int | float) -> Value:
     """Return a `!torch.int` or a `!torch.float` constant."""
-    if isinstance(number, int):
-        kind, value = "int", builder.integer(number)
-    else:
-        kind, value = "float", builder.ir.FloatAttr.get(builder.type("f64"), number)
+    kind = "int" if isinstance(number, int) else "float"
+    value = number if kind == "int" else float_attribute(builder, number, F64)
     return builder.value(f"torch.constant.{kind}", [], builder.type(f"!torch.{kind}"), value=value)
 
 
 def is_tensor(value: Value) -> bool:
     return str(plain(value).type).startswith(("!torch.vtensor", "!torch.tensor"))
+
+
+def has_elements(value: Value) -> bool:
+    """Return whether this is a tensor of a dtype that we know, and not statically empty."""
+    kind = TorchType.parse(value.type)
+    return kind is not None and kind.element in BY_TORCH_DIALECT and 0 not in kind.shape
+
+
+def cast(builder: Builder, value: Value, kind: Type) -> Value:
+    is_same = value.type == kind
+    return value if is_same else builder.value("torch.tensor_static_info_cast", [value], kind)

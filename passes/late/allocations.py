@@ -2,14 +2,13 @@
 
 from ..ir.bindings import (
     Operation,
-    Value,
     attributes,
     body,
-    made_by,
-    nested,
+    known_number,
     operations,
     ops_named,
     replace_op,
+    symbols,
     users,
 )
 from ..ir.builder import Builder
@@ -18,6 +17,7 @@ POOL_MODULE = "tmi"  # The runtime's module, from which a program imports its me
 POOLED_BY_IREE = 64 << 20  # Bytes. IREE's queues allocate a larger buffer afresh.
 
 _ALLOCA, _DEALLOCA = "stream.resource.alloca", "stream.resource.dealloca"
+_POOLED = {"hal.fence.create": "fence", "hal.allocator.allocate": "allocate"}
 # The imports are optional, so that IREE's own tools still run the program.
 _DECLARATIONS = f"""
 util.func private @{POOL_MODULE}.allocate(!hal.allocator, i64, i32, i32, i64) -> !hal.buffer
@@ -46,13 +46,11 @@ def pool_large_results(module: Operation) -> None:
     and each call that is queued would hold a buffer of its own.
     """
     builder = Builder(module)
-    with module.context:
-        for function in [op for op in operations(body(module)) if op.name == "util.func"]:
-            if not function.attributes["function_type"].value.results:
-                continue
-            for alloca in ops_named(function, "hal.device.queue.alloca"):
-                if _may_be_large(alloca.operands[7]):
-                    _replace_alloca(builder, alloca)
+    for function in symbols(module, "util.func"):
+        for alloca in ops_named(function, "hal.device.queue.alloca"):
+            size, kind = known_number(alloca.operands[7]), function.attributes["function_type"]
+            if kind.value.results and (size is None or size > POOLED_BY_IREE):
+                _replace_alloca(builder, alloca)
 
 
 def _replace_alloca(builder: Builder, alloca: Operation) -> None:
@@ -63,10 +61,8 @@ def _replace_alloca(builder: Builder, alloca: Operation) -> None:
         buffer = builder.value("hal.allocator.allocate", operands, alloca.result.type)
     releases = [op for op in users(alloca.result) if op.name == "hal.device.queue.dealloca"]
     alloca.result.replace_all_uses_with(buffer)
-    for operation in (alloca, *releases):
-        with builder.before(operation):  # Its fence must still be signalled.
-            flags = {"flags": builder.integer(0)}
-            builder.op("hal.device.queue.barrier", list(operation.operands)[:4], [], flags)
+    for operation in builder.visit([alloca, *releases]):  # Its fence must still be signalled.
+        builder.op("hal.device.queue.barrier", operation.operands[:4], [], {"flags": 0})
         operation.erase()
 
 
@@ -76,49 +72,30 @@ def allocate_on_host(module: Operation) -> None:
     Each allocation and release on the queue is a submission, with a semaphore made for it.
     """
     builder = Builder(module)
-    with module.context:
-        for operation in ops_named(module, _ALLOCA, _DEALLOCA):
-            *memory, ready = operation.results
-            with builder.before(operation):
-                if operation.name == _ALLOCA:
-                    settings = {"uninitialized": builder.attribute("unit")} | {
-                        name: value
-                        for name, value in attributes(operation).items()
-                        if name == "affinity"
-                    }
-                    size, kind = operation.operands[0], memory[0].type
-                    buffer = builder.value("stream.resource.alloc", [size], kind, **settings)
-                    memory[0].replace_all_uses_with(buffer)
-                earlier = operation.operands[len(operation.operands) - 1]
-                if earlier.type != ready.type:
-                    earlier = builder.value("stream.timepoint.immediate", [], ready.type)
-            ready.replace_all_uses_with(earlier)
-            operation.erase()
+    for operation in builder.visit(ops_named(module, _ALLOCA, _DEALLOCA)):
+        *memory, ready = operation.results
+        size, earlier = operation.operands[0], operation.operands[-1]
+        named = {name: value for name, value in attributes(operation).items() if name == "affinity"}
+        named["uninitialized"] = None
+        buffers = [builder.value("stream.resource.alloc", [size], m.type, **named) for m in memory]
+        if earlier.type != ready.type:
+            earlier = builder.value("stream.timepoint.immediate", [], ready.type)
+        replace_op(operation, *buffers, earlier)
 
 
 def use_runtime_pool(module: Operation) -> None:
     """Take all fences and buffers from the runtime's pool."""
     builder = Builder(module)
-    functions = [op for op in operations(body(module)) if op.name == "util.func"]
-    with module.context:
-        for operation in [op for function in functions for op in nested(function)]:
-            operands = list(operation.operands)
-            with builder.before(operation):
-                if operation.name == "hal.fence.create":
-                    name = "fence"
-                elif operation.name == "hal.allocator.allocate":
-                    name, wide = "allocate", builder.type("i64")
-                    operands[-1] = builder.value("arith.index_castui", operands[-1:], wide)
-                else:
-                    continue
-                callee = builder.ir.FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
-                result = builder.value("util.call", operands, operation.result.type, callee=callee)
-            replace_op(operation, result)
-        template = builder.ir.Module.parse(_DECLARATIONS)
-        for function in operations(template.body):
-            function.clone(builder.ir.InsertionPoint(body(module)))
-
-
-def _may_be_large(size: Value) -> bool:
-    known = made_by(size, "arith.constant")
-    return not known or known.attributes["value"].value > POOLED_BY_IREE
+    for function in symbols(module, "util.func"):
+        for operation in builder.visit(ops_named(function, *_POOLED)):
+            name, operands = _POOLED[operation.name], list(operation.operands)
+            if name == "allocate":
+                operands[-1] = builder.value(
+                    "arith.index_castui", operands[-1:], builder.type("i64")
+                )
+            callee = builder.ir.FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
+            call = builder.value("util.call", operands, operation.result.type, callee=callee)
+            replace_op(operation, call)
+    template = builder.ir.Module.parse(_DECLARATIONS, module.context)
+    for function in operations(template.body):
+        function.clone(builder.ir.InsertionPoint(body(module)))

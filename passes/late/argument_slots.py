@@ -5,7 +5,17 @@ when a bounds check folds away. IREE 3.14's driver sets that slot anyway, which 
 define. A load whose result is unused keeps the slot, and SPIRV-Cross writes no statement for it.
 """
 
-from ..ir.bindings import Operation, body, is_unused, nested, operations, outermost
+from ..ir.bindings import (
+    Operation,
+    body,
+    is_unused,
+    nested,
+    operations,
+    ops_named,
+    outermost,
+    symbol_name,
+    symbols,
+)
 from ..ir.builder import Builder
 
 _BUFFER = "!spirv.ptr<!spirv.struct<(!spirv.rtarray<i32, stride=4> [0])>, StorageBuffer>"
@@ -20,45 +30,29 @@ def keep_argument_slots(module: Operation) -> None:
             for symbol in dispatch.attributes["entry_points"]:
                 executable, *_, kernel = builder.ir.SymbolRefAttr(symbol).value
                 counts[executable, kernel] = len(dispatch.attributes["resource_accesses"])
-    for executable in (op for op in operations(body(module)) if op.name == "hal.executable"):
+    for executable in symbols(module, "hal.executable"):
         for function in outermost(executable, "spirv.func"):
-            count = counts.get((_name(executable), _name(function)), 0)
-            with module.context:
-                for binding in sorted(set(range(count)) - _bindings_in_use(function)):
-                    _touch(builder, function, binding)
-
-
-def _name(symbol: Operation) -> str:
-    return str(symbol.attributes["sym_name"].value)
+            count = counts.get((symbol_name(executable), symbol_name(function)), 0)
+            for binding in sorted(set(range(count)) - _bindings_in_use(function)):
+                _touch(builder, function, binding)
 
 
 def _bindings_in_use(function: Operation) -> set[int]:
-    used = {
-        op.attributes["variable"].value
-        for op in nested(function)
-        if op.name == "spirv.mlir.addressof" and not is_unused(op)
-    }
-    return {
-        variable.attributes["binding"].value
-        for variable in operations(body(function.parent))
-        if "binding" in variable.attributes and _name(variable) in used
-    }
+    addresses = ops_named(function, "spirv.mlir.addressof")
+    used = {op.attributes["variable"].value for op in addresses if not is_unused(op)}
+    bound = [op for op in operations(body(function.parent)) if "binding" in op.attributes]
+    return {op.attributes["binding"].value for op in bound if symbol_name(op) in used}
 
 
 def _touch(builder: Builder, function: Operation, binding: int) -> None:
-    ir, kind, name = builder.ir, builder.type(_BUFFER), f"{_name(function)}_unused_{binding}"
+    name, kind = f"{symbol_name(function)}_unused_{binding}", builder.type(_BUFFER)
+    zero, slot = builder.integer(0, "i32"), builder.integer(binding, "i32")
     with builder.before(function):
-        variable = {
-            "sym_name": builder.string(name),
-            "type": ir.TypeAttr.get(kind),
-            "descriptor_set": builder.integer(0, "i32"),
-            "binding": builder.integer(binding, "i32"),
-        }
-        builder.op("spirv.GlobalVariable", attributes=variable)
+        variable = {"sym_name": name, "descriptor_set": zero, "binding": slot}
+        builder.op("spirv.GlobalVariable", [], [], {**variable, "type": builder.attribute(_BUFFER)})
     with builder.before(operations(body(function))[0]):
-        symbol = ir.FlatSymbolRefAttr.get(name)
+        symbol = builder.ir.FlatSymbolRefAttr.get(name)
         buffer = builder.value("spirv.mlir.addressof", [], kind, variable=symbol)
-        zero = builder.integer(0, "i32")
         first = builder.value("spirv.Constant", [], zero.type, value=zero)
         element = builder.value("spirv.AccessChain", [buffer, first, first], builder.type(_ELEMENT))
         builder.value("spirv.Load", [element], zero.type)

@@ -5,10 +5,15 @@ and 3-D convolutions. Each thread along that axis adds the same terms to the sam
 """
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Operation, nested, outermost, users
+from ..ir.bindings import Operation, nested, outermost, symbol_name, users
 from ..ir.builder import Builder
 
 _AXES = {0, 1, 2}
+# The ops that hold a group's size, with their attributes for the kernel's name and for that size.
+_SIZES = {
+    "spirv.ExecutionMode": ("fn", "values"),
+    "hal.executable.export": ("sym_name", "workgroup_size"),
+}
 
 
 def drop_duplicate_threads(module: Operation) -> None:
@@ -16,10 +21,9 @@ def drop_duplicate_threads(module: Operation) -> None:
     for variant in outermost(module, "hal.executable.variant"):
         inside = list(nested(variant, opaque="spirv.func"))
         for function in (op for op in inside if op.name == "spirv.func"):
-            name = function.attributes["sym_name"].value
+            name = symbol_name(function)
             if not name.startswith(KERNEL_PREFIX) and (idle := _AXES - _axes_in_use(function)):
-                with module.context:
-                    _shrink(builder, inside, name, idle)
+                _shrink(builder, inside, name, idle)
 
 
 def _axes_in_use(function: Operation) -> set[int]:
@@ -41,19 +45,10 @@ def _axes_in_use(function: Operation) -> set[int]:
 
 def _shrink(builder: Builder, inside: list[Operation], name: str, idle: set[int]) -> None:
     """Set the group size to 1 along the idle axes, in both the shader and its launch."""
-    places = [
-        (operation, sizes)
-        for kind, symbol, sizes in (
-            ("spirv.ExecutionMode", "fn", "values"),
-            ("hal.executable.export", "sym_name", "workgroup_size"),
-        )
-        for operation in inside
-        if operation.name == kind and operation.attributes[symbol].value == name
-    ]
+    named = [(op, *_SIZES[op.name]) for op in inside if op.name in _SIZES]
+    places = [(op, key) for op, symbol, key in named if op.attributes[symbol].value == name]
     assert len(places) == 2, f"the group size of {name} is not where IREE 3.14 has it"
     for operation, key in places:
-        sizes = [
-            builder.ir.IntegerAttr.get(size.type, 1) if axis in idle else size
-            for axis, size in enumerate(operation.attributes[key])
-        ]
-        operation.attributes[key] = builder.array(sizes)
+        sizes = enumerate(operation.attributes[key])
+        shrunk = [builder.integer(1, str(n.type)) if axis in idle else n for axis, n in sizes]
+        operation.attributes[key] = builder.to_attribute(shrunk)

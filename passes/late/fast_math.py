@@ -9,14 +9,8 @@ import struct
 from ..ir.bindings import Operation, Type, Value, made_by, ops_named, replace_op
 from ..ir.builder import Builder
 
-_RELATIONS = {
-    "Equal": "IEqual",
-    "NotEqual": "INotEqual",
-    **{
-        name: f"S{name}"
-        for name in ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
-    },
-}
+_ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
+_RELATIONS = {"Equal": "IEqual", "NotEqual": "INotEqual", **{name: f"S{name}" for name in _ORDERS}}
 # By op: the relation on integers, and the answer if an operand is NaN.
 _COMPARISONS = {
     f"spirv.F{kind}{name}": (relation, kind == "Unord")
@@ -36,13 +30,10 @@ _NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
 
 def decide_on_bits(module: Operation) -> None:
     builder = Builder(module)
-    with module.context:
-        for operation in ops_named(module, *_NAMES):
-            kind = list(operation.operands)[-1].type
-            if str(getattr(kind, "element_type", kind)) in ("f16", "f32"):
-                with builder.before(operation):
-                    new = _Bits(builder, kind).rewrite(operation.name, *operation.operands)
-                replace_op(operation, new)
+    for operation in builder.visit(ops_named(module, *_NAMES)):
+        kind = operation.operands[-1].type
+        if str(getattr(kind, "element_type", kind)) in ("f16", "f32"):
+            replace_op(operation, _Bits(builder, kind).rewrite(operation.name, *operation.operands))
 
 
 class _Bits:

@@ -9,11 +9,22 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, outermost
+from ..ir.bindings import (
+    Block,
+    Operation,
+    Value,
+    body,
+    made_by,
+    nested,
+    operations,
+    outermost,
+    symbol_name,
+)
 from ..ir.builder import Builder
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
 _SHARED = ("Workgroup", "StorageBuffer")
+_SEMANTICS = "#spirv.memory_semantics<AcquireRelease|UniformMemory|WorkgroupMemory>"
 _PER_THREAD = ("LocalInvocationId", "SubgroupId")
 
 
@@ -26,13 +37,10 @@ class _Access(NamedTuple):
 
 def add_missing_barriers(module: Operation) -> None:
     builder = Builder(module)
-    with module.context:
-        for function in outermost(module, "spirv.func"):
-            if function.attributes["sym_name"].value.startswith(KERNEL_PREFIX):
-                continue
-            inside = list(nested(function))
-            if any(map(_is_thread_id, inside)) and not any("Barrier" in op.name for op in inside):
-                _separate(builder, function.regions[0].blocks[0], function)
+    for function in outermost(module, "spirv.func"):
+        inside = [] if symbol_name(function).startswith(KERNEL_PREFIX) else list(nested(function))
+        if any(map(_is_thread_id, inside)) and not any("Barrier" in op.name for op in inside):
+            _separate(builder, body(function), function)
 
 
 def _separate(builder: Builder, block: Block, function: Operation) -> bool:
@@ -107,9 +115,8 @@ def _accesses(operation: Operation) -> list[_Access]:
             space = next((name for name in _SHARED if name in str(step.operands[0].type)), None)
             if variable and space:
                 name, indices = variable.attributes["variable"].value, tuple(chain.operands)[1:]
-                found.append(
-                    _Access(name, indices, step.name == "spirv.Store", space == _SHARED[0])
-                )
+                is_write = step.name == "spirv.Store"
+                found.append(_Access(name, indices, is_write, space == "Workgroup"))
     return found
 
 
@@ -140,8 +147,7 @@ def _divergent(function: Operation) -> list[Block]:
 
 def _barrier(builder: Builder, before: Operation) -> None:
     scope = builder.attribute("#spirv.scope<Workgroup>")
-    memory = "#spirv.memory_semantics<AcquireRelease|UniformMemory|WorkgroupMemory>"
-    settings = {"execution_scope": scope, "memory_scope": scope}
+    memory = builder.attribute(_SEMANTICS)
+    settings = {"execution_scope": scope, "memory_scope": scope, "memory_semantics": memory}
     with builder.before(before):
-        settings["memory_semantics"] = builder.attribute(memory)
         builder.op("spirv.ControlBarrier", attributes=settings)

@@ -1,9 +1,24 @@
 """Repairs the products and reductions that IREE 3.14 cannot lower to SPIR-V."""
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
+from ..ir import linalg
+from ..ir.bindings import (
+    Operation,
+    Value,
+    body,
+    made_by,
+    nested,
+    operations,
+    outermost,
+    run_pipeline,
+    symbol_name,
+    users,
+)
 from ..ir.builder import Builder
+from ..ir.dtypes import BF16, U16
 from ..ir.linalg import is_generic_reduction
+from ..ir.scalar import Scalar
+from ..ir.tensor import Tensor
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 _GENERALIZE = "func.func(iree-codegen-gpu-generalize-named-ops)"
@@ -16,18 +31,15 @@ def fuse_casts(module: Operation) -> None:
 
     Otherwise IREE gives each thread of a product a private copy of the widened tile: 1 MiB for
     attention over 2,048 float16 keys. The compile then does not end, or NVIDIA's driver refuses the
-    pipeline. For another reduction the tile can overflow threadgroup memory.
-
-    The compile then does not end, or NVIDIA's driver refuses the pipeline. For any other reduction
-    the tile goes into threadgroup memory, which a float16 softmax over 4,099 columns overflows.
+    pipeline. For any other reduction the tile goes into threadgroup memory, which a float16 softmax
+    over 4,099 columns overflows.
     """
     for function in _functions(module):
-        operands = (
-            value for product in _products(function) for value in list(product.operands)[:2]
-        )
+        operands = (value for product in _products(function) for value in product.operands[:2])
         casts = [op for op in nested(function) if _is_cast(op)]
-        for cast in reversed(casts):
-            _clone_for_each_use(cast)
+        for cast in Builder(module).visit(reversed(casts)):  # MLIR fuses only what has one use.
+            for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
+                user.operands[number] = cast.clone().result
         if casts or any(made_by(value, "linalg.generic") for value in operands):
             run_pipeline(function, _FUSE)
 
@@ -37,7 +49,7 @@ def pass_bfloat16_as_integers(module: Operation) -> None:
     builder = Builder(module)
     for function in filter(_products, _functions(module)):
         bindings = [op.result for op in nested(function) if _is_plain_bfloat16(op)]
-        with module.context, function.location:
+        with function.location:
             for binding in bindings:
                 _retype(builder, binding)
         if bindings:
@@ -46,12 +58,8 @@ def pass_bfloat16_as_integers(module: Operation) -> None:
 
 def _functions(module: Operation) -> list[Operation]:
     """Return IREE's own kernels that reduce."""
-    functions = [
-        function
-        for function in nested(module, opaque="func.func")
-        if function.name == "func.func"
-        and not function.attributes["sym_name"].value.startswith(KERNEL_PREFIX)
-    ]
+    every = outermost(module, "func.func")
+    functions = [each for each in every if not symbol_name(each).startswith(KERNEL_PREFIX)]
     for function in functions:
         if any(op.name.endswith("matmul") for op in nested(function)):
             run_pipeline(function, _GENERALIZE)  # As IREE does next.
@@ -63,16 +71,8 @@ def _products(function: Operation) -> list[Operation]:
 
 
 def _is_cast(operation: Operation) -> bool:
-    if operation.name != "linalg.generic":
-        return False
-    steps = [op.name for op in operations(body(operation))]
-    return len(steps) == 2 and steps[0] in _CASTS
-
-
-def _clone_for_each_use(cast: Operation) -> None:
-    """Clone a cast for each use, since MLIR fuses only a producer that has one."""
-    for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
-        user.operands[number] = cast.clone(Builder(cast).ir.InsertionPoint(cast)).result
+    steps = operations(body(operation)) if operation.name == "linalg.generic" else []
+    return len(steps) == 2 and steps[0].name in _CASTS
 
 
 def _is_plain_bfloat16(operation: Operation) -> bool:
@@ -85,29 +85,12 @@ def _is_plain_bfloat16(operation: Operation) -> bool:
 
 def _retype(builder: Builder, binding: Value) -> None:
     binding.set_type(builder.type(str(binding.type).removesuffix("bf16>>") + "i16>>"))
-    for access in users(binding):
+    for access in builder.visit(users(binding)):
         if access.name == _STORE:
-            with builder.before(access):
-                access.operands[0] = _bitcast(builder, access.operands[0], "i16")
-            continue
-        loaded = access.result
-        loaded.set_type(builder.ir.RankedTensorType.get(loaded.type.shape, builder.type("i16")))
-        with builder.after(access):
-            cast = _bitcast(builder, loaded, "bf16")
-        loaded.replace_all_uses_except(cast, cast.owner.operation)
-
-
-def _bitcast(builder: Builder, tensor: Value, element: str) -> Value:
-    ir, shape, new = builder.ir, tensor.type.shape, builder.type(element)
-    kind = ir.RankedTensorType.get(shape, new)
-    identity = ir.AffineMapAttr.get(ir.AffineMap.get_identity(len(shape)))
-    parallel = builder.attribute("#linalg.iterator_type<parallel>")
-    settings = {
-        "indexing_maps": builder.array([identity] * 2),
-        "iterator_types": builder.array([parallel] * len(shape)),
-    }
-    operands = [[tensor], [builder.value("tensor.empty", [], kind)]]
-    generic = builder.segmented("linalg.generic", operands, [kind], settings, regions=1)
-    with builder.region(generic, [tensor.type.element_type, new]) as block:
-        builder.op("linalg.yield", [builder.value("arith.bitcast", [block.arguments[0]], new)])
-    return generic.result
+            stored = Tensor.of(builder, access.operands[0])
+            access.operands[0] = linalg.elementwise(Scalar.bits, U16, stored).value
+        else:
+            access.result.set_type(builder.tensor_type(access.result.type.shape, U16))
+            with builder.replacing(access.result) as replace_with:
+                loaded = Tensor.of(builder, access.result)
+                replace_with(linalg.elementwise(lambda x: x.bits_as(BF16), BF16, loaded).value)

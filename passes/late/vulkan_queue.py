@@ -2,7 +2,7 @@
 
 import re
 
-from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, outermost
+from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, outermost, symbols
 from .findings import note
 
 _QUEUE = "hal.device.queue."
@@ -36,11 +36,9 @@ def declare_buffers_writable(module: Operation) -> None:
 
 def note_features(module: Operation) -> None:
     """Note the optional Vulkan features that the shaders use."""
-    shaders = outermost(module, "spirv.module")
     # The bindings have no class for this attribute.
-    words = {
-        word for op in shaders for word in re.findall(r"\w+", str(op.attributes["vce_triple"]))
-    }
+    needs = "".join(str(op.attributes["vce_triple"]) for op in outermost(module, "spirv.module"))
+    words = re.findall(r"\w+", needs)
     note(module, device_features=[feature for name, feature in _OPTIONAL.items() if name in words])
 
 
@@ -53,7 +51,7 @@ def _keeps_to_one_queue(module: Operation) -> bool:
 
     A barrier also holds back later submissions. A fence between two takes a trip to the host.
     """
-    functions = [op for op in operations(body(module)) if op.name == "util.func"]
+    functions = symbols(module, "util.func")
     for block in (b for f in functions for op in (f, *nested(f)) for r in op.regions for b in r):
         steps = operations(block)
         for before, step in zip([None, *steps], steps):

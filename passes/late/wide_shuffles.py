@@ -30,9 +30,8 @@ def restore_targets(module: Operation) -> None:
 
 def _respell_target(variant: Operation, old: str, new: str) -> None:
     """Edit the target attribute as text, since the bindings cannot take it apart."""
-    with variant.context:
-        target = str(variant.attributes["target"]).replace(old, new)
-        variant.attributes["target"] = Builder(variant).attribute(target)
+    target = str(variant.attributes["target"]).replace(old, new)
+    variant.attributes["target"] = Builder(variant).attribute(target)
 
 
 def _is_wide(operation: Operation) -> bool:

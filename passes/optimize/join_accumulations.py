@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from ..analysis.poly import polys
 from ..dialect import ops
-from ..dialect.access import Access
+from ..dialect.access import Access, Index
 from ..dialect.combine import Combine
-from ..dialect.index import Index
 from ..dialect.remarks import editing_remarks
 from ..ir import linalg
 from ..ir.bindings import Operation, nested, users

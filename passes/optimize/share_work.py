@@ -7,8 +7,7 @@ from ..analysis.poly import Poly
 from ..analysis.ranges import range_of
 from ..analysis.views import Elementwise, Slice, Views, readers, viewed, without_reshapes
 from ..dialect import ops
-from ..dialect.access import Check
-from ..dialect.index import TRUSTED, Index
+from ..dialect.access import TRUSTED, Check, Index
 from ..dialect.remarks import Remarks, editing_remarks
 from ..ir.bindings import (
     Block,

@@ -15,13 +15,14 @@ from ..ir.tensor import Tensor
 from ..ir.torch_values import TorchType
 
 Written: TypeAlias = Annotated[Tensor, "written"]  # A tensor that the op writes in place.
+Parameters = tuple[inspect.Parameter, ...]
 Wanted = list[TorchType | None]  # The results' declared types; None for one that is unused.
 
 _NOT_OPERANDS = (DType, Wanted, Operation)  # A `DType` is that of the op's first result.
 _READABLE = (Tensor, Written, Scalar, int, float, bool, str, NoneType, object)
 
 
-def parameters_of(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+def parameters_of(function: Callable[..., Any]) -> Parameters:
     """Return the parameters after the emitter. Raise `TypeError` for an unknown annotation."""
     parameters = tuple(inspect.signature(function, eval_str=True).parameters.values())[1:]
     for parameter in parameters:
@@ -59,15 +60,13 @@ def is_used(result: Value) -> bool:
     return any(result.uses) and not torch_values.is_none(result)
 
 
-def written_operands(
-    parameters: tuple[inspect.Parameter, ...], operation: Operation
-) -> list[Value]:
+def written_operands(parameters: Parameters, operation: Operation) -> list[Value]:
     kinds = [p.annotation for p in parameters if p.annotation not in _NOT_OPERANDS]
     return [torch_values.plain(v) for v, kind in zip(operation.operands, kinds) if kind == Written]
 
 
 def read_arguments(
-    builder: Builder, parameters: tuple[inspect.Parameter, ...], operation: Operation
+    builder: Builder, parameters: Parameters, operation: Operation
 ) -> dict[str, Any]:
     """Read the pattern's arguments. Spare operands are ignored; keywords are ONNX attributes."""
     operands, results, arguments = list(operation.operands), results_of(operation), {}
@@ -102,8 +101,7 @@ def _read(builder: Builder, name: str, options: tuple[Any, ...], value: Value) -
         number = torch_values.number(builder, value)
         return number.to(INDEX) if isinstance(number, Scalar) and float not in options else number
     known = torch_values.constant_of(value)
-    if not isinstance(
-        known, (*(o for o in options if o not in lists), *[int] * (float in options))
-    ):
+    kinds = [option for option in options if option not in lists] + [int] * (float in options)
+    if not isinstance(known, tuple(kinds)):
         raise Declined(f"`{name}` must be a constant")
     return known

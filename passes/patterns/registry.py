@@ -8,9 +8,7 @@ from importlib import metadata
 from typing import TypeVar
 
 from ..ir.tensor import Tensor
-from .operands import Wanted, parameters_of
-
-__all__ = ["PATTERNS", "Pattern", "PatternError", "Tensors", "Wanted", "claimed", "find", "pattern"]
+from .operands import Parameters, parameters_of
 
 ENTRY_POINTS = "torch_mlir_indexing.patterns"
 LOADS_INSTALLED = True  # The compiler's process is sent those patterns instead.
@@ -27,7 +25,7 @@ class PatternError(ValueError):
 class Pattern:
     name: str  # As PyTorch spells the op: "aten::sort.stable".
     function: Callable[..., Tensor | Tensors]
-    parameters: tuple[inspect.Parameter, ...]
+    parameters: Parameters
     optional: bool  # torch-mlir's own lowering takes whatever this pattern declines.
     in_place: bool = False  # The op overwrites its first operand, and returns it.
 

@@ -11,12 +11,22 @@ from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import Emitter
 from ..errors import Declined, Refusal, WrongResult, source_line
 from ..ir import torch_values
-from ..ir.bindings import Operation, Type, Value, bindings, is_unused, made_by, nested
+from ..ir.bindings import (
+    Operation,
+    Type,
+    Value,
+    bindings,
+    is_unused,
+    made_by,
+    nested,
+    operations,
+    replace_op,
+    users,
+)
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects
-from ..ir.mutation import forward_contents, overwrite
 from ..ir.tensor import Tensor
-from ..ir.torch_values import TorchType, torch_name
+from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
 from ..options import Options
 from ..plan import show
 from ..upstream.masked_select_bound import drop_wrong_bounds
@@ -91,7 +101,7 @@ def apply_patterns(
             next(iter(operation.result.uses)).owner.erase()
             operation.erase()
         for mutable in set(overwritten):
-            forward_contents(mutable)
+            _forward_contents(mutable)
     return refusals
 
 
@@ -106,11 +116,9 @@ def _reason(pattern: Pattern, error: Exception) -> str:
 
 
 def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
-    listed = [
-        torch_values.items(value) if made_by(value, "torch.prim.ListConstruct") else [value]
-        for value in operation.operands
-    ]
-    types = [TorchType.parse(value.type) for values in listed for value in values]
+    lists = [(value, made_by(value, "torch.prim.ListConstruct")) for value in operation.operands]
+    values = [x for v, is_list in lists for x in (torch_values.items(v) if is_list else [v])]
+    types = [TorchType.parse(value.type) for value in values]
     shapes = ", ".join(f"{found.element}{show(found.shape)}" for found in types if found)
     return remarks.add(Remark(name, source_line(operation.location), shapes))
 
@@ -152,7 +160,7 @@ def _emit(
         if not TorchType.of(target).is_mutable:
             raise Declined(f"cannot write in place to the value tensor {target.type}")
         written = [target]
-        results = {old: _cast(builder, target, old.type) for old in olds}
+        results = {old: torch_values.cast(builder, target, old.type) for old in olds}
         olds = []
     else:
         operands, results = written_operands(pattern.parameters, operation), {}
@@ -167,7 +175,7 @@ def _emit(
         if tensor and is_needed:
             results[old] = _as_result(tensor, old.type)
     for target, tensor in zip(written, filter(None, tensors[len(olds) :])):
-        overwrite(builder, target, torch_values.from_builtin(tensor, target.type))
+        builder.op(OVERWRITE, [torch_values.from_builtin(tensor, target.type), target])
     return results, written
 
 
@@ -176,9 +184,21 @@ def _as_result(tensor: Tensor, declared: Type) -> Value:
     if str(declared).startswith("!torch.tensor"):
         mutable = replace(TorchType.of(result), is_mutable=True).build(builder)
         result = builder.value("torch.copy.to_tensor", [result], mutable)
-    return _cast(builder, result, declared)
+    return torch_values.cast(builder, result, declared)
 
 
-def _cast(builder: Builder, value: Value, kind: Type) -> Value:
-    is_same = value.type == kind
-    return value if is_same else builder.value("torch.tensor_static_info_cast", [value], kind)
+def _forward_contents(mutable: Value) -> None:
+    """Leave one read and one overwrite. IREE would give every read the contents on entry."""
+    accesses = users(mutable)
+    if any(op.name not in (READ, OVERWRITE) or op.block != accesses[0].block for op in accesses):
+        return
+    contents = last_overwrite = None
+    for access in [op for op in operations(accesses[0].block) if op in set(accesses)]:
+        if access.name == OVERWRITE:
+            if last_overwrite is not None:
+                last_overwrite.erase()
+            contents, last_overwrite = access.operands[0], access
+        elif contents is None:
+            contents = access.result
+        else:
+            replace_op(access, contents)

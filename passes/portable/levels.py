@@ -17,29 +17,18 @@ _BLOCK = 32
 _DYNAMIC_LEVELS = 3  # For a length that only a call will tell.
 
 
-def reduce(
-    tensor: Tensor,
-    combine: Combine,
-    dtype: DType,
-    dims: Sequence[int] | None = None,
-    depth: int = 0,
-) -> Tensor:
-    """Combine the elements along `dims`, or all of them, in `dtype`."""
-    along = range(tensor.rank) if dims is None else dims
-    kept = [dim for dim in range(tensor.rank) if dim not in along]
-    if not _is_last_level(product([tensor.shape[dim] for dim in along]), depth + bool(kept)):
-        blocks = _block_totals(tensor, along, combine, dtype)
-        return reduce(blocks, combine, dtype, [len(kept)], depth + 1)
-    shape = [tensor.shape[dim] for dim in kept]
+def reduce(tensor: Tensor, combine: Combine, dtype: DType, along: Sequence[int]) -> Tensor:
+    """Combine the elements along these dimensions, in `dtype`."""
+    shape = [size for dim, size in enumerate(tensor.shape) if dim not in along]
+    depth = int(bool(shape))
+    while not _is_last_level(product([tensor.shape[dim] for dim in along]), depth):
+        tensor, along, depth = _block_totals(tensor, along, combine, dtype), [len(shape)], depth + 1
     start = linalg.full(tensor.builder, shape, combine.identity(tensor.dtype), dtype)
     if tensor.is_empty:
         return start
-    return linalg.generic(
-        tensor.shape,
-        [(tensor, linalg.identity(tensor.rank))],
-        (start, [*map(Along, kept)]),
-        lambda x, total: combine.apply(total, x.to(dtype)),
-    )
+    inputs = [(tensor, linalg.identity(tensor.rank))]
+    output = start, [Along(dim) for dim in range(tensor.rank) if dim not in along]
+    return linalg.generic(tensor.shape, inputs, output, lambda x, t: combine.apply(t, x.to(dtype)))
 
 
 def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
@@ -58,9 +47,8 @@ def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
         place = (last & -_BLOCK) + linalg.position(builder, 1)
         return (place <= last).select(vector.element([place.min(last)]).to(dtype), 0)
 
-    return _fold_blocks(
-        linalg.generate(builder, [length], dtype, [], before_block), Combine.ADD, term
-    )
+    starts = linalg.generate(builder, [length], dtype, [], before_block)
+    return _fold_blocks(starts, Combine.ADD, term)
 
 
 def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
@@ -68,16 +56,10 @@ def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
     builder, dtype = tensor.builder, tensor.dtype
     others = [size for own, size in enumerate(tensor.shape) if own != dim]
     sums, last = (linalg.full(builder, shape, 0, dtype) for shape in (tensor.shape, others))
-    operation = builder.segmented(
-        "tm_tensor.scan",
-        [[tensor.value], [sums.value, last.value]],
-        [sums.value.type, last.value.type],
-        {"dimension": builder.integer(dim), "inclusive": builder.ir.BoolAttr.get(True)},
-        regions=1,
-    )
-    with builder.region(operation, [builder.scalar_type(dtype)] * 2) as block:
-        left, right = (Scalar(builder, value, dtype) for value in block.arguments)
-        builder.op("tm_tensor.yield", [combine.apply(left, right).value])
+    outputs, settings = [sums.value, last.value], {"dimension": dim, "inclusive": True}
+    types = [output.type for output in outputs]
+    operation = builder.segmented("tm_tensor.scan", [[tensor.value], outputs], types, settings, 1)
+    linalg.add_body(builder, operation, [dtype] * 2, combine.apply)
     return sums.with_value(operation.results[0])
 
 
@@ -108,9 +90,6 @@ def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: 
 def _fold_blocks(start: Tensor, combine: Combine, term: Callable[[], Scalar]) -> Tensor:
     """Combine each element of `start` with `term()` at every position of a block."""
     steps = Tensor.empty(start.builder, [_BLOCK], start.dtype)  # It only gives that loop's length.
-    return linalg.generic(
-        [*start.shape, _BLOCK],
-        [(steps, [Along(start.rank)])],
-        (start, linalg.identity(start.rank)),
-        lambda _, total: combine.apply(total, term()),
-    )
+    inputs, output = [(steps, [Along(start.rank)])], (start, linalg.identity(start.rank))
+    shape = [*start.shape, _BLOCK]
+    return linalg.generic(shape, inputs, output, lambda _, total: combine.apply(total, term()))

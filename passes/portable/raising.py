@@ -1,57 +1,58 @@
 """The pass `tmi-raise-portable`: raises scatters and the rest of the portable form to `tmi` ops."""
 
 from dataclasses import replace
+from functools import partial
 
 from ..analysis.views import Slice, without_reshapes
 from ..dialect import ops
-from ..dialect.access import Access, Check
+from ..dialect.access import TRUSTED, Access, Check, Index, Rule
 from ..dialect.combine import Combine
-from ..dialect.hints import Combiner, Hint, Lookups, Ordering, Range, hinted_producer, record_at
-from ..dialect.index import TRUSTED, Index
+from ..dialect.hints import Hint, check_at, hinted_producer, note_at
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
-from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
+from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, replace_op, users
 from ..ir.builder import Builder
 from ..ir.cleanup import erase_unused, load_dialects
 from ..ir.dtypes import BY_BUILTIN, unsigned
 from ..ir.tensor import Tensor, dtype_of
-from ..options import Bounds, Options
+from ..options import Options
 from ..plan import show
-from .from_scatter import SCATTERS, access_by_columns, combiner_of
-from .from_sort import SORTS, order_of
-from .sources import access_of, before_partials, inputs_of, reads_of, reshaped, source_of, unpadded
+from .foreign import SCATTERS, SORTS, access_by_columns, combiner_of, order_of
+from .sources import (
+    access_of,
+    before_partials,
+    inputs_of,
+    reads_of,
+    reduced_by,
+    reshaped,
+    source_of,
+    unpadded,
+)
+
+_WHOLE = (Hint.GATHER, Hint.SELECT, Hint.REDUCE, Hint.COUNT, Hint.SEARCH, Hint.SEGMENTS)
 
 
 def raise_portable(root: Operation, options: Options) -> None:
     """Raise every op in `root`. `options` apply only to the scatters of other front ends."""
     builder = Builder(root)
-    with root.context, editing_remarks(root) as remarks:
-        load_dialects(builder)
-        for guard in [op for op in nested(root) if Hint.GUARD in op.attributes]:
-            _remove_guard(builder, guard)
+    load_dialects(builder)
+    for guard in builder.visit(op for op in nested(root) if Hint.GUARD in op.attributes):
+        source = next(iter([*inputs_of(guard), *reads_of(guard)]), None)
+        if source is not None and source.type.rank == guard.result.type.rank:
+            replace_op(guard, _cast(builder, source, guard.result))
+    with editing_remarks(root) as remarks:
         raising = _Raising(builder, options, remarks)
-        for operation in list(nested(root, opaque="linalg.generic")):
-            with builder.before(operation):
-                raising.visit(operation)
-        if raising.replaced:
-            for operation in raising.replaced:
-                if not operation.results:
-                    operation.erase()
-            erase_unused(root)
+        for operation in builder.visit(nested(root, opaque="linalg.generic")):
+            raising.visit(operation)
+    for operation in [op for op in raising.replaced if not op.results]:
+        operation.erase()
+    if raising.replaced:
+        erase_unused(root)
 
 
-def _remove_guard(builder: Builder, guard: Operation) -> None:
-    source = next(iter([*inputs_of(guard), *reads_of(guard)]), None)
-    if source is not None and source.type.rank == guard.result.type.rank:
-        with builder.before(guard):
-            _replace(builder, guard.result, source)
-        guard.erase()
-
-
-def _replace(builder: Builder, old: Value, new: Value) -> None:
-    is_same = old.type == new.type
-    old.replace_all_uses_with(new if is_same else builder.value("tensor.cast", [new], old.type))
+def _cast(builder: Builder, value: Value, like: Value) -> Value:
+    return value if value.type == like.type else builder.value("tensor.cast", [value], like.type)
 
 
 class _Raising:
@@ -63,29 +64,21 @@ class _Raising:
         self.replaced: list[Operation] = []
 
     def visit(self, operation: Operation) -> None:
-        marks = operation.attributes
-        if operation.name in SCATTERS and len(operation.results) == 1:
+        name, marks = operation.name, operation.attributes
+        if name in SCATTERS and len(operation.results) == 1:
             self._scatter(operation)
-        elif operation.name == "cf.assert" and Hint.CHECK in marks:
+        elif name == "cf.assert" and Hint.CHECK in marks:
             self._check(operation)
-        elif operation.name == "tm_tensor.sort" and Hint.SORT in marks:
-            self._sort(operation)
-        elif operation.name in SORTS and operation.results:
+        elif name in ("tm_tensor.sort", "tm_tensor.scan") and {Hint.SORT, Hint.SCAN} & {*marks}:
+            self._rows(operation, Hint.SORT if Hint.SORT in marks else Hint.SCAN)
+        elif name in SORTS and operation.results:
             self._foreign_sort(operation)
-        elif operation.name == "tm_tensor.scan" and Hint.SCAN in marks:
-            self._scan(operation)
-        elif operation.name == "linalg.generic":
-            for hint, step in (
-                (Hint.GATHER, self._gather),
-                (Hint.SELECT, self._select),
-                (Hint.REDUCE, self._reduce),
-                (Hint.COUNT, self._count),
-                (Hint.SEARCH, self._search),
-                (Hint.SEGMENTS, self._segments),
-                (Hint.COMPUTE, self._compute),
-            ):
+        elif name == "linalg.generic":
+            for hint in _WHOLE:
                 if hint in marks and any(operation.result.uses):
-                    step(operation)
+                    self._replace_op(operation, *self._generic(operation, hint))
+            if Hint.COMPUTE in marks and any(operation.result.uses):
+                self._compute(operation)
 
     def _emitter(self, old: ops.Origin, operation: Operation, *tensors: Tensor) -> Emitter:
         """Return an emitter. Consecutive pieces of one op share one remark."""
@@ -98,19 +91,10 @@ class _Raising:
         self._remarks.of(self._latest[2]).shapes = shapes
         return Emitter(self._builder, self._options, self._latest[2])
 
-    def _named(self, operation: Operation, hint: Hint, *tensors: Tensor) -> Emitter:
-        origin = record_at(self._builder, operation, hint, ops.Origin)
-        return self._emitter(origin, operation, *tensors)
-
-    def _foreign(self, scatter: Operation) -> Emitter:
-        self._latest = None
-        updates, table, *_, original = map(self._tensor, scatter.operands)
-        return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
-
     def _replace_op(self, operation: Operation, *results: Tensor) -> None:
         for old, new in zip(operation.results, results):
-            _replace(self._builder, old, new.value)
-        self.replaced.append(operation)
+            old.replace_all_uses_with(_cast(self._builder, new.value, old))
+        self.replaced += [operation] if results else []
 
     def _check(self, assertion: Operation) -> None:
         builder, condition = self._builder, made_by(assertion.operands[0], "arith.cmpi")
@@ -119,13 +103,11 @@ class _Raising:
         generic = hinted_producer(flags, Hint.OUTSIDE) if flags is not None else None
         if generic is None or (source := source_of(generic)) is None:
             return
-        bounds = record_at(builder, generic, Hint.OUTSIDE, Range)
-        tensor = self._tensor(source, bounds.is_unsigned)
-        check = Check(tensor, bounds.low, bounds.high, bounds.fault, bounds.limit, bounds.active)
-        origin = self._emitter(bounds.origin, assertion, tensor).origin
+        op = check_at(generic, self._tensor(source))
+        origin = self._emitter(op.origin, assertion, op.check.tensor).origin
         with builder.recording() as made:
-            ops.place(builder, ops.Verify(origin, check))
-        self._checks.append((made[-1], check))
+            ops.place(builder, replace(op, origin=origin))
+        self._checks.append((made[-1], op.check))
         self.replaced.append(assertion)
 
     def _absorb_checks(self, name: str, access: Access) -> None:
@@ -140,48 +122,52 @@ class _Raising:
                     break
         self._checks.clear()
 
-    def _gather(self, generic: Operation) -> None:
-        builder, reads = self._builder, reads_of(generic)
-        lookups = record_at(builder, generic, Hint.GATHER, Lookups)
-        if not reads or reads[-1].type.rank != len(lookups.axes):
-            return
-        shape = self._tensor(list(generic.operands)[-1]).shape
-        if access := access_of(builder, lookups, shape, inputs_of(generic), reads[:-1]):
-            source = unpadded(builder, reads[-1])
-            self._absorb_checks(lookups.origin.op, access)
-            emit = self._emitter(
-                lookups.origin, generic, source, *(i.tensor for i in access.indices)
-            )
-            self._replace_op(generic, emit.gather(access, source))
+    def _generic(self, generic: Operation, hint: Hint) -> list[Tensor]:
+        """Raise a `linalg.generic` and return its result, or nothing if folding has changed it."""
+        builder, note = self._builder, note_at(self._builder, generic, hint)
+        inputs, reads = inputs_of(generic), reads_of(generic)
+        emitter = partial(self._emitter, note.origin, generic)
+        tensor = partial(self._tensor, is_unsigned=note.is_unsigned)
+        match hint, [*inputs, *reads]:
+            case Hint.GATHER, [*_, table] if reads and table.type.rank == len(note.axes):
+                shape = self._tensor(generic.operands[-1]).shape
+                if access := access_of(builder, note, shape, inputs, reads[:-1]):
+                    source, indices = unpadded(builder, table), [i.tensor for i in access.indices]
+                    self._absorb_checks(note.origin.op, access)
+                    return [emitter(source, *indices).gather(access, source)]
+            case Hint.SELECT, _ if len(inputs) == 3:
+                mask, values, target = map(self._tensor, inputs)
+                return [emitter(target, mask).select(mask, values, target)]
+            case Hint.REDUCE, [last] if (first := reduced_by(generic, last, note.dims)) is not None:
+                emit = emitter(values := tensor(first))
+                return emit.place(ops.Reduce(emit.origin, values, note.combine, note.dims))
+            case Hint.COUNT, [last] if (first := before_partials(last)) is not None:
+                self._counted[first] = emitter(mask := tensor(first)).count(mask)
+                return [self._counted[first].total]
+            case Hint.SEARCH, [first, last] if first.type.shape == generic.result.type.shape:
+                values, edges = tensor(first), tensor(last)
+                return [emitter(edges, values).search(edges, values, right=note.right)]
+            case Hint.SEGMENTS, [_, _, table] if len(reads) == 1:
+                values, (starts, ends) = tensor(table), map(self._tensor, inputs)
+                return [emitter(values, starts).reduce_segments(values, starts, ends, note.combine)]
+        return []
 
-    def _select(self, generic: Operation) -> None:
-        if len(inputs := inputs_of(generic)) == 3:
-            mask, values, target = map(self._tensor, inputs)
-            emit = self._named(generic, Hint.SELECT, target, mask)
-            self._replace_op(generic, emit.select(mask, values, target))
+    def _compute(self, generic: Operation) -> None:
+        values = self._tensor(generic.operands[-1]).with_value(generic.result)
+        emit = self._emitter(note_at(self._builder, generic, Hint.COMPUTE).origin, generic, values)
+        with self._builder.replacing(generic.result) as replace_with:
+            replace_with(emit.compute(values).value)
+        del generic.attributes[Hint.COMPUTE]
 
-    def _reduce(self, generic: Operation) -> None:
-        combiner = record_at(self._builder, generic, Hint.REDUCE, Combiner)
-        dims, source = combiner.dims, source_of(generic)
-        if dims is None:
-            source = before_partials(source)
-        while source is not None and (step := hinted_producer(source, Hint.PARTIAL)):
-            source = source_of(step)
-        # Another pass may have dropped dimensions of size 1.
-        if source is not None and (
-            not dims or source.type.rank == generic.result.type.rank + len(dims)
-        ):
-            values = self._tensor(source, combiner.is_unsigned)
-            emit = self._emitter(combiner.origin, generic, values)
-            self._replace_op(
-                generic, *emit.place(ops.Reduce(emit.origin, values, combiner.combine, dims))
-            )
-
-    def _sort(self, operation: Operation) -> None:
-        found = record_at(self._builder, operation, Hint.SORT, Ordering)
-        keys = self._tensor(operation.operands[0], found.is_unsigned)
-        emit, dim = self._emitter(found.origin, operation, keys), operation.attributes["dimension"]
-        self._replace_op(operation, *emit.sort(keys, dim.value, found.order))
+    def _rows(self, operation: Operation, hint: Hint) -> None:
+        """Raise a sort or a scan of our own."""
+        note, dim = note_at(self._builder, operation, hint), operation.attributes["dimension"].value
+        rows = self._tensor(operation.operands[0], note.is_unsigned)
+        emit = self._emitter(note.origin, operation, rows)
+        if hint is Hint.SORT:
+            self._replace_op(operation, *emit.sort(rows, dim, note.order))
+        else:
+            self._replace_op(operation, emit.scan(rows, dim, note.combine))
 
     def _foreign_sort(self, operation: Operation) -> None:
         """Raise another front end's sort: sort its first operand, and gather the others."""
@@ -196,44 +182,10 @@ class _Raising:
         moved = [emit.gather(access, self._tensor(x).with_shape(keys.shape)) for x in others]
         self._replace_op(operation, ordered, *moved)
 
-    def _scan(self, operation: Operation) -> None:
-        found = record_at(self._builder, operation, Hint.SCAN, Combiner)
-        values = self._tensor(operation.operands[0], found.is_unsigned)
-        emit = self._emitter(found.origin, operation, values)
-        dim = operation.attributes["dimension"]
-        self._replace_op(operation, emit.scan(values, dim.value, found.combine))
-
-    def _search(self, generic: Operation) -> None:
-        found = record_at(self._builder, generic, Hint.SEARCH, Ordering)
-        if len(operands := [*inputs_of(generic), *reads_of(generic)]) == 2:
-            values, edges = (self._tensor(value, found.is_unsigned) for value in operands)
-            if values.value.type.shape == generic.result.type.shape:
-                emit = self._emitter(found.origin, generic, edges, values)
-                self._replace_op(generic, emit.search(edges, values, right=found.right))
-
-    def _segments(self, generic: Operation) -> None:
-        found = record_at(self._builder, generic, Hint.SEGMENTS, Combiner)
-        if len(reads := reads_of(generic)) == 1 and len(bounds := inputs_of(generic)) == 2:
-            values = self._tensor(reads[0], found.is_unsigned)
-            starts, ends = map(self._tensor, bounds)
-            emit = self._emitter(found.origin, generic, values, starts)
-            self._replace_op(generic, emit.reduce_segments(values, starts, ends, found.combine))
-
-    def _count(self, generic: Operation) -> None:
-        if (mask := before_partials(source_of(generic))) is not None:
-            emit = self._named(generic, Hint.COUNT, self._tensor(mask))
-            self._counted[mask] = emit.count(self._tensor(mask))
-            self._replace_op(generic, self._counted[mask].total)
-
-    def _compute(self, generic: Operation) -> None:
-        uses = [(use.owner, use.operand_number) for use in generic.result.uses]
-        like = self._tensor(list(generic.operands)[-1])
-        with self._builder.after(generic):
-            emit = self._named(generic, Hint.COMPUTE, like)
-            computed = emit.compute(like.with_value(generic.result))
-        for user, place in uses:
-            user.operands[place] = computed.value
-        del generic.attributes[Hint.COMPUTE]
+    def _foreign(self, scatter: Operation) -> Emitter:
+        self._latest = None
+        updates, table, *_, original = map(self._tensor, scatter.operands)
+        return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
 
     def _scatter(self, scatter: Operation) -> None:
         builder = self._builder
@@ -255,7 +207,13 @@ class _Raising:
             written = self._planned(scatter, made, target, combine)
         if written is None:
             last, whole = scatter, replace(self._tensor(original), dtype=dtype)
-            written = self._by_columns(scatter, whole, combine)
+            is_ours = Hint.TABLE in marks or Hint.SLOTS in marks
+            rule = TRUSTED if is_ours else Rule(wraps=False, bounds=self._options.bounds)
+            access, values = access_by_columns(builder, scatter, rule)
+            # Where indices may repeat, the op takes its updates in order, so the last one wins.
+            in_order = combine is Combine.REPLACE and not scatter.attributes["unique_indices"].value
+            values = replace(values, dtype=dtype)
+            written = self._foreign(scatter).scatter(access, whole, values, combine, in_order)
         self._replace_op(last, written)
 
     def _unpadded_write(self, scatter: Operation) -> tuple[Operation, Tensor]:
@@ -273,43 +231,31 @@ class _Raising:
     def _planned(
         self, scatter: Operation, table: Operation, target: Tensor, combine: Combine
     ) -> Tensor | None:
-        builder = self._builder
-        lookups = record_at(builder, table, Hint.TABLE, Lookups)
-        if hinted_producer(target.value, Hint.PADDED) or target.rank != len(lookups.axes):
+        builder, note = self._builder, note_at(self._builder, table, Hint.TABLE)
+        if hinted_producer(target.value, Hint.PADDED) or target.rank != len(note.axes):
             return None
         batch = self._tensor(list(table.operands)[-1]).shape[:-1]
         shape = (*batch, *target.shape[len(scatter.attributes["dimension_map"]) :])
-        access = access_of(builder, lookups, shape, inputs_of(table), reads_of(table))
+        access = access_of(builder, note, shape, inputs_of(table), reads_of(table))
         if access is None:
             return None
         values = replace(reshaped(builder, scatter.operands[0], shape), dtype=target.dtype)
-        self._absorb_checks(lookups.origin.op, access)
+        self._absorb_checks(note.origin.op, access)
         indices = [index.tensor for index in access.indices]
-        emit = self._emitter(lookups.origin, scatter, target, *indices, values)
-        return emit.scatter(access, target, values, combine, lookups.deterministic)
+        emit = self._emitter(note.origin, scatter, target, *indices, values)
+        return emit.scatter(access, target, values, combine, note.deterministic)
 
     def _compact(self, scatter: Operation, slots: Operation, target: Tensor) -> Tensor | None:
         if len(inputs := inputs_of(slots)) != 2:
             return None
         mask, values = without_reshapes(inputs[0]), without_reshapes(scatter.operands[0])
-        emit = self._named(slots, Hint.SLOTS, self._tensor(values), self._tensor(mask))
+        origin = note_at(self._builder, slots, Hint.SLOTS).origin
+        emit = self._emitter(origin, slots, self._tensor(values), self._tensor(mask))
         counted = self._counted.get(mask)
         if counted is None or producer(counted.total.value).block != scatter.block:
             counted = emit.count(self._tensor(mask))
         return emit.compact_into(counted, self._tensor(values), target)
 
-    def _by_columns(self, scatter: Operation, target: Tensor, combine: Combine) -> Tensor:
-        table = producer(without_reshapes(scatter.operands[1]))
-        is_ours = table is not None and {Hint.TABLE, Hint.SLOTS} & {*table.attributes}
-        bounds = Bounds.UNCHECKED if is_ours else self._options.bounds
-        access, values = access_by_columns(self._builder, scatter, bounds)
-        emit = self._foreign(scatter)
-        # Where indices may repeat, the op takes its updates in order, so the last one wins.
-        is_ordered = not scatter.attributes["unique_indices"].value and combine is Combine.REPLACE
-        values = replace(values, dtype=target.dtype)
-        return emit.scatter(access, target, values, combine, is_ordered)
-
     def _tensor(self, value: Value, is_unsigned: bool = False) -> Tensor:
-        return Tensor.of(
-            self._builder, value, unsigned(dtype_of(value).bits) if is_unsigned else None
-        )
+        dtype = unsigned(dtype_of(value).bits) if is_unsigned else None
+        return Tensor.of(self._builder, value, dtype)

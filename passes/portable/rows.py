@@ -3,53 +3,55 @@
 from dataclasses import replace
 
 from ..dialect.combine import accumulator_of
-from ..dialect.hints import Combiner, Hint, Ordering, mark, marked
+from ..dialect.hints import Hint, marked
 from ..dialect.ops import Scan, Search, SegmentReduce, Sort
 from ..dialect.order import goes_after
 from ..ir import linalg
-from ..ir.control import Scalars, choose, loop
+from ..ir.control import Scalars, choose, for_range
 from ..ir.dtypes import I64, INDEX
 from ..ir.scalar import Scalar, as_scalar, constant
 from ..ir.tensor import Tensor
 from ..plan import Along
+from ..upstream.hidden_zeros import also_reading, hard_to_inline
+from ..upstream.provenance import is_argument
 from . import levels
-from .guards import Guards
 
 
-def sort(op: Sort, guards: Guards) -> list[Tensor]:
+def sort(op: Sort, guards: bool) -> list[Tensor]:
     """Lower to a `tm_tensor.sort` of whole rows, and a slice of its results."""
-    keys, builder = op.keys, op.keys.builder
-    whole = [guards.scratch(t) for t in (keys, linalg.positions(builder, keys.shape, op.dim))]
-    values = [tensor.value for tensor in whole]
-    dimension = {"dimension": builder.integer(op.dim)}
-    operation = builder.segmented(
-        "tm_tensor.sort", [[], values], [v.type for v in values], dimension, 1
-    )
-    dtypes = (keys.dtype, keys.dtype, I64, I64)
-    with builder.region(operation, [*map(builder.scalar_type, dtypes)]) as block:
-        one, other, first, second = (
-            Scalar(builder, *pair) for pair in zip(block.arguments, dtypes)
-        )
+    builder = op.keys.builder
+    rows = [op.keys, linalg.positions(builder, op.keys.shape, op.dim)]
+    values = [(hard_to_inline(tensor) if guards else tensor).value for tensor in rows]
+    types, dimension = [value.type for value in values], {"dimension": op.dim}
+    operation = builder.segmented("tm_tensor.sort", [[], values], types, dimension, 1)
+
+    def precedes(one: Scalar, other: Scalar, first: Scalar, second: Scalar) -> Scalar:
         one, other = op.order.key(one), op.order.key(other)
-        builder.op("tm_tensor.yield", [one.eq(other).select(first <= second, one < other).value])
-    record = Ordering(op.origin, op.order, keys.dtype.is_unsigned)
-    mark(builder, operation, Hint.SORT, record)
-    results = guards.sorted(*(t.with_value(value) for t, value in zip(whole, operation.results)))
-    if op.keep == keys.shape[op.dim]:
-        return results
-    return [result.corner(op.results()[0].shape) for result in results]
+        return one.eq(other).select(first <= second, one < other)
+
+    linalg.add_body(builder, operation, [op.keys.dtype, op.keys.dtype, I64, I64], precedes)
+    keys, places = map(Tensor.with_value, rows, operation.results)
+    marked(keys, Hint.SORT, op)
+    results = [also_reading(keys, places), also_reading(places, keys)] if guards else [keys, places]
+    is_whole = op.keep == keys.shape[op.dim]
+    return results if is_whole else [result.corner(op.results()[0].shape) for result in results]
+
+
+def _for_a_loop(tensor: Tensor, guards: bool) -> Tensor:
+    """Guard a tensor that is read inside a loop, into which IREE fuses nothing."""
+    return hard_to_inline(tensor) if guards and not is_argument(tensor.value) else tensor
 
 
 def scan(op: Scan) -> Tensor:
     terms = linalg.converted(op.values, accumulator_of(op.values.dtype))
-    record = Combiner(op.origin, op.combine, terms.dtype.is_unsigned)
-    sums = marked(levels.scan(terms, op.dim, op.combine), Hint.SCAN, record)
+    sums = marked(levels.scan(terms, op.dim, op.combine), Hint.SCAN, replace(op, values=terms))
     return linalg.converted(sums, op.values.dtype)
 
 
-def search(op: Search, guards: Guards) -> Tensor:
-    edges, values, builder = guards.searched(op.edges), op.values, op.values.builder
+def search(op: Search, guards: bool) -> Tensor:
+    edges, values, builder = _for_a_loop(op.edges, guards), op.values, op.values.builder
     length = edges.shape[-1]
+    steps = length.bit_length() if isinstance(length, int) else 48
 
     def place() -> Scalar:
         # As an input, a narrow value would make IREE take the search for a cast, and inline it.
@@ -61,34 +63,27 @@ def search(op: Search, guards: Guards) -> Tensor:
             goes_on = goes_after(value, edges.element([*row, middle]), right=op.right)
             return goes_on.select(middle + 1, low), goes_on.select(high, middle)
 
-        def step(_: Scalar, span: Scalars) -> Scalars:
-            return choose(span[0] < span[1], lambda: halve(*span), span)
+        span = [constant(builder, 0, INDEX), as_scalar(builder, length, INDEX)]
+        for _ in for_range(span[0], steps, 1, span):
+            span[:] = choose(span[0] < span[1], lambda: halve(*span), span)
+        return span[0].to(I64)
 
-        zero = constant(builder, 0, INDEX)
-        steps = length.bit_length() if isinstance(length, int) else 48
-        return loop(zero, steps, 1, step, [zero, as_scalar(builder, length, INDEX)])[0].to(I64)
-
-    record = Ordering(op.origin, is_unsigned=values.dtype.is_unsigned, right=op.right)
-    places = linalg.generate(builder, values.shape, I64, [], place)
-    return marked(places, Hint.SEARCH, record)
+    return marked(linalg.generate(builder, values.shape, I64, [], place), Hint.SEARCH, op)
 
 
-def segment_reduce(op: SegmentReduce, guards: Guards) -> Tensor:
-    values, builder, (like,) = guards.searched(op.values), op.values.builder, op.results()
+def segment_reduce(op: SegmentReduce, guards: bool) -> Tensor:
+    values, builder, (like,) = _for_a_loop(op.values, guards), op.values.builder, op.results()
     wide = accumulator_of(values.dtype)
 
-    def total(*bounds: Scalar) -> Scalar:
+    def reduced(*bounds: Scalar) -> Scalar:
         rest = [linalg.position(builder, dim) for dim in range(1, values.rank)]
         length = as_scalar(builder, values.shape[0], I64)
         start, stop = (bound.to(I64).min(length).max(0).to(INDEX) for bound in bounds)
-
-        def add(item: Scalar, so_far: Scalars) -> Scalars:
-            return [op.combine.apply(so_far[0], values.element([item, *rest]).to(wide))]
-
-        nothing = constant(builder, op.combine.identity(values.dtype), wide)
-        return loop(start, stop, 1, add, [nothing])[0].to(values.dtype)
+        total = [constant(builder, op.combine.identity(values.dtype), wide)]
+        for item in for_range(start, stop, 1, total):
+            total[0] = op.combine.apply(total[0], values.element([item, *rest]).to(wide))
+        return total[0].to(values.dtype)
 
     inputs = [(bound, [Along(0)]) for bound in (op.starts, op.ends)]
-    result = linalg.generate(builder, like.shape, like.dtype, inputs, total)
-    record = Combiner(op.origin, op.combine, values.dtype.is_unsigned)
-    return marked(replace(result, dtype=values.dtype), Hint.SEGMENTS, record)
+    result = linalg.generate(builder, like.shape, like.dtype, inputs, reduced)
+    return marked(result, Hint.SEGMENTS, op)

@@ -1,9 +1,8 @@
 """Finds the tensors that a piece of the portable form was made from."""
 
 from ..analysis.views import RESHAPES, without_reshapes
-from ..dialect.access import Access
-from ..dialect.hints import Hint, Lookups, hinted_producer
-from ..dialect.index import Index
+from ..dialect.access import Access, Index
+from ..dialect.hints import Hint, Note, hinted_producer
 from ..ir import linalg
 from ..ir.bindings import Operation, Value, made_by, nested, producer
 from ..ir.builder import Builder
@@ -39,6 +38,16 @@ def before_partials(value: Value | None) -> Value | None:
     return value
 
 
+def reduced_by(generic: Operation, source: Value, dims: tuple[int, ...] | None) -> Value | None:
+    """Return the tensor that a reduction began with, if it still has those dimensions."""
+    source = before_partials(source) if dims is None else source
+    while source is not None and (step := hinted_producer(source, Hint.PARTIAL)):
+        source = source_of(step)
+    # Another pass may have dropped dimensions of size 1.
+    is_lost = source is None or (dims and source.type.rank != generic.result.type.rank + len(dims))
+    return None if is_lost else source
+
+
 def unpadded(builder: Builder, value: Value) -> Tensor:
     """Return the tensor that `value` is the padded form of; or `value` itself."""
     padding = hinted_producer(value, Hint.PADDED)
@@ -56,10 +65,10 @@ def reshaped(builder: Builder, value: Value, shape: Shape) -> Tensor:
 
 
 def access_of(
-    builder: Builder, lookups: Lookups, shape: Shape, inputs: list[Value], reads: list[Value]
+    builder: Builder, note: Note, shape: Shape, inputs: list[Value], reads: list[Value]
 ) -> Access | None:
     """Rebuild the access from these inputs and reads. Return None if folding has changed them."""
-    looked_up = [axis for axis in lookups.axes if isinstance(axis, Lookup)]
+    looked_up = [axis for axis in note.axes if isinstance(axis, Lookup)]
     is_input = [bool(inputs) and linalg.is_affine(lookup.axes) for lookup in looked_up]
     if (len(inputs), len(reads)) != (is_input.count(True), is_input.count(False)):
         return None
@@ -67,5 +76,5 @@ def access_of(
     values = [next(remaining[kind]) for kind in is_input]
     if any(value.type.rank != len(lookup.axes) for value, lookup in zip(values, looked_up)):
         return None
-    indices = [Index(Tensor.of(builder, v), rule) for v, rule in zip(values, lookups.indices)]
-    return Access(Plan(shape, lookups.axes), tuple(indices))
+    indices = [Index(Tensor.of(builder, v), rule) for v, rule in zip(values, note.indices)]
+    return Access(Plan(shape, note.axes), tuple(indices))

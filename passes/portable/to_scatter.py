@@ -1,60 +1,89 @@
-"""Lowers `tmi.gather` to a `linalg.generic`, and `tmi.scatter` to `tm_tensor.scatter`."""
+"""Lowers `tmi.gather` to a `linalg.generic`, and `tmi.scatter` to `tm_tensor.scatter`.
+
+With `guards`, it steps round the faults of IREE that `upstream/` describes.
+"""
 
 from collections.abc import Sequence
 from itertools import starmap
 
 from ..dialect.access import Access
 from ..dialect.combine import Combine
-from ..dialect.hints import Combiner, Hint, Lookups, mark, marked
-from ..dialect.ops import Gather, Origin, Scatter
+from ..dialect.hints import Hint, marked
+from ..dialect.ops import Gather, Scatter
 from ..ir import linalg
-from ..ir.bindings import producer
+from ..ir.bindings import made_by
 from ..ir.control import choose
 from ..ir.dtypes import I32, I64, INDEX, DType
 from ..ir.scalar import Scalar, as_scalar, constant
 from ..ir.tensor import Tensor
-from ..plan import Lookup
-from .guards import Guards
+from ..plan import Lookup, Plan
+from ..upstream.hidden_zeros import hard_to_inline
+from ..upstream.private_copies import (
+    copy_if_single_part,
+    copy_unless_own,
+    distinct_number,
+    is_old_contents,
+    private_copy,
+)
+from ..upstream.provenance import is_argument, is_computed_constant, is_stored, unconverted
 
 
-def gather(op: Gather, guards: Guards) -> Tensor:
+def gather(op: Gather, guards: bool) -> Tensor:
     access, source, builder = op.access, op.source, op.source.builder
-    table = guards.table(access.plan, source, in_branch=access.may_miss(source.shape))
+    table, shape, inputs = source, access.plan.shape, _index_inputs(access)
+    if guards and is_old_contents(source.value):
+        # As in `x.copy_(x[i])`: IREE would gather straight into the buffer that it reads.
+        table = padded(access.plan, source, guards)
+    if guards and access.may_miss(source.shape) and not is_stored(source.value):
+        table = hard_to_inline(table)  # IREE fuses nothing into a read inside a branch.
+    # With narrower inputs, IREE would take the gather for a cast, and make it on the stack.
+    reads_indices = guards and any(index.dtype.bits < source.dtype.bits for index, _ in inputs)
 
-    def element(*indices: Scalar) -> Scalar:
+    def element(*given: Scalar) -> Scalar:
+        indices = [*starmap(linalg.read, inputs)] if reads_indices else given
         coordinates, present = _coordinates(access, source, indices, INDEX)
         if present is None:
             return table.element(coordinates)
         zero = constant(builder, 0, source.dtype)
         return choose(present, lambda: [table.element(coordinates)], [zero])[0]
 
-    def reading_indices() -> Scalar:
-        return element(*starmap(linalg.read, inputs))
-
-    shape, inputs = access.plan.shape, _index_inputs(access)
-    if guards.looks_like_widening([index for index, _ in inputs], source.dtype):
-        result = linalg.generate(builder, shape, source.dtype, [], reading_indices)
-    else:
-        result = linalg.generate(builder, shape, source.dtype, inputs, element)
-    return marked(result, Hint.GATHER, _lookups(op.origin, access))
+    result = linalg.generate(builder, shape, source.dtype, [] if reads_indices else inputs, element)
+    return marked(result, Hint.GATHER, op)
 
 
-def scatter(op: Scatter, guards: Guards) -> Tensor:
+def padded(plan: Plan[Scalar], target: Tensor, guards: bool) -> Tensor:
+    """Pad each indexed dimension of `target` with one position."""
+    builder = target.builder
+    if guards and made_by(unconverted(target.value), "tm_tensor.scatter"):
+        target = private_copy(target)  # Or IREE runs that scatter on the stack.
+    shape = [size + isinstance(axis, Lookup) for size, axis in zip(target.shape, plan.axes)]
+    room = linalg.full(builder, shape, distinct_number(builder) if guards else 0, target.dtype)
+    # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
+    is_blank = made_by(target.value, "tensor.empty")
+    return marked(room if is_blank else room.with_part(target), Hint.PADDED)
+
+
+def scatter(op: Scatter, guards: bool) -> Tensor:
     access, target, plan = op.access, op.target, op.access.plan
     depth, batch_rank = target.rank - plan.slice_rank, len(plan.shape) - plan.slice_rank
-    table = _index_table(access, target, batch_rank, depth)
-    marked(table, Hint.TABLE, _lookups(op.origin, access, op.deterministic))
+    table = marked(_index_table(access, target, batch_rank, depth), Hint.TABLE, op)
     indices, updates = (_with_one_batch_dim(tensor, batch_rank) for tensor in (table, op.values))
     # Racing plain writes leave one of the values, which is all that PyTorch promises.
     is_ordered = op.combine is not Combine.REPLACE or op.deterministic
-    indices, updates = guards.inputs(indices, updates, op.values, is_ordered)
+    if guards and is_ordered:
+        indices = hard_to_inline(indices)
+        updates = updates if is_argument(op.values.value) else hard_to_inline(updates)
+    elif guards:
+        updates = copy_if_single_part(updates, op.values)
     # Updates that miss go to a spare position past the end of each indexed dimension.
-    is_padded = access.may_miss(target.shape) or guards.wants_padding(target)
-    original = guards.padded(plan, target) if is_padded else guards.target(target)
+    is_padded = access.may_miss(target.shape) or (guards and is_computed_constant(target.value))
+    if is_padded:
+        original = padded(plan, target, guards)
+    else:
+        original = copy_unless_own(target) if guards else target
     written = tm_scatter(original, indices, updates, op.combine, is_ordered)
     if target.dtype.is_float and op.combine in (Combine.MAXIMUM, Combine.MINIMUM):
-        combiner = Combiner(op.origin, op.combine)  # Its region compares bits.
-        mark(target.builder, producer(written.value), Hint.COMBINE, combiner)
+        marked(written, Hint.COMBINE, op)
     return marked(written.corner(target.shape), Hint.UNPADDED) if is_padded else written
 
 
@@ -66,25 +95,13 @@ def tm_scatter(
     assert isinstance(depth, int)
     count, *slice_shape = updates.shape
     updates = updates.split([[count, *[1] * depth], *([size] for size in slice_shape)])
-    operation = builder.segmented(
-        "tm_tensor.scatter",
-        [[updates.value, indices.value], [original.value]],
-        [original.value.type],
-        {
-            # IREE ignores any other map than the identity.
-            "dimension_map": builder.integers(range(depth)),
-            "unique_indices": builder.ir.BoolAttr.get(not is_ordered),
-        },
-        regions=1,
-    )
-    with builder.region(operation, [builder.scalar_type(original.dtype)] * 2) as block:
-        new, old = (Scalar(builder, value, original.dtype) for value in block.arguments)
-        builder.op("tm_tensor.yield", [combine.apply(old, new).value])
+    operands = [[updates.value, indices.value], [original.value]]
+    # IREE ignores any other map than the identity.
+    settings = {"dimension_map": builder.integers(range(depth)), "unique_indices": not is_ordered}
+    operation = builder.segmented("tm_tensor.scatter", operands, [original.value.type], settings, 1)
+    dtypes = [original.dtype] * 2
+    linalg.add_body(builder, operation, dtypes, lambda new, old: combine.apply(old, new))
     return original.with_value(operation.result)
-
-
-def _lookups(origin: Origin, access: Access, deterministic: bool = False) -> Lookups:
-    return Lookups(origin, access.plan.axes, tuple(i.rule for i in access.indices), deterministic)
 
 
 def _coordinates(

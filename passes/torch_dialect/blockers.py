@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from ..errors import Refusal, Refused
 from ..ir.bindings import Operation, Value, bindings, body, nested, producer, run_pipeline
+from ..ir.builder import Builder
 from ..ir.torch_values import TorchType, torch_name
 from ..patterns.registry import find
 
@@ -60,22 +61,16 @@ def _may_block(operation: Operation) -> bool:
 
 
 def _alone(operation: Operation) -> Operation:
-    ir = bindings(operation)
-    with operation.context, ir.Location.unknown():
+    """Return a module whose one function holds a copy of the op, with its constants and lists."""
+    builder, inputs = Builder(operation), list(dict.fromkeys(_inputs(operation)))
+    ir, types = builder.ir, [value.type for value in inputs]
+    with ir.Location.unknown(operation.context):
         module = ir.Module.create().operation
-        inputs = list(dict.fromkeys(_inputs(operation)))
-        types = [value.type for value in inputs]
-        kind = ir.FunctionType.get(types, [result.type for result in operation.results])
-        attributes = {
-            "sym_name": ir.StringAttr.get("trial"),
-            "function_type": ir.TypeAttr.get(kind),
-        }
-        place = ir.InsertionPoint(body(module))
-        function = ir.Operation.create("func.func", attributes=attributes, regions=1, ip=place)
-        block = function.regions[0].blocks.append(*types)
-        with ir.InsertionPoint(block):
-            copy = _copy(operation, dict(zip(inputs, block.arguments)))
-            ir.Operation.create("func.return", operands=list(copy.results))
+        kind = ir.TypeAttr.get(ir.FunctionType.get(types, operation.results.types))
+        with ir.InsertionPoint(body(module)):
+            trial = builder.op("func.func", [], [], {"sym_name": "trial", "function_type": kind}, 1)
+        with builder.region(trial, types) as block:
+            builder.op("func.return", _copy(operation, dict(zip(inputs, block.arguments))).results)
     return module
 
 

@@ -1,31 +1,29 @@
 """The pass `torch-cancel-masks`: turns `out[mask] = f(x[mask])` into a select, with no count."""
 
 from ..ir import torch_values
-from ..ir.bindings import Operation, Value, attributes, is_unused, made_by, ops_named, producer
+from ..ir.bindings import Operation, Value, attributes, made_by, ops_named, producer
 from ..ir.builder import Builder
+from ..ir.cleanup import erase_with_inputs
 from ..ir.torch_values import TorchType
 from ..options import Options
 
 _READS = ("torch.aten.index.Tensor", "torch.aten.index.Tensor_hacked_twin")
 _WRITES = ("torch.aten.index_put", "torch.aten.index_put.hacked_twin", "torch.aten._index_put_impl")
+_ALIGNED = "torch.aten.index_put.aligned"
 # Elementwise ops that cannot fail, since they now see the unselected elements too.
-_ELEMENTWISE = {
-    *("add", "sub", "rsub", "mul", "neg", "abs", "relu", "exp", "log", "sqrt", "rsqrt", "tanh"),
-    *("sigmoid", "reciprocal", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", "clone"),
-    *("floor", "ceil", "round", "sin", "cos", "bitwise_and", "bitwise_or", "bitwise_xor"),
-    *("bitwise_not", "logical_not", "eq", "ne", "lt", "le", "gt", "ge", "where"),
-}
+_ELEMENTWISE = """
+    add sub rsub mul neg abs relu exp log sqrt rsqrt tanh sigmoid reciprocal clamp clamp_min
+    clamp_max maximum minimum clone floor ceil round sin cos bitwise_and bitwise_or bitwise_xor
+    bitwise_not logical_not eq ne lt le gt ge where to _to_copy convert_element_type
+""".split()
 _ON_FLOATS = {"div", "pow"}
-_CONVERSIONS = {"to", "_to_copy", "convert_element_type"}
 _MAX_DEPTH = 16
 
 
 def cancel_masks(root: Operation, options: Options) -> None:
     builder = Builder(root)
-    with root.context:
-        for write in ops_named(root, *_WRITES):
-            if options.covers("index_put"):
-                _cancel(builder, write)
+    for write in builder.visit(ops_named(root, *_WRITES) if options.covers("index_put") else ()):
+        _cancel(builder, write)
 
 
 def _cancel(builder: Builder, write: Operation) -> None:
@@ -60,33 +58,15 @@ def _cancel(builder: Builder, write: Operation) -> None:
 
     if not is_selection(values, 0):
         return
-    with builder.before(write):
-        widened = _redo_on_whole(builder, steps, whole)
-        aligned = builder.value(
-            "torch.operator",
-            [target, indices, widened[values], accumulate],
-            write.result.type,
-            name=builder.string("torch.aten.index_put.aligned"),
-        )
+    widened = {step.result: step.operands[0] for step in steps if step.name in _READS}
+    for step in [step for step in steps if step.name not in _READS]:
+        result = TorchType(whole.shape, TorchType.of(step.result).element).build(builder)
+        operands = [widened.get(operand, operand) for operand in step.operands]
+        widened[step.result] = builder.value(step.name, operands, result)
+    operands = [target, indices, widened[values], accumulate]
+    aligned = builder.value("torch.operator", operands, write.result.type, name=_ALIGNED)
     write.result.replace_all_uses_with(aligned)
-    write.erase()
-    for step in reversed(steps):
-        if is_unused(step):
-            step.erase()
-
-
-def _redo_on_whole(
-    builder: Builder, steps: list[Operation], whole: TorchType
-) -> dict[Value, Value]:
-    widened: dict[Value, Value] = {}
-    for step in steps:
-        if step.name in _READS:
-            widened[step.result] = step.operands[0]
-        else:
-            result = TorchType(whole.shape, TorchType.of(step.result).element).build(builder)
-            operands = [widened.get(operand, operand) for operand in step.operands]
-            widened[step.result] = builder.value(step.name, operands, result)
-    return widened
+    erase_with_inputs(write, *(step.name for step in steps))
 
 
 def _rank_after_mask(indices: Value, whole: TorchType) -> int | None:
@@ -113,7 +93,7 @@ def _is_elementwise(operation: Operation, result: TorchType) -> bool:
     if not operation.name.startswith(("torch.aten.", "torch.prims.")):
         return False
     name = operation.name.split(".")[2]
-    return name in _ELEMENTWISE | _CONVERSIONS or (name in _ON_FLOATS and "f" in result.element)
+    return name in _ELEMENTWISE or (name in _ON_FLOATS and "f" in result.element)
 
 
 def _equivalent(left: Value, right: Value, depth: int) -> bool:

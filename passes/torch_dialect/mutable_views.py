@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 from ..errors import Declined, Refusal, declining_at
 from ..ir import torch_values
-from ..ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations
+from ..ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations, through
 from ..ir.builder import Builder
-from ..ir.mutation import OVERWRITE, READ, overwrite
-from ..ir.torch_values import TorchType, literal, torch_name
+from ..ir.torch_values import OVERWRITE, READ, TorchType, cast, constant_of, literal, torch_name
 
 _SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")
 _PUT_BACK = {
@@ -19,19 +18,16 @@ _PUT_BACK = {
     "torch.aten.slice.Tensor": "torch.aten.slice_scatter",
 }
 _OWN_INVERSE = ("torch.aten.transpose.int", "torch.aten.t")
-_RESHAPES = tuple(
-    f"torch.aten.{name}"
-    for name in ("view", "unsqueeze", "squeeze", "squeeze.dim", "unflatten.int")
-)
+_RESHAPES = [f"torch.aten.{n}" for n in "view unsqueeze squeeze squeeze.dim unflatten.int".split()]
 _VIEWS = (*_PUT_BACK, *_OWN_INVERSE, *_RESHAPES, "torch.aten.permute")
 # Views that cannot be put back, or that may be copies.
-_OTHER_VIEWS = tuple(
-    f"torch.aten.{name}"
-    for name in (
-        *("expand", "expand_as", "diagonal", "unfold", "as_strided", "narrow", "view_as"),
-        *("reshape", "flatten.using_ints", "contiguous", "movedim.int"),
-    )
-)
+_OTHER_VIEWS = [
+    *(
+        f"torch.aten.{n}"
+        for n in "expand expand_as diagonal unfold as_strided narrow view_as".split()
+    ),
+    *(f"torch.aten.{n}" for n in "reshape flatten.using_ints contiguous movedim.int".split()),
+]
 _LIST, _NEW = "torch.prim.ListConstruct", "torch.copy.to_tensor"
 
 
@@ -47,13 +43,12 @@ def functionalize_views(root: Operation) -> list[Refusal]:
     for operation in nested(root):
         if _writes_through_a_view(operation) and operation.block not in blocks:
             blocks.append(operation.block)
-    with root.context:
-        for block in blocks:
-            try:
-                _check(block)
-                _Functionalizer(builder).run(block)
-            except Declined as reason:
-                refusals.append(Refusal(reason.location, str(reason)))
+    for block in blocks:
+        try:
+            _check(block)
+            _Functionalizer(builder).run(block)
+        except Declined as reason:
+            refusals.append(Refusal(reason.location, str(reason)))
     return refusals
 
 
@@ -72,9 +67,7 @@ def _written(operation: Operation) -> Value | None:
 
 def _writes_through_a_view(operation: Operation) -> bool:
     target = _written(operation)
-    while target is not None and (same := made_by(target, *_SAME)):
-        target = same.operands[0]
-    return target is not None and made_by(target, *_VIEWS, *_OTHER_VIEWS) is not None
+    return target is not None and bool(made_by(through(target, *_SAME), *_VIEWS, *_OTHER_VIEWS))
 
 
 def _check(block: Block) -> None:
@@ -104,15 +97,11 @@ class _Functionalizer:
 
     def run(self, block: Block) -> None:
         *steps, last = operations(block)
-        spent = []
-        for operation in steps:
-            with self._builder.before(operation):
-                if self._rewrite(operation):
-                    spent.append(operation)
+        spent = [operation for operation in self._builder.visit(steps) if self._rewrite(operation)]
         with self._builder.before(last):
             for base in self._changed:
                 if not made_by(base, _NEW):
-                    overwrite(self._builder, base, self._contents[base])
+                    self._builder.op(OVERWRITE, [self._contents[base], base])
         for operation in reversed(spent):
             operation.erase()
 
@@ -129,9 +118,8 @@ class _Functionalizer:
             views = alias.views if name in _SAME else (*alias.views, operation)
             self._aliases[operation.result] = _Alias(alias.base, views)
         elif name == READ:
-            operation.result.replace_all_uses_with(
-                self._cast(self._read(operands[0]), operation.result.type)
-            )
+            contents = cast(self._builder, self._read(operands[0]), operation.result.type)
+            operation.result.replace_all_uses_with(contents)
         elif name == OVERWRITE:
             self._write(operands[1], operands[0])
         elif _written(operation) is not None:
@@ -175,7 +163,7 @@ class _Functionalizer:
     def _write(self, target: Value, contents: Value) -> None:
         alias = self._alias(target)
         *outer, own = self._stages(alias)
-        contents = self._cast(contents, own.type)
+        contents = cast(self._builder, contents, own.type)
         for view, whole in zip(reversed(alias.views), reversed(outer)):
             contents = self._put_back(view, contents, whole)
         self._contents[alias.base], self._changed[alias.base] = contents, None
@@ -186,17 +174,12 @@ class _Functionalizer:
             return builder.value(_PUT_BACK[view.name], [whole, part, *rest], whole.type)
         if view.name in _OWN_INVERSE:
             return builder.value(view.name, [part, *rest], whole.type)
-        rank, number = len(TorchType.of(whole).shape), builder.type("!torch.int")
+        rank = len(TorchType.of(whole).shape)
         if view.name in _RESHAPES:
-            name = "torch.aten.view"
-            items = [
-                builder.value("torch.aten.size.int", [whole, literal(builder, dim)], number)
-                for dim in range(rank)
-            ]
+            name, dims = "torch.aten.view", (literal(builder, dim) for dim in range(rank))
+            items = [builder.value("torch.aten.size.int", [whole, dim], dim.type) for dim in dims]
         else:
-            order = [
-                int(torch_values.constant_of(d) or 0) % rank for d in torch_values.items(rest[0])
-            ]
+            order = [int(constant_of(dim) or 0) % rank for dim in torch_values.items(rest[0])]
             name, items = view.name, [literal(builder, order.index(dim)) for dim in range(rank)]
         listed = builder.value(_LIST, items, builder.type("!torch.list<int>"))
         return builder.value(name, [part, listed], whole.type)
@@ -206,8 +189,5 @@ class _Functionalizer:
         name = ".".join([*parts[:2], parts[2][:-1], *parts[3:]])
         operands, settings = [*map(self._by_value, operation.operands)], attributes(operation)
         if not builder.context.is_registered_operation(name):
-            name, settings = "torch.operator", {"name": builder.string(name)}
+            name, settings = "torch.operator", {"name": name}
         return builder.op(name, operands, [operands[0].type], settings).result
-
-    def _cast(self, value: Value, kind: object) -> Value:
-        return value if value.type == kind else self._builder.value(_SAME[0], [value], kind)

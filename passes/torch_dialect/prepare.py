@@ -9,7 +9,9 @@ from ..ir.bindings import (
     nested,
     operations,
     ops_named,
+    replace_op,
     run_pipeline,
+    symbols,
     users,
 )
 from ..ir.builder import Builder
@@ -24,8 +26,8 @@ _NO_COMPLEX32 = "complex32 is not supported: use complex64"
 
 def prepare_input(module: Operation, options: Options) -> list[Refusal]:
     builder, refusals = Builder(module), []
-    with module.context, module.location:
-        _drop_symbolic_shapes(module)
+    with module.location:
+        _drop_symbolic_shapes(builder, module)
         if any(op.name == "func.call" for op in nested(module)):
             run_pipeline(module, "builtin.module(inline{default-pipeline=},symbol-dce)")
         if any(torch_name(op).startswith("onnx.") for op in nested(module)):
@@ -47,31 +49,20 @@ def _to_complex32(module: Operation) -> list[Operation]:
 
 
 def public_functions(module: Operation) -> list[Operation]:
-    return [
-        op
-        for op in operations(body(module))
-        if op.name in ("func.func", "util.func")
-        and len(op.regions[0].blocks)
-        and (
-            "sym_visibility" not in op.attributes
-            or op.attributes["sym_visibility"].value == "public"
-        )
-    ]
+    defined = [op for op in symbols(module, "func.func", "util.func") if len(op.regions[0].blocks)]
+    visibilities = [getattr(attributes(op).get("sym_visibility"), "value", None) for op in defined]
+    return [op for op, seen in zip(defined, visibilities) if seen in (None, "public")]
 
 
-def _drop_symbolic_shapes(module: Operation) -> None:
+def _drop_symbolic_shapes(builder: Builder, module: Operation) -> None:
     """Erase symbolic shapes, which IREE reads as a promise that no size is zero."""
     offsets = [op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"]
-    for offset in offsets:
+    for offset in builder.visit(offsets):
         if all(user.name == "torch.aten.ge.int" for user in users(offset.result)):
-            builder = Builder(module)  # Export only asserts that it is not negative.
-            with builder.before(offset):
-                offset.result.replace_all_uses_with(literal(builder, 0))
-            offset.erase()
+            replace_op(offset, literal(builder, 0))  # Export only asserts that it is not negative.
     for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
-        for operation in ops_named(module, name):
-            if is_unused(operation):
-                operation.erase()
+        for operation in filter(is_unused, ops_named(module, name)):
+            operation.erase()
 
 
 def _convert_onnx(module: Operation) -> None:
@@ -90,9 +81,8 @@ def _drop_none_results(builder: Builder, function: Operation) -> None:
     kept = [n for n, result in enumerate(kind.results) if str(result) != "!torch.none"]
     if len(kept) == len(kind.results):
         return
-    for old in ops_named(function, "func.return"):
-        with builder.before(old):
-            builder.op(old.name, [old.operands[n] for n in kept])
+    for old in builder.visit(ops_named(function, "func.return")):
+        builder.op(old.name, [old.operands[n] for n in kept])
         old.erase()
     new = builder.ir.FunctionType.get(kind.inputs, [kind.results[n] for n in kept])
     function.attributes["function_type"] = builder.ir.TypeAttr.get(new)

@@ -8,7 +8,7 @@ _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
 
 def barrier(builder: Builder, value: Value) -> Value:
     """Hide a value from IREE until it has formed its dispatches."""
-    return builder.value(_BARRIER, [value], value.type, **{_MARK: builder.ir.UnitAttr.get()})
+    return builder.value(_BARRIER, [value], value.type, **{_MARK: None})
 
 
 def drop_barriers(module: Operation) -> None:

@@ -14,12 +14,12 @@ from typing import Any
 from ..ir.bindings import Operation, Value, bindings, nested
 from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction
-from ..ir.tensor import Tensor
+from ..ir.tensor import Tensor, dynamic_sizes
 from .barriers import barrier
 
 _LONG_ROW = 8192
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "flow.tensor.reshape")
-_ELEMENTWISE = ("linalg.transpose", "linalg.broadcast", "linalg.map", "linalg.fill", "linalg.copy")
+_ELEMENTWISE = [f"linalg.{n}" for n in ("generic", "transpose", "broadcast", "map", "fill", "copy")]
 
 # How a reduction's result lies in a tensor: its shape after the last reshape, and the tensor's
 # dimension for each of those. Dimensions of size 1 do not count.
@@ -31,41 +31,33 @@ def separate_crossed_reads(module: Operation) -> None:
     builder, linalg = Builder(module), bindings(module, "_mlir_libs._mlirDialectsLinalg")
     known: dict[Value, Layouts] = defaultdict(dict)
     crossed: dict[Value, None] = {}
-    with module.context, module.location:
-        module.context.get_dialect_descriptor("flow")
-        for operation in nested(module, opaque="stream.executable"):
-            if operation.name in _RESHAPES:
-                source, result = operation.operands[0], operation.results[0]
-                is_same = _shape(source) == _shape(result) or operation.name == "tensor.cast"
-                known[result] = {
-                    root: layout if is_same else _whole(result)
-                    for root, layout in known[source].items()
-                }
-            elif operation.name.startswith("linalg.") and operation.regions:
-                if _reduces(operation):
-                    known.update({root: {root: _whole(root)} for root in operation.results})
-                elif any(known[operand] for operand in operation.operands):
-                    _follow(operation, linalg.get_indexing_maps(operation), known, crossed)
-        for root in crossed:
-            _add_barrier(builder, root)
-
-
-def _reduces(operation: Operation) -> bool:
-    if operation.name == "linalg.generic":
-        return is_generic_reduction(operation)
-    return operation.name not in _ELEMENTWISE
+    module.context.get_dialect_descriptor("flow")
+    for operation in nested(module, opaque="stream.executable"):
+        if operation.name in _RESHAPES:
+            source, result = operation.operands[0], operation.results[0]
+            is_same = _shape(source) == _shape(result) or operation.name == "tensor.cast"
+            layouts = known[source]
+            known[result] = layouts if is_same else dict.fromkeys(layouts, _whole(result))
+        elif operation.name.startswith("linalg.") and operation.regions:
+            if is_generic_reduction(operation) or operation.name not in _ELEMENTWISE:
+                known.update({root: {root: _whole(root)} for root in operation.results})
+            elif any(known[operand] for operand in operation.operands):
+                _follow(operation, linalg.get_indexing_maps(operation), known, crossed)
+    for root in crossed:
+        with builder.replacing(root) as replace_with:
+            kept = barrier(builder, root)
+            if sizes := dynamic_sizes(Tensor.of(builder, root).shape):  # The barrier hides them.
+                kept = builder.value("flow.tensor.tie_shape", [kept, *sizes], root.type)
+            replace_with(kept)
 
 
 def _shape(tensor: Value) -> tuple[int, ...]:
     return tuple(size for size in getattr(tensor.type, "shape", ()) if size != 1)
 
 
-def _static_size(tensor: Value) -> int:
-    return math.prod(size for size in _shape(tensor) if size >= 0)
-
-
-def _work(operation: Operation) -> int:
-    return max(map(_static_size, operation.operands))
+def _largest(*tensors: Value) -> int:
+    """Return the most elements that the static sizes of one of these tensors make."""
+    return max(math.prod(size for size in _shape(tensor) if size >= 0) for tensor in tensors)
 
 
 def _whole(tensor: Value) -> Layout:
@@ -87,21 +79,11 @@ def _follow(
             if found.setdefault(root, layout) != layout:
                 crossed[root] = None
     for root in found:
-        if _work(operation) > max(_work(root.owner), _LONG_ROW * _static_size(root)):
+        reducing = max(_largest(*root.owner.operands), _LONG_ROW * _largest(root))
+        if _largest(*operation.operands) > reducing:
             crossed[root] = None
     for result, along in zip(operation.results, loops[-len(operation.results) :]):
         known[result] = {
             root: (shape, tuple(along.index(loop) for loop in own if loop in along))
             for root, (shape, own) in found.items()
         }
-
-
-def _add_barrier(builder: Builder, root: Value) -> None:
-    uses = [(use.owner, use.operand_number) for use in root.uses]
-    with builder.after(root.owner):
-        kept = barrier(builder, root)
-        if sizes := [size for size in Tensor.of(builder, root).shape if not isinstance(size, int)]:
-            tied = [kept, *(size.value for size in sizes)]  # The barrier hides them.
-            kept = builder.value("flow.tensor.tie_shape", tied, root.type)
-    for user, number in uses:
-        user.operands[number] = kept

@@ -6,35 +6,34 @@ runs it by default, also under kernels of ours.
 
 import ctypes
 
-from ..ir.bindings import Operation, body, ops_named, run_pipeline
+from ..ir.bindings import Attribute, Operation, body, ops_named, run_pipeline
 from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import F64
-from ..ir.scalar import Scalar, constant
+from ..ir.scalar import Scalar, constant, float_attribute
 
 _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote-f64-to-f32=false"
 
 
 def demote_f64_to_f32(module: Operation) -> None:
     """Narrow float64, after rounding constants to nearest, as eager does with Python's scalars."""
-    ir = Builder(module).ir
+    builder = Builder(module)
     for operation in ops_named(module, "arith.constant"):
         kind, value = operation.result.type, operation.attributes["value"]
-        element = getattr(kind, "element_type", kind)
-        if str(element) != F64.builtin:
+        if str(getattr(kind, "element_type", kind)) != F64.builtin:
             continue
-        if kind == element:
-            numbers = [value.value]
-        elif isinstance(value, ir.DenseFPElementsAttr):
-            numbers = [value.get_splat_value().value] if value.is_splat else list(value)
-        else:
-            continue
-        with module.context, operation.location:
-            rounded = [ir.FloatAttr.get(element, ctypes.c_float(n).value) for n in numbers]
-            operation.attributes["value"] = (
-                rounded[0] if kind == element else ir.DenseElementsAttr.get(rounded, type=kind)
-            )
+        with operation.location:
+            if isinstance(value, builder.ir.DenseFPElementsAttr):
+                numbers = [value.get_splat_value().value] if value.is_splat else value
+                elements = [_nearest_float32(builder, number) for number in numbers]
+                operation.attributes["value"] = value.get(elements, type=kind)
+            elif isinstance(value, builder.ir.FloatAttr):
+                operation.attributes["value"] = _nearest_float32(builder, value.value)
     run_pipeline(module, "builtin.module(iree-input-conversion-demote-f64-to-f32)")
+
+
+def _nearest_float32(builder: Builder, number: float) -> Attribute:
+    return float_attribute(builder, ctypes.c_float(number).value, F64)
 
 
 def refuse_demotion(builder: Builder, module: Operation) -> None:

@@ -5,9 +5,9 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined, source_line
-from ..ir.bindings import Operation, Value, nested, ops_named, producer, replace_op
+from ..ir.bindings import Operation, Value, is_splat, nested, ops_named, producer, replace_op
 from ..ir.builder import Builder
-from ..ir.dtypes import E4M3, E5M2
+from ..ir.dtypes import E4M3, E5M2, U8
 from ..ir.tensor import Tensor, dynamic_sizes
 
 _NAMES = {dtype.in_torch_dialect: dtype.name for dtype in (E4M3, E5M2)}
@@ -17,9 +17,7 @@ _BITCASTS = ("tensor.bitcast", "flow.tensor.bitcast", "iree_tensor_ext.bitcast")
 def float8_as_bytes(module: Operation) -> None:
     builder, found = Builder(module), []
     for operation in nested(module):
-        inner = [
-            value for region in operation.regions for block in region for value in block.arguments
-        ]
+        inner = [v for region in operation.regions for block in region for v in block.arguments]
         if values := [value for value in (*operation.results, *inner) if _name_of(value)]:
             found.append((operation, values))
         name = next(filter(None, map(_name_of, (*operation.operands, *operation.results))), None)
@@ -27,19 +25,19 @@ def float8_as_bytes(module: Operation) -> None:
         if name and computes and operation.name not in ("arith.constant", "arith.select"):
             place = operation.location if source_line(operation.location) else None
             raise Declined(f"{name} {ONLY_MOVED}", place or operation.parent.location)
-    stores = ops_named(module, "util.global.store") if found else []
-    for store, kind in [(op, op.operands[0].type) for op in stores if _name_of(op.operands[0])]:
-        with builder.before(store):
-            store.operands[0] = _bitcast(builder, store.operands[0], kind)
+    if not found:
+        return
+    for store in builder.visit(ops_named(module, "util.global.store")):
+        if _name_of(value := store.operands[0]):
+            store.operands[0] = _bitcast(builder, value, value.type)
     for operation, values in found:
         if operation.name in ("arith.constant", "util.global.load"):
-            with builder.after(operation):
-                as_bytes = _bitcast(builder, operation.result, _as_bytes(builder, operation.result))
-            operation.result.replace_all_uses_except(as_bytes, producer(as_bytes))
+            with builder.replacing(values[0]) as replace_with:
+                replace_with(_bitcast(builder, values[0], _as_bytes(builder, values[0])))
         else:
             for value in values:
                 value.set_type(_as_bytes(builder, value))
-    for cast in ops_named(module, *_BITCASTS) if found else []:
+    for cast in ops_named(module, *_BITCASTS):
         if cast.result.type == cast.operands[0].type:
             replace_op(cast, cast.operands[0])
 
@@ -49,16 +47,13 @@ def _name_of(value: Value) -> str | None:
 
 
 def _as_bytes(builder: Builder, value: Value) -> Value:
-    byte, shape = builder.type("i8"), getattr(value.type, "shape", None)
-    return byte if shape is None else builder.ir.RankedTensorType.get(shape, byte)
+    shape = getattr(value.type, "shape", None)
+    return builder.scalar_type(U8) if shape is None else builder.tensor_type(shape, U8)
 
 
 def _bitcast(builder: Builder, value: Value, kind: Value) -> Value:
     """Bitcast a value. A number or a splat takes `arith.bitcast`, which folds."""
-    literal = getattr(value.owner, "attributes", {})
-    if not hasattr(kind, "shape") or (
-        "value" in literal and getattr(literal["value"], "is_splat", False)
-    ):
+    if not hasattr(kind, "shape") or is_splat(producer(value)):
         return builder.value("arith.bitcast", [value], kind)
     builder.context.get_dialect_descriptor("flow")
     sizes = dynamic_sizes(Tensor.of(builder, value, E4M3).shape)

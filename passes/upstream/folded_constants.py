@@ -5,7 +5,7 @@ operand of a product into CUDA's constant memory, which holds 64 KiB.
 """
 
 from ..analysis.views import Elementwise
-from ..ir.bindings import Operation, Value, nested, producer
+from ..ir.bindings import Operation, Value, is_splat, ops_named, producer
 from ..ir.builder import Builder
 from .barriers import barrier
 
@@ -15,17 +15,13 @@ _MAX_DEPTH = 8
 
 def hide_constants(module: Operation) -> None:
     builder = Builder(module)
-    for operation in list(nested(module)):
-        if operation.name == "util.global.store" and _is_constant(operation.operands[0]):
-            with builder.before(operation):  # This barrier must outlast IREE's `flow` phase.
-                value = operation.operands[0]
-                kept = builder.value("util.optimization_barrier", [value], value.type)
-                operation.operands[0] = kept
-        elif operation.name in _PRODUCTS:
-            for place, value in enumerate(list(operation.operands)[:2]):
-                if value.type.has_static_shape and _is_constant(value, is_uniform=True):
-                    with builder.before(operation):
-                        operation.operands[place] = barrier(builder, value)
+    for store in builder.visit(ops_named(module, "util.global.store")):
+        if _is_constant(value := store.operands[0]):  # This barrier must outlast the `flow` phase.
+            store.operands[0] = builder.value("util.optimization_barrier", [value], value.type)
+    for product in builder.visit(ops_named(module, *_PRODUCTS)):
+        for place, value in enumerate(product.operands[:2]):
+            if value.type.has_static_shape and _is_constant(value, is_uniform=True):
+                product.operands[place] = barrier(builder, value)
 
 
 def _is_constant(value: Value, depth: int = 0, *, is_uniform: bool = False) -> bool:
@@ -33,7 +29,7 @@ def _is_constant(value: Value, depth: int = 0, *, is_uniform: bool = False) -> b
     if source is None or depth > _MAX_DEPTH:
         return False
     if source.name == "arith.constant":
-        return not is_uniform or not hasattr(value.type, "shape") or _is_splat(source)
+        return not is_uniform or not hasattr(value.type, "shape") or is_splat(source)
     if source.name == "util.global.load":
         return not is_uniform and "is_immutable" in source.attributes
     inputs = list(source.operands)
@@ -41,7 +37,3 @@ def _is_constant(value: Value, depth: int = 0, *, is_uniform: bool = False) -> b
         inputs = [inputs[place] for place in generic.inputs]
     is_pure = source.name.startswith(("arith.", "linalg.", "tensor."))
     return is_pure and all(_is_constant(x, depth + 1, is_uniform=is_uniform) for x in inputs)
-
-
-def _is_splat(constant: Operation) -> bool:
-    return bool(getattr(constant.attributes["value"], "is_splat", False))

@@ -1,6 +1,6 @@
 """Repairs ONNX's `Compress`, which torch-mlir 20261001 converts to a mistyped `nonzero`."""
 
-from ..ir.bindings import Operation, Value, ops_named
+from ..ir.bindings import Operation, ops_named, replace_op
 from ..ir.builder import Builder
 from ..ir.torch_values import TorchType, literal
 
@@ -10,23 +10,16 @@ _MESSAGE = "Compress: the condition does not select as many elements as the resu
 def repair_compress(root: Operation) -> None:
     """Give each such `nonzero` the type that it has in PyTorch, and take its one column."""
     builder = Builder(root)
-    for old in ops_named(root, "torch.aten.nonzero"):
+    for old in builder.visit(ops_named(root, "torch.aten.nonzero")):
         declared = TorchType.parse(old.result.type)
-        if declared and len(declared.shape) == 1:
-            with root.context, builder.before(old):
-                old.result.replace_all_uses_with(_positions(builder, old, declared.shape[0]))
-            old.erase()
-
-
-def _positions(builder: Builder, nonzero: Operation, count: int | None) -> Value:
-    integer = builder.type("!torch.int")
-    column = TorchType((None, 1), "si64").build(builder)
-    rows = builder.value(nonzero.name, [*nonzero.operands], column)
-    if count is not None:
-        found = builder.value("torch.aten.size.int", [rows, literal(builder, 0)], integer)
-        operands = [found, literal(builder, count)]
-        agrees = builder.value("torch.aten.eq.int", operands, builder.type("!torch.bool"))
-        builder.op("torch.runtime.assert", [agrees], [], {"message": builder.string(_MESSAGE)})
-    vector = TorchType((None,), "si64").build(builder)
-    dim, index = literal(builder, 1), literal(builder, 0)
-    return builder.value("torch.aten.select.int", [rows, dim, index], vector)
+        if not declared or len(declared.shape) != 1:
+            continue
+        column, vector = (TorchType(shape, "si64").build(builder) for shape in ((None, 1), (None,)))
+        rows, zero = builder.value(old.name, old.operands, column), literal(builder, 0)
+        if declared.shape[0] is not None:
+            found = builder.value("torch.aten.size.int", [rows, zero], zero.type)
+            operands = [found, literal(builder, declared.shape[0])]
+            agrees = builder.value("torch.aten.eq.int", operands, builder.type("!torch.bool"))
+            builder.op("torch.runtime.assert", [agrees], [], {"message": _MESSAGE})
+        operands = [rows, literal(builder, 1), zero]
+        replace_op(old, builder.value("torch.aten.select.int", operands, vector))

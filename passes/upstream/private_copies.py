@@ -6,16 +6,13 @@ of an assertion. It also removes any plain copy, and merges equal ones.
 
 from ..dialect.hints import Hint, marked
 from ..ir import linalg, torch_values
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations, ops_named, users
+from ..ir.bindings import Block, Operation, Value, made_by, operations, ops_named, users
 from ..ir.builder import Builder
-from ..ir.dtypes import BY_TORCH_DIALECT
-from ..ir.mutation import OVERWRITE, READ
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
-from ..ir.torch_values import TorchType
-from .inlined_producers import hard_to_inline
-from .provenance import CROSSINGS, is_part, unconverted, viewed_tensor
-from .unused_results import also_reading
+from ..ir.torch_values import OVERWRITE, READ
+from .hidden_zeros import also_reading, hard_to_inline
+from .provenance import CROSSINGS, FRESH, is_part, unconverted, viewed_tensor
 
 _SCATTER = "tm_tensor.scatter"
 _TARGET = 2  # Among a scatter's operands.
@@ -36,47 +33,49 @@ def distinct_number(builder: Builder) -> int:
     return next(builder.serials) % 126 + 1
 
 
-def is_overwritten(read: Operation) -> bool:
-    return any(op.name == OVERWRITE for op in users(read.operands[0]))
+def copy_unless_own(target: Tensor) -> Tensor:
+    """Copy a scatter's target, unless it is fresh, or the function overwrites it anyway."""
+    is_own = is_old_contents(target.value) or made_by(unconverted(target.value), *FRESH)
+    return target if is_own else private_copy(target)
+
+
+def copy_if_single_part(updates: Tensor, values: Tensor) -> Tensor:
+    """Copy the reshaped `values` if they are a slice of one element, on which IREE crashes."""
+    return private_copy(updates) if values.count() == 1 and is_part(values.value) else updates
 
 
 def is_old_contents(value: Value) -> bool:
     """Return whether these are the contents of an argument that the function overwrites."""
     read = made_by(unconverted(value), READ)
-    return read is not None and is_overwritten(read)
+    return read is not None and any(op.name == OVERWRITE for op in users(read.operands[0]))
 
 
 def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
     """Copy a slice that an empty write returns unchanged. IREE fails to copy it onto itself."""
     to_builtin, from_builtin = CROSSINGS
-    for crossing in ops_named(root, from_builtin):
+    for crossing in builder.visit(ops_named(root, from_builtin)):
         value = crossing.operands[0]
         if made_by(value, to_builtin) and is_part(value) and 0 not in value.type.shape:
-            with builder.before(crossing):
-                crossing.operands[0] = private_copy(Tensor.of(builder, value)).value
+            crossing.operands[0] = private_copy(Tensor.of(builder, value)).value
 
 
 def copy_shifted_parts(builder: Builder, root: Operation) -> None:
     """Copy the source of `x[1:] = x[:-1].clone()`, or IREE would copy overlapping ranges."""
-    for write in ops_named(root, "torch.aten.slice_scatter"):
-        target, part = list(write.operands)[:2]
-        if viewed_tensor(part) == viewed_tensor(target) and _is_plain(part):
-            with builder.before(write):
-                copy = hard_to_inline(private_copy(torch_values.to_builtin(builder, part)))
-                write.operands[1] = torch_values.from_builtin(copy, part.type)
-
-
-def _is_plain(value: Value) -> bool:
-    kind = TorchType.parse(value.type)
-    return kind is not None and kind.element in BY_TORCH_DIALECT and 0 not in kind.shape
+    for write in builder.visit(ops_named(root, "torch.aten.slice_scatter")):
+        target, part = write.operands[:2]
+        if viewed_tensor(part) == viewed_tensor(target) and torch_values.has_elements(part):
+            copy = hard_to_inline(private_copy(torch_values.to_builtin(builder, part)))
+            write.operands[1] = torch_values.from_builtin(copy, part.type)
 
 
 def copy_what_is_shared(builder: Builder, block: Block) -> None:
-    for operation in operations(block):
-        if operation.name == _SCATTER and _has_other_readers(operation.operands[_TARGET]):
-            with builder.before(operation):
-                target = Tensor.of(builder, operation.operands[_TARGET])
-                operation.operands[_TARGET] = private_copy(target).value
+    """Copy each scatter's target that has other readers."""
+    for scatter in builder.visit(op for op in operations(block) if op.name == _SCATTER):
+        value = target = scatter.operands[_TARGET]
+        while len(_readers(value)) == 1 and (crossing := made_by(value, *CROSSINGS)):
+            value = crossing.operands[0]
+        if len(_readers(value)) != 1:
+            scatter.operands[_TARGET] = private_copy(Tensor.of(builder, target)).value
 
 
 def copy_old_contents(builder: Builder, root: Operation) -> None:
@@ -84,19 +83,14 @@ def copy_old_contents(builder: Builder, root: Operation) -> None:
 
     Otherwise IREE swaps two arguments with no spare copy.
     """
-    for read in [op for op in nested(root) if op.name == READ and is_overwritten(op)]:
-        old = read.result
-        writes = [op for op in users(read.operands[0]) if op.name == OVERWRITE]
-        if not _is_plain(old) or not (_forks_before_a_write(old) or _bypasses(old, writes)):
-            continue
-        uses = [(use.owner, use.operand_number) for use in old.uses]
-        with builder.after(read):
-            copy = private_copy(torch_values.to_builtin(builder, old))
-            new = torch_values.from_builtin(copy, old.type)
-        for user, number in uses:
-            user.operands[number] = new
-        for write in [op for op in writes if op.block == read.block]:
-            with builder.before(write):
+    for read in ops_named(root, READ):
+        old, writes = read.result, [op for op in users(read.operands[0]) if op.name == OVERWRITE]
+        is_written = writes and torch_values.has_elements(old)
+        if is_written and (_forks_before_a_write(old) or _bypasses(old, writes)):
+            with builder.replacing(old) as replace_with:
+                copy = private_copy(torch_values.to_builtin(builder, old))
+                replace_with(torch_values.from_builtin(copy, old.type))
+            for write in builder.visit(op for op in writes if op.block == read.block):
                 contents = torch_values.to_builtin(builder, write.operands[0])
                 last = also_reading(hard_to_inline(contents) if contents.rank else contents, copy)
                 write.operands[0] = torch_values.from_builtin(last, write.operands[0].type)
@@ -118,14 +112,6 @@ def _forks_before_a_write(value: Value) -> bool:
             return False
         value = readers[0].result
     return bool(readers)
-
-
-def _has_other_readers(value: Value) -> bool:
-    while len(_readers(value)) == 1:
-        if not (crossing := made_by(value, *CROSSINGS)):
-            return False
-        value = crossing.operands[0]
-    return True
 
 
 def _readers(value: Value) -> list[Operation]:

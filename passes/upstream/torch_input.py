@@ -8,20 +8,23 @@ from ..ir.bindings import (
     bindings,
     body,
     made_by,
+    nested,
     operations,
     ops_named,
     replace_op,
     run_pipeline,
+    symbols,
 )
 from ..ir.builder import Builder
-from ..ir.mutation import OVERWRITE
-from ..ir.torch_values import TorchType, constant_of
-from .torch_folders import hide_constants
+from ..ir.dtypes import signed
+from ..ir.torch_values import OVERWRITE, TorchType, constant_of
 
 _DECOMPOSITIONS = "torch-decompose-complex-ops{legal-ops={"
 _LAST_LOWERING = "func.func(convert-torch-to-arith)"
 _LAST_STEP = "util.func(torch-finalizing-backend-type-conversion)"
-_ANCHOR = "tmi.anchor"
+_ANCHOR = "tmi.anchor"  # It returns its operand, and no pass knows that.
+_UNIFORM = ("_like", ".new_zeros", ".new_ones", ".new_full", ".fill.Scalar", ".zero")
+_FOLD_EQUAL_OPERANDS = ("torch.aten.eq.Tensor", "torch.aten.where.self")
 _FROM_BUILTIN = "torch_c.from_builtin_tensor"
 
 
@@ -39,16 +42,41 @@ def decomposition_steps(module: Operation, whole: Sequence[str]) -> str:
 
 @contextmanager
 def hiding_from_folders(module: Operation) -> Iterator[None]:
-    """Hide from torch-mlir's folders what they get wrong, for the length of the `with` block."""
+    """Hide from torch-mlir's folders what they get wrong, for the length of the `with` block.
+
+    They take a float's bits for an integer in `zeros(4) == 0`, give `x == x` for a NaN, and index a
+    constant with a negative position. After the conversion, MLIR's own folders do that work.
+    """
     builder = Builder(module)
     module.context.allow_unregistered_dialects = True
-    with module.context, module.location:
-        for comparison in ops_named(module, "torch.aten.eq.int"):
-            _allow_size_zero(builder, comparison)
-        hide_constants(builder, module, _ANCHOR)
-        yield
-        for anchor in ops_named(module, _ANCHOR):
-            replace_op(anchor, *anchor.operands)
+    for operation in [op for op in nested(module) if op.name.startswith("torch.")]:
+        name, operands = operation.name, list(operation.operands)
+        if _gives_a_constant(operation):
+            with builder.replacing(operation.result) as replace_with:
+                replace_with(builder.value(_ANCHOR, [operation.result], operation.result.type))
+        elif name in _FOLD_EQUAL_OPERANDS and operands[-1] == operands[-2]:
+            _anchor(builder, operation, len(operands) - 1)
+        elif name == "torch.aten.eq.int" and 0 in map(constant_of, operands):
+            with builder.before(operation):  # `size == 0` would become an assertion that it is not.
+                differs = builder.value("torch.aten.ne.int", operands, operation.result.type)
+                replace_op(operation, builder.value("torch.aten.__not__", [differs], differs.type))
+    yield
+    for anchor in ops_named(module, _ANCHOR):
+        replace_op(anchor, *anchor.operands)
+
+
+def _gives_a_constant(operation: Operation) -> bool:
+    kinds = [str(result.type) for result in operation.results]
+    if len(kinds) != 1 or not kinds[0].startswith("!torch.vtensor") or len(operation.regions):
+        return False
+    from_numbers = not any("tensor" in str(x.type) for x in operation.operands)
+    return from_numbers or operation.name.endswith(_UNIFORM)
+
+
+def _anchor(builder: Builder, operation: Operation, number: int = 0) -> None:
+    with builder.before(operation):
+        value = operation.operands[number]
+        operation.operands[number] = builder.value(_ANCHOR, [value], value.type)
 
 
 def convert_to_iree_input(module: Operation) -> None:
@@ -57,55 +85,27 @@ def convert_to_iree_input(module: Operation) -> None:
     finishing, found, _ = rest.partition(f",{_LAST_STEP}")
     assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
     with hiding_from_folders(module):
-        # IREE crashes if a function starts by reading such an argument, as it erases that read.
-        for function in operations(body(module)):
-            if function.name == "func.func" and len(function.regions[0].blocks):
-                first = operations(body(function))[0]
-                if any("!torch.tensor" in str(value.type) for value in body(function).arguments):
-                    with builder.before(first):
-                        builder.op(_ANCHOR)
+        # IREE crashes if a function starts by reading a mutable argument, as it erases that read.
+        for function in symbols(module, "func.func"):
+            arguments = body(function).arguments if len(function.regions[0].blocks) else []
+            if any("!torch.tensor" in str(value.type) for value in arguments):
+                with builder.before(operations(body(function))[0]):
+                    builder.op(_ANCHOR)
+        # It also crashes if new contents fold to an argument, as in `x.copy_(y)`.
         for overwrite in ops_named(module, OVERWRITE):
-            _anchor_new_contents(builder, overwrite)
+            if not made_by(overwrite.operands[0], _FROM_BUILTIN):
+                _anchor(builder, overwrite)
         run_pipeline(module, f"{lowering}{_LAST_LOWERING})")
+        # An unsigned constant would fold back to a signed literal.
         for cast in ops_named(module, _FROM_BUILTIN):
-            _anchor_unsigned(builder, cast)
+            kind = TorchType.parse(cast.result.type)
+            if kind and kind.element[:2] == "ui" and made_by(cast.operands[0], "arith.constant"):
+                _anchor(builder, cast)
         run_pipeline(module, f"builtin.module({finishing})")
-        for operation in ops_named(module, "hal.tensor.import"):
-            _drop_sign(builder, operation)
+        # IREE imports a written integer as `si32`, which nothing takes.
+        for operation in builder.visit(ops_named(module, "hal.tensor.import")):
+            if not getattr((old := operation.result.type).element_type, "is_signless", True):
+                signless = builder.tensor_type(old.shape, signed(old.element_type.width))
+                operation.result.set_type(signless)
+                operation.attributes["target_encoding"] = builder.ir.TypeAttr.get(signless)
     run_pipeline(module, f"builtin.module(canonicalize,{_LAST_STEP})")
-
-
-def _anchor_unsigned(builder: Builder, cast: Operation) -> None:
-    """Hide an unsigned constant, which would fold back to a signed literal."""
-    found, tensor = TorchType.parse(cast.result.type), cast.operands[0]
-    if found and found.element.startswith("ui") and made_by(tensor, "arith.constant"):
-        with builder.before(cast):
-            cast.operands[0] = builder.value(_ANCHOR, [tensor], tensor.type)
-
-
-def _anchor_new_contents(builder: Builder, overwrite: Operation) -> None:
-    """Hide the new contents, since IREE crashes if they fold to an argument, as in `x.copy_(y)`."""
-    contents = overwrite.operands[0]
-    if not made_by(contents, _FROM_BUILTIN):
-        with builder.before(overwrite):
-            overwrite.operands[0] = builder.value(_ANCHOR, [contents], contents.type)
-
-
-def _allow_size_zero(builder: Builder, comparison: Operation) -> None:
-    """Rewrite `size == 0`, which torch-mlir would turn into an assertion that it is false."""
-    if 0 in map(constant_of, comparison.operands):
-        kind = comparison.result.type
-        with builder.before(comparison):
-            differs = builder.value("torch.aten.ne.int", list(comparison.operands), kind)
-            equal = builder.value("torch.aten.__not__", [differs], kind)
-        replace_op(comparison, equal)
-
-
-def _drop_sign(builder: Builder, operation: Operation) -> None:
-    """Make an import signless. IREE imports a written integer as `si32`, which nothing takes."""
-    imported = operation.result.type
-    if not getattr(imported.element_type, "is_signless", True):
-        element = builder.ir.IntegerType.get_signless(imported.element_type.width)
-        signless = builder.ir.RankedTensorType.get(imported.shape, element)
-        operation.result.set_type(signless)
-        operation.attributes["target_encoding"] = builder.ir.TypeAttr.get(signless)

@@ -2,22 +2,31 @@
 
 from collections.abc import Callable
 
-from ..analysis.poly import ONE, ZERO, Poly, polys
+from ..analysis.poly import ONE, ZERO, polys
 from ..analysis.views import Slice, Views
-from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer, replace_op
+from ..ir.bindings import (
+    Operation,
+    Value,
+    known_number,
+    made_by,
+    nested,
+    ops_named,
+    producer,
+    replace_op,
+)
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar
 
 _HOLDER = "tmi.sizes"
-_CLAMPS = ("arith.minsi", "arith.maxsi")
+_DIMENSIONS = ("hal.buffer_view.dim", "tensor.dim")
 
 
 def drop_clamps_at_zero(module: Operation) -> bool:
     """Fold the minimum or maximum of a size and zero. Return whether there were any."""
     found = False
-    for clamp in ops_named(module, *_CLAMPS):
+    for clamp in ops_named(module, "arith.minsi", "arith.maxsi"):
         size, bound = clamp.operands
-        if _is_zero(bound) and _is_size(size):
+        if known_number(bound) == 0 and _is_size(size):
             replace_op(clamp, bound if clamp.name == "arith.minsi" else size)
             found = True
     return found
@@ -38,8 +47,7 @@ def drop_whole_slices(views: Views, module: Operation, resolve_sizes: Callable[[
             holder.erase()
             insert = producer(result)
             if insert and _may_be_whole(insert) and Slice.of(insert).sizes == polys(shape):
-                result.replace_all_uses_with(insert.operands[0])
-                insert.erase()
+                replace_op(insert, insert.operands[0])
 
 
 def _may_be_whole(insert: Operation) -> bool:
@@ -47,10 +55,6 @@ def _may_be_whole(insert: Operation) -> bool:
         return False
     part = Slice.of(insert)
     return {*part.offsets} == {ZERO} and {*part.steps} == {ONE}
-
-
-def _is_zero(value: Value) -> bool:
-    return bool(made_by(value, "arith.constant")) and Poly.of(value) == 0
 
 
 def _is_size(value: Value) -> bool:
@@ -65,9 +69,5 @@ def _is_size(value: Value) -> bool:
     if operation.name == "arith.constant":
         return bool(operation.attributes["value"].value >= 0)
     if operation.name == "arith.muli":  # Sizes cannot overflow; other numbers can.
-        return all(map(_is_dimension, operation.operands))
-    return _is_dimension(value)
-
-
-def _is_dimension(value: Value) -> bool:
-    return made_by(value, "hal.buffer_view.dim", "tensor.dim") is not None
+        return all(made_by(factor, *_DIMENSIONS) for factor in operation.operands)
+    return operation.name in _DIMENSIONS

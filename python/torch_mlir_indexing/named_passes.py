@@ -122,7 +122,7 @@ _TUNING = (
     NamedPass(
         "tmi-join-accumulations", "optimize.join_accumulations:join_accumulations", ("target",)
     ),
-    NamedPass("tmi-place-buffers", "bufferize.place_buffers:place_buffers"),
+    NamedPass("tmi-place-buffers", "bufferize.placement:place_buffers"),
     NamedPass("tmi-make-kernels", ".compiler.target_passes:generate", _TARGET),
     NamedPass(CROSSED_READS, "upstream.crossed_reads:separate_crossed_reads"),
     NamedPass(

@@ -87,7 +87,7 @@ def count(*shape):
 
 
 WRONG_OPS = {
-    "torch_folders.py": (lambda x: x * (torch.zeros(4) == 0), count(4)),
+    "torch_input.py": (lambda x: x * (torch.zeros(4) == 0), count(4)),
     "f64_demotion.py: demote_f64_to_f32": (lambda x: (x > 0.1).float(), tensor([0.1, 0.2])),
     "repairs/elementwise.py: compare": (lambda m: (m >= -2).float(), tensor([True, False])),
     "repairs/elementwise.py: clamp": (lambda x: x.clamp(0, 1).isnan().float(), tensor([torch.nan])),

@@ -2,15 +2,14 @@
 
 import math
 
+from ...dialect.access import OR_ZERO, Check, Index, counter_for
 from ...dialect.combine import Combine
-from ...dialect.index import Index, Rule, counter_for
-from ...emit.emitter import Access, Check, Emitter
+from ...emit.emitter import Emitter
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.dtypes import I32, I64, INDEX, DType
 from ...ir.scalar import Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
-from ...options import Bounds
 from ...plan import show
 from ..registry import pattern
 from .reads import rows_access
@@ -26,19 +25,15 @@ def embedding_dense_backward(
     table = emit.full([rows, *gradient.shape[-1:]], 0, gradient.dtype)
     access = rows_access(emit, table, index, wraps=False)
     message = f"a gradient of shape {show(gradient.shape)} does not fit {show(index.shape)} indices"
-    emit.plan.same(gradient.shape, access.plan.shape, message)
-    table = emit.scatter(access, table, emit.conform(gradient, access.plan.shape), Combine.ADD)
+    gradient = emit.conform(gradient, access.plan.shape, message)
+    table = emit.scatter(access, table, gradient, Combine.ADD)
     if by_frequency:
-        counts = emit.broadcast(
-            _count(emit, access.indices[0], rows).reshape([rows, 1]), table.shape
-        )
-        table = linalg.elementwise(
-            lambda x, n: x / n.max(1).to(x.dtype), table.dtype, table, counts
-        )
+        counts = _count(emit, access.indices[0], rows).reshape([rows, 1])
+        table = emit.elementwise(lambda total, n: total / n.max(1).to(total.dtype), table, counts)
     if padding_row < 0:
         return table
-    padding = Index(emit.full([], padding_row, I64), Rule(wraps=False, bounds=Bounds.DROP))
-    return emit.fill(Access(emit.plan.advanced(table.shape, [()]), (padding,)), table, 0)
+    padding = Index(emit.full([], padding_row, I64), OR_ZERO)
+    return emit.scatter(emit.access(table, padding), table, 0)
 
 
 @pattern("bincount")
@@ -46,33 +41,28 @@ def bincount(
     emit: Emitter, index: Tensor, weights: Tensor | None, least: Size, dtype: DType
 ) -> Tensor:
     if index.rank != 1 or not index.dtype.is_integer:
-        raise Declined(f"expected a vector of integers, not {index.dtype.name} {show(index.shape)}")
+        raise Declined(f"expected a vector of integers, not {index}")
     bins = _bins_for(emit, index).max(least)
     index = linalg.converted(index, I64)
     if weights is None:
         return linalg.converted(_count(emit, emit.index(index, wraps=False), bins), dtype)
     if not dtype.is_float:
-        raise Declined(
-            f"this torch traced a sum of weights as {dtype.name}: export with a later one"
-        )
+        message = f"this torch traced a sum of weights as {dtype.name}: export with a later one"
+        raise Declined(message)
     message = f"weights of shape {show(weights.shape)} do not match the input, {show(index.shape)}"
-    emit.plan.same(weights.shape, index.shape, message)
-    sums, values = emit.full([bins], 0, dtype), linalg.converted(weights, dtype)
-    access = rows_access(emit, sums, index, wraps=False)
-    return emit.scatter(access, sums, emit.conform(values, index.shape), Combine.ADD)
+    values = emit.conform(linalg.converted(weights, dtype), index.shape, message)
+    sums = emit.full([bins], 0, dtype)
+    return emit.scatter(rows_access(emit, sums, index, wraps=False), sums, values, Combine.ADD)
 
 
 @pattern("histc")
 def histc(emit: Emitter, tensor: Tensor, bins: int, low: int | float, high: int | float) -> Tensor:
     if not tensor.dtype.is_float or bins <= 0 or not 0 <= high - low < math.inf:
-        found = f"{tensor.dtype.name} {show(tensor.shape)}"
-        raise Declined(f"cannot count {found} in {bins} bins from {low} to {high}")
+        raise Declined(f"cannot count {tensor} in {bins} bins from {low} to {high}")
     edges = [emit.full([], edge, tensor.dtype) for edge in (low, high)]
     if low == high:
         edges = [emit.reduce(tensor, combine) for combine in (Combine.MINIMUM, Combine.MAXIMUM)]
-        finite = linalg.elementwise(
-            lambda a, b: (a.is_finite() & b.is_finite()).to(I32), I32, *edges
-        )
+        finite = emit.elementwise(lambda a, b: a.is_finite() & b.is_finite(), *edges, dtype=I32)
         fault = Fault(emit.op, "the range of the input is not finite", "")
         if not tensor.is_empty:
             emit.check(Check(finite, 1, 2, fault, 0, tensor.count()))
@@ -84,17 +74,15 @@ def histc(emit: Emitter, tensor: Tensor, bins: int, low: int | float, high: int 
         place = (inside.blend(x, left) - left) * bins / (right - left)
         return inside.select(place.to(I32).min(bins - 1), -1)
 
-    edges = [emit.broadcast(edge, tensor.shape) for edge in edges]
-    places = linalg.elementwise(bin_of, I32, tensor, *edges)
-    counts = _count(emit, Index(places, Rule(wraps=False, bounds=Bounds.DROP)), bins)
-    return linalg.converted(counts, tensor.dtype)
+    places = emit.elementwise(bin_of, tensor, *edges, dtype=I32)
+    return linalg.converted(_count(emit, Index(places, OR_ZERO), bins), tensor.dtype)
 
 
 @pattern("one_hot")
 def one_hot(emit: Emitter, index: Tensor, classes: Size, dtype: DType) -> Tensor:
     # Only ONNX's OneHot gives int32. It takes any numbers, and one out of range sets no class.
     index = linalg.converted(index, I64) if dtype == I32 else index
-    rule = emit.index(index, wraps=False).rule if dtype != I32 else Rule(False, Bounds.DROP)
+    rule = emit.index(index, wraps=False).rule if dtype != I32 else OR_ZERO
     if classes == -1:
         classes = _bins_for(emit, index)
     if rule.needs_check:
@@ -110,11 +98,8 @@ def one_hot(emit: Emitter, index: Tensor, classes: Size, dtype: DType) -> Tensor
 
 def _count(emit: Emitter, index: Index, bins: Size) -> Tensor:
     """Count how often the index names each bin."""
-    shape, dtype = index.tensor.shape, counter_for(index.tensor.count())
-    access = Access(emit.plan.advanced([bins], [shape]), (index,))
-    return emit.scatter(
-        access, emit.full([bins], 0, dtype), emit.full(shape, 1, dtype), Combine.ADD
-    )
+    zeros = emit.full([bins], 0, counter_for(index.tensor.count()))
+    return emit.scatter(emit.access(zeros, index), zeros, 1, Combine.ADD)
 
 
 def _bins_for(emit: Emitter, index: Tensor) -> Scalar:

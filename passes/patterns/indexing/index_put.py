@@ -1,18 +1,18 @@
 """The patterns for `x[i, j] = v`."""
 
+from ...dialect.access import CLAMPED, OR_ZERO, Check, Index
 from ...dialect.combine import Combine
-from ...dialect.index import Index
-from ...emit.emitter import Check, Emitter
+from ...emit.emitter import Emitter
 from ...emit.masks import (
     Indices,
     access_for,
     advanced_access,
     as_mask,
     coordinates,
-    flat_positions,
+    first_places,
     sole_mask,
 )
-from ...emit.vectors import CLAMPED, OR_ZERO
+from ...emit.vectors import require_within
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.dtypes import I64
@@ -22,19 +22,14 @@ from ...plan import Along, Direct, Zero, show
 from ..registry import pattern
 
 
-@pattern(
-    "index_put",
-    "index_put.hacked_twin",
-    "_index_put_impl",
-    "_unsafe_index_put",
-    "_unsafe_index_put.hacked_twin",
-)
+@pattern("index_put", "index_put.hacked_twin", "_index_put_impl")
+@pattern("_unsafe_index_put", "_unsafe_index_put.hacked_twin")
 def index_put(
     emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """Lower `target[indices] = values`, where None is a slice. Return the new contents."""
     combine = Combine.ADD if accumulate else Combine.REPLACE
-    values = of_dtype(values, target)
+    values, access = of_dtype(values, target), None
     if masked := sole_mask(emit, indices, target):
         mask, first = masked
         trailing = target.rank - first - mask.rank
@@ -42,8 +37,8 @@ def index_put(
         if count == 1:
             return _select(emit, target, mask, first, values, combine)
         if isinstance(count, int):
-            return _scatter_counted(emit, target, mask, first, values, count, combine)
-    access = advanced_access(emit, target, indices)
+            access = access_for(emit, target, [*[None] * first, *_counted(emit, mask, count)])
+    access = access or advanced_access(emit, target, indices)
     return emit.scatter(access, target, emit.broadcast(values, access.plan.shape), combine)
 
 
@@ -71,9 +66,8 @@ def masked_index_put(
         return Index(emit.elementwise(coordinate, index, mask, dtype=I64), OR_ZERO)
 
     mask = as_mask(mask)
-    access = access_for(
-        emit, target, [kept(dim, i) if i else None for dim, i in enumerate(indices)]
-    )
+    masked = [kept(dim, index) if index else None for dim, index in enumerate(indices)]
+    access = access_for(emit, target, masked)
     values = emit.broadcast(of_dtype(values, target), access.plan.shape)
     return emit.scatter(access, target, values, Combine.ADD if accumulate else Combine.REPLACE)
 
@@ -83,7 +77,7 @@ def clamped_index_add(
     emit: Emitter, target: Tensor, mask: Tensor, indices: Indices, values: Tensor
 ) -> Tensor:
     access = access_for(emit, target, [Index(i, CLAMPED) if i else None for i in indices])
-    terms = emit.elementwise(lambda x, is_set: is_set.blend(x, x.like(0)), values, as_mask(mask))
+    terms = emit.elementwise(lambda x, is_set: is_set.blend(x, 0), values, as_mask(mask))
     return emit.scatter(access, target, emit.broadcast(terms, access.plan.shape), Combine.ADD)
 
 
@@ -134,22 +128,9 @@ def _write_where(
     return emit.select(emit.follow(mask, axes, target.shape), values, target)
 
 
-def _scatter_counted(
-    emit: Emitter,
-    target: Tensor,
-    mask: Tensor,
-    first: int,
-    values: Tensor,
-    count: int,
-    combine: Combine,
-) -> Tensor:
-    """Write through a mask whose count the values give, so that the host need not wait for it."""
+def _counted(emit: Emitter, mask: Tensor, count: int) -> list[Index]:
+    """Index by a mask whose count the values give, so that the host need not wait for it."""
     counted = emit.count(mask)
     template = "the mask has {value} set elements, but there are {limit} values"
-    emit.check(
-        Check(counted.total, count, count + 1, Fault(emit.op, template, "another number of"), count)
-    )
-    everywhere = flat_positions(mask)
-    places = emit.compact_into(counted, everywhere, emit.full([count], 0, everywhere.dtype))
-    access = access_for(emit, target, [*[None] * first, *coordinates(emit, places, mask.shape)])
-    return emit.scatter(access, target, emit.broadcast(values, access.plan.shape), combine)
+    require_within(emit, counted.total, count, count, template, "another number of")
+    return coordinates(emit, first_places(emit, counted, count, 0), mask.shape)

@@ -32,24 +32,20 @@ def nll_loss(
     """Return the loss and the total weight."""
     dim, dtype, wide = min(scores.rank - 1, 1), scores.dtype, accumulator_of(scores.dtype)
     if not scores.rank or not dtype.is_float:
-        raise Declined(f"expected scores of floats, not {dtype.name} {show(scores.shape)}")
+        raise Declined(f"expected scores of floats, not {scores}")
     shape = [*scores.shape[:dim], *scores.shape[dim + 1 :]]
     labels = linalg.converted(labels if dim else labels.reshape([]), I64)
-    emit.plan.same(
-        labels.shape, shape, f"labels of shape {show(labels.shape)} do not fit the scores"
-    )
-    labels = emit.conform(labels, shape)
+    message = f"labels of shape {show(labels.shape)} do not fit the scores"
+    labels = emit.conform(labels, shape, message)
     safe = emit.elementwise(lambda label: label.eq(ignored).select(label.like(0), label), labels)
     picked = gather(emit, scores, dim, safe.reshape([*shape[:dim], 1, *shape[dim:]])).reshape(shape)
     weight = embedding(emit, weights, safe) if weights else emit.full(shape, 1, dtype)
 
-    def unless_ignored(x: Scalar, label: Scalar) -> Scalar:
+    def kept(x: Scalar, label: Scalar) -> Scalar:
         return label.eq(ignored).blend(x.like(0), x)
 
     losses = emit.elementwise(lambda x, w: -x.to(wide) * w.to(wide), picked, weight, dtype=wide)
-    losses, weight = (
-        emit.elementwise(unless_ignored, x, labels, dtype=wide) for x in (losses, weight)
-    )
+    losses, weight = (emit.elementwise(kept, x, labels, dtype=wide) for x in (losses, weight))
     if reduction == LossReduction.NONE and dim:
         return linalg.converted(losses, dtype), emit.full([], 0, dtype)
     total, count = emit.reduce(losses, Combine.ADD), emit.reduce(weight, Combine.ADD)

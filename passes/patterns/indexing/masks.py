@@ -1,15 +1,15 @@
 """The patterns for ops that take a mask."""
 
-from ...dialect.combine import Combine
-from ...dialect.index import Index, Rule
-from ...emit.emitter import Access, Check, Emitter
-from ...emit.masks import as_mask, coordinates, flat_positions, unravel
-from ...errors import Declined, Fault
+from ...analysis.poly import smaller
+from ...dialect.access import OR_ZERO, Index
+from ...emit.emitter import Emitter
+from ...emit.masks import as_mask, coordinates, first_places, set_places, unravel
+from ...emit.vectors import require_within
+from ...errors import Declined
 from ...ir import linalg
-from ...ir.dtypes import BOOL, I64, INDEX, DType
-from ...ir.scalar import Operand, Scalar, Size, as_scalar
+from ...ir.dtypes import BOOL, I64, DType
+from ...ir.scalar import Operand, Scalar, Size
 from ...ir.tensor import Tensor
-from ...options import Bounds
 from ...plan import Along, Fit
 from ..registry import pattern
 from .index_put import of_dtype
@@ -34,30 +34,24 @@ def masked_scatter(emit: Emitter, target: Tensor, mask: Tensor, source: Tensor) 
     flat, source = target.flatten(), of_dtype(source, target).flatten()
     counted, supply, room = emit.count(mask), source.count(), flat.count()
     template = "the mask has {value} set elements, but the source has only {limit}"
-    emit.check(Check(counted.total, 0, supply + 1, Fault(emit.op, template, "more"), supply))
-    if isinstance(supply, int) and isinstance(room, int):
-        used: Size = min(supply, room)
-    else:
-        used = as_scalar(emit.builder, supply, INDEX).min(room)
-    everywhere = flat_positions(mask)
-    places = emit.compact_into(counted, everywhere, emit.full([used], -1, everywhere.dtype))
-    index = Index(places, Rule(wraps=False, bounds=Bounds.DROP))
-    access = Access(emit.plan.advanced(flat.shape, [places.shape]), (index,))
+    require_within(emit, counted.total, 0, supply, template, "more")
+    used = smaller(supply, room)
+    access = emit.access(flat, Index(first_places(emit, counted, used, -1), OR_ZERO))
     values = emit.follow(source, [Along(0, Fit.EQUAL if used == supply else Fit.PREFIX)], [used])
-    return emit.scatter(access, flat, values, Combine.REPLACE).reshape(target.shape)
+    return emit.scatter(access, flat, values).reshape(target.shape)
 
 
 @pattern("nonzero")
 def nonzero(emit: Emitter, tensor: Tensor) -> Tensor:
     mask = linalg.converted(tensor, BOOL)
-    return _coordinate_rows(emit, emit.compact(emit.count(mask), flat_positions(mask)), mask, 0)
+    return _coordinate_rows(emit, set_places(emit, mask), mask, 0)
 
 
 @pattern("where", "nonzero_numpy")
 def nonzero_columns(emit: Emitter, tensor: Tensor) -> list[Tensor]:
     mask = linalg.converted(tensor.at_least_1d(), BOOL)
-    places = emit.compact(emit.count(mask), flat_positions(mask))
-    return [linalg.converted(index.tensor, I64) for index in coordinates(emit, places, mask.shape)]
+    columns = coordinates(emit, set_places(emit, mask), mask.shape)
+    return [linalg.converted(index.tensor, I64) for index in columns]
 
 
 @pattern("nonzero_static")
@@ -65,11 +59,7 @@ def nonzero_static(emit: Emitter, tensor: Tensor, size: Size, fill_value: int) -
     if isinstance(size, int) and size < 0:
         raise Declined(f"the size must not be negative, but is {size}")
     mask = linalg.converted(tensor, BOOL)
-    everywhere = flat_positions(mask)
-    places = emit.compact_into(
-        emit.count(mask), everywhere, emit.full([size], -1, everywhere.dtype)
-    )
-    return _coordinate_rows(emit, places, mask, fill_value)
+    return _coordinate_rows(emit, first_places(emit, emit.count(mask), size, -1), mask, fill_value)
 
 
 @pattern("where.self", "where.ScalarOther", "where.ScalarSelf", "where.Scalar", optional=True)
@@ -77,13 +67,8 @@ def where(
     emit: Emitter, mask: Tensor, chosen: Tensor | Operand, other: Tensor | Operand, dtype: DType
 ) -> Tensor:
     """Select on the bits. torch-mlir's select fails for SPIR-V if a row shares a condition."""
-    operands = [
-        linalg.converted(x, dtype) if isinstance(x, Tensor) else emit.full([], x, dtype)
-        for x in (chosen, other)
-    ]
-    return linalg.elementwise(
-        Scalar.blend, dtype, *emit.broadcast_together(as_mask(mask), *operands)
-    )
+    operands = [emit.as_tensor(value, dtype) for value in (chosen, other)]
+    return emit.elementwise(Scalar.blend, as_mask(mask), *operands, dtype=dtype)
 
 
 def _coordinate_rows(emit: Emitter, places: Tensor, mask: Tensor, padding: int) -> Tensor:
@@ -96,7 +81,5 @@ def _coordinate_rows(emit: Emitter, places: Tensor, mask: Tensor, padding: int) 
             chosen = column.eq(dim).select(unravel(place.max(0), mask.shape, dim), chosen)
         return (place >= 0).select(chosen.to(I64), padding)
 
-    shape = (*places.shape, mask.rank)
-    return emit.compute(
-        linalg.generate(emit.builder, shape, I64, [(places, [Along(0)])], coordinate)
-    )
+    shape, inputs = (*places.shape, mask.rank), [(places, [Along(0)])]
+    return emit.compute(linalg.generate(emit.builder, shape, I64, inputs, coordinate))

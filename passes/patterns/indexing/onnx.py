@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ...dialect.access import TRUSTED, Index
 from ...dialect.combine import Combine
-from ...dialect.index import TRUSTED, Index
 from ...emit.emitter import Emitter
-from ...emit.masks import access_for, advanced_access, flat_positions
+from ...emit.masks import advanced_access, set_places
 from ...emit.vectors import pick
 from ...errors import Declined
 from ...ir import linalg
@@ -15,7 +15,8 @@ from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType, torch_name
 from ...plan import Along, show, wrap_dim
-from ..registry import Tensors, Wanted, pattern
+from ..operands import Wanted
+from ..registry import Tensors, pattern
 from .masks import nonzero
 from .ordering import topk
 from .reads import index, index_select, points_access
@@ -77,8 +78,7 @@ def non_zero(emit: Emitter, wanted: Wanted, data: Tensor) -> Tensors:
 def compress(
     emit: Emitter, wanted: Wanted, data: Tensor, condition: Tensor, *, axis: int | None = None
 ) -> Tensors:
-    mask = linalg.converted(condition, BOOL)
-    places = emit.compact(emit.count(mask), flat_positions(mask))
+    places = set_places(emit, linalg.converted(condition, BOOL))
     source = data.flatten() if axis is None else data
     return _as_declared(emit, wanted, [index_select(emit, source, axis or 0, places)])
 
@@ -115,7 +115,7 @@ def unique(
     everything: Wanted = [TorchType((None,), I64.in_torch_dialect)] * 3
     values, inverse, counts = find_unique(emit, everything, data, axis, sorts=True)
     inverse, later = inverse.flatten(), emit.full(counts.shape, I64.limits[1], I64)
-    access = access_for(emit, later, [Index(inverse, TRUSTED)])
+    access = emit.access(later, Index(inverse, TRUSTED))
     firsts = emit.scatter(access, later, emit.positions(inverse.shape), Combine.MINIMUM)
     if not sorted:
         firsts, order = emit.sort(firsts, 0)

@@ -1,9 +1,8 @@
 """The patterns for ops that read at indices."""
 
-from ...dialect.index import Index
-from ...emit.emitter import Access, Emitter
+from ...dialect.access import CLAMPED, Access, Index
+from ...emit.emitter import Emitter
 from ...emit.masks import Indices, access_for, advanced_access, as_mask, sole_mask
-from ...emit.vectors import CLAMPED
 from ...errors import Declined, IndexMessage
 from ...ir.bindings import Operation, made_by
 from ...ir.scalar import Operand, Scalar
@@ -16,12 +15,8 @@ from ..registry import pattern
 _EXPANSIONS = ("torch.aten.expand", "torch.aten.broadcast_to", "torch.aten.repeat")
 
 
-@pattern(
-    "index.Tensor",
-    "index.Tensor_hacked_twin",
-    "_unsafe_index.Tensor",
-    "_unsafe_index.Tensor_hacked_twin",
-)
+@pattern("index.Tensor", "index.Tensor_hacked_twin")
+@pattern("_unsafe_index.Tensor", "_unsafe_index.Tensor_hacked_twin")
 def index(emit: Emitter, source: Tensor, indices: Indices) -> Tensor:
     masked = sole_mask(emit, indices, source)
     if masked and masked[0].rank == source.rank:
@@ -89,18 +84,14 @@ def embedding(emit: Emitter, weight: Tensor, index: Tensor) -> Tensor:
 
 def rows_access(emit: Emitter, tensor: Tensor, index: Tensor, *, wraps: bool) -> Access:
     """Return the access for an index of any rank into the first dimension."""
-    plan = emit.plan.advanced(tensor.shape, [index.shape])
-    return Access(plan, (emit.index(index, wraps=wraps),))
+    return emit.access(tensor, emit.index(index, wraps=wraps))
 
 
 def slices_access(emit: Emitter, tensor: Tensor, dim: int, index: Tensor, *, wraps: bool) -> Access:
     """Return the access for a vector of indices, each of which names a slice across `dim`."""
     if index.rank > 1:
         raise Declined(f"the index must be a vector, not of shape {show(index.shape)}")
-    index = index.at_least_1d()
-    return Access(
-        emit.plan.along(tensor.shape, dim, index.shape), (emit.index(index, wraps=wraps),)
-    )
+    return emit.access(tensor, emit.index(index.at_least_1d(), wraps=wraps), dim)
 
 
 def points_access(

@@ -1,9 +1,10 @@
 """The patterns for prefix sums, and for ops that search sorted rows."""
 
+from ...dialect.access import NEAREST
 from ...dialect.combine import Combine
 from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Emitter
-from ...emit.vectors import NEAREST, of_one_dtype, pick, require_within
+from ...emit.vectors import of_one_dtype, pick, require_within
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
@@ -13,18 +14,15 @@ from ...plan import show, wrap_dim
 from ..registry import pattern
 from .reads import gather, index_select
 
-MAX_REPEATS = 2**31 - 1
+_MAX_COUNT = 2**31 - 1
 
 
 @pattern("cumsum")
-def cumsum(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tensor:
-    return emit.scan(linalg.converted(values.at_least_1d(), dtype), dim).reshape(values.shape)
-
-
 @pattern("cumprod", optional=True)
-def cumprod(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tensor:
-    factors = linalg.converted(values.at_least_1d(), dtype)
-    return emit.scan(factors, dim, Combine.MULTIPLY).reshape(values.shape)
+def running_total(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tensor:
+    terms = linalg.converted(values.at_least_1d(), dtype)
+    combine = Combine.MULTIPLY if emit.op == "cumprod" else Combine.ADD
+    return emit.scan(terms, dim, combine).reshape(values.shape)
 
 
 @pattern("searchsorted.Tensor", "searchsorted.Scalar")
@@ -38,7 +36,7 @@ def searchsorted(
     sorter: Tensor | None = None,
 ) -> Tensor:
     edges, values = of_one_dtype(emit, edges, values)
-    message = f"cannot search {edges.dtype.name} {show(edges.shape)} for {show(values.shape)}"
+    message = f"cannot search {edges} for {show(values.shape)}"
     if not edges.rank or edges.dtype == C64 or side not in (None, "left", "right"):
         raise Declined(message)
     if sorter:
@@ -75,21 +73,18 @@ def isin(
     def found(value: Scalar, member: Scalar, place: Scalar, count: Scalar) -> Scalar:
         return (equal(value, member) & (place < count)) ^ int(invert)
 
-    return linalg.elementwise(
-        found, BOOL, values, pick(emit, edges, places, NEAREST), places, count
-    )
+    nearest = pick(emit, edges, places, NEAREST)
+    return linalg.elementwise(found, BOOL, values, nearest, places, count)
 
 
 @pattern("repeat_interleave.Tensor")
 def repeat_interleave(emit: Emitter, counts: Tensor, output_size: Size | None) -> Tensor:
     """Repeat each position as often as its count says."""
     if counts.rank != 1 or counts.dtype not in (I32, I64):
-        raise Declined(f"expected a vector of counts, not {counts.dtype.name} {show(counts.shape)}")
-    require_within(emit, counts, 0, MAX_REPEATS, "repeats must be from 0 to {limit}, not {value}")
+        raise Declined(f"expected a vector of counts, not {counts}")
+    require_within(emit, counts, 0, _MAX_COUNT, "repeats must be from 0 to {limit}, not {value}")
     # The host must not allocate for counts that fail the check.
-    fit = linalg.elementwise(
-        lambda n: ((n >= 0) & (n <= MAX_REPEATS)).select(n, 0).to(I64), I64, counts
-    )
+    fit = emit.elementwise(lambda n: ((n >= 0) & (n <= _MAX_COUNT)).select(n, 0), counts, dtype=I64)
     ends = emit.scan(fit, 0)
     total = pick(emit, ends, emit.full([], counts.shape[0] - 1, I64), NEAREST)
     if output_size is None:

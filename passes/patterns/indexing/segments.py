@@ -2,9 +2,10 @@
 
 import math
 
+from ...dialect.access import OR_ZERO
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
-from ...emit.vectors import OR_ZERO, pick, require_within, shifted
+from ...emit.vectors import pick, require_within, shifted
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import I64
@@ -31,12 +32,11 @@ def segment_reduce(
     if given is None or indices or given.rank != axis + 1 or not given.dtype.is_integer:
         raise Declined(f"expected integer lengths or offsets of rank {axis + 1}, and no indices")
     if combine is None or not data.dtype.is_float:
-        raise Declined(f"no reduction {reduce!r} for {data.dtype.name} {show(data.shape)}")
+        raise Declined(f"no reduction {reduce!r} for {data}")
     outer, length, inner = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
     message = f"segments of shape {show(given.shape)} do not fit data of shape {show(data.shape)}"
-    emit.plan.same(given.shape[:-1], outer, message)
     rows, count = product(outer), given.shape[-1] - int(offsets is not None)
-    given = linalg.converted(emit.conform(given, [*outer, given.shape[-1]]), I64)
+    given = linalg.converted(emit.conform(given, [*outer, given.shape[-1]], message), I64)
     given = given.reshape([rows, given.shape[-1]])
     if offsets:
         starts, ends = (shifted(emit, given, by, count, 1) for by in (0, 1))

@@ -1,17 +1,17 @@
 """The patterns for `unique` and its variants: sort, flag where each run begins, and compact."""
 
-from ...dialect.combine import Combine
-from ...dialect.index import TRUSTED, Index
+from ...dialect.access import NEAREST, TRUSTED, Index
 from ...dialect.order import ASCENDING, equal, key_type
-from ...emit.emitter import Access, Emitter
-from ...emit.vectors import NEAREST, ends_from, pick
+from ...emit.emitter import Emitter
+from ...emit.vectors import ends_from, pick
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, C64, I64
 from ...ir.scalar import Scalar, product
 from ...ir.tensor import Tensor
-from ...plan import Along, show, wrap_dim
-from ..registry import Tensors, Wanted, pattern
+from ...plan import show, wrap_dim
+from ..operands import Wanted
+from ..registry import Tensors, pattern
 
 
 @pattern("_unique", "_unique2")
@@ -57,8 +57,8 @@ def find_unique(
         numbers = emit.scan(linalg.converted(_begins_run(emit, keys), I64), 0)
         inverse = linalg.elementwise(lambda number: number - 1, I64, numbers)
         if order:
-            access = Access(emit.plan.advanced([length], [[length]]), (Index(order, TRUSTED),))
-            inverse = emit.scatter(access, emit.full([length], 0, I64), inverse, Combine.REPLACE)
+            zeros = emit.full([length], 0, I64)
+            inverse = emit.scatter(emit.access(zeros, Index(order, TRUSTED)), zeros, inverse)
         inverse = inverse.reshape(tensor.shape) if along is None else inverse
     elif wanted[1] and along is None and tensor.is_empty:
         inverse = Tensor.empty(emit.builder, [size or 0 for size in wanted[1].shape], I64)
@@ -87,8 +87,8 @@ def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
     width, builder = product(others), emit.builder
     if not isinstance(width, int) or (width == 0 and length != 0):
         raise Declined(f"the slices of shape {show(tensor.shape)} need a static size, and not 0")
-    axes = [Along(len(others) if d == dim else d - (d > dim)) for d in range(tensor.rank)]
-    keys = emit.follow(tensor, axes, [*others, length]).reshape([width, length])
+    dims = sorted(range(tensor.rank), key=lambda own: own == dim)
+    keys = emit.permute(tensor, dims).reshape([width, length])
 
     def rank(key: Scalar, place: Scalar, count: Scalar) -> Scalar:
         own = count + linalg.position(builder, 1).to(I64)  # No NaN equals another.

@@ -1,13 +1,14 @@
 """The patterns for ops that write or reduce at indices along one dimension."""
 
+from ...dialect.access import Access
 from ...dialect.combine import Combine
-from ...emit.emitter import Access, Emitter
+from ...emit.emitter import Emitter
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import C64, F32, I32, I64, DType
 from ...ir.scalar import Operand, Scalar, as_scalar
 from ...ir.tensor import Shape, Tensor
-from ...plan import Along, Fit, Plan, Relation, show
+from ...plan import Along, Fit, Plan, show
 from ...upstream.provenance import is_stored
 from ..registry import pattern
 from .index_put import of_dtype
@@ -65,9 +66,8 @@ def index_reduce(
     access = slices_access(emit, table, dim, index, wraps=False)
     shape = access.plan.shape
     message = f"a source of shape {show(source.shape)} is not the indexed shape {show(shape)}"
-    emit.plan.same(source.shape, shape, message)
-    written = reduce_into(emit, access, table, emit.conform(source, shape), reduce, include_self)
-    return written.reshape(target.shape)
+    values = emit.conform(source, shape, message)
+    return reduce_into(emit, access, table, values, reduce, include_self).reshape(target.shape)
 
 
 @pattern("index_add")
@@ -87,21 +87,17 @@ def index_fill(
     table = target.at_least_1d()
     access = slices_access(emit, table, dim, index, wraps=True)
     values = filled(emit, access.plan.shape, value, target.dtype)
-    return emit.scatter(access, table, values, Combine.REPLACE).reshape(target.shape)
+    return emit.scatter(access, table, values).reshape(target.shape)
 
 
 @pattern("put")
 def put(emit: Emitter, target: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
-    message = (
-        f"shapes {show(index.shape)} and {show(source.shape)} differ in their number of elements"
-    )
+    shapes = f"shapes {show(index.shape)} and {show(source.shape)}"
     flat, index, source = target.flatten(), index.flatten(), of_dtype(source, target).flatten()
-    emit.plan.require(source.count(), Relation.EQUAL, index.count(), message)
+    values = emit.conform(source, index.shape, f"{shapes} differ in their number of elements")
     access = rows_access(emit, flat, index, wraps=True)
     combine = Combine.ADD if accumulate else Combine.REPLACE
-    return emit.scatter(access, flat, emit.conform(source, index.shape), combine).reshape(
-        target.shape
-    )
+    return emit.scatter(access, flat, values, combine).reshape(target.shape)
 
 
 def filled(emit: Emitter, shape: Shape, value: Tensor | Operand, dtype: DType) -> Tensor:
@@ -123,13 +119,13 @@ def reduce_into(
 ) -> Tensor:
     combine = REDUCTIONS.get(reduce)
     if combine is None or (target.dtype == C64 and combine in (Combine.MAXIMUM, Combine.MINIMUM)):
-        raise Declined(f"no reduction {reduce!r} for {target.dtype.name} {show(target.shape)}")
+        raise Declined(f"no reduction {reduce!r} for {target}")
     is_mean, identity = reduce == "mean", combine.identity(target.dtype)
     if values.is_empty:
         return target
     if not is_mean and (include_self or _has_few_updates(target, values)):
         if not include_self:
-            target, access = emit.fill(access, target, identity), access.verified()
+            target, access = emit.scatter(access, target, identity), access.verified()
         return emit.scatter(access, target, values, combine)
     counts = emit.broadcast(_count_slices(emit, access, target), target.shape)
     start = target if include_self else emit.full(target.shape, identity, target.dtype)
@@ -145,11 +141,9 @@ def reduce_into(
 def _has_few_updates(target: Tensor, values: Tensor) -> bool:
     """Return whether resetting what is written costs less than a pass over the whole target."""
     size, count = target.count(), values.count()
-    return (
-        count < size
-        if isinstance(size, int) and isinstance(count, int)
-        else is_stored(target.value)
-    )
+    if isinstance(size, int) and isinstance(count, int):
+        return count < size
+    return is_stored(target.value)
 
 
 def _count_slices(emit: Emitter, access: Access, target: Tensor) -> Tensor:
@@ -158,11 +152,10 @@ def _count_slices(emit: Emitter, access: Access, target: Tensor) -> Tensor:
     varying = {a.dim for _, lookup in plan.lookups for a in lookup.axes if isinstance(a, Along)}
     whole = {a.dim for a in plan.axes if isinstance(a, Along) and a.fit is Fit.EQUAL} - varying
     shape = tuple(1 if dim in whole else size for dim, size in enumerate(plan.shape))
-    sizes = [
-        1 if isinstance(a, Along) and a.dim in whole else n for a, n in zip(plan.axes, target.shape)
-    ]
+    axes = zip(plan.axes, target.shape)
+    sizes = [1 if isinstance(axis, Along) and axis.dim in whole else size for axis, size in axes]
     narrow = Access(Plan(shape, plan.axes), access.indices)
-    return emit.scatter(narrow, emit.full(sizes, 0, I32), emit.full(shape, 1, I32), Combine.ADD)
+    return emit.scatter(narrow, emit.full(sizes, 0, I32), 1, Combine.ADD)
 
 
 def _mean(total: Scalar, count: Scalar) -> Scalar:

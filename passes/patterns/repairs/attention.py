@@ -10,12 +10,13 @@ from ...ir.dtypes import BOOL, DType
 from ...ir.scalar import Operand, Scalar, Size, product
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
-from ..registry import Tensors, Wanted, pattern
-from .common import pointwise, torch_op
+from ..operands import Wanted
+from ..registry import Tensors
+from .common import pointwise, repair, torch_op
 from .reductions import logsumexp, softmax
 
 
-@pattern("mm", "bmm", optional=True)
+@repair("mm", "bmm")
 def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor) -> Tensor:
     """Lower a product whose inner size is 0 or 1. IREE divides by the 0, and can crash on the 1."""
     if left.is_empty or right.is_empty:
@@ -25,7 +26,7 @@ def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor)
     return pointwise(emit, Scalar.__mul__, left, right, common=dtype)
 
 
-@pattern("scaled_dot_product_attention", optional=True)
+@repair("scaled_dot_product_attention")
 def attention(
     emit: Emitter,
     query: Tensor,
@@ -39,7 +40,7 @@ def attention(
     return _weighted(emit, _scores(emit, query, key, mask, dropout, is_causal, scale), value)
 
 
-@pattern("_scaled_dot_product_flash_attention_for_cpu", optional=True)
+@repair("_scaled_dot_product_flash_attention_for_cpu")
 def attention_and_logsumexp(
     emit: Emitter,
     wanted: Wanted,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...emit.emitter import Emitter
 from ...errors import Declined
@@ -12,6 +13,9 @@ from ...ir.scalar import Operand, Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
 from ...plan import Along, Zero
+from ..registry import pattern
+
+repair = partial(pattern, optional=True)  # What a repair declines is left to torch-mlir.
 
 
 def pointwise(
@@ -28,18 +32,13 @@ def pointwise(
     refuse_complex(common)
     tensors, result = [x for x in operands if isinstance(x, Tensor)], dtype or common
     rank = max(tensor.rank for tensor in tensors)
-    shape = [
-        _joint([tensor.shape[dim] for tensor in tensors if tensor.rank >= -dim])
-        for dim in range(-rank, 0)
-    ]
+    shape = [_joint([x.shape[dim] for x in tensors if x.rank >= -dim]) for dim in range(-rank, 0)]
     inputs = [
         (x, [Zero() if n == 1 else Along(dim) for dim, n in enumerate(x.shape, rank - x.rank)])
         for x in tensors
     ]
     # A size becomes a float in the kernel, since host code with floats cannot be replayed.
-    numbers: list[Tensor | Scalar] = [
-        x if isinstance(x, Tensor) else _as_operand(emit, x, common) for x in operands
-    ]
+    numbers = [_as_operand(emit, operand, common) for operand in operands]
 
     def compute(*scalars: Scalar) -> Scalar:
         given = iter(scalars)
@@ -49,10 +48,10 @@ def pointwise(
     return linalg.generate(emit.builder, shape, result, inputs, compute)
 
 
-def _as_operand(emit: Emitter, number: Operand, dtype: DType) -> Scalar:
-    if isinstance(number, Scalar) and not number.dtype.is_float:
-        return number
-    return as_scalar(emit.builder, number, dtype)
+def _as_operand(emit: Emitter, value: Tensor | Operand, dtype: DType) -> Tensor | Scalar:
+    if isinstance(value, Tensor) or (isinstance(value, Scalar) and not value.dtype.is_float):
+        return value
+    return as_scalar(emit.builder, value, dtype)
 
 
 def _joint(sizes: list[Size]) -> Size:

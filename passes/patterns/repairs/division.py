@@ -1,21 +1,22 @@
 """Repairs rounding division. torch-mlir takes integers through float32, and floors inexactly."""
 
+from ...dialect.access import Check
 from ...dialect.combine import accumulator_of
-from ...emit.emitter import Check, Emitter
+from ...emit.emitter import Emitter
 from ...errors import Fault
 from ...ir import linalg
 from ...ir.bindings import Operation
 from ...ir.dtypes import I32, DType
 from ...ir.scalar import Operand, Scalar
 from ...ir.tensor import Tensor
-from ..registry import Tensors, pattern
-from .common import pointwise
+from ..registry import Tensors
+from .common import pointwise, repair
 from .narrow_dtypes import in_opmath
 
 _ROUNDS = 3  # Each takes 22 bits or more off the quotient of a float remainder.
 
 
-@pattern("floor_divide", "floor_divide.Scalar", "div.Tensor_mode", "div.Scalar_mode", optional=True)
+@repair("floor_divide", "floor_divide.Scalar", "div.Tensor_mode", "div.Scalar_mode")
 def div(
     emit: Emitter,
     op: Operation,
@@ -35,7 +36,7 @@ def div(
     return pointwise(emit, _floor_quotient, *operands, common=accumulator_of(dtype), dtype=dtype)
 
 
-@pattern("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor", optional=True)
+@repair("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
 def remainder(
     emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | Operand
 ) -> Tensor:
@@ -49,7 +50,7 @@ def remainder(
     return pointwise(emit, element, left, right, common=dtype)
 
 
-@pattern("fmod.Tensor", "fmod.Scalar", optional=True)
+@repair("fmod.Tensor", "fmod.Scalar")
 def fmod(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
     if dtype.is_float:
         return pointwise(emit, _fmod, left, right, common=dtype)

@@ -3,28 +3,22 @@
 import math
 from collections.abc import Callable
 
+from ...dialect.access import Check
 from ...dialect.combine import accumulator_of
-from ...emit.emitter import Check, Emitter
+from ...emit.emitter import Emitter
 from ...emit.vectors import common_dtype
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.bindings import Operation
-from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, DType, Kind, unsigned
+from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, DType, unsigned
 from ...ir.scalar import Operand, Scalar
 from ...ir.tensor import Tensor
-from ..registry import Tensors, pattern
-from .common import pointwise
+from ..registry import Tensors
+from .common import pointwise, repair
 from .narrow_dtypes import in_opmath
 
-Binary = Callable[[Scalar, Scalar], Scalar]
-
-_COMPARISONS: dict[str, Binary] = {
-    "eq": Scalar.eq,
-    "ne": Scalar.ne,
-    "lt": Scalar.__lt__,
-    "le": Scalar.__le__,
-    "gt": Scalar.__gt__,
-    "ge": Scalar.__ge__,
+_COMPARISONS = {"eq": Scalar.eq, "ne": Scalar.ne} | {
+    name: getattr(Scalar, f"__{name}__") for name in ("lt", "le", "gt", "ge")
 }
 _LOGICAL: dict[str, Callable[..., Scalar]] = {
     "logical_and": Scalar.__and__,
@@ -37,9 +31,7 @@ _PLAIN = (1, 2, 3, -1, 0.5, -0.5)  # MLIR turns these powers into products and r
 _QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.5633440682570896e-12)
 
 
-@pattern(
-    *(f"{name}.{kind}" for name in _COMPARISONS for kind in ("Tensor", "Scalar")), optional=True
-)
+@repair(*(f"{name}.{kind}" for name in _COMPARISONS for kind in ("Tensor", "Scalar")))
 def compare(emit: Emitter, left: Tensor, right: Tensor | Operand) -> Tensor:
     """Compare in the promoted dtype. torch-mlir takes the left one, so `True >= -2` is false."""
     common = common_dtype(left, right)
@@ -48,36 +40,34 @@ def compare(emit: Emitter, left: Tensor, right: Tensor | Operand) -> Tensor:
     return pointwise(emit, _COMPARISONS[emit.op], left, right, common=common, dtype=BOOL)
 
 
-@pattern(*_LOGICAL, optional=True)
+@repair(*_LOGICAL)
 def logical(emit: Emitter, left: Tensor, right: Tensor | None = None) -> Tensor:
     return pointwise(emit, _LOGICAL[emit.op], *filter(None, [left, right]), common=BOOL)
 
 
-@pattern(
-    "bitwise_or.Scalar", "bitwise_xor.Scalar", "__or__.Scalar", "__xor__.Scalar", optional=True
-)
+@repair("bitwise_or.Scalar", "bitwise_xor.Scalar", "__or__.Scalar", "__xor__.Scalar")
 def bitwise(emit: Emitter, dtype: DType, left: Tensor, right: Operand) -> Tensor:
     """Lower `or` and `xor` with a number, which torch-mlir takes only for `and`."""
     join = Scalar.__xor__ if "xor" in emit.op else Scalar.__or__
     return pointwise(emit, join, left, right, common=dtype)
 
 
-@pattern("isnan", optional=True)
+@repair("isnan")
 def isnan(emit: Emitter, tensor: Tensor) -> Tensor:
     return pointwise(emit, Scalar.is_nan, tensor, common=tensor.dtype, dtype=BOOL)
 
 
-@pattern("maximum", "max.other", "clamp_min", "clamp_min.Tensor", optional=True)
+@repair("maximum", "max.other", "clamp_min", "clamp_min.Tensor")
 def maximum(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
     return clamp(emit, dtype, left, right, None)
 
 
-@pattern("minimum", "min.other", "clamp_max", "clamp_max.Tensor", optional=True)
+@repair("minimum", "min.other", "clamp_max", "clamp_max.Tensor")
 def minimum(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
     return clamp(emit, dtype, left, None, right)
 
 
-@pattern("clamp", "clamp.Tensor", "hardtanh", optional=True)
+@repair("clamp", "clamp.Tensor", "hardtanh")
 def clamp(
     emit: Emitter,
     dtype: DType,
@@ -96,9 +86,7 @@ def clamp(
     return pointwise(emit, element, tensor, *(bound for _, bound in steps), common=dtype)
 
 
-@pattern(
-    "bitwise_left_shift.*", "__lshift__.*", "bitwise_right_shift.*", "__rshift__.*", optional=True
-)
+@repair("bitwise_left_shift.*", "__lshift__.*", "bitwise_right_shift.*", "__rshift__.*")
 def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | Operand) -> Tensor:
     """Shift all bits out if the count reaches the width, where MLIR's result is undefined."""
 
@@ -112,14 +100,14 @@ def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | O
     return pointwise(emit, element, left, right, common=dtype)
 
 
-@pattern("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar", optional=True)
+@repair("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def power(
     emit: Emitter, op: Operation, dtype: DType, base: Tensor | Operand, exponent: Tensor | Operand
 ) -> Tensor | Tensors:
     """Repair integer powers, which torch-mlir takes as floats, and IREE's of a negative base."""
     is_plain = isinstance(exponent, int) or (isinstance(exponent, float) and exponent in _PLAIN)
     if dtype.is_float and not is_plain:
-        operands = [_as_eager_reads(emit, x, dtype) for x in (base, exponent)]
+        operands = [emit.as_tensor(x, dtype) for x in (base, exponent)]
         return pointwise(emit, _float_power, *operands, common=accumulator_of(dtype), dtype=dtype)
     if dtype == BOOL:
         return pointwise(emit, lambda x, y: x | ~y, base, exponent, common=BOOL)
@@ -139,12 +127,6 @@ def power(
     return pointwise(emit, element, base, exponent, common=dtype)
 
 
-def _as_eager_reads(emit: Emitter, operand: Tensor | Operand, dtype: DType) -> Tensor:
-    if isinstance(operand, Tensor):
-        return linalg.converted(operand, dtype)
-    return emit.full([], operand, dtype)
-
-
 def _float_power(base: Scalar, exponent: Scalar) -> Scalar:
     is_one = exponent.eq(0) | base.eq(1) | (base.eq(-1) & abs(exponent).eq(math.inf))
     size = abs(base).math("powf", exponent)
@@ -157,7 +139,7 @@ def _float_power(base: Scalar, exponent: Scalar) -> Scalar:
     return is_one.blend(size.like(1), signed)
 
 
-@pattern("tan", optional=True)
+@repair("tan")
 def tan(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
     """Reduce the angle to near zero first, since IREE's sine and cosine lose digits near a pole."""
     if dtype == F64:
@@ -174,25 +156,25 @@ def tan(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
     return pointwise(emit, element, tensor, common=F32, dtype=dtype)
 
 
-@pattern("prims::convert_element_type", "_to_copy", "to.*", "type_as", optional=True)
+@repair("prims::convert_element_type", "_to_copy", "to.*", "type_as")
 def convert(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
     """Convert what torch-mlir cannot: floats to narrow integers, unsigned, float8 and complex."""
     is_narrowing = tensor.dtype.is_float and dtype.is_integer and dtype.bits < 32
-    is_special = tensor.dtype.kind in (Kind.UNSIGNED, Kind.FLOAT8) or dtype.is_float8
+    is_special = tensor.dtype.is_unsigned or tensor.dtype.is_float8 or dtype.is_float8
     if tensor.dtype == dtype or not (is_narrowing or is_special or dtype == C64):
         raise Declined("torch-mlir converts these")
     return linalg.converted(tensor, dtype)
 
 
-@pattern("full_like", "fill.Scalar", optional=True)
+@repair("full_like", "fill.Scalar")
 def full_like(emit: Emitter, dtype: DType, tensor: Tensor, number: Operand) -> Tensor:
     """Fill with unsigned integers or float8. torch-mlir folds the former to signed, and fails."""
-    if dtype.kind not in (Kind.UNSIGNED, Kind.FLOAT8):
+    if not (dtype.is_unsigned or dtype.is_float8):
         raise Declined("torch-mlir fills these")
     return emit.full(tensor.shape, number, dtype)
 
 
-@pattern("_assert_async", "_assert_async.msg", "torch_mlir_indexing::assert_async", optional=True)
+@repair("_assert_async", "_assert_async.msg", "torch_mlir_indexing::assert_async")
 def assertion(
     emit: Emitter, holds: Tensor, message: str = "an assertion on a tensor failed"
 ) -> Tensors:

@@ -5,17 +5,18 @@ unsigned integers for signed ones. These patterns give it the same op on 32-bit 
 """
 
 from dataclasses import replace
+from itertools import starmap
 
 from ...emit.emitter import Emitter
 from ...errors import Declined
 from ...ir import linalg, torch_values
 from ...ir.bindings import Operation, Value
-from ...ir.dtypes import BOOL, C64, F32, I32, DType, Kind
-from ...ir.scalar import Operand, Scalar, rounded
+from ...ir.dtypes import BOOL, C64, F32, I32, DType
+from ...ir.scalar import Scalar, float_attribute
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
-from ..registry import Tensors, pattern
-from .common import refuse_complex, torch_op
+from ..registry import Tensors
+from .common import refuse_complex, repair, torch_op
 
 # On tensors of one dtype these give the same bits in that dtype, as they round only once.
 _EXACT = """
@@ -32,7 +33,11 @@ _OTHERS = """
 """.split()
 
 
-@pattern(*(f"{name}.*" for name in (*_EXACT, *_ROUNDING, *_OTHERS)), optional=True)
+def _wide(dtype: DType) -> DType:
+    return dtype if dtype.bits >= 32 else F32 if dtype.is_float or dtype.is_float8 else I32
+
+
+@repair(*(f"{name}.*" for name in (*_EXACT, *_ROUNDING, *_OTHERS)))
 def in_opmath(emit: Emitter, op: Operation) -> Tensors:
     declared = [*map(TorchType.of, op.results)]
     if op.name == "torch.operator":
@@ -40,7 +45,7 @@ def in_opmath(emit: Emitter, op: Operation) -> Tensors:
     name, common = op.name.split(".")[2], declared[0].dtype
     dtypes = [TorchType.of(v).dtype for v in op.operands if torch_values.is_tensor(v)]
     refuse_complex(common)
-    if common.bits >= 32 and all(dtype.kind is not Kind.UNSIGNED for dtype in dtypes):
+    if common.bits >= 32 and not any(dtype.is_unsigned for dtype in dtypes):
         raise Declined("no dtype is narrow")
     if _is_exact(name, op, common):
         raise Declined("torch-mlir's result is exact")
@@ -49,7 +54,8 @@ def in_opmath(emit: Emitter, op: Operation) -> Tensors:
         if not torch_values.is_tensor(value):
             known = torch_values.constant_of(value)
             if name in _ROUNDING and common.is_float and type(known) in (int, float):
-                return torch_values.literal(emit.builder, rounded(emit.builder, known, common))  # type: ignore[arg-type]
+                rounded = float_attribute(emit.builder, known, common)  # type: ignore[arg-type]
+                return torch_values.literal(emit.builder, rounded.value)
             return value
         tensor = torch_values.to_builtin(emit.builder, value)
         is_factor = name in ("mul", "div") and number == 1 and not tensor.rank
@@ -68,29 +74,22 @@ def in_opmath(emit: Emitter, op: Operation) -> Tensors:
     return [emit.compute(results[0]), *results[1:]] if common.is_float else results
 
 
-@pattern("add.Tensor", "add.Scalar", optional=True)
+@repair("add.Tensor", "add.Scalar")
 def add(emit: Emitter, op: Operation, dtype: DType) -> Tensors:
     """Add complex numbers too, which `x[i] += v` needs and torch-mlir cannot."""
     if dtype != C64:
         return in_opmath(emit, op)
-    left, right, alpha = (_as_tensor(emit, value) for value in op.operands)
+    is_plain = torch_values.constant_of(op.operands[2]) == 1
 
-    def element(x: Scalar, y: Scalar, scale: Scalar) -> Scalar:
-        is_plain = torch_values.constant_of(op.operands[2]) == 1
-        return x.to(C64) + (y.to(C64) if is_plain else y.to(C64) * scale)
+    def operand(value: Value) -> Tensor:
+        if torch_values.is_tensor(value):
+            return torch_values.to_builtin(emit.builder, value)
+        return emit.full([], torch_values.number(emit.builder, value), C64)
 
-    return [emit.elementwise(element, left, right, alpha, dtype=C64)]
+    def element(x: Scalar, y: Scalar, alpha: Scalar) -> Scalar:
+        return x.to(C64) + (y.to(C64) if is_plain else y.to(C64) * alpha)
 
-
-def _as_tensor(emit: Emitter, value: Value) -> Tensor:
-    if torch_values.is_tensor(value):
-        return torch_values.to_builtin(emit.builder, value)
-    number: Operand = torch_values.number(emit.builder, value)
-    return emit.full([], number, C64)
-
-
-def _wide(dtype: DType) -> DType:
-    return dtype if dtype.bits >= 32 else F32 if dtype.is_float or dtype.is_float8 else I32
+    return [emit.elementwise(element, *map(operand, op.operands), dtype=C64)]
 
 
 def _is_exact(name: str, op: Operation, dtype: DType) -> bool:
@@ -99,10 +98,5 @@ def _is_exact(name: str, op: Operation, dtype: DType) -> bool:
             return TorchType.of(value).dtype == dtype
         return number == 2 and torch_values.constant_of(value) == 1  # `alpha`
 
-    is_or = dtype == BOOL and name == "add"
-    return (
-        name in _EXACT
-        and not is_or
-        and not dtype.is_float8
-        and all(is_plain(*pair) for pair in enumerate(op.operands))
-    )
+    differs = dtype.is_float8 or (dtype == BOOL and name == "add")  # A sum of bools is an `or`.
+    return name in _EXACT and not differs and all(starmap(is_plain, enumerate(op.operands)))

@@ -14,8 +14,9 @@ from ...ir.dtypes import BOOL, F32, U8, U64, DType
 from ...ir.scalar import Operand, Scalar, Size, product
 from ...ir.tensor import Tensor
 from ...plan import Relation, show, wrap_dim
-from ..registry import Tensors, Wanted, pattern
-from .common import pointwise, refuse_complex
+from ..operands import Wanted
+from ..registry import Tensors
+from .common import pointwise, refuse_complex, repair
 from .view_ops import diagonal
 
 Dims = list[int] | int | None  # None and [] stand for all dimensions.
@@ -29,12 +30,12 @@ _COMBINES = {
 }
 
 
-@pattern("sum", "mean", "prod", optional=True)
+@repair("sum", "mean", "prod")
 def total(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
     return total_along(emit, dtype, tensor, None, False)
 
 
-@pattern("sum.dim_IntList", "mean.dim", "prod.dim_int", optional=True)
+@repair("sum.dim_IntList", "mean.dim", "prod.dim_int")
 def total_along(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     refuse_complex(dtype)
     terms, along = linalg.converted(tensor, dtype), _dims(tensor, dims)
@@ -43,19 +44,19 @@ def total_along(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim
     return linalg.converted(_mean(emit, _widened(terms), along, keepdim), dtype)
 
 
-@pattern("trace", optional=True)
+@repair("trace")
 def trace(emit: Emitter, dtype: DType, matrix: Tensor) -> Tensor:
     return total(emit, dtype, diagonal(emit, matrix, 0, 0, 1))
 
 
-@pattern("amax", "amin", "max", "min", optional=True)
+@repair("amax", "amin", "max", "min")
 def extreme(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     along = _dims(tensor, dims)
     _require_elements(emit, tensor, along)
     return emit.reduce(tensor, _COMBINES[emit.op], along, keepdim)
 
 
-@pattern("max.dim", "min.dim", optional=True)
+@repair("max.dim", "min.dim")
 def extreme_and_place(
     emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int, keepdim: bool
 ) -> Tensors:
@@ -70,14 +71,15 @@ def extreme_and_place(
     return [result.reshape(shape) for result in emit.sort(tensor.at_least_1d(), dim, order, 1)]
 
 
-@pattern("any", "any.dim", "any.dims", "all", "all.dim", "all.dims", optional=True)
+@repair("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
 def truth(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     along = [] if dims == [] else _dims(tensor, dims)
     found = emit.reduce(linalg.converted(tensor, BOOL), _COMBINES[emit.op], along, keepdim)
     return linalg.converted(found, U8 if tensor.dtype == U8 else BOOL)
 
 
-@pattern("var.correction", "std.correction", "var_mean.correction", optional=True)
+@repair("var.dim", "std.dim", "var_mean.dim")  # Their `unbiased` corrects by 1.
+@repair("var.correction", "std.correction", "var_mean.correction")
 def variance(
     emit: Emitter, tensor: Tensor, dims: Dims, correction: Operand | None, keepdim: bool
 ) -> Tensors:
@@ -96,19 +98,12 @@ def variance(
     return spread, linalg.converted(mean.reshape(spread.shape), tensor.dtype)
 
 
-@pattern("var.dim", "std.dim", "var_mean.dim", optional=True)
-def variance_along(
-    emit: Emitter, tensor: Tensor, dims: Dims, unbiased: bool, keepdim: bool
-) -> Tensors:
-    return variance(emit, tensor, dims, int(unbiased), keepdim)
-
-
-@pattern("var", "std", "var_mean", optional=True)
+@repair("var", "std", "var_mean")
 def variance_of_all(emit: Emitter, tensor: Tensor, unbiased: bool) -> Tensors:
     return variance(emit, tensor, None, int(unbiased), False)
 
 
-@pattern("linalg_vector_norm", optional=True)
+@repair("linalg_vector_norm")
 def norm(
     emit: Emitter, dtype: DType, tensor: Tensor, order: float, dims: Dims, keepdim: bool
 ) -> Tensor:
@@ -127,7 +122,7 @@ def norm(
     return pointwise(emit, root, totals, common=wide, dtype=dtype)
 
 
-@pattern("logsumexp", optional=True)
+@repair("logsumexp")
 def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dims)
     top, sums = _top_and_sum(emit, wide, along)
@@ -137,9 +132,7 @@ def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: 
     return found.reshape([n for dim, n in enumerate(found.shape) if keepdim or dim not in along])
 
 
-@pattern(
-    "_softmax", "softmax.int", "_log_softmax", "log_softmax.int", "_safe_softmax", optional=True
-)
+@repair("_softmax", "softmax.int", "_log_softmax", "log_softmax.int", "_safe_softmax")
 def softmax(emit: Emitter, dtype: DType, tensor: Tensor, dim: int) -> Tensor:
     """Lower a softmax. `_safe_softmax` and attention give zeros for a row of minus infinity."""
     wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dim)

@@ -3,22 +3,22 @@
 from itertools import zip_longest
 
 from ...analysis.poly import smaller
+from ...dialect.access import NEAREST, OR_ZERO
 from ...dialect.combine import Combine, accumulator_of
 from ...emit.emitter import Emitter
-from ...emit.vectors import NEAREST, OR_ZERO, pick
+from ...emit.vectors import pick
 from ...ir import linalg
 from ...ir.dtypes import F32, I64, INDEX
 from ...ir.scalar import Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
 from ...plan import wrap_dim
-from ..registry import pattern
-from .common import pointwise, refuse_complex
+from .common import pointwise, refuse_complex, repair
 from .view_ops import window_places
 
 _MAX_DOUBLINGS = 32  # For a length that only a call will tell.
 
 
-@pattern("avg_pool3d", optional=True)
+@repair("avg_pool3d")
 def avg_pool3d(
     emit: Emitter,
     tensor: Tensor,
@@ -50,19 +50,17 @@ def avg_pool3d(
     return pointwise(emit, mean, sums, *counts, common=sums.dtype, dtype=tensor.dtype)
 
 
-@pattern(*(f"_upsample_nearest_exact{rank}d.vec" for rank in (1, 2, 3)), optional=True)
+@repair(*(f"_upsample_nearest_exact{rank}d.vec" for rank in (1, 2, 3)))
 def nearest_exact(
     emit: Emitter, tensor: Tensor, sizes: list[Size] | None, scales: list[float] | None
 ) -> Tensor:
     """Upsample with one product that rounds as eager's. The decomposition differs at ties."""
     for dim, (size, scale) in enumerate(zip_longest(sizes or (), scales or ()), 2):
         old = tensor.shape[dim]
-        if size is None:
-            size = (
-                int(old * scale)
-                if isinstance(old, int)
-                else (old.to(F32) * scale).to(I64).to(INDEX)
-            )
+        if size is None and isinstance(old, int):
+            size = int(old * scale)
+        elif size is None and isinstance(old, Scalar):
+            size = (old.to(F32) * scale).to(I64).to(INDEX)
         tensor = pick(emit, tensor, _nearest(emit, old, size, scale), NEAREST, dim)
     return tensor
 
@@ -79,7 +77,7 @@ def _nearest(emit: Emitter, old: Size, new: Size, scale: float | None) -> Tensor
     return emit.elementwise(place, emit.positions([new]))
 
 
-@pattern("logcumsumexp", "_logcumsumexp", optional=True)
+@repair("logcumsumexp", "_logcumsumexp")
 def logcumsumexp(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
     """Scan by doubling. torch-mlir takes `log(cumsum(exp(x)))`, which overflows from 89 on."""
     refuse_complex(tensor.dtype)
@@ -99,6 +97,5 @@ def _joined_with_earlier(emit: Emitter, total: Tensor, dim: int, distance: int) 
         return exists.blend(top + gap.math("exp").math("log1p"), own)
 
     places = linalg.positions(emit.builder, [total.shape[dim]], first=-distance)
-    return linalg.elementwise(
-        logaddexp, total.dtype, total, pick(emit, total, places, NEAREST, dim)
-    )
+    earlier = pick(emit, total, places, NEAREST, dim)
+    return linalg.elementwise(logaddexp, total.dtype, total, earlier)

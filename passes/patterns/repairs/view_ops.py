@@ -3,10 +3,9 @@
 from itertools import accumulate
 
 from ...analysis.poly import larger, smaller
+from ...dialect.access import TRUSTED, Access, Index
 from ...dialect.combine import Combine
-from ...dialect.index import TRUSTED, Index
-from ...emit.emitter import Access, Emitter
-from ...emit.masks import access_for
+from ...emit.emitter import Emitter
 from ...emit.vectors import pick
 from ...errors import Declined, IndexMessage
 from ...ir import linalg, torch_values
@@ -16,32 +15,31 @@ from ...ir.scalar import Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType
 from ...plan import Along, Axis, Lookup, Plan, Relation, show, wrap_dim
-from ..registry import Tensors, pattern
-from .common import torch_op
+from ..registry import Tensors
+from .common import repair, torch_op
 
 _ITEMS = ("torch.aten.item", "torch.aten.Int.Tensor", "torch.aten.IntImplicit")
 
 
-@pattern("select.int", optional=True)
+@repair("select.int")
 def select(emit: Emitter, op: Operation, tensor: Tensor, dim: int, index: Size) -> Tensor:
     dim = wrap_dim(dim, tensor.rank)
     if position := _held_position(emit, op.operands[2], index):
-        return emit.gather(access_for(emit, tensor, [*[None] * dim, position]), tensor)
+        return emit.gather(emit.access(tensor, position, dim), tensor)
     if isinstance(index, int) and isinstance(tensor.shape[dim], int):
         raise Declined("torch-mlir checks a constant index")
     row = tensor.narrow(dim, _checked(emit, index, tensor, dim), 1)
     return row.reshape([*tensor.shape[:dim], *tensor.shape[dim + 1 :]])
 
 
-@pattern("select_scatter", optional=True)
+@repair("select_scatter")
 def select_scatter(
     emit: Emitter, op: Operation, tensor: Tensor, part: Tensor, dim: int, index: Size
 ) -> Tensor:
     dim, part = wrap_dim(dim, tensor.rank), linalg.converted(part, tensor.dtype)
     part = emit.conform(part, [*tensor.shape[:dim], *tensor.shape[dim + 1 :]])
     if position := _held_position(emit, op.operands[3], index):
-        access = access_for(emit, tensor, [*[None] * dim, position])
-        return emit.scatter(access, tensor, part, Combine.REPLACE)
+        return emit.scatter(emit.access(tensor, position, dim), tensor, part)
     start, row = _checked(emit, index, tensor, dim), [*part.shape[:dim], 1, *part.shape[dim:]]
     return tensor if tensor.is_empty else tensor.with_part(part.reshape(row), dim, start)
 
@@ -62,7 +60,7 @@ def _checked(emit: Emitter, index: Size, tensor: Tensor, dim: int) -> Size:
     return index if index >= 0 else size + index
 
 
-@pattern("view", "_unsafe_view", "reshape", optional=True)
+@repair("view", "_unsafe_view", "reshape")
 def empty_view(emit: Emitter, op: Operation, dtype: DType) -> Tensor:
     """Lower a view of no elements. torch-mlir divides by zero, and crashes on complex zeros."""
     declared = TorchType.of(op.result).shape
@@ -74,7 +72,7 @@ def empty_view(emit: Emitter, op: Operation, dtype: DType) -> Tensor:
     return Tensor.empty(emit.builder, sizes, dtype)
 
 
-@pattern("slice_scatter", optional=True)
+@repair("slice_scatter")
 def slice_scatter(emit: Emitter, op: Operation, tensor: Tensor, part: Tensor) -> Tensors:
     if part.dtype == tensor.dtype:
         raise Declined("torch-mlir lowers it for one dtype")
@@ -82,7 +80,7 @@ def slice_scatter(emit: Emitter, op: Operation, tensor: Tensor, part: Tensor) ->
     return torch_op(emit, op.name, operands, [TorchType.of(op.result)])
 
 
-@pattern("split_with_sizes", "unsafe_split_with_sizes", "split_with_sizes_copy", optional=True)
+@repair("split_with_sizes", "unsafe_split_with_sizes", "split_with_sizes_copy")
 def split(emit: Emitter, tensor: Tensor, sizes: list[Size], dim: int) -> Tensors:
     """Split by sizes that may be dynamic. torch-mlir takes only constant ones."""
     dim, (*starts, end) = wrap_dim(dim, tensor.rank), accumulate(sizes, initial=0)
@@ -93,7 +91,7 @@ def split(emit: Emitter, tensor: Tensor, sizes: list[Size], dim: int) -> Tensors
     return [tensor.narrow(dim, start, size) for start, size in zip(starts, sizes)]
 
 
-@pattern("roll", optional=True)
+@repair("roll")
 def roll(emit: Emitter, tensor: Tensor, shifts: list[Size], dims: list[int]) -> Tensor:
     """Roll by a gather. torch-mlir is wrong for a shift past the size, and for dynamic sizes."""
     if not dims or not tensor.rank:
@@ -116,7 +114,7 @@ def _rolled(emit: Emitter, tensor: Tensor, shift: Size, dim: int) -> Tensor:
     return pick(emit, tensor, emit.elementwise(source, emit.positions([size])), dim=dim)
 
 
-@pattern("flip", optional=True)
+@repair("flip")
 def flip(emit: Emitter, tensor: Tensor, dims: list[int]) -> Tensor:
     """Flip by a gather. IREE cannot compile its own flip of a strided slice for the CPU."""
     for dim in (wrap_dim(dim, tensor.rank) for dim in dims if tensor.rank):
@@ -126,18 +124,18 @@ def flip(emit: Emitter, tensor: Tensor, dims: list[int]) -> Tensor:
     return tensor
 
 
-@pattern("diagonal", "diagonal_copy", optional=True)
+@repair("diagonal", "diagonal_copy")
 def diagonal(emit: Emitter, tensor: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     return emit.gather(_diagonal_access(emit, tensor, offset, dim1, dim2), tensor)
 
 
-@pattern("diagonal_scatter", optional=True)
+@repair("diagonal_scatter")
 def diagonal_scatter(
     emit: Emitter, tensor: Tensor, part: Tensor, offset: int, dim1: int, dim2: int
 ) -> Tensor:
     access = _diagonal_access(emit, tensor, offset, dim1, dim2)
     values = emit.broadcast(linalg.converted(part, tensor.dtype), access.plan.shape)
-    return emit.scatter(access, tensor, values, Combine.REPLACE)
+    return emit.scatter(access, tensor, values)
 
 
 def _diagonal_access(emit: Emitter, tensor: Tensor, offset: int, *dims: int) -> Access:
@@ -153,14 +151,14 @@ def _diagonal_access(emit: Emitter, tensor: Tensor, offset: int, *dims: int) -> 
     return Access(plan, tuple(Index(step, TRUSTED) for step in steps))
 
 
-@pattern("unfold", "unfold_copy", optional=True)
+@repair("unfold", "unfold_copy")
 def unfold(emit: Emitter, tensor: Tensor, dim: int, size: Size, step: int) -> Tensor:
     if not tensor.rank:
         return tensor.at_least_1d().narrow(0, 0, size)
     return emit.gather(_windows_access(emit, tensor, dim, size, step), tensor)
 
 
-@pattern("unfold_backward", optional=True)
+@repair("unfold_backward")
 def unfold_backward(
     emit: Emitter, windows: Tensor, shape: list[Size], dim: int, size: int, step: int
 ) -> Tensor:

@@ -11,8 +11,7 @@ from ..passes.errors import Declined
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.linalg import is_generic_reduction
-from ..passes.ir.mutation import READ
-from ..passes.ir.torch_values import TorchType
+from ..passes.ir.torch_values import READ, TorchType
 from ..passes.torch_dialect.prepare import public_functions
 
 _NUMBERS = {"!torch.int": "int", "!torch.float": "float", "!torch.bool": "bool"}

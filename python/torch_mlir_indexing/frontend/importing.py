@@ -11,8 +11,7 @@ from torch_mlir.extras.fx_importer import FxImporter
 
 from ..errors import CompileError
 from ..passes.ir.bindings import Operation, Value, body, bytecode_of, operations
-from ..passes.ir.mutation import OVERWRITE, READ
-from ..passes.ir.torch_values import TorchType
+from ..passes.ir.torch_values import OVERWRITE, READ, TorchType
 from ..runtime.devices.base import bytes_of
 from .graphs.nodes import line_of
 from .signature.boundary import Boundary

@@ -1,19 +1,19 @@
-"""Reads a `tm_tensor.scatter` or an `iree_linalg_ext.scatter`, whoever made it."""
+"""Reads a scatter or a sort, of `tm_tensor` or `iree_linalg_ext`, whoever made it."""
 
-from ..dialect.access import Access
+from ..dialect.access import OR_ZERO, Access, Index, Rule
 from ..dialect.combine import Combine
-from ..dialect.hints import Combiner, Hint, record_at
-from ..dialect.index import Index, Rule
+from ..dialect.hints import Hint, note_at
+from ..dialect.order import Order
 from ..ir import linalg
 from ..ir.bindings import Operation, body, operations
 from ..ir.builder import Builder
 from ..ir.dtypes import BOOL, I64, DType, unsigned
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of
-from ..options import Bounds
-from ..plan import Along, Axis, Direct, Fit, Lookup, Plan, Zero
+from ..plan import Along, Axis, Fit, Lookup, Plan, Zero
 
 SCATTERS = ("tm_tensor.scatter", "iree_linalg_ext.scatter")
+SORTS = ("tm_tensor.sort", "iree_linalg_ext.sort")
 
 _COMBINERS = {
     **dict.fromkeys(["arith.addf", "arith.addi", "complex.add"], Combine.ADD),
@@ -22,6 +22,11 @@ _COMBINERS = {
     **dict.fromkeys(["arith.minimumf", "arith.minsi", "arith.minui"], Combine.MINIMUM),
 }
 _ON_BOOLS = {"arith.ori": Combine.MAXIMUM, "arith.andi": Combine.MINIMUM}
+# By arith's predicates: whether the greater key goes first, and whether integers are unsigned.
+_PREDICATES = {
+    "arith.cmpf": {n: (n in (2, 3, 9, 10), False) for n in (2, 3, 4, 5, 9, 10, 11, 12)},
+    "arith.cmpi": {n: (n in (4, 5, 8, 9), n >= 6) for n in range(2, 10)},
+}
 
 
 def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] | None:
@@ -29,7 +34,7 @@ def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] |
     dtype, (new, old) = dtype_of(scatter.result), body(scatter).arguments
     *steps, last = operations(body(scatter))
     if Hint.COMBINE in scatter.attributes:
-        return record_at(builder, scatter, Hint.COMBINE, Combiner).combine, dtype
+        return note_at(builder, scatter, Hint.COMBINE).combine, dtype
     if last.operands[0] == new:
         return Combine.REPLACE, dtype
     if len(steps) != 1 or {*steps[0].operands} != {new, old} or last.operands[0] != steps[0].result:
@@ -40,9 +45,7 @@ def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] |
     return combine, unsigned(dtype.bits) if steps[0].name.endswith("ui") else dtype
 
 
-def access_by_columns(
-    builder: Builder, scatter: Operation, bounds: Bounds
-) -> tuple[Access, Tensor]:
+def access_by_columns(builder: Builder, scatter: Operation, rule: Rule) -> tuple[Access, Tensor]:
     """Return an access with an index for each column of the index table, and its values."""
     updates, table, *masks, original = (Tensor.of(builder, value) for value in scatter.operands)
     indexed = list(scatter.attributes["dimension_map"])
@@ -60,14 +63,15 @@ def access_by_columns(
     indices = {}
     for number, dim in enumerate(indexed):
         column = table.column(number) if table.rank > batch_rank else table
-        lookup: tuple[Direct, ...] = batch
-        within = axes[dim]
+        lookup, within = batch, axes[dim]
         if isinstance(within, Along) and updates.shape[within.dim] != 1:
             column, lookup = _with_offsets(column, updates.shape[within.dim]), (*batch, within)
-        axes[dim] = Lookup(tuple(Along(a.dim) for a in lookup if isinstance(a, Along)))
-        indices[dim] = Index(column, Rule(wraps=False, bounds=bounds))
-    if masks:
-        indices[indexed[0]] = _masked(indices[indexed[0]], masks[0])
+        axes[dim] = Lookup(tuple(Along(a.dim) for a in lookup))
+        indices[dim] = Index(column, rule)
+    for mask in masks:  # Each update that it leaves out gets an index that is dropped.
+        column = indices[indexed[0]].tensor
+        kept = linalg.elementwise(lambda i, m: m.to(BOOL).select(i, -1), column.dtype, column, mask)
+        indices[indexed[0]] = Index(kept, OR_ZERO)
     plan = Plan(updates.shape, tuple(axes))
     return Access(plan, tuple(indices[dim] for dim in sorted(indices))), updates
 
@@ -82,8 +86,12 @@ def _with_offsets(starts: Tensor, length: Size) -> Tensor:
     return linalg.generate(builder, [*starts.shape, length], I64, inputs, element)
 
 
-def _masked(index: Index, mask: Tensor) -> Index:
-    """Give each update that the mask leaves out an index that is dropped."""
-    column = index.tensor
-    kept = linalg.elementwise(lambda i, m: m.to(BOOL).select(i, -1), column.dtype, column, mask)
-    return Index(kept, Rule(wraps=False, bounds=Bounds.DROP))
+def order_of(sort: Operation) -> tuple[Order, bool] | None:
+    """Return the order and whether keys are unsigned, or None unless it only compares keys."""
+    (*steps, last), keys = operations(body(sort)), list(body(sort).arguments)[:2]
+    if len(steps) != 1 or steps[0].name not in _PREDICATES or last.operands[0] != steps[0].result:
+        return None
+    found = _PREDICATES[steps[0].name].get(steps[0].attributes["predicate"].value)
+    if found is None or {*steps[0].operands} != {*keys}:
+        return None
+    return Order(descending=found[0] == (steps[0].operands[0] == keys[0])), found[1]
