@@ -14,6 +14,7 @@ from .errors import Declined, IndexMessage
 MAX_RANK = 32
 
 Dynamic = TypeVar("Dynamic")  # Whatever stands for a size that only a call will tell.
+Shape = Sequence[int | Dynamic]
 
 
 class Fit(Enum):
@@ -114,8 +115,8 @@ class Planner(Generic[Dynamic]):
 
     def advanced(
         self,
-        shape: Sequence[int | Dynamic],
-        index_shapes: Sequence[Sequence[int | Dynamic] | None],
+        shape: Shape[Dynamic],
+        index_shapes: Sequence[Shape[Dynamic] | None],
     ) -> Plan[Dynamic]:
         """Plan `x[i, :, j]`, where None stands for a slice."""
         if len(index_shapes) > len(shape):
@@ -140,14 +141,12 @@ class Planner(Generic[Dynamic]):
             raise Declined(f"the indexed shape has rank {len(result)}; the limit is {MAX_RANK}")
         return Plan(result, tuple(axes[dim] for dim in range(len(shape))))
 
-    def along(
-        self, shape: Sequence[int | Dynamic], dim: int, index_shape: Sequence[int | Dynamic]
-    ) -> Plan[Dynamic]:
+    def along(self, shape: Shape[Dynamic], dim: int, index_shape: Shape[Dynamic]) -> Plan[Dynamic]:
         """Plan one index for whole slices, as `index_select` and `index_add` have."""
         return self.advanced(shape, [*[None] * wrap_dim(dim, len(shape)), index_shape])
 
     def pointwise(
-        self, shape: Sequence[int | Dynamic], dim: int, index_shape: Sequence[int | Dynamic]
+        self, shape: Shape[Dynamic], dim: int, index_shape: Shape[Dynamic]
     ) -> Plan[Dynamic]:
         """Plan one index for each element, as `gather` and `scatter` have."""
         dim = wrap_dim(dim, len(shape))
@@ -157,8 +156,8 @@ class Planner(Generic[Dynamic]):
 
     def prefix(
         self,
-        shape: Sequence[int | Dynamic],
-        index_shape: Sequence[int | Dynamic],
+        shape: Shape[Dynamic],
+        index_shape: Shape[Dynamic],
         name: str,
         apart_from: int | None = None,
     ) -> tuple[Direct, ...]:
@@ -174,9 +173,7 @@ class Planner(Generic[Dynamic]):
             for dim, (size, count) in enumerate(zip(shape, index_shape))
         )
 
-    def fit(
-        self, shape: Sequence[int | Dynamic], indexed: Sequence[int | Dynamic], name: str
-    ) -> tuple[Direct, ...]:
+    def fit(self, shape: Shape[Dynamic], indexed: Shape[Dynamic], name: str) -> tuple[Direct, ...]:
         """Return the axes that broadcast `shape` to `indexed`. Spare leading ones are dropped."""
         message = (
             f"{name} of shape {show(shape)} cannot be broadcast"
@@ -190,7 +187,7 @@ class Planner(Generic[Dynamic]):
         return (*[Zero()] * spare, *self.trailing_axes(shape[spare:], indexed))
 
     def broadcast(
-        self, shapes: Sequence[Sequence[int | Dynamic]], name: str, kind: type[str] = str
+        self, shapes: Sequence[Shape[Dynamic]], name: str, kind: type[str] = str
     ) -> tuple[int | Dynamic, ...]:
         listed = ", ".join(map(show, shapes))
         message = kind(f"{name} of shapes {listed} cannot be broadcast together")
@@ -205,9 +202,7 @@ class Planner(Generic[Dynamic]):
             result.append(joint)
         return tuple(result)
 
-    def same(
-        self, shape: Sequence[int | Dynamic], expected: Sequence[int | Dynamic], message: str
-    ) -> None:
+    def same(self, shape: Shape[Dynamic], expected: Shape[Dynamic], message: str) -> None:
         if len(shape) != len(expected):
             raise Declined(message)
         for size, wanted in zip(shape, expected):
@@ -223,7 +218,7 @@ class Planner(Generic[Dynamic]):
             self._run_time.require_sizes(left, relation, right, message)
 
     def trailing_axes(
-        self, shape: Sequence[int | Dynamic], full: Sequence[int | Dynamic], start: int = 0
+        self, shape: Shape[Dynamic], full: Shape[Dynamic], start: int = 0
     ) -> tuple[Direct, ...]:
         """Return the axes of a shape that broadcasts to `full`, which is at `start` in the plan."""
         axes: list[Direct] = []

@@ -14,7 +14,7 @@ from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import C64, I32, I64, INDEX, DType, signed
 from ..ir.scalar import Operand, Scalar, Size, as_scalar
-from ..ir.tensor import Tensor
+from ..ir.tensor import Tensor, TensorLike
 from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
 
@@ -65,7 +65,7 @@ class Emitter:
     def full(self, shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
         return linalg.full(self.builder, shape, number, dtype)
 
-    def as_tensor(self, value: Tensor | Operand, dtype: DType) -> Tensor:
+    def as_tensor(self, value: TensorLike, dtype: DType) -> Tensor:
         """Convert a tensor to `dtype`, or make a number a 0-d tensor of it."""
         if isinstance(value, Tensor):
             return linalg.converted(value, dtype)
@@ -129,7 +129,7 @@ class Emitter:
         self,
         access: Access,
         target: Tensor,
-        values: Tensor | Operand,
+        values: TensorLike,
         combine: Combine = Combine.REPLACE,
         ordered: bool = False,
     ) -> Tensor:

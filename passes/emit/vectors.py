@@ -4,8 +4,8 @@ from ..dialect.access import OR_ZERO, TRUSTED, Check, Index, Rule
 from ..errors import Fault
 from ..ir import linalg
 from ..ir.dtypes import F32, I64, DType, category, promoted
-from ..ir.scalar import Operand, Scalar, Size
-from ..ir.tensor import Tensor
+from ..ir.scalar import Scalar, Size
+from ..ir.tensor import Tensor, TensorLike
 from .emitter import Emitter
 
 
@@ -41,10 +41,10 @@ def require_within(
     emit.check(Check(tensor, low, high + 1, Fault(emit.op, text, subject), high))
 
 
-def common_dtype(*operands: Tensor | Operand) -> DType:
+def common_dtype(*operands: TensorLike) -> DType:
     """Promote as PyTorch does: a 0-d tensor or a number counts only if its category is higher."""
 
-    def ranked(x: Tensor | Operand) -> tuple[int, DType]:
+    def ranked(x: TensorLike) -> tuple[int, DType]:
         if isinstance(x, Tensor):
             return min(x.rank, 1), x.dtype
         return -1, F32 if (x.dtype.is_float if isinstance(x, Scalar) else type(x) is float) else I64
@@ -54,5 +54,5 @@ def common_dtype(*operands: Tensor | Operand) -> DType:
     return promoted(dtype, other) if is_promoted else dtype
 
 
-def of_one_dtype(emit: Emitter, *operands: Tensor | Operand) -> list[Tensor]:
+def of_one_dtype(emit: Emitter, *operands: TensorLike) -> list[Tensor]:
     return [emit.as_tensor(operand, common_dtype(*operands)) for operand in operands]

@@ -9,7 +9,7 @@ from ..plan import show
 from .bindings import Attribute, Value
 from .builder import Builder
 from .dtypes import BY_BUILTIN, INDEX, DType
-from .scalar import Scalar, Size, as_scalar, constant, product
+from .scalar import Operand, Scalar, Size, as_scalar, constant, product
 
 Shape = tuple[Size, ...]
 
@@ -156,6 +156,9 @@ class Tensor:
         }
         result = builder.segmented(name, operands, [builder.tensor_type(shape, self.dtype)], static)
         return replace(self, value=result.result, shape=shape)
+
+
+TensorLike = Tensor | Operand  # A tensor, or a number that stands for one.
 
 
 def _runs(lengths: Sequence[int]) -> list[list[int]]:

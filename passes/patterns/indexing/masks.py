@@ -8,8 +8,8 @@ from ...emit.vectors import require_within
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, I64, DType
-from ...ir.scalar import Operand, Scalar, Size
-from ...ir.tensor import Tensor
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor, TensorLike
 from ...plan import Along, Fit
 from ..registry import pattern
 from .index_put import of_dtype
@@ -17,7 +17,7 @@ from .writes import filled
 
 
 @pattern("masked_fill.Scalar", "masked_fill.Tensor")
-def masked_fill(emit: Emitter, target: Tensor, mask: Tensor, value: Tensor | Operand) -> Tensor:
+def masked_fill(emit: Emitter, target: Tensor, mask: Tensor, value: TensorLike) -> Tensor:
     target, mask = emit.broadcast_together(target, as_mask(mask))
     return emit.select(mask, filled(emit, target.shape, value, target.dtype), target)
 
@@ -64,7 +64,7 @@ def nonzero_static(emit: Emitter, tensor: Tensor, size: Size, fill_value: int) -
 
 @pattern("where.self", "where.ScalarOther", "where.ScalarSelf", "where.Scalar", optional=True)
 def where(
-    emit: Emitter, mask: Tensor, chosen: Tensor | Operand, other: Tensor | Operand, dtype: DType
+    emit: Emitter, mask: Tensor, chosen: TensorLike, other: TensorLike, dtype: DType
 ) -> Tensor:
     """Select on the bits. torch-mlir's select fails for SPIR-V if a row shares a condition."""
     operands = [emit.as_tensor(value, dtype) for value in (chosen, other)]

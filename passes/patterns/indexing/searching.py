@@ -8,8 +8,8 @@ from ...emit.vectors import of_one_dtype, pick, require_within
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
-from ...ir.scalar import Operand, Scalar, Size
-from ...ir.tensor import Tensor
+from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor, TensorLike
 from ...plan import show, wrap_dim
 from ..registry import pattern
 from .reads import gather, index_select
@@ -29,7 +29,7 @@ def running_total(emit: Emitter, values: Tensor, dim: int, dtype: DType) -> Tens
 def searchsorted(
     emit: Emitter,
     edges: Tensor,
-    values: Tensor | Operand,
+    values: TensorLike,
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
@@ -51,7 +51,7 @@ def searchsorted(
 
 @pattern("bucketize.Tensor", "bucketize.Scalar")
 def bucketize(
-    emit: Emitter, values: Tensor | Operand, edges: Tensor, out_int32: bool, right: bool
+    emit: Emitter, values: TensorLike, edges: Tensor, out_int32: bool, right: bool
 ) -> Tensor:
     if edges.rank != 1:
         raise Declined(f"the boundaries must be a vector, not of shape {show(edges.shape)}")
@@ -60,7 +60,7 @@ def bucketize(
 
 @pattern("isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor")
 def isin(
-    emit: Emitter, values: Tensor | Operand, members: Tensor | Operand, unique: bool, invert: bool
+    emit: Emitter, values: TensorLike, members: TensorLike, unique: bool, invert: bool
 ) -> Tensor:
     values, members = of_one_dtype(emit, values, members)
     if members.is_empty:

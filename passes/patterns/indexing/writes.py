@@ -7,7 +7,7 @@ from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import C64, F32, I32, I64, DType
 from ...ir.scalar import Operand, Scalar, as_scalar
-from ...ir.tensor import Shape, Tensor
+from ...ir.tensor import Shape, Tensor, TensorLike
 from ...plan import Along, Fit, Plan, show
 from ...upstream.provenance import is_stored
 from ..registry import pattern
@@ -30,7 +30,7 @@ def scatter(
     target: Tensor,
     dim: int,
     index: Tensor,
-    source: Tensor | Operand,
+    source: TensorLike,
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Tensor:
@@ -81,9 +81,7 @@ def index_add(
 
 
 @pattern("index_fill.int_Scalar", "index_fill.int_Tensor")
-def index_fill(
-    emit: Emitter, target: Tensor, dim: int, index: Tensor, value: Tensor | Operand
-) -> Tensor:
+def index_fill(emit: Emitter, target: Tensor, dim: int, index: Tensor, value: TensorLike) -> Tensor:
     table = target.at_least_1d()
     access = slices_access(emit, table, dim, index, wraps=True)
     values = filled(emit, access.plan.shape, value, target.dtype)
@@ -100,7 +98,7 @@ def put(emit: Emitter, target: Tensor, index: Tensor, source: Tensor, accumulate
     return emit.scatter(access, flat, values, combine).reshape(target.shape)
 
 
-def filled(emit: Emitter, shape: Shape, value: Tensor | Operand, dtype: DType) -> Tensor:
+def filled(emit: Emitter, shape: Shape, value: TensorLike, dtype: DType) -> Tensor:
     """Broadcast a number, or a 0-d tensor, to `shape`."""
     if not isinstance(value, Tensor):
         return emit.full(shape, value, dtype)

@@ -29,6 +29,7 @@ def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor)
 @repair("scaled_dot_product_attention")
 def attention(
     emit: Emitter,
+    wanted: Wanted,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -36,12 +37,30 @@ def attention(
     dropout: float,
     is_causal: bool,
     scale: Operand | None,
-) -> Tensor:
-    return _weighted(emit, _scores(emit, query, key, mask, dropout, is_causal, scale), value)
+) -> Tensors:
+    """Return the weighted values and, if the op has that result, the scores' `logsumexp`."""
+    if dropout:
+        raise Declined("attention with dropout is not supported: call eval() first")
+    wide = accumulator_of(query.dtype)
+    columns = emit.permute(key, [*range(key.rank - 2), -1, -2])
+    products = _product(emit, linalg.converted(query, wide), columns)
+
+    def element(score: Scalar, factor: Scalar, *bias: Scalar) -> Scalar:
+        score *= factor.math("rsqrt") if scale is None else factor
+        row, column = (linalg.position(emit.builder, products.rank - n) for n in (2, 1))
+        if mask is not None:
+            score = bias[0].ne(0).blend(score, -math.inf) if mask.dtype == BOOL else score + bias[0]
+        return (column <= row).blend(score, -math.inf) if is_causal else score
+
+    factor = query.shape[-1] if scale is None else scale
+    scores = pointwise(emit, element, products, factor, *filter(None, [mask]), common=wide)
+    totals = logsumexp(emit, wide, scores, -1, False) if any(wanted[1:]) else None
+    weighted = _product(emit, softmax(emit, wide, scores, -1), value)
+    return [linalg.converted(weighted, value.dtype), totals][: len(wanted)]
 
 
 @repair("_scaled_dot_product_flash_attention_for_cpu")
-def attention_and_logsumexp(
+def flash_attention(
     emit: Emitter,
     wanted: Wanted,
     query: Tensor,
@@ -52,42 +71,7 @@ def attention_and_logsumexp(
     mask: Tensor | None,
     scale: Operand | None,
 ) -> Tensors:
-    scores = _scores(emit, query, key, mask, dropout, is_causal, scale)
-    totals = logsumexp(emit, scores.dtype, scores, -1, False) if wanted[1] else None
-    return _weighted(emit, scores, value), totals
-
-
-def _scores(
-    emit: Emitter,
-    query: Tensor,
-    key: Tensor,
-    mask: Tensor | None,
-    dropout: float,
-    is_causal: bool,
-    scale: Operand | None,
-) -> Tensor:
-    if dropout:
-        raise Declined("attention with dropout is not supported: call eval() first")
-    wide = accumulator_of(query.dtype)
-    columns = emit.permute(key, [*range(key.rank - 2), -1, -2])
-    scores = _product(emit, linalg.converted(query, wide), columns)
-
-    def element(score: Scalar, factor: Scalar, *bias: Scalar) -> Scalar:
-        score *= factor.math("rsqrt") if scale is None else factor
-        row, column = (linalg.position(emit.builder, scores.rank - n) for n in (2, 1))
-        if mask is not None and mask.dtype != BOOL:
-            score += bias[0]
-        elif mask is not None:
-            score = bias[0].ne(0).blend(score, score.like(-math.inf))
-        return (column <= row).blend(score, score.like(-math.inf)) if is_causal else score
-
-    factor = query.shape[-1] if scale is None else scale
-    return pointwise(emit, element, scores, factor, *filter(None, [mask]), common=wide)
-
-
-def _weighted(emit: Emitter, scores: Tensor, value: Tensor) -> Tensor:
-    weights = softmax(emit, scores.dtype, scores, -1)
-    return linalg.converted(_product(emit, weights, value), value.dtype)
+    return attention(emit, wanted, query, key, value, mask, dropout, is_causal, scale)
 
 
 def _product(emit: Emitter, left: Tensor, right: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from ...errors import Declined
 from ...ir import linalg, torch_values
 from ...ir.bindings import Value
 from ...ir.dtypes import C64, DType
-from ...ir.scalar import Operand, Scalar, Size, as_scalar
-from ...ir.tensor import Tensor
+from ...ir.scalar import Scalar, Size, as_scalar
+from ...ir.tensor import Tensor, TensorLike
 from ...ir.torch_values import TorchType
 from ...plan import Along, Zero
 from ..registry import pattern
@@ -21,7 +21,7 @@ repair = partial(pattern, optional=True)  # What a repair declines is left to to
 def pointwise(
     emit: Emitter,
     element: Callable[..., Scalar],
-    *operands: Tensor | Operand,
+    *operands: TensorLike,
     common: DType,
     dtype: DType | None = None,
 ) -> Tensor:
@@ -48,7 +48,7 @@ def pointwise(
     return linalg.generate(emit.builder, shape, result, inputs, compute)
 
 
-def _as_operand(emit: Emitter, value: Tensor | Operand, dtype: DType) -> Tensor | Scalar:
+def _as_operand(emit: Emitter, value: TensorLike, dtype: DType) -> Tensor | Scalar:
     if isinstance(value, Tensor) or (isinstance(value, Scalar) and not value.dtype.is_float):
         return value
     return as_scalar(emit.builder, value, dtype)

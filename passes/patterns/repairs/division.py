@@ -7,8 +7,8 @@ from ...errors import Fault
 from ...ir import linalg
 from ...ir.bindings import Operation
 from ...ir.dtypes import I32, DType
-from ...ir.scalar import Operand, Scalar
-from ...ir.tensor import Tensor
+from ...ir.scalar import Scalar
+from ...ir.tensor import Tensor, TensorLike
 from ..registry import Tensors
 from .common import pointwise, repair
 from .narrow_dtypes import in_opmath
@@ -22,7 +22,7 @@ def div(
     op: Operation,
     dtype: DType,
     left: Tensor,
-    right: Tensor | Operand,
+    right: TensorLike,
     mode: str | None = "floor",
 ) -> Tensor | Tensors:
     if not dtype.is_float:
@@ -37,9 +37,7 @@ def div(
 
 
 @repair("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
-def remainder(
-    emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | Operand
-) -> Tensor:
+def remainder(emit: Emitter, dtype: DType, left: TensorLike, right: TensorLike) -> Tensor:
     if not dtype.is_float:
         return _of_integers(emit, dtype, left, right, floor=True, part=1)
 
@@ -51,7 +49,7 @@ def remainder(
 
 
 @repair("fmod.Tensor", "fmod.Scalar")
-def fmod(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
+def fmod(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor:
     if dtype.is_float:
         return pointwise(emit, _fmod, left, right, common=dtype)
     return _of_integers(emit, dtype, left, right, floor=False, part=1)
@@ -60,8 +58,8 @@ def fmod(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> 
 def _of_integers(
     emit: Emitter,
     dtype: DType,
-    left: Tensor | Operand,
-    right: Tensor | Operand,
+    left: TensorLike,
+    right: TensorLike,
     *,
     floor: bool,
     part: int,

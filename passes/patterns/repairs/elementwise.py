@@ -12,7 +12,7 @@ from ...ir import linalg
 from ...ir.bindings import Operation
 from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, DType, unsigned
 from ...ir.scalar import Operand, Scalar
-from ...ir.tensor import Tensor
+from ...ir.tensor import Tensor, TensorLike
 from ..registry import Tensors
 from .common import pointwise, repair
 from .narrow_dtypes import in_opmath
@@ -32,7 +32,7 @@ _QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.563344
 
 
 @repair(*(f"{name}.{kind}" for name in _COMPARISONS for kind in ("Tensor", "Scalar")))
-def compare(emit: Emitter, left: Tensor, right: Tensor | Operand) -> Tensor:
+def compare(emit: Emitter, left: Tensor, right: TensorLike) -> Tensor:
     """Compare in the promoted dtype. torch-mlir takes the left one, so `True >= -2` is false."""
     common = common_dtype(left, right)
     if common in (I32, I64) and left.dtype == common == getattr(right, "dtype", common):
@@ -58,12 +58,12 @@ def isnan(emit: Emitter, tensor: Tensor) -> Tensor:
 
 
 @repair("maximum", "max.other", "clamp_min", "clamp_min.Tensor")
-def maximum(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
+def maximum(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor:
     return clamp(emit, dtype, left, right, None)
 
 
 @repair("minimum", "min.other", "clamp_max", "clamp_max.Tensor")
-def minimum(emit: Emitter, dtype: DType, left: Tensor, right: Tensor | Operand) -> Tensor:
+def minimum(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor:
     return clamp(emit, dtype, left, None, right)
 
 
@@ -72,8 +72,8 @@ def clamp(
     emit: Emitter,
     dtype: DType,
     tensor: Tensor,
-    low: Tensor | Operand | None,
-    high: Tensor | Operand | None,
+    low: TensorLike | None,
+    high: TensorLike | None,
 ) -> Tensor:
     """Clamp, and keep a NaN, which torch-mlir turns into a bound."""
     steps = [(step, x) for step, x in [(Scalar.max, low), (Scalar.min, high)] if x is not None]
@@ -87,7 +87,7 @@ def clamp(
 
 
 @repair("bitwise_left_shift.*", "__lshift__.*", "bitwise_right_shift.*", "__rshift__.*")
-def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | Operand) -> Tensor:
+def shift(emit: Emitter, dtype: DType, left: TensorLike, right: TensorLike) -> Tensor:
     """Shift all bits out if the count reaches the width, where MLIR's result is undefined."""
 
     def element(number: Scalar, count: Scalar) -> Scalar:
@@ -102,7 +102,7 @@ def shift(emit: Emitter, dtype: DType, left: Tensor | Operand, right: Tensor | O
 
 @repair("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def power(
-    emit: Emitter, op: Operation, dtype: DType, base: Tensor | Operand, exponent: Tensor | Operand
+    emit: Emitter, op: Operation, dtype: DType, base: TensorLike, exponent: TensorLike
 ) -> Tensor | Tensors:
     """Repair integer powers, which torch-mlir takes as floats, and IREE's of a negative base."""
     is_plain = isinstance(exponent, int) or (isinstance(exponent, float) and exponent in _PLAIN)
