@@ -26,6 +26,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\b(?:kernel|device|threadgroup|thread|volatile|coherent)\b", ""),
     # A literal with no suffix is a float in Metal, and a double in C++.
     (r"\b\d+\.\d+(?:e[-+]?\d+)?\b", r"\g<0>f"),
+    (r"\.[xyzw]\b", r".all\g<0>"),
     (r"\.([xyzw]{2,4})\b", _swizzle),
     # An update is a load and then a store, and other threads may run between the two.
     (r"(^ *|; +)([^;\s][^;\n]*?) ([-+*/%&|^]|<<|>>)= (.*);$", r"\1\2 = \2 \3 (\4);"),
@@ -57,13 +58,13 @@ def _kernel(shader: Shader) -> str:
         raise EmulatorError(f"kernel {shader.name} has no function {shader.entry_point}")
     head, body = code[: signature.end()], code[signature.end() :]
     arrays = msl.threadgroup_arrays(code)
-    layout = "".join(f'{{"{name}", {array.bytes}}}, ' for name, array in arrays.items())
+    layout = "".join(f'{{.bytes = {a.bytes}, .name = "{name}"}}, ' for name, a in arrays.items())
     x, y, z = shader.threadgroup_size
     return f"""#line 1 "{shader.entry_point}.metal"
 {_to_cpp(head + _mark_waits(body))}
 #line 1 "{shader.entry_point}.glue"
 static void emu_run(const emu::Thread& t) {{ {_call(shader, code, signature[1])} }}
-constexpr emu::ThreadgroupArray emu_arrays[] = {{{layout}{{}}}};
+constexpr emu::Span emu_arrays[] = {{{layout}{{}}}};
 constexpr emu::Kernel emu_kernel = {{
     {json.dumps(export_name(shader.executable, shader.name))}, {json.dumps(shader.name)}, emu_run,
     {{{x}, {y}, {z}}}, {shader.binding_count}, {shader.constant_count},

@@ -40,15 +40,10 @@ struct Thread {
   uint thread_index_in_simdgroup() const { return index % kSimdWidth; }
   uint simdgroup_index_in_threadgroup() const { return index / kSimdWidth; }
   uint simdgroups_per_threadgroup() const {
-    return (group->size.x * group->size.y * group->size.z + kSimdWidth - 1) / kSimdWidth;
+    return (group->size.all.x * group->size.all.y * group->size.all.z + kSimdWidth - 1) / kSimdWidth;
   }
   uint threads_per_simdgroup() const { return kSimdWidth; }
   uint thread_execution_width() const { return kSimdWidth; }
-};
-
-struct ThreadgroupArray {
-  const char* name;
-  ulong bytes;
 };
 
 struct Kernel {
@@ -57,7 +52,7 @@ struct Kernel {
   void (*run)(const Thread&);
   uint threadgroup_size[3];
   uchar binding_count, constant_count;
-  const ThreadgroupArray* arrays;
+  const Span* arrays;  // The names and sizes of its threadgroup arrays.
   uint array_count;
   bool waits;  // Whether it has barriers or SIMD operations.
 };

@@ -27,20 +27,15 @@ template <class T, size_t N> struct spvUnsafeArray {
 // One host thread runs a whole dispatch, and changes fibers only while an address is being taken,
 // so plain code is atomic here.
 enum memory_order { memory_order_relaxed };
-template <class T> struct atomic {
-  using Value = T;
-  T value;
-};
-using atomic_int = atomic<int>;
-using atomic_uint = atomic<uint>;
-using atomic_float = atomic<float>;
+using atomic_int = int;
+using atomic_uint = uint;
+using atomic_float = float;
 
-#define EMU_ATOMIC(Kind, f, updated)                                                            \
-  template <emu::Kind T>                                                                        \
-  EMU_INLINE T atomic_##f##_explicit(atomic<T>* p, typename atomic<T>::Value v, memory_order) { \
-    T old = p->value;                                                                           \
-    p->value = updated;                                                                         \
-    return old;                                                                                 \
+#define EMU_ATOMIC(Kind, f, updated)                                                       \
+  template <emu::Kind T> EMU_INLINE T atomic_##f##_explicit(T* p, auto by, memory_order) { \
+    T old = *p, v = by;                                                                    \
+    *p = updated;                                                                          \
+    return old;                                                                            \
   }
 EMU_ATOMIC(Scalar, store, v)
 EMU_ATOMIC(Scalar, exchange, v)
@@ -52,19 +47,15 @@ EMU_ATOMIC(Integer, fetch_xor, old ^ v)
 EMU_ATOMIC(Integer, fetch_min, v < old ? v : old)
 EMU_ATOMIC(Integer, fetch_max, v > old ? v : old)
 
-template <class T> EMU_INLINE T atomic_load_explicit(const atomic<T>* p, memory_order) {
-  return p->value;
-}
+template <class T> EMU_INLINE T atomic_load_explicit(const T* p, memory_order) { return *p; }
 
 template <class T>
-EMU_INLINE bool atomic_compare_exchange_weak_explicit(atomic<T>* p, T* expected,
-                                                      typename atomic<T>::Value v, memory_order,
+EMU_INLINE bool atomic_compare_exchange_weak_explicit(T* p, T* expected, auto desired, memory_order,
                                                       memory_order) {
-  if (as_type<uint>(p->value) != as_type<uint>(*expected)) {
-    *expected = p->value;
-    return false;
-  }
-  p->value = v;
-  return true;
+  T old = *p;
+  bool is_expected = as_type<uint>(old) == as_type<uint>(*expected);
+  if (is_expected) *p = desired;
+  *expected = old;
+  return is_expected;
 }
 }  // namespace metal

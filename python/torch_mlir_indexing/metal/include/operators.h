@@ -26,32 +26,19 @@ template <class T> constexpr uchar kShiftMask = 8 * sizeof(T) - 1;
 // as `a << guard >> b`. These parse as the originals did, whatever surrounds them.
 constexpr struct Guard {
 } guard;
+#define EMU_GUARDED(op, of_scalars)                           \
+  template <class B> EMU_INLINE auto operator op(B b) const { \
+    if constexpr (Scalar<A> && Scalar<B>)                     \
+      return of_scalars;                                      \
+    else                                                      \
+      return a op b;                                          \
+  }
 template <class A> struct Guarded {
   A a;
-  template <class B> EMU_INLINE auto operator/(B b) const {
-    if constexpr (Scalar<A> && Scalar<B>)
-      return divide<decltype(a / b)>(a, b);
-    else
-      return a / b;
-  }
-  template <class B> EMU_INLINE auto operator%(B b) const {
-    if constexpr (Scalar<A> && Scalar<B>)
-      return remainder<decltype(a % b)>(a, b);
-    else
-      return a % b;
-  }
-  template <class B> EMU_INLINE auto operator<<(B b) const {
-    if constexpr (Scalar<A>)
-      return a << (b & kShiftMask<decltype(+a)>);
-    else
-      return a << b;
-  }
-  template <class B> EMU_INLINE auto operator>>(B b) const {
-    if constexpr (Scalar<A>)
-      return a >> (b & kShiftMask<decltype(+a)>);
-    else
-      return a >> b;
-  }
+  EMU_GUARDED(/, divide<decltype(a / b)>(a, b))
+  EMU_GUARDED(%, remainder<decltype(a % b)>(a, b))
+  EMU_GUARDED(<<, a << (b & kShiftMask<decltype(+a)>))
+  EMU_GUARDED(>>, a >> (b & kShiftMask<decltype(+a)>))
 };
 template <class A> EMU_INLINE Guarded<A> operator*(A a, Guard) { return {a}; }
 template <class A> EMU_INLINE Guarded<A> operator<<(A a, Guard) { return {a}; }

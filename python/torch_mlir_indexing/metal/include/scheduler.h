@@ -10,10 +10,8 @@
 namespace emu {
 enum class State : uchar { kRunning, kAtSimd, kAtBarrier, kDone };
 
-struct Fiber;
-
 struct Threadgroup : Group {
-  Fiber* fibers;
+  struct Fiber* fibers;
   Span* arrays;
   uint running;  // Threads that are neither done nor at a barrier.
 };
@@ -40,9 +38,10 @@ struct Fiber : Thread {
 struct Scheduler {
   const Kernel& kernel;
   Session& session;
-  Random random;
-  uint group_threads;
-  Fiber** ready;
+  Random random = {session.seed};
+  uint group_threads =
+      kernel.threadgroup_size[0] * kernel.threadgroup_size[1] * kernel.threadgroup_size[2];
+  Fiber** ready = nullptr;
   uint ready_count = 0;
   Fiber* current = nullptr;
   void* driver_stack = nullptr;  // Hands out threadgroups; resumed when no thread is ready.
@@ -125,7 +124,7 @@ struct Scheduler {
     va_start(arguments, format);
     vsnprintf(what, sizeof what, format, arguments);
     va_end(arguments);
-    uint3 group = current->group->position;
+    auto group = current->group->position.all;
     snprintf(session.fault, sizeof session.fault,
              "kernel %.600s: thread %u of threadgroup (%u, %u, %u) %s", kernel.name, current->index,
              group.x, group.y, group.z, what);

@@ -26,42 +26,13 @@ concept Integer = __is_integral(T);
 
 // Clang's own vectors do the arithmetic. They cannot be Metal's types as they are, since their
 // comparisons give masks of -1 and their casts keep the bits. A bool lane is a byte, 0 or 1.
-template <class T> struct Lane {
-  using type = T;
-};
-template <> struct Lane<bool> {
-  using type = uchar;
-};
-template <class T, int N> struct Extended {
-  typedef T type __attribute__((ext_vector_type(N)));
-};
-template <class T, int N> using Native = typename Extended<typename Lane<T>::type, N>::type;
+template <class T> T lane_for(T);
+uchar lane_for(bool);
+template <class T> using Lane = decltype(lane_for(T()));
+template <class T, int N> using Native __attribute__((ext_vector_type(N))) = Lane<T>;
 
-template <class T, int N> struct Lanes;
-template <class T> struct Lanes<T, 2> {
-  union {
-    Native<T, 2> all;
-    struct {
-      T x, y;
-    };
-  };
-};
-template <class T> struct Lanes<T, 3> {
-  union {
-    Native<T, 3> all;
-    struct {
-      T x, y, z;
-    };
-  };
-};
-template <class T> struct Lanes<T, 4> {
-  union {
-    Native<T, 4> all;
-    struct {
-      T x, y, z, w;
-    };
-  };
-};
+template <class T> constexpr int kLanes = 1;
+template <class T, int N> constexpr int kLanes<vec<T, N>> = N;
 
 template <class T, int N> EMU_INLINE vec<T, N> wrap(Native<T, N> all) {
   vec<T, N> result;
@@ -77,40 +48,31 @@ template <int N> EMU_INLINE vec<bool, N> from_mask(auto mask) {
 // Returns the vec<R, N> whose lane `i` is `value`; spelled out so that there is no loop to unroll.
 #define EMU_RETURN_LANES(R, value)                               \
   emu::Native<R, N> lanes;                                       \
-  {                                                              \
-    constexpr int i = 0;                                         \
-    lanes[i] = R(value);                                         \
-  }                                                              \
-  {                                                              \
-    constexpr int i = 1;                                         \
-    lanes[i] = R(value);                                         \
-  }                                                              \
+  if constexpr (constexpr int i = 0; i < N) lanes[i] = R(value); \
+  if constexpr (constexpr int i = 1; i < N) lanes[i] = R(value); \
   if constexpr (constexpr int i = 2; i < N) lanes[i] = R(value); \
   if constexpr (constexpr int i = 3; i < N) lanes[i] = R(value); \
   return emu::wrap<R, N>(lanes)
 
 namespace metal {
-template <class T, int N> struct vec : emu::Lanes<T, N> {
-  using Native = emu::Native<T, N>;
+template <class T, int N> struct vec {
+  emu::Native<T, N> all;  // A shader's `v.x` is respelled `v.all.x`.
 
   vec() = default;
-  EMU_INLINE vec(emu::Scalar auto value) { this->all = typename emu::Lane<T>::type(T(value)); }
+  EMU_INLINE vec(emu::Scalar auto value) { all = emu::Lane<T>(T(value)); }
   template <class U> EMU_INLINE explicit vec(const vec<U, N>& other) { *this = convert(other); }
   template <class... Parts>
-    requires(sizeof...(Parts) > 1)
+    requires(sizeof...(Parts) > 1 && (emu::kLanes<Parts> + ...) == N)
   EMU_INLINE vec(Parts... parts) {
-    static_assert((lanes_in<Parts>() + ...) == N, "the parts must fill the vector exactly");
-    Native lanes;
     int next = 0;
-    (append(lanes, next, parts), ...);
-    this->all = lanes;
+    (append(next, parts), ...);
   }
 
-  EMU_INLINE T& operator[](uint i) { return (&this->x)[i % N]; }
-  EMU_INLINE T operator[](uint i) const { return (&this->x)[i % N]; }
+  EMU_INLINE T& operator[](uint i) { return reinterpret_cast<T*>(&all)[i % N]; }
+  EMU_INLINE T operator[](uint i) const { return all[i % N]; }
 
   template <int... I> EMU_INLINE vec<T, sizeof...(I)> swizzle() const {
-    return emu::wrap<T, sizeof...(I)>(__builtin_shufflevector(this->all, this->all, I...));
+    return emu::wrap<T, sizeof...(I)>(__builtin_shufflevector(all, all, I...));
   }
 
  private:
@@ -118,20 +80,12 @@ template <class T, int N> struct vec : emu::Lanes<T, N> {
     if constexpr (__is_same(T, bool) || (emu::Real<U> && emu::Integer<T>)) {
       EMU_RETURN_LANES(T, other.all[i]);  // Only the scalar conversion saturates.
     } else {
-      return emu::wrap<T, N>(__builtin_convertvector(other.all, Native));
+      return emu::wrap<T, N>(__builtin_convertvector(other.all, decltype(all)));
     }
   }
-  template <class Part> static constexpr int lanes_in() {
-    if constexpr (emu::Scalar<Part>)
-      return 1;
-    else
-      return __is_same(Part, vec<T, 2>) ? 2 : 3;
-  }
-  EMU_INLINE static void append(Native& lanes, int& next, T value) { lanes[next++] = value; }
-  template <int M> EMU_INLINE static void append(Native& lanes, int& next, vec<T, M> part) {
-    lanes[next++] = part.x;
-    lanes[next++] = part.y;
-    if constexpr (M > 2) lanes[next++] = part.z;
+  EMU_INLINE void append(int& next, T value) { all[next++] = value; }
+  template <int M> EMU_INLINE void append(int& next, vec<T, M> part) {
+    for (int i = 0; i < M; i++) all[next++] = part.all[i];
   }
 };
 
