@@ -153,7 +153,8 @@ def test_selftest_reports_each_case(monkeypatch, capsys):
     wrong = Case("wrong", torch.neg, (torch.ones(1),), raises=IndexError)
     aborts = Case("aborts", os.abort, ())
     monkeypatch.setattr(selftest, "cases", lambda: [cases[0], aborts, cases[-1], wrong])
-    monkeypatch.setattr(selftest, "TIMED", ["write a cache"])
+    timed = next(selftest.timed_cases())
+    monkeypatch.setattr(selftest, "timed_cases", lambda: [timed])
     assert main.main(["selftest", "--target=cpu", "--time"]) == 1
     text = capsys.readouterr().out
     assert re.findall(r"\| (ok|FAILED|ABORTED)", text) == ["ok", "ABORTED", "ok", "FAILED"]

@@ -5,8 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import BinaryIO
+from contextlib import nullcontext
 
 from .. import saved
 from ..compiler import client
@@ -100,7 +99,9 @@ def _compile(arguments: argparse.Namespace) -> int:
     job = _job(arguments, "metal" if is_msl else arguments.target, not arguments.no_tune)
     job.emit = arguments.emit if arguments.emit in _STAGES else ""
     job.tune = job.tune and job.emit != PASS_NAME
-    with _opened(arguments.output) as file:  # First, so that a wrong path costs no compile.
+    path = "-" if arguments.output is None else arguments.output
+    # The file is opened first, so that a wrong path costs no compile.
+    with nullcontext(sys.stdout.buffer) if path == "-" else replacing(path) as file:
         outcome = client.build(job)
         if is_msl:
             for name, text in outcome.manifest.kernels.items():
@@ -131,7 +132,3 @@ def _job(arguments: argparse.Namespace, target: str | None, tune: bool) -> Job:
     job = Job.asking(target, arguments.bounds, arguments.deterministic, tune, arguments.flag)
     job.ir, job.name = read_mlir(arguments.input), display_name(arguments.input)
     return job
-
-
-def _opened(path: str | None) -> AbstractContextManager[BinaryIO]:
-    return nullcontext(sys.stdout.buffer) if path in (None, "-") else replacing(path or "")

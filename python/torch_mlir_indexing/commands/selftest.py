@@ -7,19 +7,15 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
+import cloudpickle
 import torch
 
 from ..targets import Target
 from ..versions import TESTED, installed
-from .selftest_cases import cases
-from .selftest_checks import Route, device_name, problem
-from .selftest_timing import TIMED, times
+from .selftest_cases import cases, timed_cases
+from .selftest_checks import NOT_TESTED, Route, device_name, run_case, time_case
 
 _SECONDS = 300  # For one cell of a table.
-
-
-class _Died(Exception):
-    pass
 
 
 class _Child:
@@ -27,25 +23,30 @@ class _Child:
 
     def __init__(self) -> None:
         self._process: Any = None
+        self.failures: list[str] = []
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def cell(self, what: str, function: Callable[..., str], *args: Any) -> str:
+        """Return the function's text. If it fails, say so, and note why under the name `what`."""
         if self._process is None:
             self._pipe, theirs = multiprocessing.Pipe()
             context = multiprocessing.get_context("spawn")
             self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
             self._process.start()
             theirs.close()
+        text, problem = "ABORTED", f"no answer in {_SECONDS} s"
         try:
-            self._pipe.send((function, args))
+            self._pipe.send_bytes(cloudpickle.dumps((function, args)))
             if self._pipe.poll(_SECONDS):
-                return self._pipe.recv()
-            cause = f"no answer in {_SECONDS} s"
+                text, problem = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join()
             code = self._process.exitcode
-            cause = f"the process died ({signal.Signals(-code).name if code < 0 else code})"
-        self.stop()
-        raise _Died(cause)
+            problem = f"the process died ({signal.Signals(-code).name if code < 0 else code})"
+        if text == "ABORTED":
+            self.stop()
+        if problem:
+            self.failures.append(f"\n{what}: {problem}")
+        return text
 
     def stop(self) -> None:
         if self._process is not None:
@@ -57,7 +58,10 @@ class _Child:
 def _serve(pipe: Connection) -> None:
     while True:
         function, args = pipe.recv()
-        pipe.send(function(*args))
+        try:
+            pipe.send((function(*args), None))
+        except Exception as error:  # The table goes on after any failure.
+            pipe.send(("FAILED", f"{type(error).__name__}: {error}"))
 
 
 def selftest(only: str | None, is_timed: bool = False, path: str | None = None) -> bool:
@@ -72,65 +76,35 @@ def selftest(only: str | None, is_timed: bool = False, path: str | None = None) 
         routes = [r for r in routes if only in (None, r.target) and _announce(child, r)]
         if not routes:
             return False
-        failures = _check_all(child, routes)
-        if is_timed:
-            failures += _time_all(child, [route for route in routes if route.peer])
+        _heading("case", *map(str, routes))
+        for case in cases():
+            cells = [child.cell(f"{case.name} on {r}", run_case, case, r) for r in routes]
+            _row(case.name, *cells)
+        for route in (route for route in routes if is_timed and route.peer):
+            peer = f"PyTorch {torch.__version__} on {route.peer}"
+            print(f"\nMicroseconds a call, queued, with {peer}:")
+            _heading("work", str(route), "PyTorch", "speed-up")
+            for case in timed_cases():
+                times = child.cell(f"timing {case.name} on {route}", time_case, case, route)
+                _row(case.name, *times.split())
     finally:
         child.stop()
+    failures = child.failures
     print(*failures, f"\n{len(failures)} failed" if failures else "\nAll passed.", sep="\n")
     return not failures
 
 
 def _announce(child: _Child, route: Route) -> bool:
-    try:
-        is_there, text = child.call(device_name, route)
-    except _Died as died:
-        is_there, text = True, f"on opening the device, {died}"
-    print(f"{route}: {text}" if is_there else f"{route}: not tested: {text}")
-    return bool(is_there)
-
-
-def _check_all(child: _Child, routes: list[Route]) -> list[str]:
-    _heading("case", *map(str, routes))
-    failures = []
-    for case in cases():
-        cells = []
-        for route in routes:
-            try:
-                found = child.call(problem, case, route)
-                cells.append("FAILED" if found else "ok")
-            except _Died as died:
-                found = str(died)
-                cells.append("ABORTED")
-            failures += [f"\n{case.name} on {route}: {found}"] * bool(found)
-        print(_row(case.name, *cells), flush=True)
-    return failures
-
-
-def _time_all(child: _Child, routes: list[Route]) -> list[str]:
-    failures = []
-    for route in routes:
-        print(f"\nMicroseconds a call, queued, with PyTorch {torch.__version__} on {route.peer}:")
-        _heading("work", str(route), "PyTorch", "speed-up")
-        for name in TIMED:
-            try:
-                found = child.call(times, name, route)
-            except _Died as died:
-                found = str(died)
-            if isinstance(found, str):
-                failures.append(f"\ntiming {name} on {route}: {found}")
-                print(_row(name, "FAILED", "", ""), flush=True)
-            else:
-                ours, theirs = found
-                print(
-                    _row(name, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.2f}"), flush=True
-                )
-    return failures
+    name = child.cell(f"opening {route}", device_name, route)
+    print(f"{route}: {name}")
+    return not name.startswith(NOT_TESTED)
 
 
 def _heading(name: str, *cells: str) -> None:
-    print(f"\n{_row(name, *cells)}\n{_row('-' * 16, *['-' * 14] * len(cells))}")
+    print()
+    _row(name, *cells)
+    _row("-" * 16, *["-" * 14] * len(cells))
 
 
-def _row(name: str, *cells: str) -> str:
-    return f"| {name:<16} | " + " | ".join(f"{cell:<14}" for cell in cells) + " |"
+def _row(name: str, *cells: str) -> None:
+    print(f"| {name:<16} |", *(f"{cell:<14} |" for cell in cells), flush=True)

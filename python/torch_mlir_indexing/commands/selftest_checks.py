@@ -1,6 +1,8 @@
-"""Runs one case of the self-test on one device, and compares it with eager PyTorch on the CPU."""
+"""Runs one case of the self-test on one device, against PyTorch's own result or time."""
 
 import platform
+import statistics
+import time
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,9 @@ from ..targets import Target
 from ..targets.registry import DESCRIPTIONS
 from ..torch_compat import pytree
 from .selftest_cases import Case
+
+NOT_TESTED = "not tested: "
+_QUEUE, _ROUNDS = 10, 7
 
 
 @dataclass(frozen=True)
@@ -41,29 +46,48 @@ class Route:
         return tensor.to("mps") if self.on_mps else to_device(tensor, self.target)
 
 
-def device_name(route: Route) -> tuple[bool, str]:
-    """Return whether the device is there, and its name or the reason why not."""
+def device_name(route: Route) -> str:
+    """Return the device's name, or else `NOT_TESTED` and the reason."""
     if route.on_mps:
         is_there = torch.backends.mps.is_available()
-        return is_there, MPS_DEVICE.name if is_there else "PyTorch has no mps device here"
+        return MPS_DEVICE.name if is_there else f"{NOT_TESTED}PyTorch has no mps device here"
     try:
         if route.target is Target.METAL_EMULATED:
             find_clang()
         name = device_for(route.target, work=0).name
     except (DeviceError, EmulatorError) as error:
-        return False, str(error).splitlines()[0]
-    return True, platform.machine() if route.target.runs_on_host else name
+        return NOT_TESTED + str(error).splitlines()[0]
+    return platform.machine() if route.target.runs_on_host else name
 
 
-def problem(case: Case, route: Route) -> str | None:
-    try:
-        if case.trains:
-            _check_training(case, route)
-        else:
-            check(case, compiled(case, route.target), route)
-    except Exception as error:  # The table goes on after any failure.
-        return f"{type(error).__name__}: {error}"
-    return None
+def run_case(case: Case, route: Route) -> str:
+    if case.trains:
+        _check_training(case, route)
+    else:
+        check(case, compiled(case, route.target), route)
+    return "ok"
+
+
+def time_case(case: Case, route: Route) -> str:
+    """Return our time and PyTorch's, in microseconds, and the speed-up."""
+    program = compiled(case, route.target)
+    ours = [route.on_device(tensor) for tensor in case.args]
+    theirs = [tensor.to(route.peer) for tensor in case.args]
+    synchronize = getattr(torch, str(route.peer)).synchronize
+
+    def timed(function: Any, args: list[Any], wait: Any) -> float:
+        start = time.perf_counter()
+        for _ in range(_QUEUE):
+            function(*args)
+        wait()
+        return (time.perf_counter() - start) / _QUEUE * 1e6
+
+    rounds = [
+        (timed(program.enqueue, ours, program.wait), timed(case.function, theirs, synchronize))
+        for _ in range(_ROUNDS)
+    ]
+    mine, its = map(statistics.median, zip(*rounds))
+    return f"{mine:.0f} {its:.0f} {its / mine:.2f}"
 
 
 def compiled(case: Case, target: str) -> Program:
