@@ -1,57 +1,51 @@
 """Reads the FlatBuffers that IREE keeps its executables in."""
 
-from __future__ import annotations
-
 import struct
-from dataclasses import dataclass
+from typing import Any
 
 _FILE_HEADER_BYTES = 64
 
 
-def root_table(data: bytes) -> Table:
-    return Table(data, _follow(data, _FILE_HEADER_BYTES))
-
-
-def _word(data: bytes, at: int) -> int:
-    return int.from_bytes(data[at : at + 4], "little")
-
-
-def _follow(data: bytes, at: int) -> int:
-    return at + _word(data, at)
-
-
-@dataclass(frozen=True)
 class Table:
-    """A FlatBuffers table."""
+    """The FlatBuffers table that the offset stored at `place` points to."""
 
-    data: bytes
-    start: int
+    def __init__(self, data: bytes, place: int) -> None:
+        self._data = data
+        self._start = self._follow(place)
 
     def field(self, n: int) -> int:
         """Return where field `n` lies, or 0 if it is left at its default."""
-        vtable = self.start - struct.unpack_from("<i", self.data, self.start)[0]
-        slot = 4 + 2 * n
-        if slot >= struct.unpack_from("<H", self.data, vtable)[0]:
-            return 0
-        offset: int = struct.unpack_from("<H", self.data, vtable + slot)[0]
-        return offset and self.start + offset
+        vtable, slot = self._start - self._read("<i", self._start), 4 + 2 * n
+        offset = self._read("<H", vtable + slot) if slot < self._read("<H", vtable) else 0
+        return offset and self._start + offset
 
     def number(self, n: int) -> int:
-        return self.field(n) and _word(self.data, self.field(n))
+        return self.field(n) and self._read("<I", self.field(n))
+
+    def triple(self, n: int) -> tuple[int, int, int]:
+        return struct.unpack_from("<3I", self._data, self.field(n))
 
     def length(self, n: int) -> int:
-        return self.field(n) and _word(self.data, self._target(n))
+        return self.field(n) and self._read("<I", self._follow(self.field(n)))
 
     def text(self, n: int) -> str:
-        first = self._target(n) + 4
-        return self.data[first : first + self.length(n)].decode()
+        first = self._follow(self.field(n)) + 4
+        return self._data[first : first + self.length(n)].decode()
 
-    def table(self, n: int) -> Table:
-        return Table(self.data, self._target(n))
+    def table(self, n: int) -> "Table":
+        return Table(self._data, self.field(n))
 
-    def tables(self, n: int) -> list[Table]:
-        first = self._target(n) + 4
-        return [Table(self.data, _follow(self.data, first + 4 * i)) for i in range(self.length(n))]
+    def tables(self, n: int) -> list["Table"]:
+        first = self._follow(self.field(n)) + 4
+        return [Table(self._data, first + 4 * i) for i in range(self.length(n))]
 
-    def _target(self, n: int) -> int:
-        return _follow(self.data, self.field(n))
+    def _read(self, form: str, place: int) -> int:
+        return int(struct.unpack_from(form, self._data, place)[0])
+
+    def _follow(self, place: int) -> int:
+        return place + self._read("<I", place)
+
+
+def root_table(binary: Any) -> Table:
+    """Read a `hal.executable.binary` op."""
+    return Table(bytes(memoryview(binary.attributes["data"])), _FILE_HEADER_BYTES)

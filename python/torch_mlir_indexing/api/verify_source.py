@@ -13,8 +13,6 @@ from ..program import Program
 from ..torch_compat import pytree
 from .compile_source import compile
 
-Attempt = tuple[Any, Exception | None]
-
 
 def verify(
     source: Any,
@@ -46,15 +44,14 @@ def verify(
         expected, eager_error = _attempt(functions[name], theirs)
         if (error is None) != (eager_error is None):
             failed, passed = ("the program", "eager") if error else ("eager", "the program")
-            message = (
-                f"call {number}: {failed} raised {error or eager_error!r}, and {passed} did not"
-            )
-            raise Mismatch(message) from (error or eager_error)
+            cause = error or eager_error
+            message = f"call {number}: {failed} raised {cause!r}, and {passed} did not"
+            raise Mismatch(message) from cause
         if error:  # Eager may have stopped half way through a write: nothing is left to compare.
             raise error
         pairs = {"result": (result, expected)}
         pairs |= {f"argument {n}": pair for n, pair in enumerate(zip(ours, theirs))}
-        held = _tensors_of(owner)
+        held = dict(owner.named_buffers()) if isinstance(owner, torch.nn.Module) else {}
         state = program.state()
         pairs |= {f"buffer `{key}`": (state[key], held[key]) for key in held if key in state}
         for what, pair in pairs.items():
@@ -63,24 +60,17 @@ def verify(
     return program
 
 
-def _eager(source: Any) -> tuple[dict[str, Callable[..., Any]], torch.nn.Module | None]:
-    """Return the source's functions on a copy of its state, and the module that holds the copy."""
+def _eager(source: Any) -> tuple[dict[str, Callable[..., Any]], Any]:
+    """Return the source's functions on a copy of its state, and what holds the copy."""
     if is_builder(source):
         modules = copy.deepcopy({name: e.target.module() for name, e in source.programs.items()})
-        return modules, next(iter(modules.values())).root if _has_state(modules) else None
+        return modules, next(
+            (each.root for each in modules.values() if hasattr(each, "root")), None
+        )
     if not isinstance(source, ExportedProgram) and not callable(source):
         raise TypeError("verify needs a source that PyTorch can run, and MLIR is not one")
     function = copy.deepcopy(source.module() if isinstance(source, ExportedProgram) else source)
-    owner = getattr(function, "__self__", function)
-    return {"main": function}, owner if isinstance(owner, torch.nn.Module) else None
-
-
-def _has_state(modules: dict[str, torch.nn.Module]) -> bool:
-    return all(hasattr(module, "root") for module in modules.values())
-
-
-def _tensors_of(owner: torch.nn.Module | None) -> dict[str, torch.Tensor]:
-    return dict(owner.named_buffers()) if owner else {}
+    return {"main": function}, getattr(function, "__self__", function)
 
 
 def _copied(args: Sequence[Any]) -> Any:
@@ -88,7 +78,7 @@ def _copied(args: Sequence[Any]) -> Any:
     return copy.deepcopy(pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, tuple(args)))
 
 
-def _attempt(function: Callable[..., Any], args: Sequence[Any]) -> Attempt:
+def _attempt(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Exception | None]:
     try:
         with torch.no_grad():
             return function(*args), None

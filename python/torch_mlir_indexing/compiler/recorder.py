@@ -1,12 +1,12 @@
 """Reads the steps of each function from a module that IREE has compiled to its `hal` phase."""
 
 import contextlib
-import struct
 from typing import Any
 
 from ..flatbuffer import root_table
+from ..manifest import ALIGNMENT
 from ..passes.codegen.entry import QUEUED_SUFFIX
-from ..passes.ir.bindings import Operation, Value, body, made_by, operations, users
+from ..passes.ir.bindings import Operation, Value, body, made_by, operations, ops_named, users
 from ..passes.late.findings import note
 from ..runtime.executors.steps import OPERATIONS
 
@@ -32,7 +32,6 @@ _WITHOUT_EFFECT = (
     "util.null",
 )
 _CASTS = ("arith.index_cast", "arith.extsi", "arith.trunci")
-_ALIGNMENT = 64
 _UNSIGNED_CASTS = ("arith.index_castui", "arith.extui")
 
 
@@ -43,8 +42,8 @@ class _NotAStraightLine(Exception):
 def record(module: Operation, modules: list[str], kernels: dict[str, Any]) -> dict[str, Any]:
     """Return, for JSON, the modules, their kernels, and the steps of each branchless function."""
     functions = {}
-    for operation in operations(body(module)):
-        name = operation.attributes["sym_name"].value if operation.name == "util.func" else ""
+    for operation in ops_named(module, "util.func"):
+        name = operation.attributes["sym_name"].value
         if name.endswith(QUEUED_SUFFIX):
             with contextlib.suppress(_NotAStraightLine):
                 functions[name.removesuffix(QUEUED_SUFFIX)] = _Recorder(operation, kernels).record()
@@ -55,28 +54,17 @@ def record_cuda_launches(module: Operation) -> None:
     """Record the CUDA launches, to replay them on PyTorch's stream."""
     modules: list[str] = []
     kernels: dict[str, Any] = {}
-    for operation in operations(body(module)):
-        if operation.name == "hal.executable":
-            _read_executable(operation, modules, kernels)
-    note(module, launches=record(module, modules, kernels))
-
-
-def _read_executable(executable: Operation, modules: list[str], kernels: dict[str, Any]) -> None:
     # Fields are numbered as in IREE's schemas/cuda_executable_def.fbs.
-    data = bytes(memoryview(operations(body(executable))[0].attributes["data"]))
-    root = root_table(data)
-    first = len(modules)
-    modules += [module.text(0) for module in root.tables(1)]
-    for export in root.tables(0):
-        name, module = export.text(1), first + export.number(0)
-        kernels[name] = {
-            "module": module,
-            "block": struct.unpack_from("<3I", data, export.field(2)),
-            "shared": export.number(3),
-        }
-        # A kernel whose work has folded away loses its parameters, and the driver refuses any.
-        if f".entry {name}()" in modules[module]:
-            kernels[name]["is_empty"] = True
+    for root in map(root_table, ops_named(module, "hal.executable.binary")):
+        first = len(modules)
+        modules += [ptx.text(0) for ptx in root.tables(1)]
+        for export in root.tables(0):
+            name, number = export.text(1), first + export.number(0)
+            kernels[name] = dict(module=number, block=export.triple(2), shared=export.number(3))
+            # A kernel whose work has folded away loses its parameters, and the driver refuses any.
+            if f".entry {name}()" in modules[number]:
+                kernels[name]["is_empty"] = True
+    note(module, launches=record(module, modules, kernels))
 
 
 def _width(value: Value) -> int:
@@ -193,10 +181,8 @@ class _Recorder:
         return ["integer", kind, _width(operation.operands[0]), register, *operands]
 
     def _launch(self, operation: Operation) -> list[Any] | None:
-        operands, (*_, constants, bindings, _, _) = (
-            list(operation.operands),
-            operation.attributes["operandSegmentSizes"],
-        )
+        operands = list(operation.operands)
+        *_, constants, bindings, _, _ = operation.attributes["operandSegmentSizes"]
         lookup = made_by(operands[2], "hal.executable.lookup.function")
         if lookup is None:
             raise _NotAStraightLine
@@ -216,22 +202,16 @@ class _Recorder:
         if view is None or self._allocations.get(view.operands[0], [""])[0] != "allocate":
             raise _NotAStraightLine
         buffer, offset, length, _, _, *shape = view.operands
-        register, sizes = self._use(buffer), [*map(self._use, shape)]
+        register, start, used, *sizes = map(self._use, (buffer, offset, length, *shape))
         size = self._allocations[buffer][-1]
         is_alone = sum(user.name == view.name for user in users(buffer)) == 1
         # IREE rounds the allocation up, and may put other tensors after the result.
-        is_filled = size == self._use(length) or (
-            {size, self._use(length)} <= self._constants
-            and self._initial[size] - self._initial[self._use(length)] < _ALIGNMENT
-        )
+        is_known = {size, used} <= self._constants
+        padding = self._initial[size] - self._initial[used]
+        is_filled = size == used or (is_known and padding < ALIGNMENT)
         is_sized_in_time = all(n < register or n in self._constants for n in sizes)
-        is_whole = is_alone and is_filled and is_sized_in_time and self._is_zero(self._use(offset))
-        return {
-            "buffer": register,
-            "offset": self._use(offset),
-            "shape": sizes,
-            "is_whole": is_whole,
-        }
+        is_whole = is_alone and is_filled and is_sized_in_time and self._is_zero(start)
+        return {"buffer": register, "offset": start, "shape": sizes, "is_whole": is_whole}
 
     def _is_zero(self, register: int) -> bool:
         return register in self._constants and self._initial[register] == 0

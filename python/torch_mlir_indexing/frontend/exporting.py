@@ -20,7 +20,8 @@ from torch.fx.proxy import TracerBase
 from ..errors import TRY_TORCH_COMPILE, CompileError
 from ..torch_compat import replaced
 from .graphs.aliasing import Aliases
-from .graphs.stride_dependence import KeepContiguous, dependence_of
+from .graphs.nodes import placeholders
+from .graphs.stride_dependence import dependence_of
 from .trace.examples import not_contiguous, stand_ins
 from .trace.python_state import noting_changes
 from .trace.subscripts import Subscripts
@@ -44,7 +45,7 @@ class _Wrapper(torch.nn.Module):
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             # The modes are entered in here, so that they see each call before export's own do.
-            with noting_changes(source, changed), KeepContiguous(), Subscripts(), on_cpu:
+            with noting_changes(source, changed), Subscripts(), on_cpu:
                 return source(*args, **kwargs)
 
         # Export matches `dynamic_shapes` to the signature.
@@ -83,15 +84,10 @@ def export(
         if not strided:
             raise
         return trace(strided)  # `x.t().view(-1)` needs a transposed `x`.
-    needed = strided and strided & _inputs_whose_strides_matter(traced)
+    matter = dependence_of(traced.graph, Aliases(traced.graph)).strides if strided else set()
+    inputs = list(placeholders(traced, InputKind.USER_INPUT))
+    needed = {number for number in strided if inputs[number] in matter}
     return trace(needed) if needed else traced
-
-
-def _inputs_whose_strides_matter(traced: ExportedProgram) -> set[int]:
-    found = dependence_of(traced.graph, Aliases(traced.graph)).strides
-    nodes = zip(traced.graph_signature.input_specs, traced.graph.find_nodes(op="placeholder"))
-    inputs = [node for spec, node in nodes if spec.kind is InputKind.USER_INPUT]
-    return {number for number, node in enumerate(inputs) if node in found}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from ..errors import CompileError
 from .graphs.aliasing import Aliases
-from .graphs.nodes import copy_of, line_of
+from .graphs.nodes import copy_of, line_of, placeholders
 from .graphs.stride_dependence import choices_that_show, pin_choices
 from .rewrites import decompositions
 from .rewrites.as_strided import has_strided_views, prepare_strided_views
@@ -56,30 +56,23 @@ def _refuse_other_float8(graph: torch.fx.Graph) -> None:
 def _merge_tied(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]]:
     """Use one name for a tensor that has several. PyTorch cannot write to it otherwise."""
     held: dict[Any, Any] = {**traced.constants, **traced.state_dict}
-    specs = traced.graph_signature.input_specs
-    first: dict[Any, int] = {}
-    pairs = [
-        (place, first.setdefault(memory_of(held[spec.target]), place))
-        for place, spec in enumerate(specs)
-        if spec.kind in HELD and held[spec.target].numel()
-    ]
-    pairs = [(dropped, kept) for dropped, kept in pairs if dropped != kept]
-    if not pairs:
+    inputs = placeholders(traced, *HELD)
+    tensors = {node: held[spec.target] for node, spec in inputs.items()}
+    first = {memory_of(tensors[node]): node for node in reversed(inputs)}
+    kept = {node: first[memory_of(x)] for node, x in tensors.items() if x.numel()}
+    tied = {inputs[node].target: tensors[node] for node in kept if kept[node] is not node}
+    if not tied:
         return traced, {}
-    module = copy_of(traced.graph_module)
-    nodes = module.graph.find_nodes(op="placeholder")
-    tied = {str(specs[dropped].target): held[specs[dropped].target] for dropped, _ in pairs}
-    for dropped, kept in pairs:
-        nodes[dropped].replace_all_uses_with(nodes[kept])
-        example = nodes[dropped].meta["val"]
-        with example.fake_mode:
-            nodes[dropped].meta["val"] = torch.empty_like(example)
-    module.recompile()
-    signature = copy.deepcopy(traced.graph_signature)
-    for dropped, kept in pairs:
+    module, signature = copy_of(traced.graph_module), copy.deepcopy(traced.graph_signature)
+    copies = dict(zip(traced.graph.nodes, module.graph.nodes))
+    for old, new in ((copies[a], copies[b]) for a, b in kept.items() if a is not b):
+        old.replace_all_uses_with(new)
+        with old.meta["val"].fake_mode:
+            old.meta["val"] = torch.empty_like(old.meta["val"])
         for spec in signature.output_specs:
-            if spec.arg.name == nodes[dropped].name:
-                spec.arg.name = nodes[kept].name
+            if spec.arg.name == old.name:
+                spec.arg.name = new.name
+    module.recompile()
     state, constants = (
         {name: _unrelated(value) if name in tied else value for name, value in tensors.items()}
         for tensors in (traced.state_dict, traced.constants)

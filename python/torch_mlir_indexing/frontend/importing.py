@@ -1,6 +1,7 @@
 """Imports a functional graph as a function of the torch dialect."""
 
 import json
+import traceback
 from typing import Any
 
 import torch
@@ -24,15 +25,12 @@ class Importer:
         self._importer = FxImporter(context=self._context)
 
     def add(self, source: GraphModule, boundary: Boundary) -> None:
-        graph = _rearranged(source, boundary)
+        graph, name = _rearranged(source, boundary), boundary.signature.symbol
         try:
-            function = self._importer.import_stateless_graph(
-                graph, func_name=boundary.signature.symbol
-            )
+            function = self._importer.import_stateless_graph(graph, func_name=name)
         except Exception as error:
-            raise CompileError(
-                f"{_failing_line(error)}torch-mlir cannot import this: {error}"
-            ) from error
+            line = _failing_line(error)
+            raise CompileError(f"{line}torch-mlir cannot import this: {error}") from error
         with self._context, function.location:
             _finish(function.operation, boundary)
 
@@ -65,9 +63,7 @@ def _finish(function: Operation, boundary: Boundary) -> None:
     count = len(boundary.arguments)
     with ir.InsertionPoint(first):
         for tensor in boundary.literals.values():
-            block.arguments[count].replace_all_uses_with(
-                _literal(tensor, block.arguments[count].type)
-            )
+            block.arguments[count].replace_all_uses_with(_literal(tensor, block.arguments[count]))
             block.erase_argument(count)
         written = [block.arguments[boundary.arguments.index(node)] for node in boundary.writes]
         types = [_make_mutable(argument) for argument in written]
@@ -93,9 +89,8 @@ def _make_mutable(argument: Value) -> Any:
     return contents
 
 
-def _literal(tensor: torch.Tensor, kind: Any) -> Value:
-    found = TorchType.parse(kind)
-    assert found
+def _literal(tensor: torch.Tensor, argument: Value) -> Value:
+    kind, found = argument.type, TorchType.of(argument)
     tensor = tensor.detach().cpu().contiguous()
     is_bool = tensor.dtype is torch.bool
     data = json.dumps(tensor.tolist()) if is_bool else f'"0x{bytes_of(tensor).hex()}"'
@@ -106,10 +101,6 @@ def _literal(tensor: torch.Tensor, kind: Any) -> Value:
 
 def _failing_line(error: Exception) -> str:
     """Find the user's line in the importer's stack frames, since its errors name none."""
-    trace, line = error.__traceback__, ""
-    while trace:
-        node = trace.tb_frame.f_locals.get("node")
-        if isinstance(node, Node):
-            line = line_of(node) or line
-        trace = trace.tb_next
-    return line
+    nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    lines = [line_of(node) for node in nodes if isinstance(node, Node)]
+    return next(filter(None, reversed(lines)), "")

@@ -5,7 +5,7 @@ import os
 import numpy as np
 from iree.compiler import ir
 
-from ..passes.ir.bindings import nested
+from ..passes.ir.bindings import ops_named
 from .build import build_library, executable_format
 from .errors import EmulatorError
 from .limits import violations
@@ -34,7 +34,7 @@ def _ask_for_local_device(module: ir.Operation) -> None:
         ("hal.device.id", "metal"): "local*",
         ("hal.executable.format", FORMAT): executable_format(),
     }
-    for query in _find(module, "hal.device.query"):
+    for query in ops_named(module, "hal.device.query"):
         if key := keys.get((query.attributes["category"].value, query.attributes["key"].value)):
             query.attributes["key"] = ir.StringAttr.get(key)
 
@@ -48,11 +48,11 @@ def _replace_executables(module: ir.Operation, library: bytes) -> None:
     kept.attributes["mime_type"] = ir.StringAttr.get("application/octet-stream")
     path = [op.attributes["sym_name"].value for op in (kept.parent, kept)]
 
-    for lookup in _find(module, "hal.executable.lookup.function"):
+    for lookup in ops_named(module, "hal.executable.lookup.function"):
         executable, _, name = ir.SymbolRefAttr(lookup.attributes["entry_point"]).value
         export = export_name(executable, name)
         lookup.attributes["entry_point"] = ir.SymbolRefAttr.get([*path, export])
-    creations = _find(module, "hal.executable.create")
+    creations = ops_named(module, "hal.executable.create")
     for creation in creations:
         creation.attributes["executable_target"] = ir.SymbolRefAttr.get(path)
     _load_once(creations)
@@ -75,7 +75,3 @@ def _load_once(creations: list[ir.Operation]) -> None:
         if list(other.operands) == list(first.operands):
             other.result.replace_all_uses_with(first.result)
             other.erase()
-
-
-def _find(module: ir.Operation, name: str) -> list[ir.Operation]:
-    return [op for op in nested(module, opaque="hal.executable") if op.name == name]

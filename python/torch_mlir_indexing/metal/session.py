@@ -5,9 +5,7 @@ in a POSIX thread-specific slot, whose key the library finds in the environment.
 """
 
 import ctypes
-import functools
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -17,7 +15,11 @@ from .errors import KernelFault
 __all__ = ["KernelFault", "emulating", "shuffled"]
 
 _seed: ContextVar[int | None] = ContextVar("seed")
-_lock = threading.Lock()
+_libc = ctypes.CDLL(None)
+_libc.pthread_getspecific.restype = ctypes.c_void_p
+_key = ctypes.c_ulong()  # It is as wide as macOS's key; Linux fills the low half.
+if _error := _libc.pthread_key_create(ctypes.byref(_key), None):
+    raise OSError(_error, os.strerror(_error))
 
 
 class _Session(ctypes.Structure):
@@ -48,16 +50,18 @@ def emulating() -> Iterator[None]:
     """Wrap an invocation that runs on this thread; raises `KernelFault` if a shader faults."""
     seed = _current_seed()
     session = _Session(seed=(seed or 0) % 2**64, shuffled=seed is not None)
-    libc, key = _published_slot()
-    outer = libc.pthread_getspecific(key)
-    libc.pthread_setspecific(key, ctypes.byref(session))
+    # The process id keeps a child that inherits the variable from trusting it.
+    if os.environ.get("TMI_EMULATOR_SLOT") != (address := f"{os.getpid()}:{_key.value}"):
+        os.environ["TMI_EMULATOR_SLOT"] = address
+    outer = _libc.pthread_getspecific(_key)
+    _libc.pthread_setspecific(_key, ctypes.byref(session))
     try:
         yield
     except Exception:
         if not session.fault:  # After a fault, IREE says only that a dispatch failed.
             raise
     finally:
-        libc.pthread_setspecific(key, ctypes.c_void_p(outer))
+        _libc.pthread_setspecific(_key, ctypes.c_void_p(outer))
     if session.fault:
         order = "" if seed is None else f" (seed {seed})"
         raise KernelFault(session.fault.decode(errors="replace") + order) from None
@@ -71,23 +75,3 @@ def _current_seed() -> int | None:
         return int(text) if text else None
     except ValueError:
         raise ValueError(f"TMI_EMULATOR_SEED must be an integer, not {text!r}") from None
-
-
-def _published_slot() -> tuple[ctypes.CDLL, ctypes.c_ulong]:
-    with _lock:
-        libc, key = _slot()
-        # The process id keeps a child that inherits the variable from trusting it.
-        address = f"{os.getpid()}:{key.value}"
-        if os.environ.get("TMI_EMULATOR_SLOT") != address:
-            os.environ["TMI_EMULATOR_SLOT"] = address
-    return libc, key
-
-
-@functools.cache
-def _slot() -> tuple[ctypes.CDLL, ctypes.c_ulong]:
-    libc = ctypes.CDLL(None)
-    libc.pthread_getspecific.restype = ctypes.c_void_p
-    key = ctypes.c_ulong()  # It is as wide as macOS's key; Linux fills the low half.
-    if error := libc.pthread_key_create(ctypes.byref(key), None):
-        raise OSError(error, os.strerror(error))
-    return libc, key

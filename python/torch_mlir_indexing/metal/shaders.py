@@ -1,14 +1,12 @@
 """Reads the shaders of a module that IREE has compiled for Metal as far as its `hal` phase."""
 
-from __future__ import annotations
-
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from iree.compiler import ir
 
 from ..flatbuffer import root_table
+from ..passes.ir.bindings import ops_named
 
 FORMAT = "metal-msl-fb"
 
@@ -30,21 +28,14 @@ def read_shaders(module: ir.Operation) -> list[Shader]:
     return [shader for binary in metal_binaries(module) for shader in _read_binary(binary)]
 
 
-def metal_binaries(module: ir.Operation) -> Iterator[ir.Operation]:
+def metal_binaries(module: ir.Operation) -> list[ir.Operation]:
     """Find the `hal.executable.binary` ops that hold Metal shaders."""
-    for executable in module.regions[0].blocks[0]:
-        if executable.operation.name != "hal.executable":
-            continue
-        for child in executable.regions[0].blocks[0]:
-            op = child.operation
-            if op.name == "hal.executable.binary" and op.attributes["format"].value == FORMAT:
-                yield op
+    binaries = ops_named(module, "hal.executable.binary")
+    return [op for op in binaries if op.attributes["format"].value == FORMAT]
 
 
 def _read_binary(binary: ir.Operation) -> Iterator[Shader]:
-    # Fields are numbered as in IREE's schemas/metal_executable_def.fbs.
-    data = bytes(memoryview(ir.DenseElementsAttr(binary.attributes["data"])))
-    root = root_table(data)
+    root = root_table(binary)  # Fields are numbered as in IREE's schemas/metal_executable_def.fbs.
     libraries = root.tables(1)
     for pipeline in root.tables(0):
         library = libraries[pipeline.number(0)]
@@ -59,7 +50,7 @@ def _read_binary(binary: ir.Operation) -> Iterator[Shader]:
             entry_point=pipeline.text(1),
             source=library.table(0).text(1),
             location=binary.parent.location,
-            threadgroup_size=struct.unpack_from("<3I", data, pipeline.field(3)),
+            threadgroup_size=pipeline.triple(3),
             binding_count=pipeline.length(6),
             constant_count=pipeline.number(5),
         )

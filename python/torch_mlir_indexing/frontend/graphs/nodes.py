@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 _NAMESPACE = "torch_mlir_indexing"
@@ -42,6 +44,12 @@ def line_of(node: Node) -> str:
     _, found, frame = (node.stack_trace or "").rpartition('File "')
     name, _, rest = frame.partition('", line ')
     return f"{name}:{rest.partition(',')[0]}: " if found else ""
+
+
+def placeholders(program: ExportedProgram, *kinds: InputKind) -> dict[Node, Any]:
+    """Return the program's inputs of these kinds, in order, each with its `InputSpec`."""
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs)
+    return {node: spec for node, spec in pairs if spec.kind in kinds}
 
 
 def copy_of(module: GraphModule) -> GraphModule:

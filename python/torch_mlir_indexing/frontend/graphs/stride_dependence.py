@@ -6,13 +6,11 @@ with its examples' strides, and refuses a call with others.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.overrides import TorchFunctionMode
 
 from .aliasing import Aliases, share_storage
 from .nodes import arguments_of, packet
@@ -22,18 +20,6 @@ aten = torch.ops.aten
 _RESHAPES = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel)
 _ROW_MAJOR_RESULTS = (aten.contiguous, aten.linear, aten.mm, aten.addmm, aten.bmm, aten.embedding)
 ADDRESSING = (aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter)
-
-
-class KeepContiguous(TorchFunctionMode):
-    """Puts `contiguous()` in the graph even where it does nothing."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.Tensor.contiguous:
-            # Without the alias, the tracer would take later uses of the operand for the result's.
-            return aten.contiguous.default(aten.alias.default(args[0]), **(kwargs or {}))
-        return func(*args, **(kwargs or {}))
 
 
 @dataclass

@@ -11,7 +11,6 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from ...errors import CompileError
 from ..graphs.aliasing import Aliases, share_storage
 from ..graphs.nodes import arguments_of, line_of, packet, value_of
-from .replacements import replaces
 
 aten = torch.ops.aten
 
@@ -63,7 +62,7 @@ def _address_the_base(graph: Graph, node: Node, aliases: Aliases) -> None:
     node.args, node.kwargs = (base, given["size"], given["stride"], offset), {}
 
 
-def _places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None) -> Tensor:
+def _places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: Any = None) -> Tensor:
     """Return where each element of the view is in the flattened tensor."""
     if not x.is_contiguous():
         raise NotImplementedError("as_strided: the tensor must be contiguous")
@@ -77,19 +76,9 @@ def _places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int |
     return places
 
 
-@replaces(aten.as_strided.default, aten.as_strided_copy.default)
-def _as_strided(
-    x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Any:
-    return aten.take.default(x, _places(x, size, stride, storage_offset))
+def read_strided(x: Tensor, *layout: Any) -> Any:
+    return aten.take.default(x, _places(x, *layout))
 
 
-@replaces(aten.as_strided_scatter.default)
-def _as_strided_scatter(
-    x: Tensor,
-    part: Tensor,
-    size: Sequence[int],
-    stride: Sequence[int],
-    storage_offset: int | None = None,
-) -> Any:
-    return aten.put.default(x, _places(x, size, stride, storage_offset), part.to(x.dtype))
+def write_strided(x: Tensor, part: Tensor, *layout: Any) -> Any:
+    return aten.put.default(x, _places(x, *layout), part.to(x.dtype))

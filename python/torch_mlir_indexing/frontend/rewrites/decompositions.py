@@ -1,7 +1,7 @@
 """The table of ops to decompose before the import. The stock importers can use it too."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from sys import modules
 from typing import Any
@@ -15,11 +15,11 @@ from ... import torch_compat
 from ...passes.patterns.registry import PATTERNS, load_installed
 from ..graphs.nodes import define_op
 from ..trace.to_cpu import integer_histogram
-from . import as_strided, random_numbers  # noqa: F401 (they fill the tables)
-from .replacements import REPLACEMENTS, SEEDED, Decomposition, replaces
+from .as_strided import read_strided, write_strided
+from .random_numbers import SEEDED
 
 aten = torch.ops.aten
-Table = dict[Any, Decomposition]
+Table = dict[Any, Callable[..., Any]]
 
 # PyTorch's own decompositions of ops that torch-mlir has no lowering of.
 _BORROWED = (
@@ -40,7 +40,7 @@ def decomposition_table() -> Table:
     load_installed()
     ops = filter(None, map(_op_named, PATTERNS))
     kept = {op: _keep_whole for op in ops if op.overloadpacket not in _VIEW_OR_COPY}
-    return _stock_table() | kept | REPLACEMENTS
+    return _stock_table() | kept | _REPLACEMENTS
 
 
 def table() -> Table:
@@ -89,23 +89,8 @@ def _keep_whole(*args: Any, **kwargs: Any) -> Any:
 _ASSERT = define_op(
     "assert_async(Tensor holds, str text) -> ()", aten._assert_async, lambda *_: None
 )
-replaces(aten._assert_async.msg)(has_side_effect(_ASSERT))
-replaces(aten.histc.default)(integer_histogram)
 
 
-@replaces(aten._is_all_true.default)
-def _is_all_true(x: Tensor) -> Tensor:
-    """`torch._check_tensor_all` traces to this op, which torch-mlir lacks."""
-    return x.all()
-
-
-@replaces(aten.empty_strided.default)
-def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Any:
-    """torch-mlir takes only some strides, and a functional graph needs none."""
-    return aten.empty.memory_format(size, **options)
-
-
-@replaces(aten.copy.default)
 def _copy(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     """torch 2.13 replaces a copy into a buffer by its source, whatever its shape and dtype."""
     if not isinstance(source, Tensor):
@@ -113,19 +98,16 @@ def _copy(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     return source.to(x.dtype).expand(x.shape).clone()
 
 
-@replaces(aten.kthvalue.default)
 def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     """The torch dialect's verifier refuses a 0-d tensor."""
     return NotImplemented if x.ndim else tuple(x.reshape(1).kthvalue(k))
 
 
-@replaces(aten.sub.Tensor)
 def _subtract(x: Any, y: Any, *, alpha: Any = 1) -> Any:
     """`size - tensor` has the size first, where the torch dialect takes only a tensor."""
     return y * -alpha + x if isinstance(x, torch.SymInt) else NotImplemented
 
 
-@replaces(aten.unique_consecutive.default)
 def _unique_consecutive(
     x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None
 ) -> Any:
@@ -133,3 +115,21 @@ def _unique_consecutive(
     if dim != -1 or not x.ndim:
         return NotImplemented
     return aten.unique_consecutive.default(x, inverse, counts, x.ndim - 1)
+
+
+# A function may give `NotImplemented`, to leave a call whole.
+_REPLACEMENTS: Table = {
+    aten._assert_async.msg: has_side_effect(_ASSERT),
+    # `torch._check_tensor_all` traces to this op, which torch-mlir lacks.
+    aten._is_all_true.default: lambda x: x.all(),
+    aten.as_strided.default: read_strided,
+    aten.as_strided_copy.default: read_strided,
+    aten.as_strided_scatter.default: write_strided,
+    aten.copy.default: _copy,
+    # torch-mlir takes only some strides, and a functional graph needs none.
+    aten.empty_strided.default: lambda size, _, **rest: aten.empty.memory_format(size, **rest),
+    aten.histc.default: integer_histogram,
+    aten.kthvalue.default: _kthvalue,
+    aten.sub.Tensor: _subtract,
+    aten.unique_consecutive.default: _unique_consecutive,
+}

@@ -5,7 +5,7 @@ keep one in a global that `torch.manual_seed` cannot reach.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ from torch.fx import Graph, Node
 
 from ...errors import CompileError
 from ..graphs.nodes import arguments_of, define_op, line_of
-from .replacements import SEEDED
 
 aten = torch.ops.aten
 
@@ -81,108 +80,67 @@ def _bits(shape: Sequence[int], device: Any) -> Tensor:
     return _mixed(positions * _GAMMA + _mixed(_KEY(device)))
 
 
-def uniform(shape: Sequence[int], dtype: torch.dtype | None, device: Any) -> Tensor:
+def _rand(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     """Draw numbers from [0, 1)."""
     dtype = dtype or torch.get_default_dtype()
     if dtype not in _SIGNIFICAND_BITS:
         raise NotImplementedError(f"random numbers of dtype {dtype} are not supported")
     count = _SIGNIFICAND_BITS[dtype]
-    return (_top_bits(_bits(shape, device), count).to(_wide(dtype)) * 2.0**-count).to(dtype)
+    return (_top_bits(_bits(size, device), count).to(_wide(dtype)) * 2.0**-count).to(dtype)
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _uniform_like(x: Tensor) -> Tensor:
-    return uniform(x.shape, _wide(x.dtype), x.device)
-
-
-@SEEDED.replaces(aten.rand.default)
-def _rand(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
-    return uniform(size, dtype, device)
-
-
-@SEEDED.replaces(aten.randn.default)
 def _randn(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     """Draw by the Box-Muller transform."""
     dtype = dtype or torch.get_default_dtype()
-    radius, turn = (uniform(size, _wide(dtype), device) for _ in range(2))
+    radius, turn = (_rand(size, dtype=_wide(dtype), device=device) for _ in range(2))
     return (((1 - radius).log() * -2).abs().sqrt() * (turn * math.tau).cos()).to(dtype)
 
 
-@SEEDED.replaces(aten.randint.low)
-def _randint(
-    low: int, high: int, size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: Any
-) -> Tensor:
+def _randint(*args: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    low, high, size = args if len(args) == 3 else (0, *args)
     return (_top_bits(_bits(size, device), 63) % (high - low) + low).to(dtype or torch.int64)
 
 
-@SEEDED.replaces(aten.randint.default)
-def _randint_from_zero(high: int, size: Sequence[int], **options: Any) -> Any:
-    return _randint(0, high, size, **options)
-
-
-@SEEDED.replaces(aten.rand_like.default)
-def _rand_like(x: Tensor, *, dtype: Any = None, **_: Any) -> Tensor:
-    return uniform(x.shape, dtype or x.dtype, x.device)
-
-
-@SEEDED.replaces(aten.randn_like.default)
-def _randn_like(x: Tensor, *, dtype: Any = None, **_: Any) -> Any:
-    return _randn(x.shape, dtype=dtype or x.dtype, device=x.device)
-
-
-@SEEDED.replaces(aten.randint_like.default, aten.randint_like.low_dtype)
-def _randint_like(x: Tensor, *limits: int, dtype: Any = None, **_: Any) -> Any:
-    return _randint(*(0, *limits)[-2:], x.shape, dtype=dtype or x.dtype, device=x.device)
-
-
-@SEEDED.replaces(aten.randperm.default)
 def _randperm(n: int, *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     return _bits([n], device).argsort().to(dtype or torch.int64)
 
 
-@SEEDED.replaces(aten.uniform.default)
-def _uniform(x: Tensor, low: float = 0.0, high: float = 1.0, **_: Any) -> Tensor:
-    return uniform(x.shape, x.dtype, x.device) * (high - low) + low
+def _like(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Make the form that takes its shape, dtype and device from a tensor, as `rand_like` does."""
+    return lambda x, *limits, dtype=None, **_: draw(
+        *limits, x.shape, dtype=dtype or x.dtype, device=x.device
+    )
 
 
-@SEEDED.replaces(aten.normal_functional.default)
-def _normal_like(x: Tensor, mean: float = 0.0, std: float = 1.0, **_: Any) -> Any:
-    return _randn_like(x) * std + mean
+def _uniform_like(x: Tensor) -> Tensor:
+    return _like(_rand)(x, dtype=_wide(x.dtype))
 
 
-@SEEDED.replaces(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor)
-def _normal(mean: Any, std: Any = 1.0, **_: Any) -> Any:
-    return _randn_like(mean + std) * std + mean
+def _normal(mean: Any, std: Any = 1.0, size: Any = None, **options: Any) -> Any:
+    drawn = _like(_randn)(mean + std) if size is None else _randn(size, **options)
+    return drawn * std + mean
 
 
-@SEEDED.replaces(aten.normal.float_float)
-def _normal_of_size(mean: float, std: float, size: Sequence[int], **options: Any) -> Any:
-    return _randn(size, **options) * std + mean
-
-
-@SEEDED.replaces(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor)
 def _bernoulli(x: Tensor, p: Any = None, **_: Any) -> Tensor:
     return (_uniform_like(x) < (x if p is None else p)).to(x.dtype)
 
 
-@SEEDED.replaces(aten.native_dropout.default)
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     p = 0.0 if train is False else p
     kept = _uniform_like(x) >= p
     return x * kept.to(x.dtype) * (1 / (1 - p) if p < 1 else 0.0), kept
 
 
-@SEEDED.replaces(aten.exponential.default)
 def _exponential(x: Tensor, rate: float = 1.0, **_: Any) -> Tensor:
     """Draw numbers that are never zero, since samplers divide by them."""
     drawn = ((1 - _uniform_like(x)).log() / -rate).to(x.dtype)
     return drawn.clamp_min(torch.finfo(x.dtype).tiny)
 
 
-@SEEDED.replaces(aten.multinomial.default)
 def _multinomial(weights: Tensor, count: int, replacement: bool = False, **_: Any) -> Any:
     wide = weights.to(_wide(weights.dtype))
     largest = wide.topk(1).values
@@ -195,3 +153,23 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False, **_: An
     ends = (wide / largest * 2.0**_WEIGHT_BITS).long().cumsum(-1)
     bits = _top_bits(_bits([*weights.shape[:-1], count], weights.device), 63)
     return torch.searchsorted(ends, bits % ends[..., -1:].clamp_min(1), right=True)
+
+
+# These need the seed that our runtime passes, so the stock importers cannot use them.
+SEEDED: dict[Any, Callable[..., Any]] = {
+    aten.rand.default: _rand,
+    aten.randn.default: _randn,
+    **dict.fromkeys([aten.randint.default, aten.randint.low], _randint),
+    aten.randperm.default: _randperm,
+    aten.rand_like.default: _like(_rand),
+    aten.randn_like.default: _like(_randn),
+    **dict.fromkeys([aten.randint_like.default, aten.randint_like.low_dtype], _like(_randint)),
+    aten.uniform.default: lambda x, low=0.0, high=1.0, **_: _like(_rand)(x) * (high - low) + low,
+    **dict.fromkeys([aten.normal.Tensor_float, aten.normal.Tensor_Tensor], _normal),
+    **dict.fromkeys([aten.normal.float_Tensor, aten.normal.float_float], _normal),
+    aten.normal_functional.default: lambda x, mean=0, std=1, **_: _like(_randn)(x) * std + mean,
+    **dict.fromkeys([aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor], _bernoulli),
+    aten.native_dropout.default: _dropout,
+    aten.exponential.default: _exponential,
+    aten.multinomial.default: _multinomial,
+}

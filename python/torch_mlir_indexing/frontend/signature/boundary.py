@@ -1,5 +1,6 @@
 """Decides what crosses the boundary of a compiled function, and what the runtime supplies."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...errors import CompileError
 from ...manifest import SEED, Input, Output, Signature
 from ...runtime.call import trees
 from ..graphs.aliasing import Aliases
+from ..graphs.nodes import placeholders
 from ..graphs.stride_dependence import dependence_of, is_made_contiguous
 from ..rewrites.random_numbers import add_seed
 from . import shapes
@@ -70,27 +72,21 @@ def _parameters(program: ExportedProgram) -> tuple[dict[str, Any], int]:
     return dict(zip([*names, *keys], [*args, *kwargs])), len(args)
 
 
-def _placeholders(program: ExportedProgram, *kinds: InputKind) -> list[tuple[Any, Node]]:
-    nodes = program.graph.find_nodes(op="placeholder")
-    return [
-        pair for pair in zip(program.graph_signature.input_specs, nodes) if pair[0].kind in kinds
-    ]
-
-
-def _returned(program: ExportedProgram) -> Any:
-    return program.graph.output_node().args[0]
+def _outputs(program: ExportedProgram) -> Iterator[tuple[Any, Any]]:
+    """Yield each `OutputSpec` with its value."""
+    values: Any = program.graph.output_node().args[0]
+    return zip(program.graph_signature.output_specs, values)
 
 
 def _user_outputs(program: ExportedProgram) -> list[Any]:
-    pairs = zip(program.graph_signature.output_specs, _returned(program))
-    return [value for spec, value in pairs if spec.kind is OutputKind.USER_OUTPUT]
+    return [value for spec, value in _outputs(program) if spec.kind is OutputKind.USER_OUTPUT]
 
 
 def _writes(program: ExportedProgram) -> dict[Node, Node]:
-    targets = {spec.target: node for spec, node in _placeholders(program, *HELD)}
-    users = {node.name: node for _, node in _placeholders(program, InputKind.USER_INPUT)}
+    targets = {spec.target: node for node, spec in placeholders(program, *HELD).items()}
+    users = {node.name: node for node in placeholders(program, InputKind.USER_INPUT)}
     writes = {}
-    for spec, value in zip(program.graph_signature.output_specs, _returned(program)):
+    for spec, value in _outputs(program):
         if spec.kind is OutputKind.USER_INPUT_MUTATION:
             writes[users[spec.target or ""]] = value
         elif spec.kind.name.endswith("_MUTATION"):
@@ -107,13 +103,13 @@ def _add_inputs(
     names = [
         leaf for name, tree in signature.parameters.items() for leaf in trees.leaf_names(tree, name)
     ]
-    originals = [node for _, node in _placeholders(traced, InputKind.USER_INPUT)]
+    originals = list(placeholders(traced, InputKind.USER_INPUT))
     aliases = Aliases(traced.graph)
     finished, dependence = aliases.finished_before_writes(), dependence_of(traced.graph, aliases)
     for size in dependence.sizes & signature.ranges.keys():
         signature.ranges[size][0] = signature.ranges[size][0] or 2
     supplied = {}
-    for number, (spec, node) in enumerate(_placeholders(program, InputKind.USER_INPUT)):
+    for number, (node, spec) in enumerate(placeholders(program, InputKind.USER_INPUT).items()):
         value, name = node.meta.get("val"), names[number]
         if isinstance(value, torch.Tensor):
             shape = [shapes.expression_of(size) for size in value.shape]
@@ -143,7 +139,7 @@ def _add_state(
     boundary: Boundary, program: ExportedProgram, held: dict[str, Any], state: State, prefix: str
 ) -> dict[Node, Output]:
     supplied = {}
-    for spec, node in _placeholders(program, *HELD):
+    for node, spec in placeholders(program, *HELD).items():
         tensor, is_written = held[spec.target], node in boundary.writes
         is_constant = spec.kind is InputKind.CONSTANT_TENSOR and not is_written
         if is_constant and not node.users:

@@ -40,7 +40,8 @@ def ranges_of(program: ExportedProgram) -> dict[str, list[int | None]]:
 
 def conditions_of(graph: Graph) -> list[Expression]:
     """Return what the trace assumed of the sizes, such as the way that `if len(x) > 8` went."""
-    symbolic = next((size for size in _sizes(graph) if isinstance(size, torch.SymInt)), None)
+    sizes = (size for value in _values(graph) for size in getattr(value, "shape", [value]))
+    symbolic = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
     if symbolic is None:
         return []
     environment: Any = symbolic.node.shape_env
@@ -98,8 +99,3 @@ def _upper_bound(size: Any) -> int:
 def _values(graph: Graph) -> Iterator[Any]:
     for node in graph.nodes:
         yield from pytree.tree_leaves(node.meta.get("val"))
-
-
-def _sizes(graph: Graph) -> Iterator[Any]:
-    for value in _values(graph):
-        yield from value.shape if isinstance(value, torch.Tensor) else [value]

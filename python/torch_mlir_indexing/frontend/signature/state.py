@@ -33,13 +33,11 @@ class State:
         if tensor.is_meta:
             raise CompileError(f"`{name}` is on the meta device, and holds no data")
         memory = memory_of(tensor)
-        entry = self._by_memory.get(memory)
-        if entry is None:
-            entry = self._by_memory[memory] = StateEntry(
-                [], dtype_name(tensor.dtype), [*tensor.shape]
-            )
-            self.entries.append(entry)
+        if memory not in self._by_memory:
+            self._by_memory[memory] = StateEntry([], dtype_name(tensor.dtype), [*tensor.shape])
+            self.entries.append(self._by_memory[memory])
             self._tensors.append(tensor)
+        entry = self._by_memory[memory]
         while name not in entry.names:
             if name in self._names:  # Each program numbers its constants from zero.
                 name += "'"

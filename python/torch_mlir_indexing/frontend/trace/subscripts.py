@@ -1,6 +1,7 @@
 """Rewrites subscripts that eager accepts, and that export refuses or leaves unchecked.
 
 They are positions that a tensor holds (see positions.py), and masks beside other indices.
+A few methods are rewritten here too, since export would lose what they do.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,6 +35,9 @@ class Subscripts(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             return self._subscript(func, args)
+        if func is Tensor.contiguous:  # It must be in the graph even where it does nothing.
+            # Without the alias, the tracer would take later uses of the operand for the result's.
+            return aten.contiguous.default(aten.alias.default(args[0]), **kwargs)
         if func is Tensor.fill_diagonal_:
             return _fill_diagonal(*args, **kwargs)
         if func in _CONSECUTIVE and kwargs.get("dim") == -1 and args[0].ndim:
