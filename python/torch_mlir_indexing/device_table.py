@@ -63,14 +63,14 @@ def _open(target: Target, is_threaded: bool) -> Device:
         if target is Target.METAL_EMULATED:
             device.around_launch = emulating
         return device
-    if target is Target.METAL and sys.platform != "darwin":
+    if target is not Target.METAL:
+        return CudaDevice() if target is Target.CUDA else VulkanDevice()
+    if sys.platform != "darwin":
         raise DeviceError(
             "there is no Metal device on this machine; "
             'target="metal-emulated" runs the same shaders on the CPU'
         )
-    if target is Target.METAL:
-        return MetalDevice()
-    return CudaDevice() if target is Target.CUDA else VulkanDevice()
+    return MetalDevice()
 
 
 def executor_for(

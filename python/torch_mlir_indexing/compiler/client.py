@@ -68,6 +68,9 @@ def attempt(job: Job, timeout: float | None = None) -> Outcome:
 
 
 def _run_worker(job: Job, timeout: float | None) -> Outcome:
+    home = str(Path(__file__).parents[2])  # The child must find this copy, installed or not.
+    folders = [None if home.endswith("-packages") else home, os.environ.get("PYTHONPATH")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     with tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-") as folder:
         request, reply, log = (Path(folder, name) for name in ("job", "outcome", "log"))
         request.write_bytes(pickle.dumps(job))
@@ -77,7 +80,7 @@ def _run_worker(job: Job, timeout: float | None) -> Outcome:
                 stdin=subprocess.PIPE,  # Closes when this process dies, which ends the child.
                 stdout=subprocess.PIPE,
                 stderr=log_file,
-                env={**os.environ, "PYTHONPATH": _search_path(), "TMPDIR": folder},
+                env=environment | {"TMPDIR": folder},
                 start_new_session=True,  # So that its linker and clang can be ended with it.
             )
         with child:
@@ -103,19 +106,10 @@ def _prints(job: Job) -> bool:
     return any(word in flag for flag in job.flags for word in words)
 
 
-def _search_path() -> str:
-    """Return a PYTHONPATH on which the child finds this copy of the package, installed or not."""
-    home = str(Path(__file__).parents[2])
-    inherited = os.environ.get("PYTHONPATH", "")
-    own = "" if home.endswith("-packages") else home
-    return os.pathsep.join(filter(None, [own, inherited]))
-
-
 def _follow(child: "subprocess.Popen[bytes]", progress: Progress, timeout: float | None) -> str:
     """Show the steps that the child reports until it ends, and return the last."""
     assert child.stdout
-    step, poll = "starting", select.poll()
-    start = time.monotonic()
+    step, poll, start = "starting", select.poll(), time.monotonic()
     poll.register(child.stdout, select.POLLIN)
     try:
         while True:

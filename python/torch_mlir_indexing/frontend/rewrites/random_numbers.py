@@ -101,7 +101,8 @@ def _randn(size: Sequence[int], *, dtype: Any = None, device: Any = None, **_: A
 
 
 def _randint(*args: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
-    low, high, size = args if len(args) == 3 else (0, *args)
+    *limits, size = args
+    low, high = (0, *limits)[-2:]
     return (_top_bits(_bits(size, device), 63) % (high - low) + low).to(dtype or torch.int64)
 
 
