@@ -1,6 +1,8 @@
 """One small pattern for each op. Importing a file registers its patterns."""
 
-from . import composed, indexing, repairs  # noqa: F401
-from .registry import PATTERNS, Pattern
+import importlib
+import pkgutil
 
-__all__ = ["PATTERNS", "Pattern"]
+for _folder in ("indexing", "repairs", "composed"):
+    for _file in pkgutil.iter_modules([f"{__path__[0]}/{_folder}"]):
+        importlib.import_module(f".{_folder}.{_file.name}", __name__)

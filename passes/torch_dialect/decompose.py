@@ -6,7 +6,7 @@
 from ..errors import Refusal
 from ..ir.bindings import Operation, run_pipeline
 from ..options import Options
-from ..patterns import PATTERNS
+from ..patterns.registry import PATTERNS
 from ..patterns.torch_to_tmi import apply_patterns
 from ..upstream.torch_input import decomposition_steps, hiding_from_folders
 from .blockers import naming_blockers

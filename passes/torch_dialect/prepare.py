@@ -17,7 +17,7 @@ from ..ir.bindings import (
 from ..ir.builder import Builder
 from ..ir.torch_values import literal, torch_name
 from ..options import Options
-from ..patterns import PATTERNS
+from ..patterns.registry import PATTERNS
 from ..patterns.torch_to_tmi import apply_patterns
 from ..upstream.onnx_compress import repair_compress
 

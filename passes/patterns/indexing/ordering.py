@@ -11,29 +11,18 @@ from ...plan import Relation, show, wrap_dim
 from ..registry import pattern
 
 
-@pattern("sort")
+@pattern("sort", "argsort")
 def sort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Sequence[Tensor]:
     results = emit.sort(keys.at_least_1d(), wrap_dim(dim, keys.rank), Order(descending))
-    return [result.reshape(keys.shape) for result in results]
+    wanted = results[1:] if emit.op.startswith("argsort") else results
+    return [result.reshape(keys.shape) for result in wanted]
 
 
-@pattern("sort.stable")
+@pattern("sort.stable", "argsort.stable")
 def sort_stable(
     emit: Emitter, keys: Tensor, stable: bool | None, dim: int, descending: bool
 ) -> Sequence[Tensor]:
     return sort(emit, keys, dim, descending)
-
-
-@pattern("argsort")
-def argsort(emit: Emitter, keys: Tensor, dim: int, descending: bool) -> Sequence[Tensor]:
-    return sort(emit, keys, dim, descending)[1:]
-
-
-@pattern("argsort.stable")
-def argsort_stable(
-    emit: Emitter, keys: Tensor, stable: bool, dim: int, descending: bool
-) -> Sequence[Tensor]:
-    return argsort(emit, keys, dim, descending)
 
 
 @pattern("topk")

@@ -97,21 +97,18 @@ def roll(emit: Emitter, tensor: Tensor, shifts: list[Size], dims: list[int]) -> 
     if not dims or not tensor.rank:
         return roll(emit, tensor.flatten(), shifts, [0]).reshape(tensor.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        tensor = _rolled(emit, tensor, shift, wrap_dim(dim, tensor.rank))
+        size = tensor.shape[wrap_dim(dim, tensor.rank)]
+        tensor = pick(emit, tensor, _rolled_places(emit, size, shift), dim=dim)
     return tensor
 
 
-def _rolled(emit: Emitter, tensor: Tensor, shift: Size, dim: int) -> Tensor:
-    size = tensor.shape[dim]
+def _rolled_places(emit: Emitter, size: Size, shift: Size) -> Tensor:
     if isinstance(shift, int) and isinstance(size, int):
         turn: Size = shift % max(size, 1)
     else:
         turn = as_scalar(emit.builder, shift, I64) % as_scalar(emit.builder, size, I64)
-
-    def source(here: Scalar) -> Scalar:
-        return (here < turn).select(here + size, here) - turn
-
-    return pick(emit, tensor, emit.elementwise(source, emit.positions([size])), dim=dim)
+    places = emit.positions([size])
+    return emit.elementwise(lambda here: (here < turn).select(here + size, here) - turn, places)
 
 
 @repair("flip")
