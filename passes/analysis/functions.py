@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, nested, symbol_name, symbols
+from ..ir.bindings import Block, Operation, nested
+from ..ir.symbols import symbol_name, symbols
 
 STOCK_SUFFIX = "$async"
 

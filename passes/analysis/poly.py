@@ -6,10 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from ..ir.bindings import Value, known_number, made_by
+from ..ir.bindings import Value, made_by
 from ..ir.builder import Builder
 from ..ir.dtypes import INDEX
-from ..ir.scalar import Scalar, Size
+from ..ir.scalar import Scalar, Size, known_number
 
 Monomial = tuple[Value, ...]
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from itertools import product
 
 from ..dialect import ops
-from ..ir.bindings import Operation, Value, body, known_number, operations, producer
+from ..ir.bindings import Operation, Value, body, operations, producer
 from ..ir.builder import Builder
 from ..ir.dtypes import BY_BUILTIN
+from ..ir.scalar import known_number
 from .views import Elementwise, base_of
 
 Range = tuple[int, int]  # The least and the greatest.

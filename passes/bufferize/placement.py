@@ -19,7 +19,6 @@ from ..ir.bindings import (
     Operation,
     Value,
     body,
-    is_splat,
     made_by,
     nested,
     operations,
@@ -31,7 +30,7 @@ from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import BOOL
 from ..ir.scalar import Scalar
-from ..ir.tensor import dynamic_sizes
+from ..ir.tensor import dynamic_sizes, is_splat
 from .old_contents import OldContents
 from .view_writes import join_views
 
@@ -78,11 +77,6 @@ def _assert_in_place(views: Views, function: Operation, argument: Value, content
 
 def _storage_of(alias: Operation) -> Value:
     return next(value for value in alias.operands if str(value.type) == "!hal.buffer_view")
-
-
-def _is_uniform(tensor: Value) -> bool:
-    made = made_by(base_of(tensor), "linalg.fill", "arith.constant")
-    return made is not None and (made.name == "linalg.fill" or is_splat(made))
 
 
 def _folded_inputs(value: Value) -> list[Value]:
@@ -205,7 +199,7 @@ class Placement:
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
-                if not _is_uniform(root):
+                if not (is_splat(base_of(root)) or made_by(base_of(root), "linalg.fill")):
                     remark.storage = f"copies its target: {self._why_copied(root)}"
                 copy = ops.Compute(write.origin, write.target, pinned=True)
                 root = ops.place(self._builder, copy)[0].value

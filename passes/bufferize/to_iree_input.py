@@ -5,11 +5,12 @@ from ..analysis.views import Views
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
 from ..ir import torch_values
-from ..ir.bindings import Operation, known_number, nested, ops_named, producer, replace_op, symbols
+from ..ir.bindings import Operation, nested, ops_named, producer, replace_op
 from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects, simplify
 from ..ir.dtypes import INDEX
-from ..ir.scalar import as_scalar
+from ..ir.scalar import as_scalar, known_number
+from ..ir.symbols import symbols
 from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable

@@ -257,11 +257,13 @@ class SegmentReduce(Op, name="segment_reduce"):
 Kind = TypeVar("Kind", bound=Op)
 
 
+def create(builder: Builder, op: Op) -> Operation:
+    encoded, types = Encoder(op), [builder.tensor_type(t.shape, t.dtype) for t in op.results()]
+    return builder.op(op.name, encoded.operands, types, encoded.attributes)
+
+
 def place(builder: Builder, op: Op) -> list[Tensor]:
-    encoded, results = Encoder(op), op.results()
-    types = [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results]
-    operation = builder.op(op.name, encoded.operands, types, encoded.attributes)
-    return [tensor.with_value(value) for tensor, value in zip(results, operation.results)]
+    return [*map(Tensor.with_value, op.results(), create(builder, op).results)]
 
 
 def is_a(operation: Operation | None, kind: type[Op]) -> bool:

@@ -69,18 +69,6 @@ def through(value: Value, *names: str) -> Value:
     return value
 
 
-def known_number(value: Value, constant: str = "arith.constant") -> Any:
-    """Return the number that a scalar constant holds; None for any other value."""
-    operation = made_by(value, constant)
-    return operation and getattr(operation.attributes["value"], "value", None)
-
-
-def is_splat(operation: Operation) -> bool:
-    """Return whether the op is a constant tensor whose elements are all the same."""
-    is_constant = operation is not None and operation.name == "arith.constant"
-    return is_constant and getattr(operation.attributes["value"], "is_splat", False)
-
-
 def users(value: Value) -> list[Operation]:
     return [use.owner.operation for use in value.uses]
 
@@ -111,11 +99,6 @@ def ops_named(root: Operation, *names: str) -> list[Operation]:
     return [op for op in nested(root) if op.name in names]
 
 
-def outermost(root: Operation, name: str) -> list[Operation]:
-    """Return the ops of this name. It does not look inside them, which saves time."""
-    return [op for op in nested(root, opaque=name) if op.name == name]
-
-
 def replace_op(operation: Operation, *values: Value) -> None:
     for result, value in zip(operation.results, values, strict=True):
         result.replace_all_uses_with(value)
@@ -124,12 +107,3 @@ def replace_op(operation: Operation, *values: Value) -> None:
 
 def attributes(operation: Operation) -> dict[str, Attribute]:
     return {name: operation.attributes[name] for name in operation.attributes}
-
-
-def symbol_name(operation: Operation) -> str:
-    return str(operation.attributes["sym_name"].value)
-
-
-def symbols(module: Operation, *names: str) -> list[Operation]:
-    """Return the module's own ops of these names, with no look inside them."""
-    return [op for op in operations(body(module)) if op.name in names]

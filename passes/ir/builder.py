@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 from .bindings import Attribute, Block, Operation, Type, Value, bindings
@@ -15,20 +16,9 @@ class Builder:
         self.context = operation.context
         self.dynamic: int = self.ir.ShapedType.get_dynamic_size()
         self.serials = itertools.count()
-        self._types: dict[str, Type] = {}
-        self._attributes: dict[str, Attribute] = {}
-        self._record: list[Operation] | None = None
-        self._depth = 0
-
-    def type(self, spelling: str) -> Type:
-        if spelling not in self._types:
-            self._types[spelling] = self.ir.Type.parse(spelling, self.context)
-        return self._types[spelling]
-
-    def attribute(self, spelling: str) -> Attribute:
-        if spelling not in self._attributes:
-            self._attributes[spelling] = self.ir.Attribute.parse(spelling, self.context)
-        return self._attributes[spelling]
+        # These parse a type or an attribute from its spelling.
+        self.type = cache(partial(self.ir.Type.parse, context=self.context))
+        self.attribute = cache(partial(self.ir.Attribute.parse, context=self.context))
 
     def scalar_type(self, dtype: DType, lanes: int = 1) -> Type:
         return self.type(dtype.builtin if lanes == 1 else f"vector<{lanes}x{dtype.builtin}>")
@@ -77,8 +67,6 @@ class Builder:
     ) -> Operation:
         named = {key: self.to_attribute(value) for key, value in (attributes or {}).items()}
         created = self.ir.Operation.create(name, [*results], [*operands], named, regions=regions)
-        if self._record is not None and self._depth == 0:
-            self._record.append(created.operation)
         return created.operation
 
     def segmented(
@@ -106,22 +94,8 @@ class Builder:
     ) -> Iterator[Block]:
         """Give a region of `operation` its block, and build inside it."""
         block = operation.regions[number].blocks.append(*arguments)
-        self._depth += 1
-        try:
-            with self.ir.InsertionPoint(block):
-                yield block
-        finally:
-            self._depth -= 1
-
-    @contextmanager
-    def recording(self) -> Iterator[list[Operation]]:
-        """Collect the ops that are created, apart from those inside their regions."""
-        assert self._record is None, "recordings do not nest"
-        self._record = []
-        try:
-            yield self._record
-        finally:
-            self._record = None
+        with self.ir.InsertionPoint(block):
+            yield block
 
     @contextmanager
     def before(self, operation: Operation) -> Iterator[None]:

@@ -6,10 +6,10 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias, overload
+from typing import Any, TypeAlias, overload
 
 from . import float8
-from .bindings import Attribute, Value
+from .bindings import Attribute, Value, made_by
 from .builder import Builder
 from .dtypes import BF16, BOOL, C64, F16, F32, F64, I64, INDEX, U32, U64, DType, unsigned
 
@@ -287,6 +287,12 @@ def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
         half = 1 << dtype.bits - 1
         attribute = builder.ir.IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
     return Scalar(builder, builder.value("arith.constant", [], result, value=attribute), dtype)
+
+
+def known_number(value: Value, name: str = "arith.constant") -> Any:
+    """Return the number that a scalar constant holds; None for any other value."""
+    operation = made_by(value, name)
+    return operation and getattr(operation.attributes["value"], "value", None)
 
 
 def float_attribute(builder: Builder, number: float, dtype: DType) -> Attribute:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..plan import show
-from .bindings import Attribute, Value
+from .bindings import Attribute, Value, made_by
 from .builder import Builder
 from .dtypes import BY_BUILTIN, INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar, constant, product
@@ -20,6 +20,12 @@ def dynamic_sizes(shape: Sequence[Size]) -> list[Value]:
 
 def dtype_of(value: Value) -> DType:
     return BY_BUILTIN[str(value.type.element_type)]
+
+
+def is_splat(tensor: Value) -> bool:
+    """Return whether this is a constant whose elements are all the same."""
+    literal = made_by(tensor, "arith.constant")
+    return literal is not None and getattr(literal.attributes["value"], "is_splat", False)
 
 
 def dim_of(builder: Builder, tensor: Value, dim: int) -> Scalar:

@@ -1,17 +1,9 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
-from ..ir.bindings import (
-    Operation,
-    attributes,
-    body,
-    known_number,
-    operations,
-    ops_named,
-    replace_op,
-    symbols,
-    users,
-)
+from ..ir.bindings import Operation, attributes, body, operations, ops_named, replace_op, users
 from ..ir.builder import Builder
+from ..ir.scalar import known_number
+from ..ir.symbols import symbols
 
 POOL_MODULE = "tmi"  # The runtime's module, from which a program imports its memory.
 POOLED_BY_IREE = 64 << 20  # Bytes. IREE's queues allocate a larger buffer afresh.

@@ -5,18 +5,9 @@ when a bounds check folds away. IREE 3.14's driver sets that slot anyway, which 
 define. A load whose result is unused keeps the slot, and SPIRV-Cross writes no statement for it.
 """
 
-from ..ir.bindings import (
-    Operation,
-    body,
-    is_unused,
-    nested,
-    operations,
-    ops_named,
-    outermost,
-    symbol_name,
-    symbols,
-)
+from ..ir.bindings import Operation, body, is_unused, nested, operations, ops_named
 from ..ir.builder import Builder
+from ..ir.symbols import outermost, symbol_name, symbols
 
 _BUFFER = "!spirv.ptr<!spirv.struct<(!spirv.rtarray<i32, stride=4> [0])>, StorageBuffer>"
 _ELEMENT = "!spirv.ptr<i32, StorageBuffer>"

@@ -5,8 +5,9 @@ and 3-D convolutions. Each thread along that axis adds the same terms to the sam
 """
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Operation, nested, outermost, symbol_name, users
+from ..ir.bindings import Operation, nested, users
 from ..ir.builder import Builder
+from ..ir.symbols import outermost, symbol_name
 
 _AXES = {0, 1, 2}
 # The ops that hold a group's size, with their attributes for the kernel's name and for that size.

@@ -9,18 +9,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import (
-    Block,
-    Operation,
-    Value,
-    body,
-    made_by,
-    nested,
-    operations,
-    outermost,
-    symbol_name,
-)
+from ..ir.bindings import Block, Operation, Value, body, made_by, nested, operations
 from ..ir.builder import Builder
+from ..ir.symbols import outermost, symbol_name
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
 _SHARED = ("Workgroup", "StorageBuffer")

@@ -2,22 +2,12 @@
 
 from ..dialect.ops import KERNEL_PREFIX
 from ..ir import linalg
-from ..ir.bindings import (
-    Operation,
-    Value,
-    body,
-    made_by,
-    nested,
-    operations,
-    outermost,
-    run_pipeline,
-    symbol_name,
-    users,
-)
+from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
 from ..ir.builder import Builder
 from ..ir.dtypes import BF16, U16
 from ..ir.linalg import is_generic_reduction
 from ..ir.scalar import Scalar
+from ..ir.symbols import outermost, symbol_name
 from ..ir.tensor import Tensor
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"

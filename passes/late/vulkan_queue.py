@@ -2,7 +2,8 @@
 
 import re
 
-from ..ir.bindings import Operation, bindings, body, made_by, nested, operations, outermost, symbols
+from ..ir.bindings import Operation, bindings, body, made_by, nested, operations
+from ..ir.symbols import outermost, symbols
 from .findings import note
 
 _QUEUE = "hal.device.queue."

@@ -3,9 +3,10 @@
 It plans them for a 64-bit sum of narrower terms, such as that of 4,096 int32.
 """
 
-from ..ir.bindings import Operation, nested, outermost
+from ..ir.bindings import Operation, nested
 from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction
+from ..ir.symbols import outermost
 
 _VARIANT = "hal.executable.variant"
 _LIMITS = "wgp = <"

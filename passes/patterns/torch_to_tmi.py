@@ -126,15 +126,18 @@ def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
 def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> list[Value]:
     """Replace the op's results with the pattern's. Return the mutable tensors that it writes."""
     builder = emitter.builder
-    with builder.before(operation), builder.recording() as emitted:
+    with builder.before(operation):
+        draft = builder.op("tmi.draft", regions=1)  # It holds the new ops until all has gone well.
         try:
-            results, written = _emit(pattern, emitter, operation)
+            with builder.region(draft) as block:
+                results, written = _emit(pattern, emitter, operation)
+            emitted = operations(block)
             for new in emitted if pattern.is_users else ():
                 new.verify()
-        except Exception:
-            for new in reversed(emitted):
-                new.erase()
-            raise
+            for new in emitted:
+                new.move_before(operation)
+        finally:
+            draft.erase()
         for old in filter(torch_values.is_none, operation.results):
             results[old] = builder.value("torch.constant.none", [], old.type)
     for old, new in results.items():

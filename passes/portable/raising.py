@@ -3,32 +3,23 @@
 from dataclasses import replace
 from functools import partial
 
-from ..analysis.views import Slice, without_reshapes
+from ..analysis.views import RESHAPES, Slice, without_reshapes
 from ..dialect import ops
 from ..dialect.access import TRUSTED, Access, Check, Index, Rule
 from ..dialect.combine import Combine
-from ..dialect.hints import Hint, check_at, hinted_producer, note_at
+from ..dialect.hints import Hint, Note, check_at, hinted_producer, note_at
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
+from ..ir import linalg
 from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, replace_op, users
 from ..ir.builder import Builder
 from ..ir.cleanup import erase_unused, load_dialects
 from ..ir.dtypes import BY_BUILTIN, unsigned
-from ..ir.tensor import Tensor, dtype_of
+from ..ir.tensor import Shape, Tensor, dtype_of
 from ..options import Options
-from ..plan import show
+from ..plan import Lookup, Plan, show
 from .foreign import SCATTERS, SORTS, access_by_columns, combiner_of, order_of
-from .sources import (
-    access_of,
-    before_partials,
-    inputs_of,
-    reads_of,
-    reduced_by,
-    reshaped,
-    source_of,
-    unpadded,
-)
 
 _WHOLE = (Hint.GATHER, Hint.SELECT, Hint.REDUCE, Hint.COUNT, Hint.SEARCH, Hint.SEGMENTS)
 
@@ -105,9 +96,7 @@ class _Raising:
             return
         op = check_at(generic, self._tensor(source))
         origin = self._emitter(op.origin, assertion, op.check.tensor).origin
-        with builder.recording() as made:
-            ops.place(builder, replace(op, origin=origin))
-        self._checks.append((made[-1], op.check))
+        self._checks.append((ops.create(builder, replace(op, origin=origin)), op.check))
         self.replaced.append(assertion)
 
     def _absorb_checks(self, name: str, access: Access) -> None:
@@ -259,3 +248,73 @@ class _Raising:
     def _tensor(self, value: Value, is_unsigned: bool = False) -> Tensor:
         dtype = unsigned(dtype_of(value).bits) if is_unsigned else None
         return Tensor.of(self._builder, value, dtype)
+
+
+def inputs_of(generic: Operation) -> list[Value]:
+    """Return the tensors that a `linalg.generic` takes as inputs, and uses."""
+    count = generic.attributes["operandSegmentSizes"][0]
+    pairs = zip(list(generic.operands)[:count], generic.regions[0].blocks[0].arguments)
+    return [value for value, inside in pairs if hasattr(value.type, "shape") and any(inside.uses)]
+
+
+def reads_of(generic: Operation) -> list[Value]:
+    """Return the tensors that a generic's body reads by coordinates, in order."""
+    return [op.operands[0] for op in nested(generic) if op.name == "tensor.extract"]
+
+
+def source_of(generic: Operation) -> Value | None:
+    """Return the one tensor that a generic is made from, or None if folding has changed that."""
+    sources = [*inputs_of(generic), *reads_of(generic)]
+    return sources[0] if len(sources) == 1 else None
+
+
+def before_partials(value: Value | None) -> Value | None:
+    """Return the tensor that the steps of a reduction began with, under its own shape."""
+    while value is not None:
+        step = hinted_producer(value := without_reshapes(value), Hint.PARTIAL)
+        if step is None:
+            break
+        value = source_of(step)
+    return value
+
+
+def reduced_by(generic: Operation, source: Value, dims: tuple[int, ...] | None) -> Value | None:
+    """Return the tensor that a reduction began with, if it still has those dimensions."""
+    source = before_partials(source) if dims is None else source
+    while source is not None and (step := hinted_producer(source, Hint.PARTIAL)):
+        source = source_of(step)
+    # Another pass may have dropped dimensions of size 1.
+    is_lost = source is None or (dims and source.type.rank != generic.result.type.rank + len(dims))
+    return None if is_lost else source
+
+
+def unpadded(builder: Builder, value: Value) -> Tensor:
+    """Return the tensor that `value` is the padded form of; or `value` itself."""
+    padding = hinted_producer(value, Hint.PADDED)
+    is_filled = padding is not None and padding.name == "tensor.insert_slice"
+    return Tensor.of(builder, padding.operands[0] if is_filled else value)
+
+
+def reshaped(builder: Builder, value: Value, shape: Shape) -> Tensor:
+    """Reshape `value`, by undoing earlier reshapes where possible, since they stop fusion."""
+    wanted = builder.static_sizes(shape)
+    while value.type.shape != wanted and made_by(value, *RESHAPES):
+        value = producer(value).operands[0]
+    tensor = Tensor.of(builder, value)
+    return tensor.with_shape(shape) if value.type.shape == wanted else tensor.reshape(shape)
+
+
+def access_of(
+    builder: Builder, note: Note, shape: Shape, inputs: list[Value], reads: list[Value]
+) -> Access | None:
+    """Rebuild the access from these inputs and reads. Return None if folding has changed them."""
+    looked_up = [axis for axis in note.axes if isinstance(axis, Lookup)]
+    is_input = [bool(inputs) and linalg.is_affine(lookup.axes) for lookup in looked_up]
+    if (len(inputs), len(reads)) != (is_input.count(True), is_input.count(False)):
+        return None
+    remaining = iter(reads), iter(inputs)
+    values = [next(remaining[kind]) for kind in is_input]
+    if any(value.type.rank != len(lookup.axes) for value, lookup in zip(values, looked_up)):
+        return None
+    indices = [Index(Tensor.of(builder, v), rule) for v, rule in zip(values, note.indices)]
+    return Access(Plan(shape, note.axes), tuple(indices))

@@ -16,14 +16,8 @@ from ..ir.scalar import Scalar, as_scalar
 from ..ir.tensor import Tensor
 from ..options import Options
 from ..plan import Along, Lookup, Plan
+from ..upstream import private_copies
 from ..upstream.hidden_zeros import keep_strided_reads_scalar
-from ..upstream.private_copies import (
-    copy_if_single_part,
-    copy_old_contents,
-    copy_shifted_parts,
-    copy_unchanged_parts,
-    copy_what_is_shared,
-)
 from . import levels, rows, to_scatter
 
 _SIZES = ("tensor.dim", "arith.constant", "arith.addi", "arith.subi", "arith.muli", "arith.divui")
@@ -39,15 +33,15 @@ def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
     lowering = _Lowering(builder, guards)
     load_dialects(builder)
     if guards:
-        copy_unchanged_parts(builder, root)
+        private_copies.copy_unchanged_parts(builder, root)
     blocks = [op.block for op in nested(root) if ops.is_a(op, ops.Op)]
     for block in [b for n, b in enumerate(blocks) if not n or b != blocks[n - 1]]:
         lowering.lower_block(block)
     for count in lowering.counts:
         erase_with_inputs(count, *_SIZES)
     if guards:
-        copy_shifted_parts(builder, root)
-        copy_old_contents(builder, root)
+        private_copies.copy_shifted_parts(builder, root)
+        private_copies.copy_old_contents(builder, root)
 
 
 class _Lowering:
@@ -66,7 +60,7 @@ class _Lowering:
             else:
                 erase_with_inputs(operation, *_SIZES)
         if found and self._guards:  # Only now are all readers known.
-            copy_what_is_shared(self._builder, block)
+            private_copies.copy_what_is_shared(self._builder, block)
             keep_strided_reads_scalar(self._builder, block)
 
     def _lower(self, operation: Operation) -> list[Tensor]:
@@ -123,7 +117,7 @@ class _Lowering:
 
         slots = linalg.elementwise(slot, dtype, mask, self._running[op.packed.value])
         table, values = marked(slots, Hint.SLOTS, op).split([[*mask.shape, 1]]), op.values.flatten()
-        values = copy_if_single_part(values, op.values) if self._guards else values
+        values = private_copies.copy_if_single_part(values, op.values) if self._guards else values
         padded = to_scatter.padded(Plan(mask.shape, (Lookup((Along(0),)),)), target, self._guards)
         written = to_scatter.tm_scatter(padded, table, values, Combine.REPLACE, False)
         return marked(written.corner(target.shape), Hint.UNPADDED)

@@ -17,21 +17,15 @@ from ..ir.dtypes import I32, I64, INDEX, DType
 from ..ir.scalar import Scalar, as_scalar, constant
 from ..ir.tensor import Tensor
 from ..plan import Lookup, Plan
+from ..upstream import private_copies
 from ..upstream.hidden_zeros import hard_to_inline
-from ..upstream.private_copies import (
-    copy_if_single_part,
-    copy_unless_own,
-    distinct_number,
-    is_old_contents,
-    private_copy,
-)
 from ..upstream.provenance import is_argument, is_computed_constant, is_stored, unconverted
 
 
 def gather(op: Gather, guards: bool) -> Tensor:
     access, source, builder = op.access, op.source, op.source.builder
     table, shape, inputs = source, access.plan.shape, _index_inputs(access)
-    if guards and is_old_contents(source.value):
+    if guards and private_copies.is_old_contents(source.value):
         # As in `x.copy_(x[i])`: IREE would gather straight into the buffer that it reads.
         table = padded(access.plan, source, guards)
     if guards and access.may_miss(source.shape) and not is_stored(source.value):
@@ -55,9 +49,10 @@ def padded(plan: Plan[Scalar], target: Tensor, guards: bool) -> Tensor:
     """Pad each indexed dimension of `target` with one position."""
     builder = target.builder
     if guards and made_by(unconverted(target.value), "tm_tensor.scatter"):
-        target = private_copy(target)  # Or IREE runs that scatter on the stack.
+        target = private_copies.private_copy(target)  # Or IREE runs that scatter on the stack.
     shape = [size + isinstance(axis, Lookup) for size, axis in zip(target.shape, plan.axes)]
-    room = linalg.full(builder, shape, distinct_number(builder) if guards else 0, target.dtype)
+    spare = private_copies.distinct_number(builder) if guards else 0
+    room = linalg.full(builder, shape, spare, target.dtype)
     # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
     is_blank = made_by(target.value, "tensor.empty")
     return marked(room if is_blank else room.with_part(target), Hint.PADDED)
@@ -74,13 +69,13 @@ def scatter(op: Scatter, guards: bool) -> Tensor:
         indices = hard_to_inline(indices)
         updates = updates if is_argument(op.values.value) else hard_to_inline(updates)
     elif guards:
-        updates = copy_if_single_part(updates, op.values)
+        updates = private_copies.copy_if_single_part(updates, op.values)
     # Updates that miss go to a spare position past the end of each indexed dimension.
     is_padded = access.may_miss(target.shape) or (guards and is_computed_constant(target.value))
     if is_padded:
         original = padded(plan, target, guards)
     else:
-        original = copy_unless_own(target) if guards else target
+        original = private_copies.copy_unless_own(target) if guards else target
     written = tm_scatter(original, indices, updates, op.combine, is_ordered)
     if target.dtype.is_float and op.combine in (Combine.MAXIMUM, Combine.MINIMUM):
         marked(written, Hint.COMBINE, op)

@@ -11,10 +11,10 @@ from ..ir.bindings import (
     ops_named,
     replace_op,
     run_pipeline,
-    symbols,
     users,
 )
 from ..ir.builder import Builder
+from ..ir.symbols import symbols
 from ..ir.torch_values import literal, torch_name
 from ..options import Options
 from ..patterns.registry import PATTERNS

@@ -5,10 +5,10 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined, source_line
-from ..ir.bindings import Operation, Value, is_splat, nested, ops_named, producer, replace_op
+from ..ir.bindings import Operation, Value, nested, ops_named, replace_op
 from ..ir.builder import Builder
 from ..ir.dtypes import E4M3, E5M2, U8
-from ..ir.tensor import Tensor, dynamic_sizes
+from ..ir.tensor import Tensor, dynamic_sizes, is_splat
 
 _NAMES = {dtype.in_torch_dialect: dtype.name for dtype in (E4M3, E5M2)}
 _BITCASTS = ("tensor.bitcast", "flow.tensor.bitcast", "iree_tensor_ext.bitcast")
@@ -53,7 +53,7 @@ def _as_bytes(builder: Builder, value: Value) -> Value:
 
 def _bitcast(builder: Builder, value: Value, kind: Value) -> Value:
     """Bitcast a value. A number or a splat takes `arith.bitcast`, which folds."""
-    if not hasattr(kind, "shape") or is_splat(producer(value)):
+    if not hasattr(kind, "shape") or is_splat(value):
         return builder.value("arith.bitcast", [value], kind)
     builder.context.get_dialect_descriptor("flow")
     sizes = dynamic_sizes(Tensor.of(builder, value, E4M3).shape)

@@ -5,8 +5,9 @@ operand of a product into CUDA's constant memory, which holds 64 KiB.
 """
 
 from ..analysis.views import Elementwise
-from ..ir.bindings import Operation, Value, is_splat, ops_named, producer
+from ..ir.bindings import Operation, Value, ops_named, producer
 from ..ir.builder import Builder
+from ..ir.tensor import is_splat
 from .barriers import barrier
 
 _PRODUCTS = ("linalg.matmul", "linalg.batch_matmul")
@@ -29,7 +30,7 @@ def _is_constant(value: Value, depth: int = 0, *, is_uniform: bool = False) -> b
     if source is None or depth > _MAX_DEPTH:
         return False
     if source.name == "arith.constant":
-        return not is_uniform or not hasattr(value.type, "shape") or is_splat(source)
+        return not is_uniform or not hasattr(value.type, "shape") or is_splat(value)
     if source.name == "util.global.load":
         return not is_uniform and "is_immutable" in source.attributes
     inputs = list(source.operands)

@@ -13,10 +13,10 @@ from ..ir.bindings import (
     ops_named,
     replace_op,
     run_pipeline,
-    symbols,
 )
 from ..ir.builder import Builder
 from ..ir.dtypes import signed
+from ..ir.symbols import symbols
 from ..ir.torch_values import OVERWRITE, TorchType, constant_of
 
 _DECOMPOSITIONS = "torch-decompose-complex-ops{legal-ops={"

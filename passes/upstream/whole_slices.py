@@ -4,18 +4,9 @@ from collections.abc import Callable
 
 from ..analysis.poly import ONE, ZERO, polys
 from ..analysis.views import Slice, Views
-from ..ir.bindings import (
-    Operation,
-    Value,
-    known_number,
-    made_by,
-    nested,
-    ops_named,
-    producer,
-    replace_op,
-)
+from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer, replace_op
 from ..ir.dtypes import INDEX
-from ..ir.scalar import as_scalar
+from ..ir.scalar import as_scalar, known_number
 
 _HOLDER = "tmi.sizes"
 _DIMENSIONS = ("hal.buffer_view.dim", "tensor.dim")
