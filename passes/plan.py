@@ -114,9 +114,7 @@ class Planner(Generic[Dynamic]):
         self._run_time = run_time
 
     def advanced(
-        self,
-        shape: Shape[Dynamic],
-        index_shapes: Sequence[Shape[Dynamic] | None],
+        self, shape: Shape[Dynamic], index_shapes: Sequence[Shape[Dynamic] | None]
     ) -> Plan[Dynamic]:
         """Plan `x[i, :, j]`, where None stands for a slice."""
         if len(index_shapes) > len(shape):

@@ -56,13 +56,7 @@ def fmod(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor
 
 
 def _of_integers(
-    emit: Emitter,
-    dtype: DType,
-    left: TensorLike,
-    right: TensorLike,
-    *,
-    floor: bool,
-    part: int,
+    emit: Emitter, dtype: DType, left: TensorLike, right: TensorLike, *, floor: bool, part: int
 ) -> Tensor:
     is_known = isinstance(right, int) and 0 < abs(right) <= dtype.limits[1]
 

@@ -69,11 +69,7 @@ def minimum(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Ten
 
 @repair("clamp", "clamp.Tensor", "hardtanh")
 def clamp(
-    emit: Emitter,
-    dtype: DType,
-    tensor: Tensor,
-    low: TensorLike | None,
-    high: TensorLike | None,
+    emit: Emitter, dtype: DType, tensor: Tensor, low: TensorLike | None, high: TensorLike | None
 ) -> Tensor:
     """Clamp, and keep a NaN, which torch-mlir turns into a bound."""
     steps = [(step, x) for step, x in [(Scalar.max, low), (Scalar.min, high)] if x is not None]
