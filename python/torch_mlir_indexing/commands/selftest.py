@@ -50,6 +50,8 @@ class _Child:
 
     def stop(self) -> None:
         if self._process is not None:
+            self._pipe.close()
+            self._process.join(10)  # If it can end by itself, it leaves no semaphore to warn of.
             self._process.kill()
             self._process.join()
             self._process = None
@@ -57,7 +59,10 @@ class _Child:
 
 def _serve(pipe: Connection) -> None:
     while True:
-        function, args = pipe.recv()
+        try:
+            function, args = pipe.recv()
+        except EOFError:
+            return
         try:
             pipe.send((function(*args), None))
         except Exception as error:  # The table goes on after any failure.
