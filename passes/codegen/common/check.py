@@ -6,7 +6,6 @@ from functools import partial
 from ...analysis.expression import Checked, here, varies_along
 from ...analysis.poly import Poly, ceil_div, clamp, polys
 from ...dialect.access import Check
-from ...ir.control import Scalars
 from ...ir.scalar import Scalar
 from ..fusion import Fuser, checked
 from ..kernel import Host, Kernel
@@ -44,12 +43,11 @@ def _verify_together(host: Host, checks: Sequence[Check]) -> None:
     extents: list[Poly] = [extent for _, space, _ in jobs for extent in space.extents(host)]
     with host.kernel("check", groups, *extents) as kernel:
         for (look, _, count), each in zip(jobs, shares):
-            strided(kernel, *share(kernel, count, each), partial(look, kernel))
+            for place in strided(kernel, *share(kernel, count, each)):
+                look(kernel, place)
 
 
-def _check_row(
-    space: Space, node: Checked, row: int, kernel: Kernel, place: Scalar, _: Scalars
-) -> None:
+def _check_row(space: Space, node: Checked, row: int, kernel: Kernel, place: Scalar) -> None:
     """Check one index, or a whole short row. The loads that a row's indices share are made once."""
     at = space.coordinates(kernel, place, rows=row > 1)
     readers = [Reader(kernel, space, {space.inner: column, **at}) for column in range(row)]

@@ -3,7 +3,7 @@
 from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
-from ...ir.control import Scalars, choose, loop, when
+from ...ir.control import choose, for_range, loop, when
 from ...ir.dtypes import I64, U16, U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
@@ -17,9 +17,8 @@ from .loops import UNROLL, GroupScan, cpu_tasks, even_share, share, strided
 
 def _shares(host: Host, words: Size) -> tuple[Size, Size]:
     """Return the number of groups, and how many words of the mask each takes."""
-    groups = (
-        ceil_div(words, GROUP_SIZE) if host.machine.is_gpu else cpu_tasks(host, words * WORD_BITS)
-    )
+    is_gpu = host.machine.is_gpu
+    groups = ceil_div(words, GROUP_SIZE) if is_gpu else cpu_tasks(host, words * WORD_BITS)
     groups = clamp(groups, 1, MAX_SHARES)
     return groups, even_share(words, groups)
 
@@ -35,17 +34,14 @@ def count(host: Host, op: Count) -> list[Tensor]:
         lanes = 1
     counts = host.scratch(groups, I64)
     with host.kernel("count", groups, *space.extents(host)) as kernel:
-
-        def pack(word: Scalar, found: Scalars) -> Scalars:
+        found = [kernel.number(0)]
+        for word in strided(kernel, *share(kernel, words, each), found):
             bits = _word_of_mask(kernel, space, mask, word * WORD_BITS, lanes)
             kernel.write(packed)[word] = bits
-            return [found[0] + bits.apply("math.ctpop").to(kernel.word)]
-
-        (found,) = strided(kernel, *share(kernel, words, each), pack, [kernel.number(0)])
-        if host.machine.is_gpu:
-            found = GroupScan(kernel)(found)[1]
+            found[0] += bits.apply("math.ctpop").to(kernel.word)
+        in_group = GroupScan(kernel)(found[0])[1] if host.machine.is_gpu else found[0]
         with when(kernel.thread.eq(0)):
-            kernel.write(counts)[kernel.group] = found
+            kernel.write(counts)[kernel.group] = in_group
     scan = _scan(host, kernel.result(counts), space.count, total, offsets)
     return [scan.result(total), kernel.result(packed), scan.result(offsets)]
 
@@ -55,22 +51,20 @@ def _word_of_mask(
 ) -> Scalar:
     count, zero = kernel.size(space.count), kernel.number(0).to(U32)
 
-    def read(lanes: int) -> Scalar:
-        def step(offset: Scalar, bits: Scalars) -> Scalars:
+    def read(lanes: int) -> list[Scalar]:
+        bits = [zero]
+        for offset in for_range(kernel.number(0), WORD_BITS, lanes, bits):
             place = first + offset
             flags = space.reader(kernel, place.min(count - lanes), lanes)(mask)
-            return [
-                bits[0] | (place < count).select(flags_as_bits(flags, lanes) << offset.to(U32), 0)
-            ]
-
-        return loop(kernel.number(0), WORD_BITS, lanes, step, [zero])[0]
+            bits[0] |= (place < count).select(flags_as_bits(flags, lanes) << offset.to(U32), 0)
+        return bits
 
     if space.count.is_multiple_of(lanes):
-        return read(lanes)
+        return read(lanes)[0]
     # Only the CPU comes here: it takes the last, partial word one element at a time.
     is_whole = first + WORD_BITS <= count
-    (whole,) = choose(is_whole, lambda: [read(lanes)], [zero])
-    return choose(~is_whole, lambda: [read(1)], [whole])[0]
+    whole = choose(is_whole, lambda: read(lanes), [zero])
+    return choose(~is_whole, lambda: read(1), whole)[0]
 
 
 def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tensor) -> Kernel:
@@ -84,14 +78,12 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
         if host.machine.is_gpu:
             (own,) = loop(start, stop, 1, lambda n, s: [s[0] + source[n].to(kernel.word)], [before])
             before, whole = GroupScan(kernel)(own)
-
-        def step(number: Scalar, so_far: Scalars) -> Scalars:
+        so_far = [before]
+        for number in for_range(start, stop, 1, so_far):
             kernel.write(offsets)[number] = so_far[0]
-            return [so_far[0] + source[number].to(kernel.word)]
-
-        (after,) = loop(start, stop, 1, step, [before])
+            so_far[0] += source[number].to(kernel.word)
         with when(kernel.thread.eq(0)):
-            kernel.write(total)[0] = whole if host.machine.is_gpu else after
+            kernel.write(total)[0] = whole if host.machine.is_gpu else so_far[0]
     return kernel
 
 
@@ -104,49 +96,37 @@ def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
     with host.kernel("compact", groups, *extents) as kernel:
         room, mask = kernel.size(target.shape[0]), kernel.read(packed.value, U16)
         start, stop = share(kernel, words, each)
-
-        def value_at(place: Scalar) -> Scalar:
-            return space.reader(kernel, place)(values)[0]
-
-        def on_cpu(word: Scalar, filled: Scalars) -> Scalars:
-            def move_one(slot: Scalar, left: Scalars) -> Scalars:
-                kernel.write(target)[slot] = value_at(word * WORD_BITS + left[0].apply("math.cttz"))
-                return [left[0] & left[0] - 1]
-
-            bits = mask[word].to(kernel.word)
-            end = filled[0] + bits.apply("math.ctpop")
-            loop(filled[0], end.min(room), 1, move_one, [bits])
-            return [end]
-
-        def on_gpu(first: Scalar, filled: Scalars) -> Scalars:
-            """List the set places of a tile, then move them with adjacent threads adjacent."""
-            word = first + kernel.thread
-            bits = (word < stop).select(mask[word.min(stop - 1)].to(U32), 0)
-            slot, found = scan(bits.apply("math.ctpop").to(kernel.word))
-            for bit in range(WORD_BITS):
-                is_set = (bits >> bit & 1).ne(0)
-                with when(is_set):
-                    listed[slot] = kernel.thread * WORD_BITS + bit
-                slot += is_set.to(kernel.word)
-            kernel.barrier()
-            fitting = found.min(room - filled[0].min(room))
-
-            def move_some(item: Scalar, _: Scalars) -> None:
-                items = [item + step * GROUP_SIZE for step in range(UNROLL)]
-                places = [
-                    listed[n.min(fitting - 1)].to(kernel.word) + first * WORD_BITS for n in items
-                ]
-                for n, value in zip(items, [value_at(place) for place in places]):
-                    with when(n < fitting):
-                        kernel.write(target)[filled[0] + n] = value
-
-            loop(kernel.thread, fitting, GROUP_SIZE * UNROLL, move_some)
-            return [filled[0] + found]
-
-        filled = kernel.read(offsets.value, I64)[kernel.group].to(kernel.word)
-        if host.machine.is_gpu:
-            scan, listed = GroupScan(kernel), kernel.shared(GROUP_SIZE * WORD_BITS)
-            loop(start, stop, GROUP_SIZE, on_gpu, [filled])
+        filled = [kernel.read(offsets.value, I64)[kernel.group].to(kernel.word)]
+        if not host.machine.is_gpu:
+            for word in for_range(start, stop, 1, filled):
+                left = [mask[word].to(kernel.word)]
+                end = filled[0] + left[0].apply("math.ctpop")
+                for slot in for_range(filled[0], end.min(room), 1, left):
+                    place = word * WORD_BITS + left[0].apply("math.cttz")
+                    kernel.write(target)[slot] = space.reader(kernel, place)(values)[0]
+                    left[0] &= left[0] - 1
+                filled[0] = end
         else:
-            loop(start, stop, 1, on_cpu, [filled])
+            # List the set places of a tile, then move them with adjacent threads adjacent.
+            scan, listed = GroupScan(kernel), kernel.shared(GROUP_SIZE * WORD_BITS)
+            for first in for_range(start, stop, GROUP_SIZE, filled):
+                word = first + kernel.thread
+                bits = (word < stop).select(mask[word.min(stop - 1)].to(U32), 0)
+                slot, found = scan(bits.apply("math.ctpop").to(kernel.word))
+                for bit in range(WORD_BITS):
+                    is_set = (bits >> bit & 1).ne(0)
+                    with when(is_set):
+                        listed[slot] = kernel.thread * WORD_BITS + bit
+                    slot += is_set.to(kernel.word)
+                kernel.barrier()
+                fitting = found.min(room - filled[0].min(room))
+                for item in for_range(kernel.thread, fitting, GROUP_SIZE * UNROLL):
+                    items = [item + step * GROUP_SIZE for step in range(UNROLL)]
+                    within = (listed[n.min(fitting - 1)].to(kernel.word) for n in items)
+                    places = [place + first * WORD_BITS for place in within]
+                    loaded = [space.reader(kernel, place)(values)[0] for place in places]
+                    for n, value in zip(items, loaded):
+                        with when(n < fitting):
+                            kernel.write(target)[filled[0] + n] = value
+                filled[0] += found
     return kernel.result(target)

@@ -1,10 +1,10 @@
 """Loops that divide positions among threads."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
-from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller
+from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller, volume
 from ...errors import Declined
-from ...ir.control import Scalars, loop, require, when
+from ...ir.control import for_range, require, when
 from ...ir.dtypes import DType
 from ...ir.scalar import Scalar, Size
 from ..kernel import Host, Kernel
@@ -28,15 +28,26 @@ def groups_for(host: Host, count: Size, cost: Size = 1) -> Size:
     return larger(smaller(cpu_tasks(host, count * cost), count), 1)
 
 
-def for_each(kernel: Kernel, count: Size, groups: Size, visit: Callable[[Scalar], None]) -> None:
+def for_each(kernel: Kernel, count: Size, groups: Size) -> Iterator[Scalar]:
+    """Loop over this thread's share of `count` items. On a GPU that is one item at most."""
     if kernel.machine.is_gpu:
         item = kernel.group * GROUP_SIZE + kernel.thread
         with when(item < kernel.size(count)):
-            visit(item)
+            yield item
     else:
         total, tasks = kernel.number(count), kernel.size(groups)
         start, stop = (total * number // tasks for number in (kernel.group, kernel.group + 1))
-        loop(start, stop, 1, lambda item, _: visit(item))
+        yield from for_range(start, stop)
+
+
+def branches(host: Host, condition: Scalar | bool) -> Iterator[bool]:
+    """Yield each value that the condition can have. Kernels built meanwhile run only for that."""
+    if isinstance(condition, bool):
+        yield condition
+        return
+    for holds in (True, False):
+        with host.only_if(condition if holds else ~condition):
+            yield holds
 
 
 def split_row(length: Size, most_parts: Size, step: Size) -> tuple[Size, Size]:
@@ -69,34 +80,29 @@ def share(
 
 
 def strided(
-    kernel: Kernel,
-    start: Scalar,
-    stop: Size,
-    body: Callable[[Scalar, Scalars], Scalars | None],
-    carried: Scalars = (),
-) -> list[Scalar]:
+    kernel: Kernel, start: Scalar, stop: Size, carried: list[Scalar] | None = None
+) -> Iterator[Scalar]:
     """Loop over a range, whose items the threads of a group take in turn."""
     step = GROUP_SIZE if kernel.machine.is_gpu else 1
-    return loop(start + kernel.thread, stop, step, body, carried)
+    return for_range(start + kernel.thread, stop, step, carried)
 
 
-def along_row(
-    row: Reader, start: Scalar, stop: Scalar, lanes: int, visit: Callable[[Reader], None]
-) -> None:
-    """Visit part of a row on the CPU: in vectors, and then the remainder one by one."""
-    space: Space = row.space
-    if lanes > 1:
-        end = start + ((stop - start) & -lanes)
-        loop(start, end, lanes, lambda column, _: visit(row.moved({space.inner: column}, lanes)))
-        start = end
-    if lanes == 1 or not space.width.is_multiple_of(lanes):
-        loop(start, stop, 1, lambda column, _: visit(row.moved({space.inner: column}, 1)))
+def row_count(space: Space) -> Poly:
+    return volume(size for _, size in space.runs[:-1])
 
 
-def sum_range(
-    kernel: Kernel, count: Size, term: Callable[[Scalar], Scalar], zero: Scalar
-) -> Scalar:
-    return loop(kernel.number(0), count, 1, lambda n, total: [total[0] + term(n)], [zero])[0]
+def row_at(kernel: Kernel, space: Space, number: Scalar) -> Reader:
+    return Reader(kernel, space, space.coordinates(kernel, number, rows=True))
+
+
+def along_row(row: Reader, start: Scalar, stop: Scalar, lanes: int) -> Iterator[Reader]:
+    """Loop over part of a row on the CPU: in vectors, and then the remainder one by one."""
+    end = start + ((stop - start) & -lanes) if lanes > 1 else start
+    for column in for_range(start, end, lanes) if lanes > 1 else ():
+        yield row.moved({row.space.inner: column}, lanes)
+    if lanes == 1 or not row.space.width.is_multiple_of(lanes):
+        for column in for_range(end, stop):
+            yield row.moved({row.space.inner: column}, 1)
 
 
 class GroupScan:
@@ -109,20 +115,17 @@ class GroupScan:
 
     def __call__(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """Return the sum over the earlier threads, and the sum over all."""
-        kernel, zero = self._kernel, value.like(0)
+        kernel, zero, within = self._kernel, value.like(0), [value.like(0)]
         run, place = kernel.divide(kernel.thread, _RUN)
         self._values[kernel.thread] = value
         kernel.barrier()
-        within = sum_range(
-            kernel, _RUN, lambda n: (n < place).select(self._values[run * _RUN + n], 0), zero
-        )
+        for n in for_range(kernel.number(0), _RUN, 1, within):
+            within[0] += (n < place).select(self._values[run * _RUN + n], 0)
         with when(place.eq(_RUN - 1)):
-            self._runs[run] = within + value
+            self._runs[run] = within[0] + value
         kernel.barrier()
-
-        def add_run(n: Scalar, sums: Scalars) -> Scalars:
+        sums = [*within, zero]
+        for n in for_range(kernel.number(0), GROUP_SIZE // _RUN, 1, sums):
             total = self._runs[n]
-            return sums[0] + (n < run).select(total, 0), sums[1] + total
-
-        before, total = loop(kernel.number(0), GROUP_SIZE // _RUN, 1, add_run, [within, zero])
-        return before, total
+            sums[:] = sums[0] + (n < run).select(total, 0), sums[1] + total
+        return sums[0], sums[1]

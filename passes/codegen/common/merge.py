@@ -3,7 +3,7 @@
 from ...analysis.expression import Position, here
 from ...analysis.poly import Poly, ceil_div, polys, volume
 from ...analysis.views import address_in
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import INDEX
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
@@ -25,10 +25,10 @@ def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, leng
         identity, source = updates.identity(kernel), kernel.read(tables.value, tables.dtype)
 
         def summed(key: Scalar, first: Scalar) -> Scalar:
-            def step(number: Scalar, total: Scalars) -> Scalars:
-                return [combine.apply(total[0], source[number * size + key])]
-
-            return loop(first, kernel.size(count), parts, step, [identity])[0]
+            total = [identity]
+            for number in for_range(first, kernel.size(count), parts, total):
+                total[0] = combine.apply(total[0], source[number * size + key])
+            return total[0]
 
         def store(key: Scalar, total: Scalar) -> None:
             with when(kernel.is_running() & total.bits().ne(identity.bits())):
@@ -36,18 +36,17 @@ def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, leng
                 buffer = kernel.write(target)
                 buffer[address] = updates.finish(buffer[address], total)
 
-        zero = kernel.number(0)
         if not host.machine.is_gpu:
-            loop(zero, size, 1, lambda key, _: store(key, summed(key, zero)))
+            for key in for_range(kernel.number(0), size):
+                store(key, summed(key, kernel.number(0)))
         else:
             part, column = kernel.divide(kernel.thread, _COLUMNS)
             key, sums = kernel.group * _COLUMNS + column, kernel.shared(GROUP_SIZE, tables.dtype)
             sums[kernel.thread] = summed(key.min(size - 1), part)
             kernel.barrier()
             with when(part.eq(0) & (key < size)):
-
-                def add_part(thread: Scalar, total: Scalars) -> Scalars:
-                    return [combine.apply(total[0], sums[thread])]
-
-                store(key, loop(column, GROUP_SIZE, _COLUMNS, add_part, [identity])[0])
+                total = [identity]
+                for thread in for_range(column, GROUP_SIZE, _COLUMNS, total):
+                    total[0] = combine.apply(total[0], sums[thread])
+                store(key, total[0])
     return kernel.result(target)

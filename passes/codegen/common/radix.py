@@ -46,7 +46,7 @@ class RadixPass:
     result: Sorted
     source: Sorted  # The first pass fills its elements as it counts, and has no positions.
     needed: Tensor | None = None  # How many digits differ. Further passes do nothing.
-    number: int = 0
+    number: int = 0  # Kernels get it as an argument, so that the middle passes share them.
 
     @property
     def units(self) -> Size:
@@ -59,20 +59,21 @@ class RadixPass:
         start = (part * span).min(length)
         return row, row * length + start, row * length + (start + span).min(length)
 
-    def _counter(self, kernel: Kernel) -> Scalar:
-        """Pass the pass's number as an argument, so that the middle passes share kernels."""
-        return kernel.argument(self.number)
-
     def digit(self, kernel: Kernel, element: Scalar) -> Scalar:
         key = self.keys.order.key(element)
-        return (key >> (self._counter(kernel) * DIGIT_BITS).to(key.dtype)).to(U32) & DIGITS - 1
+        return (key >> (kernel.argument(self.number) * DIGIT_BITS).to(key.dtype)).to(
+            U32
+        ) & DIGITS - 1
 
     def _needed(self, kernel: Kernel) -> Scalar:
         assert self.needed
         return kernel.read(self.needed.value, U32)[0]
 
-    def runs(self, kernel: Kernel) -> Scalar | bool:
-        return not (self.needed and self.number) or self._counter(kernel) < self._needed(kernel)
+    def runs(self, kernel: Kernel, is_real: Scalar | bool = True) -> Scalar:
+        """Return whether there are keys, and they differ in this digit or a later one."""
+        has_keys = is_real & (kernel.number(self.keys.length) > 0)
+        is_first = not (self.needed and self.number)
+        return has_keys & (is_first or kernel.argument(self.number) < self._needed(kernel))
 
     def element(self, kernel: Kernel, place: Scalar) -> Scalar:
         assert self.source.elements
@@ -83,23 +84,21 @@ class RadixPass:
             return kernel.read(self.source.positions.value, U32)[place]
         return (place - row * kernel.size(self.keys.length)).to(U32)
 
-    def counting(
-        self, kernel: Kernel, row: Scalar
-    ) -> Callable[[Scalars, Scalar], tuple[Scalars, Scalar]]:
+    def counting(self, kernel: Kernel, row: Scalar) -> Callable[[Scalars, list[Scalar]], Scalars]:
         """Return a function that reads digits, and collects the bits in which the keys differ."""
         keys, stored, start = self.keys, self.source.elements, row * kernel.size(self.keys.length)
         first = keys.order.key(keys.read(kernel, row, [row.like(0)])[0]) if self.measures else None
 
-        def digits(places: Scalars, differing: Scalar) -> tuple[Scalars, Scalar]:
+        def digits(places: Scalars, differing: list[Scalar]) -> Scalars:
             assert stored
             if self.number:
-                return [self.digit(kernel, self.element(kernel, p)) for p in places], differing
+                return [self.digit(kernel, self.element(kernel, place)) for place in places]
             elements = keys.read(kernel, row, [place - start for place in places])
             for place, element in zip(places, elements):
                 kernel.write(stored)[place] = element
                 if first:
-                    differing |= keys.order.key(element) ^ first
-            return [self.digit(kernel, element) for element in elements], differing
+                    differing[0] |= keys.order.key(element) ^ first
+            return [self.digit(kernel, element) for element in elements]
 
         return digits
 
@@ -108,9 +107,8 @@ class RadixPass:
         return self.needed is not None and not self.number
 
     def digits_in(self, differing: Scalar) -> Scalar:
-        shifts = range(DIGIT_BITS, self.keys.bits, DIGIT_BITS)
         count = differing.to(U32).like(1)
-        for shift in shifts:
+        for shift in range(DIGIT_BITS, self.keys.bits, DIGIT_BITS):
             count = (differing >> shift).ne(0).select(count.like(shift // DIGIT_BITS + 1), count)
         return count
 
@@ -143,7 +141,7 @@ class RadixPass:
         """Return a function that stores an element and its position at a slot of the row."""
         is_last: Scalar | bool = spare is None
         if spare and self.needed:
-            is_last = self._counter(kernel) + 1 >= self._needed(kernel)
+            is_last = kernel.argument(self.number) + 1 >= self._needed(kernel)
         is_kept = self.result.keep == self.keys.length
 
         def store(slot: Scalar, element: Scalar, position: Scalar) -> None:
@@ -151,9 +149,8 @@ class RadixPass:
                 with when(~is_last if isinstance(is_last, Scalar) else True):
                     spare.store(kernel, row, slot, lambda: element, position)
             if self._may_be_last:
-                with when(
-                    is_last & (is_kept or slot.to(kernel.word) < kernel.size(self.result.keep))
-                ):
+                fits = is_kept or slot.to(kernel.word) < kernel.size(self.result.keep)
+                with when(is_last & fits):
                     self.result.store(kernel, row, slot, lambda: element, position)
 
         return store
@@ -169,9 +166,8 @@ def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> S
     """Sort stably with a machine's `kernels`. The first reads every key, and checks indices."""
     needed = None
     if keys.may_share_digits and keys.passes > 1:
-        needed = move(
-            host, "fill", (), Number(U32, 1), Destination(host.scratch(1, U32), Address())
-        )
+        counter = Destination(host.scratch(1, U32), Address())
+        needed = move(host, "fill", (), Number(U32, 1), counter)
     source = Sorted(host.scratch(keys.rows * keys.length, keys.dtype), None, keys.length)
     parts, span = kernels.parts_of(host, keys)
     step = RadixPass(keys, parts, span, result, source, needed)

@@ -54,6 +54,10 @@ class ReductionJob:
         )
         return is_across and not is_along
 
+    def part_of(self, kernel: Kernel, unit: Scalar, each: Size) -> tuple[Size, Scalar]:
+        """Return the part that a unit of work is in, and its number among that part's `each`."""
+        return (0, unit) if self.parts == 1 else kernel.divide(unit, kernel.size(each))
+
     def bounds(self, kernel: Kernel, part: Size) -> tuple[Scalar, Scalar]:
         if self.parts == 1:
             return kernel.number(0), kernel.number(self.length)
@@ -81,9 +85,8 @@ class ReductionJob:
 
 def identity_of(kernel: Kernel, reduction: Reduction) -> Scalar:
     """Return the reduction's identity, in the type that it accumulates in."""
-    return constant(
-        kernel.builder, reduction.combine.identity(reduction.dtype), accumulator_of(reduction.dtype)
-    )
+    dtype = reduction.dtype
+    return constant(kernel.builder, reduction.combine.identity(dtype), accumulator_of(dtype))
 
 
 def term_of(reader: Reader, reduction: Reduction) -> Scalar:
@@ -101,12 +104,6 @@ def _levels(root: Expression) -> list[list[Reduction]]:
     """Group the reductions into levels, each of which needs only earlier levels' totals."""
     waiting, levels = reductions_in(root), []
     while waiting:
-        levels.append(
-            [
-                reduction
-                for reduction in waiting
-                if not {*reductions_in(reduction.term)} & {*waiting}
-            ]
-        )
+        levels.append([each for each in waiting if {*waiting}.isdisjoint(reductions_in(each.term))])
         waiting = [reduction for reduction in waiting if reduction not in levels[-1]]
     return levels

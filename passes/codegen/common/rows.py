@@ -1,6 +1,6 @@
 """Views a tensor as rows along one dimension, for the kernels that sort, scan and search."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from ...analysis.expression import here
 from ...analysis.poly import polys, volume
@@ -9,7 +9,6 @@ from ...ir.scalar import Scalar, Size, product
 from ...ir.tensor import Tensor
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
-from ..memory import Pack
 from ..space import Reader, Space
 
 
@@ -24,25 +23,18 @@ class Rows:
         self.stride = product(tensor.shape[dim + 1 :])  # Between a row's elements, in a result.
         self.extents = [volume(shape), *self.along.extents(host)]
 
-    def row(self, kernel: Kernel, number: Scalar) -> "Row":
-        return Row(self, kernel, self.across.coordinates(kernel, number))
+    def row(self, kernel: Kernel, number: Scalar) -> Callable[..., Scalar]:
+        """Return a function that reads the row at a column. On the CPU it can read a vector."""
+        at = self.across.coordinates(kernel, number)
+
+        def read(column: Scalar, lanes: int = 1) -> Scalar:
+            there = {**at, self.dim: column.to(kernel.word)}
+            return Reader(kernel, self.along, there, lanes)(self.element)[0]
+
+        return read
 
     def read(self, kernel: Kernel, number: Scalar, columns: Scalars) -> Scalars:
         return [*map(self.row(kernel, number), columns)]
-
-
-@dataclass(frozen=True)
-class Row:
-    rows: Rows
-    kernel: Kernel
-    at: dict[int, Size]
-
-    def __call__(self, column: Scalar) -> Scalar:
-        return self.vector(column, 1)[0]
-
-    def vector(self, column: Scalar, lanes: int) -> Pack:
-        at = {**self.at, self.rows.dim: column.to(self.kernel.word)}
-        return Reader(self.kernel, self.rows.along, at, lanes)(self.rows.element)
 
 
 def address_of(kernel: Kernel, row: Scalar, column: Scalar, length: Size, stride: Size) -> Scalar:

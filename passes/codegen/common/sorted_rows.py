@@ -10,7 +10,7 @@ from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
 from ..kernel import Kernel
 from ..memory import Buffer
-from .rows import Row, Rows, address_of
+from .rows import Rows, address_of
 
 NOWHERE = 2**32 - 1  # The position of an entry that only fills a slot. It sorts last.
 
@@ -25,18 +25,14 @@ class Sorted:
     stride: Size = 1
 
     def store(
-        self,
-        kernel: Kernel,
-        row: Scalar,
-        slot: Scalar,
-        element: Callable[[], Scalar],
-        position: Scalar,
+        self, kernel: Kernel, row: Scalar, slot: Scalar, element: Callable[[], Scalar], at: Scalar
     ) -> None:
+        """Store an element, and the position `at` that it had, in a slot of a row."""
         address = address_of(kernel, row, slot, self.keep, self.stride)
         if self.elements:
             kernel.write(self.elements)[address] = element()
         if self.positions:
-            kernel.write(self.positions)[address] = position
+            kernel.write(self.positions)[address] = at
 
     def after(self, kernel: Kernel) -> "Sorted":
         elements, positions = (t and kernel.result(t) for t in (self.elements, self.positions))
@@ -66,13 +62,14 @@ class Entries:
     """An array of entries, with a buffer for each word."""
 
     buffers: Sequence[Buffer]
+    start: Size = 0  # Of this array in the buffers.
 
-    def __getitem__(self, slot: Size) -> list[Scalar]:
-        return [buffer[slot] for buffer in self.buffers]
+    def __getitem__(self, slot: Scalar) -> list[Scalar]:
+        return [buffer[self.start + slot] for buffer in self.buffers]
 
-    def __setitem__(self, slot: Size, entry: Scalars) -> None:
+    def __setitem__(self, slot: Scalar, entry: Scalars) -> None:
         for buffer, word in zip(self.buffers, entry, strict=True):
-            buffer[slot] = word
+            buffer[self.start + slot] = word
 
 
 @dataclass(frozen=True)
@@ -97,13 +94,14 @@ class Level:
         part, number = kernel.divide(unit, kernel.size(self.rows.count))
         start = part * kernel.size(self.span)
         stop = (start + kernel.size(self.span)).min(kernel.size(self.length))
-        return Part(self, self.rows.row(kernel, number), number, part, start, stop)
+        return Part(self, kernel, self.rows.row(kernel, number), number, part, start, stop)
 
 
 @dataclass(frozen=True)
 class Part:
     level: Level
-    row: Row
+    kernel: Kernel
+    row: Callable[..., Scalar]
     number: Scalar  # The row's number.
     part: Scalar
     start: Scalar
@@ -111,7 +109,7 @@ class Part:
 
     def entry(self, column: Scalar) -> list[Scalar]:
         """Load the entry at a column. Past the end of the part, return one that sorts last."""
-        level, kernel = self.level, self.row.kernel
+        level, kernel = self.level, self.kernel
         is_real, position = column < self.stop, column.min(self.stop - 1)
         if level.candidates:
             place = self.number * kernel.size(level.length) + position
@@ -119,13 +117,12 @@ class Part:
             is_real &= position.ne(NOWHERE)
             position = is_real.select(position, 0)
         key = level.order.key(self.row(position))
-        words = (
-            [key, position.to(U32)] if key.dtype == U64 else [key.to(U64) << 32 | position.to(U64)]
-        )
+        is_wide = key.dtype == U64
+        words = [key, position.to(U32)] if is_wide else [key.to(U64) << 32 | position.to(U64)]
         return either(is_real, words, level.filler(kernel))
 
     def keep(self, slot: Scalar, entry: Scalars, allowed: Scalar | bool = True) -> None:
-        level, kernel, position = self.level, self.row.kernel, entry[-1].to(U32)
+        level, kernel, position = self.level, self.kernel, entry[-1].to(U32)
         row = self.number * kernel.size(level.parts) + self.part
         with when(allowed):
             level.kept.store(kernel, row, slot, lambda: self.row(position), position)

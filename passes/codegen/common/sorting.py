@@ -10,7 +10,7 @@ from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ..kernel import Host
 from ..machine import MAX_32_BIT_ELEMENTS
-from .loops import require_below, split_row
+from .loops import branches, require_below, split_row
 from .radix import Keys, radix_sort
 from .rows import Rows
 from .sorted_rows import Level, Sorted
@@ -43,14 +43,14 @@ def sort(host: Host, op: Sort, wanted: list[bool], kernels: SortKernels) -> Sort
         return _select(host, whole, kernels)
     dtype = rows.dtype
     may_share = dtype.is_integer and dtype.bits > 16
-    keys = Keys(
-        rows.count, rows.length, dtype, op.order, dtype.bits, rows.read, rows.extents, may_share
-    )
-    if isinstance(is_short, Scalar):
-        with host.only_if(is_short):
+    sizes = rows.count, rows.length
+    keys = Keys(*sizes, dtype, op.order, dtype.bits, rows.read, rows.extents, may_share)
+    for holds in branches(host, is_short):
+        if holds:
             result = kernels.select(host, whole)
-    with host.only_if(~is_short if isinstance(is_short, Scalar) else True):
-        return radix_sort(host, keys, result, kernels.radix)
+        else:
+            result = radix_sort(host, keys, result, kernels.radix)
+    return result
 
 
 def _is_few(host: Host, keep: int, length: Size) -> bool:

@@ -6,11 +6,11 @@ from functools import cached_property
 from ...analysis.expression import Address, Expression, Number, Valid, here, row_major, varies_along
 from ...analysis.poly import Poly, Sizes, polys, volume
 from ...analysis.views import address_in
+from ...dialect.access import Index
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scatter
-from ...ir.bindings import made_by
 from ...ir.dtypes import U32, DType
-from ...ir.scalar import Scalar
+from ...ir.scalar import Scalar, known_number
 from ...options import Bounds
 from ...plan import Along
 from ..fusion import Fuser
@@ -33,17 +33,9 @@ class Updates:
         """Fuse a scatter's operands. With `checking`, reading an index also checks it."""
         access, fuser = op.access, Fuser(host)
         if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
-            indices = tuple(
-                replace(index, rule=replace(index.rule, bounds=Bounds.UNCHECKED))
-                if index.rule.bounds is Bounds.ERROR
-                else index
-                for index in access.indices
-            )
-            access = replace(access, indices=indices)
-        shape = polys(access.plan.shape)
-        at, coordinates = fuser.locate(
-            access, op.shape, here(shape), op.checks() if checking else ()
-        )
+            access = replace(access, indices=tuple(map(_unchecked, access.indices)))
+        shape, checks = polys(access.plan.shape), op.checks() if checking else ()
+        at, coordinates = fuser.locate(access, op.shape, here(shape), checks)
         unsure = [
             coordinate
             for coordinate, index, (dim, _) in zip(coordinates, access.indices, access.plan.lookups)
@@ -68,9 +60,8 @@ class Updates:
     @property
     def is_count(self) -> bool:
         """Whether each update adds one to an integer."""
-        one = isinstance(self.values, Number) and self.values.value
-        literal = not isinstance(one, int | float) and made_by(one, "arith.constant")
-        number = literal.attributes["value"].value if literal else one
+        given = isinstance(self.values, Number) and self.values.value
+        number = given if isinstance(given, int | float) else known_number(given)
         return self.combine is Combine.ADD and self.dtype.is_integer and number == 1
 
     @property
@@ -107,9 +98,8 @@ class Updates:
     def key(self) -> tuple[Address, Poly]:
         """Return the number of each update's slice of the target, and how many there are."""
         axes, sizes = self.op.access.plan.axes, polys(self.op.shape)
-        dims = [
-            d for d, a in enumerate(axes) if not (isinstance(a, Along) and a.dim in self.slice_dims)
-        ]
+        sliced = [isinstance(axis, Along) and axis.dim in self.slice_dims for axis in axes]
+        dims = [dim for dim, is_sliced in enumerate(sliced) if not is_sliced]
         shape = [sizes[dim] for dim in dims]
         return row_major([self.at[dim] for dim in dims], shape), volume(shape)
 
@@ -119,3 +109,8 @@ class Updates:
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
         """Combine an element of the target with its accumulated updates."""
         return self.combine.apply(old.to(self.accumulator), total).to(self.dtype)
+
+
+def _unchecked(index: Index) -> Index:
+    rule = replace(index.rule, bounds=Bounds.UNCHECKED)
+    return replace(index, rule=rule) if index.rule.bounds is Bounds.ERROR else index

@@ -1,12 +1,12 @@
 """Selects, and sorts short rows, on the CPU. A heap holds the best so far, worst on top."""
 
 from ...dialect.order import key_type
-from ...ir.control import Scalars, choose, loop, repeat_until, when
+from ...ir.control import Scalars, choose, for_range, loop, repeat_until, when
 from ...ir.dtypes import U64
 from ...ir.scalar import Scalar
 from ..common.loops import for_each, groups_for
 from ..common.sorted_rows import Entries, Level, Part, Sorted, either, entry_types, precedes
-from ..kernel import Host, Kernel
+from ..kernel import Host
 from ..memory import flags_as_bits
 
 SHORT_ROW = 96  # Up to here, a heap sorts faster than digits do.
@@ -21,35 +21,33 @@ def select(host: Host, level: Level) -> Sorted:
     lanes = level.rows.along.lanes(host, most=16)
     is_contiguous = level.rows.stride == 1 and level.candidates is None
     with host.kernel("heap", tasks, *level.rows.extents) as kernel:
-        heap = _Heap(kernel, Entries([*map(kernel.write, heaps)]), kernel.group * kernel.size(room))
+        heap = Entries([*map(kernel.write, heaps)], kernel.group * kernel.size(room))
         zero, count, least = kernel.number(0), kernel.number(keep), level.filler(kernel, 0)
-
-        def visit(unit: Scalar) -> None:
-            part, filler = level.part(kernel, unit), level.filler(kernel)
-            loop(zero, count, 1, lambda slot, _: heap.put(slot, filler))
-            _offer_all(heap, part, filler, lanes if is_contiguous else 1)
-
-            def take(number: Scalar, _: Scalars) -> None:
-                part.keep(count - 1 - number, heap.get(zero))
-                heap.replace_top(least)
-
-            loop(zero, count, 1, take)
-
         # Below the heap lie entries that precede all others, so that no step needs a bound.
-        loop(zero, kernel.size(room), 1, lambda slot, _: heap.put(slot, least))
+        for slot in for_range(zero, kernel.size(room)):
+            heap[slot] = least
         with when(count > 0):
-            for_each(kernel, units, tasks, visit)
+            for unit in for_each(kernel, units, tasks):
+                part, worst = level.part(kernel, unit), level.filler(kernel)
+                for slot in for_range(zero, count):
+                    heap[slot] = worst
+                _offer_all(heap, part, worst, lanes if is_contiguous else 1)
+                for number in for_range(zero, count):
+                    part.keep(count - 1 - number, heap[zero])
+                    _replace_top(heap, zero, least)
     return level.kept.after(kernel)
 
 
-def _offer_all(heap: "_Heap", part: Part, filler: Scalars, lanes: int) -> None:
+def _offer_all(heap: Entries, part: Part, filler: Scalars, lanes: int) -> None:
+    zero = part.kernel.number(0)
+
     def offer(column: Scalar, worst: Scalars) -> Scalars:
         entry = part.entry(column)
-        return choose(precedes(entry, worst), lambda: heap.replace_top(entry), worst)
+        return choose(precedes(entry, worst), lambda: _replace_top(heap, zero, entry), worst)
 
     def offer_vector(column: Scalar, worst: Scalars) -> Scalars:
         """Offer a vector's keys only if one can enter the heap, which soon is rare."""
-        keys = part.level.order.key(part.row.vector(column, lanes)[0]).splat(lanes)
+        keys = part.level.order.key(part.row(column, lanes)).splat(lanes)
         limit = worst[0] if keys.dtype == U64 else (worst[0] >> 32).to(key_type(keys.dtype))
         is_promising = flags_as_bits([keys <= limit], lanes).ne(0)
         return choose(is_promising, lambda: loop(column, column + lanes, 1, offer, worst), worst)
@@ -61,27 +59,17 @@ def _offer_all(heap: "_Heap", part: Part, filler: Scalars, lanes: int) -> None:
     loop(start, part.stop, 1, offer, worst)
 
 
-class _Heap:
-    def __init__(self, kernel: Kernel, entries: Entries, base: Scalar) -> None:
-        self._zero, self._entries, self._base = kernel.number(0), entries, base
+def _replace_top(heap: Entries, zero: Scalar, entry: Scalars) -> list[Scalar]:
+    """Replace the top entry, restore the heap, and return the new top."""
 
-    def get(self, slot: Scalar) -> list[Scalar]:
-        return self._entries[self._base + slot]
+    def sink(at: Scalars) -> tuple[Scalar, Scalars]:
+        child = at[0] * 2 + 1
+        left, right = heap[child], heap[child + 1]
+        goes_right = precedes(left, right)
+        later = either(goes_right, right, left)
+        sinks = precedes(entry, later)
+        heap[at[0]] = either(sinks, later, entry)
+        return ~sinks, [child + goes_right.to(child.dtype)]
 
-    def put(self, slot: Scalar, entry: Scalars) -> None:
-        self._entries[self._base + slot] = entry
-
-    def replace_top(self, entry: Scalars) -> list[Scalar]:
-        """Replace the top entry, restore the heap, and return the new top."""
-
-        def sink(at: Scalars) -> tuple[Scalar, Scalars]:
-            child = at[0] * 2 + 1
-            left, right = self.get(child), self.get(child + 1)
-            goes_right = precedes(left, right)
-            later = either(goes_right, right, left)
-            sinks = precedes(entry, later)
-            self.put(at[0], either(sinks, later, entry))
-            return ~sinks, [child + goes_right.to(child.dtype)]
-
-        repeat_until([self._zero], sink)
-        return self.get(self._zero)
+    repeat_until([zero], sink)
+    return heap[zero]

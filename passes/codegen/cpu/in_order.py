@@ -2,16 +2,15 @@
 
 from ...analysis.expression import Address, Position, row_major, varies_along
 from ...analysis.poly import ONE, ceil_div, clamp, polys, volume
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import INDEX
-from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, share
+from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, row_at, row_count, share
 from ..common.merge import merge_tables
 from ..common.updates import Updates
 from ..kernel import Host
 from ..memory import Pack
-from ..space import Reader, Space
+from ..space import Space
 
 CPU_TABLE_SIZE = 1 << 16
 _LEAST_COLUMNS = 256  # The shortest part of a row that a core takes.
@@ -39,25 +38,17 @@ def in_order(host: Host, updates: Updates) -> Tensor:
     start_of_row = Address(steps=old.address.steps, lookups=fixed)
     with host.kernel("in_order", owners * bands, *space.extents(host)) as kernel:
         owner, band = kernel.divide(kernel.group, bands)
-
-        def update(reader: Reader) -> None:
-            with when(reader(updates.valid)[0] if updates.valid else True):
-                new = Pack.map(lambda x: x.to(updates.accumulator), reader(updates.values))
-                result = Pack.map(updates.finish, reader(old), new)
-                kernel.write(target).store(reader.address(old.address), result, reader.lanes)
-
-        def visit_row(number: Scalar, _: Scalars) -> None:
-            row = Reader(kernel, space, space.coordinates(kernel, number, rows=True))
-            row.hoist({space.inner})
-            mixed = row.address(start_of_row) * _GOLDEN >> 32
-            with when(owners == 1 or (mixed * kernel.size(owners) >> 32).eq(owner)):
-                start = (band * kernel.size(band_width)).min(kernel.size(space.width))
-                stop = (start + kernel.size(band_width)).min(kernel.size(space.width))
-                along_row(row, start, stop, lanes, update)
-
         with when(kernel.is_running()):
-            rows = volume(size for _, size in space.runs[:-1])
-            loop(kernel.number(0), kernel.size(rows), 1, visit_row)
+            for number in for_range(kernel.number(0), kernel.size(row_count(space))):
+                row = row_at(kernel, space, number)
+                row.hoist({space.inner})
+                mixed = row.address(start_of_row) * _GOLDEN >> 32
+                with when(owners == 1 or (mixed * kernel.size(owners) >> 32).eq(owner)):
+                    for at in along_row(row, *share(kernel, space.width, band_width, band), lanes):
+                        with when(at(updates.valid)[0] if updates.valid else True):
+                            new = Pack.map(lambda x: x.to(updates.accumulator), at(updates.values))
+                            result = Pack.map(updates.finish, at(old), new)
+                            kernel.write(target).store(at.address(old.address), result, at.lanes)
     return kernel.result(target)
 
 
@@ -78,15 +69,13 @@ def private_tables(host: Host, updates: Updates) -> Tensor:
     with host.kernel("table", tasks, *space.extents(host)) as kernel:
         table, slots, identity = kernel.write(tables), kernel.size(size), updates.identity(kernel)
         base = kernel.group * slots
-        loop(base, base + slots, 1, lambda slot, _: table.__setitem__(slot, identity))
-
-        def add(flat: Scalar, _: Scalars) -> None:
+        for slot in for_range(base, base + slots):
+            table[slot] = identity
+        for flat in for_range(*share(kernel, space.count, each)):
             reader = space.reader(kernel, flat)
             is_valid = reader(updates.valid)[0] if updates.valid else True
             reader.report()
             with when(is_valid):
                 slot, value = base + reader.address(place.address), reader(updates.values)[0]
                 table[slot] = updates.combine.apply(table[slot], value.to(updates.accumulator))
-
-        loop(*share(kernel, space.count, each), 1, add)
     return merge_tables(host, updates, kernel.result(tables), tasks, size)

@@ -2,9 +2,9 @@
 
 from ...analysis.poly import ceil_div, larger
 from ...dialect.order import key_type
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar, Size, constant
+from ...ir.scalar import Size, constant
 from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for, split_row
 from ..common.radix import DIGITS, Keys, RadixPass
@@ -26,24 +26,17 @@ def _count(host: Host, step: RadixPass, tasks: Size) -> tuple[RadixPass, Tensor]
     counts = host.scratch(step.units * DIGITS, U32)
     with host.kernel("count_digits", tasks, *step.keys.extents) as kernel:
         seen = kernel.write(counts)
-
-        def visit(unit: Scalar) -> None:
-            (row, start, stop), base = step.bounds(kernel, unit), unit * DIGITS
-            loop(base, base + DIGITS, 1, lambda slot, _: seen.__setitem__(slot, 0))
-            read = step.counting(kernel, row)
-
-            def count(place: Scalar, differing: Scalars) -> Scalars:
-                (digit,), bits = read([place], differing[0])
-                seen[base + digit.to(kernel.word)] += 1
-                return [bits]
-
-            none = constant(kernel.builder, 0, key_type(step.keys.dtype))
-            (differing,) = loop(start, stop, 1, count, [none])
-            if step.measures:
-                step.note_digits(kernel, step.digits_in(differing))
-
-        with when((kernel.number(step.keys.length) > 0) & step.runs(kernel)):
-            for_each(kernel, step.units, tasks, visit)
+        with when(step.runs(kernel)):
+            for unit in for_each(kernel, step.units, tasks):
+                (row, start, stop), base = step.bounds(kernel, unit), unit * DIGITS
+                for slot in for_range(base, base + DIGITS):
+                    seen[slot] = 0
+                read = step.counting(kernel, row)
+                differing = [constant(kernel.builder, 0, key_type(step.keys.dtype))]
+                for place in for_range(start, stop, 1, differing):
+                    seen[base + read([place], differing)[0].to(kernel.word)] += 1
+                if step.measures:
+                    step.note_digits(kernel, step.digits_in(differing[0]))
     return step.counted(kernel), kernel.result(counts)
 
 
@@ -52,30 +45,20 @@ def _place(host: Host, step: RadixPass, counts: Tensor, tasks: Size) -> RadixPas
     with host.kernel("place_digits", tasks, step.keys.extents[0]) as kernel:
         seen, free = kernel.read(counts.value, U32), kernel.write(slots)
         base, parts, zero = kernel.group * DIGITS, kernel.size(step.parts), kernel.number(0)
-
-        def visit(unit: Scalar) -> None:
-            row, start, stop = step.bounds(kernel, unit)
-            store = step.storing(kernel, row, spare)
-
-            def find_slot(digit: Scalar, before: Scalars) -> Scalars:
-                def add(other: Scalar, sums: Scalars) -> Scalars:
-                    count = seen[other * DIGITS + digit]
-                    return sums[0] + (other < unit).select(count, 0), sums[1] + count
-
-                first = row * parts
-                free[base + digit], after = loop(first, first + parts, 1, add, [*before] * 2)
-                return [after]
-
-            def move(place: Scalar, _: Scalars) -> None:
-                element = step.element(kernel, place)
-                bucket = base + step.digit(kernel, element).to(kernel.word)
-                slot = free[bucket]
-                free[bucket] = slot + 1
-                store(slot, element, step.position(kernel, row, place))
-
-            loop(zero, DIGITS, 1, find_slot, [zero.to(U32)])
-            loop(start, stop, 1, move)
-
-        with when((kernel.number(step.keys.length) > 0) & step.runs(kernel)):
-            for_each(kernel, step.units, tasks, visit)
+        with when(step.runs(kernel)):
+            for unit in for_each(kernel, step.units, tasks):
+                row, start, stop = step.bounds(kernel, unit)
+                store, before = step.storing(kernel, row, spare), [zero.to(U32)]
+                for digit in for_range(zero, DIGITS, 1, before):
+                    first, sums = row * parts, before * 2  # Over the earlier parts, and over all.
+                    for other in for_range(first, first + parts, 1, sums):
+                        count = seen[other * DIGITS + digit]
+                        sums[:] = sums[0] + (other < unit).select(count, 0), sums[1] + count
+                    free[base + digit], before[0] = sums
+                for place in for_range(start, stop):
+                    element = step.element(kernel, place)
+                    bucket = base + step.digit(kernel, element).to(kernel.word)
+                    slot = free[bucket]
+                    free[bucket] = slot + 1
+                    store(slot, element, step.position(kernel, row, place))
     return step.placed(kernel, spare)

@@ -1,15 +1,14 @@
 """Reduces rows on the CPU, with vectors along a row, or across rows that are interleaved."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 
 from ...analysis.expression import Reduction
-from ...analysis.poly import ceil_div, volume
+from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine, paired, unpaired
-from ...ir.control import Scalars, loop
+from ...ir.control import Scalars, for_range
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
-from ..common.loops import along_row, for_each, groups_for
+from ..common.loops import along_row, for_each, groups_for, row_at, row_count
 from ..common.move import weight_of
 from ..common.reductions import ReductionJob, identity_of, term_of
 from ..kernel import Host
@@ -27,26 +26,20 @@ def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
         lanes = _widest(along, _LANES_ALONG)
         lanes = lanes if len(along.runs) == 1 or along.width.is_multiple_of(lanes) else 1
     blocks = ceil_div(host.size(across.width), columns)
-    each_part = host.size(volume(size for _, size in across.runs[:-1])) * blocks
+    each_part = host.size(row_count(across)) * blocks
     units = each_part * job.parts
     tasks = groups_for(host, units, job.span * (columns * weight_of(along)))
     with host.kernel("reduce", tasks, *job.extents) as kernel:
-
-        def visit(unit: Scalar) -> None:
-            part: Size = 0
-            if job.parts != 1:
-                part, unit = kernel.divide(unit, kernel.size(each_part))
+        for unit in for_each(kernel, units, tasks):
+            part, unit = job.part_of(kernel, unit, each_part)
             number, block = kernel.divide(unit, kernel.size(blocks))
-            rows = Reader(kernel, across, across.coordinates(kernel, number, rows=True))
-            start, one = block * columns, partial(_reduce, job, part, lanes)
+            rows, start = row_at(kernel, across, number), block * columns
             if columns == 1:
-                one(rows.moved({across.inner: start}, 1))
+                _reduce(job, part, lanes, rows.moved({across.inner: start}, 1))
             else:
-                along_row(
-                    rows, start, (start + columns).min(kernel.size(across.width)), columns, one
-                )
-
-        for_each(kernel, units, tasks, visit)
+                stop = (start + columns).min(kernel.size(across.width))
+                for row in along_row(rows, start, stop, columns):
+                    _reduce(job, part, lanes, row)
     return kernel.result(job.destination.tensor)
 
 
@@ -68,46 +61,28 @@ def _reduce(job: ReductionJob, part: Size, lanes: int, row: Reader) -> None:
             return row.moved(job.along.coordinates(kernel, place), row.lanes)
         return job.at(row, place, width)
 
-    def sweep(
-        visit: Callable[[Reader, Scalars], Scalars],
-        carried: Scalars,
-        between: Callable[[Scalars], Scalars],
-    ) -> Scalars:
+    def sweep(level: list[Reduction], carried: list[Scalar]) -> Iterator[Reader]:
+        """Loop over the row in vectors, combine the lanes of the totals, and loop over the rest."""
         if lanes > 1:
-            vectors = [x.splat(lanes) for x in carried]
-            carried = between(
-                loop(start, end, lanes, lambda n, x: visit(reader(n, lanes), x), vectors)
-            )
-        if has_tail:
-            first = end if lanes > 1 else start
-            carried = loop(first, stop, 1, lambda n, x: visit(reader(n, 1), x), carried)
-        return carried
+            carried[:] = [scalar.splat(lanes) for scalar in carried]
+            for place in for_range(start, end, lanes, carried):
+                yield reader(place, lanes)
+            carried[:] = _split(level, [*map(_of_lanes, level, _joined(level, carried))])
+        for place in for_range(end if lanes > 1 else start, stop, 1, carried) if has_tail else ():
+            yield reader(place, 1)
 
     def one_pass(level: list[Reduction]) -> list[Scalar]:
-        def add(at: Reader, carried: Scalars) -> Scalars:
+        carried = _split(level, [identity_of(kernel, each).splat(row.lanes) for each in level])
+        for at in sweep(level, carried):
             totals = zip(level, _joined(level, carried))
-            added = [
-                reduction.combine.apply(total, term_of(at, reduction))
-                for reduction, total in totals
-            ]
+            added = [each.combine.apply(total, term_of(at, each)) for each, total in totals]
             at.report()
-            return _split(level, added)
-
-        def of_lanes(carried: Scalars) -> Scalars:
-            return _split(level, [*map(_of_lanes, level, _joined(level, carried))])
-
-        starts = [identity_of(kernel, reduction).splat(row.lanes) for reduction in level]
-        return _joined(level, sweep(add, _split(level, starts), of_lanes))
-
-    def store(at: Reader, nothing_carried: Scalars) -> Scalars:
-        job.store(at, 0)
-        return nothing_carried
+            carried[:] = _split(level, added)
+        return _joined(level, carried)
 
     job.run(row, one_pass)
-    if job.stores_rows:
-        sweep(store, [], list)
-    else:
-        job.store(row, part)
+    for at in sweep([], []) if job.stores_rows else [row]:
+        job.store(at, 0 if job.stores_rows else part)
 
 
 def _split(level: list[Reduction], totals: Scalars) -> list[Scalar]:

@@ -3,7 +3,7 @@
 from ...analysis.poly import ceil_div, larger
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
-from ...ir.control import Scalars, loop
+from ...ir.control import for_range
 from ...ir.dtypes import F32, F64
 from ...ir.scalar import Scalar, constant
 from ...ir.tensor import Tensor
@@ -34,32 +34,24 @@ def scan(host: Host, op: Scan) -> Tensor:
         written = result if stores else host.scratch(units, wide)
         with host.kernel(name, tasks, *rows.extents) as kernel:
             buffer = kernel.write(written)
-
-            def visit(unit: Scalar) -> None:
+            for unit in for_each(kernel, units, tasks):
                 number, part = kernel.divide(unit, kernel.size(parts))
-                row, total = rows.row(kernel, number), constant(kernel.builder, nothing, wide)
+                row, so_far = rows.row(kernel, number), [constant(kernel.builder, nothing, wide)]
                 if sums:
                     source = kernel.read(sums.value, wide)
-                    (total,) = loop(
-                        unit - part, unit, 1, lambda n, x: [join(x[0], source[n])], [total]
-                    )
+                    for earlier in for_range(unit - part, unit, 1, so_far):
+                        so_far[0] = join(so_far[0], source[earlier])
                 first = address_of(kernel, number, kernel.number(0), rows.length, rows.stride)
-
-                def add(column: Scalar, so_far: Scalars) -> Scalars:
-                    term = row(column).to(wide)
-                    total = join(so_far[0], term)
-                    lost = so_far[1] + _error(so_far[0], term, total) if compensates else so_far[1]
+                so_far.append(constant(kernel.builder, 0, wide))  # What rounding has lost.
+                for column in for_range(*share(kernel, rows.length, span, part), 1, so_far):
+                    (before, lost), term = so_far, row(column).to(wide)
+                    total = join(before, term)
+                    so_far[:] = total, lost + _error(before, term, total) if compensates else lost
                     if stores:
-                        rounded = corrected(total, lost).to(accumulator_of(rows.dtype))
+                        rounded = corrected(*so_far).to(accumulator_of(rows.dtype))
                         buffer[first + column * kernel.size(rows.stride)] = rounded
-                    return [total, lost]
-
-                start = [total, constant(kernel.builder, 0, wide)]
-                total, lost = loop(*share(kernel, rows.length, span, part), 1, add, start)
                 if not stores:
-                    buffer[unit] = corrected(total, lost)
-
-            for_each(kernel, units, tasks, visit)
+                    buffer[unit] = corrected(*so_far)
         return kernel.result(written)
 
     if parts != 1:

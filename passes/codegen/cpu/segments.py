@@ -3,11 +3,11 @@
 from itertools import accumulate
 
 from ...analysis.expression import Expression, Load, nodes
-from ...analysis.poly import ceil_div, larger, volume
-from ...ir.control import Scalars, loop
+from ...analysis.poly import ceil_div, larger
+from ...ir.control import for_range
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..common.loops import for_each, groups_for
+from ..common.loops import for_each, groups_for, row_at, row_count
 from ..common.segments import Segments
 from ..kernel import Host
 from ..machine import CACHE_LINE
@@ -25,31 +25,16 @@ def reduce_segments(host: Host, segments: Segments) -> Tensor:
     tasks = groups_for(host, segments.count, each)
     with host.kernel("sum_segments", tasks, *segments.extents) as kernel:
         zero, width = kernel.number(0), kernel.number(space.width)
-
-        def visit(segment: Scalar) -> None:
+        for segment in for_each(kernel, segments.count, tasks):
             span = segments.bounds(kernel, segment)
-
-            def repeat(row: Reader, start: Scalar, vectors: list[int], spared: int) -> Scalar:
-                """Reduce blocks of columns for as long as they fit, and return where they end."""
-                *offsets, step = accumulate(vectors, initial=0)
-
-                def one_pass(column: Scalar, _: Scalars) -> None:
-                    places = ({space.inner: column + offset} for offset in offsets)
-                    _reduce(segments, segment, span, list(map(row.moved, places, vectors)))
-
-                stop = start + (width - spared - start) // step * step
-                loop(start, stop, step, one_pass)
-                return stop
-
-            def visit_row(number: Scalar, _: Scalars) -> None:
-                row = Reader(kernel, space, space.coordinates(kernel, number, rows=True))
-                start = zero
-                for vectors, spared in passes:
-                    start = repeat(row, start, vectors, spared)
-
-            loop(zero, kernel.size(volume(size for _, size in space.runs[:-1])), 1, visit_row)
-
-        for_each(kernel, segments.count, tasks, visit)
+            for number in for_range(zero, kernel.size(row_count(space))):
+                row, stop = row_at(kernel, space, number), zero
+                for vectors, spared in passes:  # Each takes blocks of columns while they fit.
+                    *offsets, step = accumulate(vectors, initial=0)
+                    start, stop = stop, stop + (width - spared - stop) // step * step
+                    for column in for_range(start, stop, step):
+                        places = ({space.inner: column + offset} for offset in offsets)
+                        _reduce(segments, segment, span, list(map(row.moved, places, vectors)))
     return kernel.result(segments.target)
 
 
@@ -71,18 +56,14 @@ def _reduce(
     segments: Segments, segment: Scalar, span: tuple[Scalar, Scalar], vectors: list[Reader]
 ) -> None:
     kernel = vectors[0].kernel
-
-    def add(item: Scalar, totals: Scalars) -> Scalars:
+    totals = [segments.start(kernel).splat(at.lanes) for at in vectors]
+    for item in for_range(*span, 1, totals):
         later = (item + _AHEAD).min(kernel.number(segments.items) - 1)
         for at in vectors:
             _prefetch(at.moved(segments.coordinates(kernel, later), at.lanes), segments.values)
-        readers = [at.moved(segments.coordinates(kernel, item), at.lanes) for at in vectors]
-        return [
-            segments.combine.apply(total, reader(segments.values)[0].to(total.dtype))
-            for total, reader in zip(totals, readers)
-        ]
-
-    totals = loop(*span, 1, add, [segments.start(kernel).splat(at.lanes) for at in vectors])
+        for n, at in enumerate(vectors):
+            (term,) = at.moved(segments.coordinates(kernel, item), at.lanes)(segments.values)
+            totals[n] = segments.combine.apply(totals[n], term.to(totals[n].dtype))
     for at, total in zip(vectors, totals):
         segments.store(at, segment, span, Pack([total]))
 

@@ -5,7 +5,7 @@ sorted. Then pairs of runs are merged, dropping the worse half of each, until on
 """
 
 from ...analysis.poly import ceil_div, larger, log2_up
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar
 from ..common.sorted_rows import (
@@ -31,9 +31,7 @@ def select(host: Host, level: Level) -> Sorted:
     width_bits = larger(log2_up(slots, TILE_BITS), run_bits)
     name = "sort_tiles" if keep == level.rows.length else "select_tiles"
     with host.kernel(name, ceil_div(units, TILE >> width_bits), *level.rows.extents) as kernel:
-        tile = _Tile(
-            kernel, level, kernel.number(run_bits).to(U32), kernel.number(width_bits).to(U32)
-        )
+        tile = _Tile(kernel, level, *(kernel.number(n).to(U32) for n in (run_bits, width_bits)))
         with when((tile.first_unit < kernel.size(units)) & (kernel.number(keep) > 0)):
             tile.select_first() if keep == 1 else tile.select_many()
             tile.store()
@@ -53,32 +51,32 @@ class _Tile:
         unit = self.first_unit + own.to(self._kernel.word)
         return self._level.part(self._kernel, unit.min(self._last_unit))
 
+    def _interleaved(self, number: Scalar) -> tuple[Scalar, Scalar]:
+        """Return the row and the column of the `number`-th element, where rows alternate."""
+        return number & self._height - 1, number >> TILE_BITS - self._width_bits
+
     def _sites(self) -> list[tuple[Scalar, Scalar, Part]]:
         """Return the slots that this thread loads, chosen so that the loads coalesce."""
         sites = []
         for number in (self._thread + step * GROUP_SIZE for step in range(EACH)):
             own, column = number >> self._width_bits, number & self._width - 1
             if self._level.rows.stride != 1:
-                own, column = number & self._height - 1, number >> TILE_BITS - self._width_bits
-            sites.append(
-                (own << self._width_bits | column, column.to(self._kernel.word), self._part(own))
-            )
+                own, column = self._interleaved(number)
+            slot = own << self._width_bits | column
+            sites.append((slot, column.to(self._kernel.word), self._part(own)))
         return sites
 
     def select_first(self) -> None:
         kernel, sites, filler = self._kernel, self._sites(), self._level.filler(self._kernel)
-        size = len(filler)
-
-        def step(offset: Scalar, best: Scalars) -> Scalars:
-            loaded = [part.entry(part.start + offset + column) for _, column, part in sites]
-            return [
-                w for n, new in enumerate(loaded) for w in earlier(best[n * size :][:size], new)
-            ]
-
+        best = filler * EACH
+        words = [slice(n * len(filler), (n + 1) * len(filler)) for n in range(EACH)]
         span, width = kernel.size(self._level.span), self._width.to(kernel.word)
-        best = loop(kernel.number(0), span, width, step, filler * EACH)
-        for n, site in enumerate(sites):
-            self._slots[site[0]] = best[n * size :][:size]
+        for offset in for_range(kernel.number(0), span, width, best):
+            loaded = [part.entry(part.start + offset + column) for _, column, part in sites]
+            for own, new in zip(words, loaded):
+                best[own] = earlier(best[own], new)
+        for own, (slot, _, _) in zip(words, sites):
+            self._slots[slot] = best[own]
         kernel.barrier()
         self._halve()
 
@@ -86,59 +84,52 @@ class _Tile:
         """Select in rounds. Each keeps the best run so far, and fills the other slots anew."""
         kernel, sites = self._kernel, self._sites()
         run, width = self._run.to(kernel.word), self._width.to(kernel.word)
-
-        def one_round(offset: Scalar, _: Scalars) -> None:
+        span = kernel.number(self._level.span)
+        stop = (span > width).select(span - run, 1)
+        for offset in for_range(kernel.number(0), stop, (width - run).max(1)):
             loaded = [part.entry(part.start + offset + column) for _, column, part in sites]
-            for (slot, column, _part), entry in zip(sites, loaded):
+            for (slot, column, _), entry in zip(sites, loaded):
                 with when(offset.eq(0) | (column >= run)):
                     self._slots[slot] = entry
             kernel.barrier()
             self._sort_runs()
             self._halve()
 
-        span = kernel.number(self._level.span)
-        stop = (span > width).select(span - run, 1)
-        loop(kernel.number(0), stop, (width - run).max(1), one_round)
-
     def _sort_runs(self) -> None:
-        def stage(size_bit: Scalar, step: Scalar) -> None:
-            bit = size_bit - step
-            mask = step.eq(0).select((2 << bit) - 1, 1 << bit)  # Step 0 reverses a run.
-            lows = [_spread(self._thread + n * GROUP_SIZE, bit) for n in range(EACH // 2)]
-            self._exchange([(low, low ^ mask) for low in lows])
-            self._kernel.barrier()
-
-        zero = self._thread.like(0)
-        loop(zero, self._run_bits, 1, lambda s, _: loop(zero, s + 1, 1, lambda t, _: stage(s, t)))
+        for size_bit in for_range(self._thread.like(0), self._run_bits):
+            for step in for_range(self._thread.like(0), size_bit + 1):
+                bit = size_bit - step
+                mask = step.eq(0).select((2 << bit) - 1, 1 << bit)  # Step 0 reverses a run.
+                lows = [_spread(self._thread + n * GROUP_SIZE, bit) for n in range(EACH // 2)]
+                self._exchange([(low, low ^ mask) for low in lows])
+                self._kernel.barrier()
 
     def _halve(self) -> None:
-        kernel, thread, slots = self._kernel, self._thread, self._slots
+        thread, slots = self._thread, self._slots
 
-        def merge(times: Scalar, _: Scalars) -> None:
+        def slot_of(live: Scalar, live_bits: Scalar) -> Scalar:
+            return live >> live_bits << self._width_bits | live & (1 << live_bits) - 1
+
+        for times in for_range(thread.like(1), self._width_bits - self._run_bits + 1):
             live_bits, count = self._width_bits - times, TILE >> times
-
-            def slot_of(live: Scalar) -> Scalar:
-                return live >> live_bits << self._width_bits | live & (1 << live_bits) - 1
-
-            def keep_better(live: Scalar, _: Scalars) -> None:
-                slot = slot_of(live)
+            for live in for_range(thread, count, GROUP_SIZE):  # Keep the better of each pair.
+                slot = slot_of(live, live_bits)
                 slots[slot] = earlier(slots[slot], slots[slot ^ (1 << live_bits | self._run - 1)])
-
-            def restore_order(step: Scalar, _: Scalars) -> None:
+            self._kernel.barrier()
+            for step in for_range(thread.like(0), self._run_bits):  # Restore the order.
                 bit = self._run_bits - 1 - step
-
-                def pair(number: Scalar, _: Scalars) -> None:
-                    low = slot_of(_spread(number, bit))
+                for number in for_range(thread, count >> 1, GROUP_SIZE):
+                    low = slot_of(_spread(number, bit), live_bits)
                     self._exchange([(low, low | 1 << bit)])
+                self._kernel.barrier()
 
-                loop(thread, count >> 1, GROUP_SIZE, pair)
-                kernel.barrier()
-
-            loop(thread, count, GROUP_SIZE, keep_better)
-            kernel.barrier()
-            loop(thread.like(0), self._run_bits, 1, restore_order)
-
-        loop(thread.like(1), self._width_bits - self._run_bits + 1, 1, merge)
+    def store(self) -> None:
+        kernel, is_dense = self._kernel, self._level.rows.stride == 1
+        keep = kernel.number(self._level.kept.keep).to(U32)
+        for number in for_range(self._thread, self._height * keep, GROUP_SIZE):
+            own, slot = kernel.divide(number, keep) if is_dense else self._interleaved(number)
+            is_real = self.first_unit + own.to(kernel.word) <= self._last_unit
+            self._part(own).keep(slot, self._slots[own << self._width_bits | slot], is_real)
 
     def _exchange(self, pairs: list[tuple[Scalar, Scalar]]) -> None:
         loaded = [(self._slots[low], self._slots[high]) for low, high in pairs]
@@ -146,20 +137,6 @@ class _Tile:
             swaps = precedes(other, one)
             ordered = either(swaps, other, one), either(swaps, one, other)
             self._slots[low], self._slots[high] = ordered
-
-    def store(self) -> None:
-        kernel = self._kernel
-        keep = kernel.number(self._level.kept.keep).to(U32)
-
-        def visit(number: Scalar, _: Scalars) -> None:
-            if self._level.rows.stride == 1:
-                own, slot = kernel.divide(number, keep)
-            else:
-                own, slot = number & self._height - 1, number >> TILE_BITS - self._width_bits
-            is_real = self.first_unit + own.to(kernel.word) <= self._last_unit
-            self._part(own).keep(slot, self._slots[own << self._width_bits | slot], is_real)
-
-        loop(self._thread, self._height * keep, GROUP_SIZE, visit)
 
 
 def _spread(number: Scalar, bit: Scalar) -> Scalar:

@@ -1,23 +1,25 @@
 """Sorts a scatter's updates by the slice of the target that each goes to."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ...analysis.expression import Address, Apply, Expression, Position, here, row_major, structure
 from ...analysis.poly import ONE, Poly, Sizes, ceil_div
 from ...dialect.ops import Origin
 from ...dialect.order import ASCENDING, bisect
 from ...ir.bindings import Operation
-from ...ir.control import Scalars, choose, when
+from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
-from ..common.loops import for_each, groups_for, require_below, sum_range
+from ..common.loops import for_each, groups_for, require_below
 from ..common.move import Destination, move
 from ..common.radix import Keys, radix_sort
 from ..common.sorted_rows import Sorted
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS
+from ..memory import Buffer
 from ..space import Space
 from . import radix_sort as gpu_radix
 
@@ -89,15 +91,14 @@ def _starts(host: Host, keys: Tensor, key_count: Poly) -> Tensor:
     starts, groups = host.scratch(count, U32), groups_for(host, count)
     with host.kernel("find_runs", groups, key_count + 1) as kernel:
         source, length = kernel.read(keys.value, U32), kernel.number(keys.shape[0])
-
-        def find(key: Scalar) -> None:
-            def search() -> Scalars:
-                return [bisect(length, lambda item: source[item] < key.to(U32))]
-
+        for key in for_each(kernel, count, groups):
+            search = partial(_first_place, source, length, key)
             kernel.write(starts)[key] = choose(length > 0, search, [length])[0]
-
-        for_each(kernel, count, groups, find)
     return kernel.result(starts)
+
+
+def _first_place(keys: Buffer, length: Scalar, key: Scalar) -> Scalars:
+    return [bisect(length, lambda item: keys[item] < key.to(U32))]
 
 
 def _sorted(host: Host, checking: Updates) -> Grouping:
@@ -138,12 +139,9 @@ def _by_rank(host: Host, keys: Tensor, count: int) -> Grouping:
     with host.kernel("rank", ceil_div(count, GROUP_SIZE), Poly.of(count)) as kernel:
         own, source = kernel.group * GROUP_SIZE + kernel.thread, kernel.read(keys.value, U32)
         with when(own < count):
-            key = source[own]
-
-            def precedes(other: Scalar) -> Scalar:
+            key, rank = source[own], [own.to(U32).like(0)]
+            for other in for_range(kernel.number(0), count, 1, rank):
                 theirs = source[other]
-                return ((theirs < key) | theirs.eq(key) & (other < own)).counted(U32)
-
-            rank = sum_range(kernel, count, precedes, key.like(0))
-            kernel.write(in_order)[rank], kernel.write(order)[rank] = key, own
+                rank[0] += ((theirs < key) | theirs.eq(key) & (other < own)).counted(U32)
+            kernel.write(in_order)[rank[0]], kernel.write(order)[rank[0]] = key, own
     return Grouping(kernel.result(in_order), kernel.result(order))

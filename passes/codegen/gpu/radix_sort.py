@@ -4,12 +4,10 @@ A group counts one part of a row, and a group moves one tile. Groups that run to
 next to each other, which keeps the lines that are partly written in the cache.
 """
 
-from dataclasses import dataclass
-
 from ...analysis.poly import ceil_div, larger
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
-from ...ir.control import Scalars, choose, loop, when
+from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32, U64, unsigned
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
@@ -30,30 +28,22 @@ def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
     return split_row(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
 
 
-@dataclass(frozen=True)
-class _Counts:
-    """The counts of each digit."""
-
-    of_parts: Tensor
-    before_tiles: Tensor | None  # Within the tile's part. None if each part is one tile.
-
-
 def run(host: Host, step: RadixPass) -> RadixPass:
     tiles = ceil_div(step.keys.length, TILE)  # In a row.
-    step, counts = _count(host, step, tiles)
+    step, counts, before_tiles = _count(host, step, tiles)
     is_many, sums = step.parts > _FEW_PARTS, None
     if is_many is not False:
         with host.only_if(is_many):
-            sums = _scan(host, step, counts.of_parts)
-    return _place(host, step, tiles, counts, sums)
+            sums = _scan(host, step, counts)
+    return _place(host, step, tiles, counts, before_tiles, sums)
 
 
 def _has_work(kernel: Kernel, step: RadixPass, groups: Size) -> Scalar:
-    is_real = kernel.group < kernel.size(groups)
-    return is_real & (kernel.number(step.keys.length) > 0) & step.runs(kernel)
+    return step.runs(kernel, kernel.group < kernel.size(groups))
 
 
-def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, _Counts]:
+def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, Tensor, Tensor | None]:
+    """Count the digits of each part and, if it has several tiles, those before each tile."""
     counts, before = host.scratch(step.units * DIGITS, U32), None
     if step.span != TILE:
         before = host.scratch(step.keys.rows * tiles * DIGITS, U32)
@@ -68,10 +58,10 @@ def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, _Counts
         kernel.barrier()
         row, start, stop = step.bounds(kernel, kernel.group)
         read = step.counting(kernel, row)
-
-        def count(first: Scalar, differing: Scalars) -> Scalars:
+        differing = [constant(kernel.builder, 0, key_type(step.keys.dtype))]
+        for first in for_range(start, stop, TILE, differing):
             places = [first + thread + n * GROUP_SIZE for n in range(EACH)]
-            digits, bits = read([place.min(stop - 1) for place in places], differing[0])
+            digits = read([place.min(stop - 1) for place in places], differing)
             if before:
                 tile = (first - row * kernel.size(step.keys.length)) // TILE
                 kernel.barrier()
@@ -81,18 +71,14 @@ def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, _Counts
             for place, digit in zip(places, digits):
                 with when(place < stop):
                     seen.atomic(Combine.ADD, digit, digit.like(1))
-            return [bits]
-
-        none = constant(kernel.builder, 0, key_type(step.keys.dtype))
-        (differing,) = loop(start, stop, TILE, count, [none])
         if step.measures:
-            seen.atomic(Combine.MAXIMUM, DIGITS, step.digits_in(differing))
+            seen.atomic(Combine.MAXIMUM, DIGITS, step.digits_in(differing[0]))
         kernel.barrier()
         kernel.write(counts)[kernel.group * DIGITS + thread] = seen[thread]
         if step.measures:
             with when(thread.eq(0)):
                 step.note_digits(kernel, seen[DIGITS])
-    return step.counted(kernel), _Counts(kernel.result(counts), before and kernel.result(before))
+    return step.counted(kernel), kernel.result(counts), before and kernel.result(before)
 
 
 def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
@@ -126,28 +112,27 @@ def _counts_before(
 ) -> Scalars:
     """Return how often this thread's digit occurs in the row's earlier parts, and in all."""
     parts, thread, zero = kernel.number(step.parts), kernel.thread, kernel.thread.to(U32).like(0)
-
-    def add(first: Scalar, totals: Scalars) -> Scalars:
-        before, total = totals
+    added = [zero, zero]
+    for first in for_range(kernel.number(0), (parts <= _FEW_PARTS).select(parts, 0), EACH, added):
         for other in (first + n for n in range(EACH)):
-            count = kernel.read(counts.value, U32)[
-                (row * parts + other.min(parts - 1)) * DIGITS + thread
-            ]
-            before += (other < part).select(count, 0)
-            total += (other < parts).select(count, 0)
-        return before, total
-
-    added = loop(kernel.number(0), (parts <= _FEW_PARTS).select(parts, 0), EACH, add, [zero, zero])
+            source = kernel.read(counts.value, U32)
+            count = source[(row * parts + other.min(parts - 1)) * DIGITS + thread]
+            added[0] += (other < part).select(count, 0)
+            added[1] += (other < parts).select(count, 0)
     if sums is None:
         return added
     source, base = kernel.read(sums.value, U32), row * (parts + 1) * DIGITS + thread
-    return choose(
-        parts > _FEW_PARTS, lambda: [source[base + n * DIGITS] for n in (part, parts)], added
-    )
+    is_scanned = parts > _FEW_PARTS
+    return choose(is_scanned, lambda: [source[base + n * DIGITS] for n in (part, parts)], added)
 
 
 def _place(
-    host: Host, step: RadixPass, tiles: Size, counts: _Counts, sums: Tensor | None
+    host: Host,
+    step: RadixPass,
+    tiles: Size,
+    counts: Tensor,
+    earlier: Tensor | None,
+    sums: Tensor | None,
 ) -> RadixPass:
     spare, groups, dtype = step.spare(), step.keys.rows * tiles, step.keys.dtype
     with (
@@ -162,10 +147,9 @@ def _place(
         elements = [step.element(kernel, place) for place in places]
         positions = [step.position(kernel, row, place) for place in places]
         part = column // kernel.size(step.span)
-        before, total = _counts_before(kernel, step, counts.of_parts, sums, row, part)
-        if counts.before_tiles:
-            source = kernel.read(counts.before_tiles.value, U32)
-            before += source[kernel.group * DIGITS + kernel.thread]
+        before, total = _counts_before(kernel, step, counts, sums, row, part)
+        if earlier:
+            before += kernel.read(earlier.value, U32)[kernel.group * DIGITS + kernel.thread]
         tile.free[kernel.thread] = tile.scan(total)[0] + before
         digits = [
             (slot < count).select(step.digit(kernel, element), DIGITS - 1)
@@ -205,8 +189,8 @@ class _Tile:
         for slot, digit in zip(self.striped, digits):
             words[padded(slot)] = digit << TILE_BITS | slot
         kernel.barrier()
-        first = self._thread.like(TILE_BITS)
-        loop(first, TILE_BITS + halves * _HALF, _HALF, lambda shift, _: self._split(shift))
+        for shift in for_range(self._thread.like(TILE_BITS), TILE_BITS + halves * _HALF, _HALF):
+            self._split(shift)
         own = [words[padded(slot)] for slot in self.striped]
         digits = [word >> TILE_BITS for word in own]
         earlier = [words[padded(slot.max(1) - 1)] >> TILE_BITS for slot in self.striped]

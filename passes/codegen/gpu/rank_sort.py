@@ -5,9 +5,8 @@ of barriers and too few groups to fill a GPU.
 """
 
 from ...analysis.poly import ceil_div
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar
 from ..common.sorted_rows import Entries, Level, Sorted, entry_types, precedes
 from ..kernel import Host
 from ..machine import GROUP_SIZE
@@ -34,13 +33,11 @@ def select(host: Host, level: Level) -> Sorted:
         slots = Entries([kernel.shared(GROUP_SIZE, word) for word in entry_types(level.rows.dtype)])
         slots[kernel.thread] = own = part.entry(column)
         kernel.barrier()
-
-        def add(first: Scalar, rank: Scalars) -> Scalars:
-            others = [slots[kernel.thread - column + first + n] for n in range(unroll)]
-            return [sum((precedes(other, own).select(one, 0) for other in others), rank[0])]
-
         one = kernel.number(1).to(U32)
         with when((row < count) & (column < level.length)):
-            (rank,) = loop(kernel.number(0), level.length, unroll, add, [one.like(0)])
-            part.keep(rank, own, rank < kernel.number(level.kept.keep).to(U32))
+            rank = [one.like(0)]
+            for first in for_range(kernel.number(0), level.length, unroll, rank):
+                for other in [slots[kernel.thread - column + first + n] for n in range(unroll)]:
+                    rank[0] += precedes(other, own).select(one, 0)
+            part.keep(rank[0], own, rank[0] < kernel.number(level.kept.keep).to(U32))
     return level.kept.after(kernel)

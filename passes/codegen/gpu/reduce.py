@@ -4,14 +4,13 @@ from functools import partial
 
 from ...analysis.expression import Reduction, cost_of
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
-from ...ir.control import Scalars, loop, when
+from ...ir.control import Scalars, for_range, when
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.reductions import ReductionJob, identity_of, term_of
 from ..kernel import Host, Kernel
 from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
-from ..space import Reader
 
 _MANY_THREADS = 1 << 19  # From here teams may shrink: a quarter as many still fill a GPU.
 _MOST_PADDED = 1.2
@@ -58,82 +57,67 @@ class _Team:
     def __init__(
         self, kernel: Kernel, job: ReductionJob, lanes: int, bits: Size, units: Scalar
     ) -> None:
-        self._kernel, self._folds, self._lanes = kernel, job, lanes
+        self._kernel, self._job, self._lanes = kernel, job, lanes
         self._low = GROUP_BITS - bits if job.rows_are_interleaved else 0
         self._high, self._step = self._low + bits, (1 << bits) * lanes
         thread, teams = kernel.thread, GROUP_SIZE >> bits
         self._member = thread >> self._low & (1 << bits) - 1
-        unit = kernel.group * teams + (
-            thread & teams - 1 if job.rows_are_interleaved else thread >> bits
-        )
+        first = kernel.group * teams
+        unit = first + (thread & teams - 1 if job.rows_are_interleaved else thread >> bits)
         self._is_real, number = unit < units, unit.min(units - 1)  # All must reach the barriers.
-        self._part: Size = 0
-        if job.parts != 1:
-            self._part, number = kernel.divide(number, kernel.size(job.count))
-        self._row = Reader(kernel, job.across, job.across.coordinates(kernel, number))
+        self._part, number = job.part_of(kernel, number, job.count)
+        self._row = job.across.reader(kernel, number)
         start, self._stop = job.bounds(kernel, self._part)
         self._first = start + self._member * lanes
 
     def run(self, unroll: int) -> None:
-        job, row, lanes = self._folds, self._row, self._lanes
+        job, row, lanes = self._job, self._row, self._lanes
         job.run(row, partial(self._one_pass, unroll))
         with when(self._is_real & (job.stores_rows or self._member.eq(0))):
             if job.stores_rows:
-
-                def store(place: Scalar, _: Scalars) -> None:
+                for place in for_range(self._first, self._stop, self._step):
                     job.store(job.at(row, place, lanes), 0, lanes)
-
-                loop(self._first, self._stop, self._step, store)
             else:
                 job.store(row, self._part)
 
     def _one_pass(self, unroll: int, level: list[Reduction]) -> list[Scalar]:
         kernel, stop = self._kernel, self._stop
         unroll = unroll if cost_of(*level) < _UNROLLED_COST else 1
-
-        def add(first: Scalar, totals: Scalars) -> Scalars:
+        totals = [identity_of(kernel, reduction) for reduction in level]
+        for first in for_range(self._first, stop, self._step * unroll, totals):
             places = [first + self._step * n for n in range(unroll)]
             # A place past the end repeats the first, so that the loads need no branch.
-            readers = [
-                self._folds.at(self._row, (place < stop).select(place, first), self._lanes)
-                for place in places
-            ]
+            inside = ((place < stop).select(place, first) for place in places)
+            readers = [self._job.at(self._row, place, self._lanes) for place in inside]
             terms = [[term_of(reader, reduction) for reduction in level] for reader in readers]
             for place, reader, own in zip(places, readers, terms):
                 reader.report()
-                totals = [
-                    (place < stop).blend(reduction.combine.apply(total, term), total)
-                    for reduction, total, term in zip(level, totals, own)
-                ]
-            return totals
-
-        starts = [identity_of(kernel, reduction) for reduction in level]
-        return self._across(level, loop(self._first, stop, self._step * unroll, add, starts))
+                for n, (reduction, term) in enumerate(zip(level, own)):
+                    total = totals[n]
+                    totals[n] = (place < stop).blend(reduction.combine.apply(total, term), total)
+        return self._across(level, totals)
 
     def _across(self, level: list[Reduction], totals: list[Scalar]) -> list[Scalar]:
         """Give every member the team's totals: by shuffles, and then through shared memory."""
         kernel, simd_bits = self._kernel, self._kernel.machine.simd_bits
 
-        def combined(own: Scalars, others: Scalars) -> Scalars:
-            return [reduction.combine.apply(*pair) for reduction, *pair in zip(level, own, others)]
+        def shuffle(bit: Scalar) -> Scalars:
+            return [kernel.shuffled(total, 1 << bit) for total in totals]
 
-        def shuffle(bit: Scalar, own: Scalars) -> Scalars:
-            return combined(own, [kernel.shuffled(total, 1 << bit) for total in own])
-
-        def exchange(bit: Scalar, own: Scalars) -> Scalars:
-            slots = [kernel.shared(GROUP_SIZE, total.dtype) for total in own]
-            for shared, total in zip(slots, own):
+        def exchange(bit: Scalar) -> Scalars:
+            slots = [kernel.shared(GROUP_SIZE, total.dtype) for total in totals]
+            for shared, total in zip(slots, totals):
                 shared[kernel.thread] = total
             kernel.barrier()
             others = [shared[kernel.thread ^ 1 << bit] for shared in slots]
             kernel.barrier()
-            return combined(own, others)
+            return others
 
         near = self._low, smaller(self._high, simd_bits) if simd_bits else 0
-        for step, (low, high) in [
-            (shuffle, near),
-            (exchange, (larger(self._low, simd_bits), self._high)),
-        ]:
+        far = larger(self._low, simd_bits), self._high
+        for others, (low, high) in [(shuffle, near), (exchange, far)]:
             if high != 0 and (low >= high) is not True:
-                totals = loop(kernel.number(0) + low, high, 1, step, totals)
+                for bit in for_range(kernel.number(0) + low, high, 1, totals):
+                    triples = zip(level, totals, others(bit))
+                    totals[:] = [reduction.combine.apply(*pair) for reduction, *pair in triples]
         return totals

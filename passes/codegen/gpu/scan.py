@@ -9,7 +9,7 @@ from itertools import accumulate
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
@@ -64,9 +64,8 @@ class _Team:
         self._part, self._number = kernel.divide(self._unit, self._count.max(1))
         self._start = self._part * self._span
         self._stop = (self._start + self._span).min(length)
-        self._zero = constant(
-            kernel.builder, combine.identity(rows.dtype), accumulator_of(rows.dtype)
-        )
+        wide = accumulator_of(rows.dtype)
+        self._zero = constant(kernel.builder, combine.identity(rows.dtype), wide)
         self._sums = kernel.shared(GROUP_SIZE, self._zero.dtype)
 
     def _columns(self, offset: Scalar) -> list[Scalar]:
@@ -85,50 +84,40 @@ class _Team:
 
         def from_earlier(distance: Scalar) -> Scalar:
             exists = member >= distance
-            return exists.blend(
-                sums[exists.select(thread - distance * self._gap, thread)], self._zero
-            )
+            other = exists.select(thread - distance * self._gap, thread)
+            return exists.blend(sums[other], self._zero)
 
-        def double(step: Scalar, own: Scalars) -> Scalars:
-            total = self._join(from_earlier(1 << step), own[0])
-            kernel.barrier()
-            sums[thread] = total
-            kernel.barrier()
-            return [total]
-
-        sums[thread] = value
+        sums[thread], own = value, [value]
         kernel.barrier()
-        loop(kernel.number(0), self._bits, 1, double, [value])
+        for step in for_range(kernel.number(0), self._bits, 1, own):
+            own[0] = self._join(from_earlier(1 << step), own[0])
+            kernel.barrier()
+            sums[thread] = own[0]
+            kernel.barrier()
         found = from_earlier(thread.like(1)), sums[thread + (self._size - 1 - member) * self._gap]
         kernel.barrier()
         return found
 
     def sum_part(self, totals: Tensor) -> None:
-        kernel = self._kernel
-
-        def add(offset: Scalar, total: Scalars) -> Scalars:
-            return [reduce(self._join, self._load(offset), total[0])]
-
-        (own,) = loop(kernel.number(0), self._span, self._size * EACH, add, [self._zero])
-        _, total = self._across(own)
+        own = [self._zero]
+        for offset in for_range(self._kernel.number(0), self._span, self._size * EACH, own):
+            own[0] = reduce(self._join, self._load(offset), own[0])
+        _, total = self._across(own[0])
         with when(self._is_real & self._member.eq(0)):
-            kernel.write(totals)[self._unit] = total
+            self._kernel.write(totals)[self._unit] = total
 
     def scan_part(self, totals: Tensor | None, result: Tensor) -> None:
-        kernel, rows, carry = self._kernel, self._rows, self._zero
+        kernel, rows, so_far = self._kernel, self._rows, [self._zero]
         if totals:
             source = kernel.read(totals.value, totals.dtype)
-
-            def add(part: Scalar, total: Scalars) -> Scalars:
-                return [self._join(total[0], source[part * self._count + self._number])]
-
-            _, carry = self._across(loop(self._member, self._part, self._size, add, [carry])[0])
+            for part in for_range(self._member, self._part, self._size, so_far):
+                so_far[0] = self._join(so_far[0], source[part * self._count + self._number])
+            _, so_far[0] = self._across(so_far[0])
         # The team loads neighbouring elements together, but each member sums a run of them.
-        tile, base = kernel.shared(PADDED_TILE, carry.dtype), self._team * self._size * EACH
+        tile, base = kernel.shared(PADDED_TILE, self._zero.dtype), self._team * self._size * EACH
         striped = [padded((base + self._member + self._size * n).to(U32)) for n in range(EACH)]
         blocked = [padded((base + self._member * EACH + n).to(U32)) for n in range(EACH)]
-
-        def visit(offset: Scalar, so_far: Scalars) -> Scalars:
+        for offset in for_range(kernel.number(0), self._span, self._size * EACH, so_far):
             for slot, value in zip(striped, self._load(offset)):
                 tile[slot] = value
             kernel.barrier()
@@ -141,6 +130,4 @@ class _Team:
                 with when(self._is_real & (column < self._stop)):
                     address = address_of(kernel, self._number, column, rows.length, rows.stride)
                     kernel.write(result)[address] = tile[slot]
-            return [self._join(so_far[0], total)]
-
-        loop(kernel.number(0), self._span, self._size * EACH, visit, [carry])
+            so_far[0] = self._join(so_far[0], total)

@@ -7,21 +7,21 @@ same with blocks of 1,024 sums. So skewed indices stay parallel.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
-from ..common.loops import UNROLL
+from ..common.loops import UNROLL, branches
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE
 from ..memory import Pack
 from ..space import Reader, Space
 from .grouping import MAX_KEYS, Grouping
-from .segments import joined
+from .segments import Thread, Threads, add_range, joined
 
 _BLOCK, _UPPER_BLOCK = 32, 1024
 _TOP_LEVEL = 2  # It has one block, however long.
@@ -50,15 +50,6 @@ def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Thread:
-    """One thread's work: an item or a block, and a vector of the slice."""
-
-    kernel: Kernel
-    number: Scalar
-    column: Scalar
-
-
-@dataclass(frozen=True)
 class _Level:
     """One level of the reduction, over the sorted updates or the sums of the level below."""
 
@@ -82,24 +73,22 @@ class _Runs:
         roots = [updates.values, self._old]
         self._batch = Space(updates.shape, roots, updates.batch_dims)
         self._slice = Space(updates.shape, roots, updates.slice_dims)
-        self._lanes = self._slice.lanes(host, self._old, most=most_lanes)
-        if self._old.tensor not in self._slice.vector_tensors(self._lanes):
-            self._lanes = 1
+        extents = [self._batch.count * self._slice.count, *self._slice.extents(host)]
+        threads = Threads(host, self._slice, self._old, most_lanes, extents)
+        self._lanes, self._kernel = threads.lanes, partial(threads.kernel, runs=Kernel.is_running)
         # Sums are kept in vectors of 16 bytes at most.
         self._sum_lanes = min(self._lanes, 16 // updates.accumulator.bytes)
 
     def write_last(self) -> Tensor:
         target, (count,) = self._updates.destination.tensor, self._keys.shape
-
-        def body(thread: _Thread) -> None:
-            kernel, place = thread.kernel, thread.number
+        with self._kernel("last_wins", count) as thread:
+            kernel, place, _ = thread
             is_last = self._ends_run(kernel, place, kernel.number(count))
             with when(is_last & self._is_kept(kernel, self._key_at(kernel, place))):
                 reader = self._reader(thread, place)
                 values, address = reader(self._updates.values), reader.address(self._old.address)
                 kernel.write(target, self._lanes).store(address, values, self._lanes)
-
-        return self._kernel("last_wins", count, body).result(target)
+        return kernel.result(target)
 
     def level(self, target: Tensor, below: Tensor | None, stride: int, block: int | None) -> _Level:
         host, items, sums = self._host, ceil_div(self._keys.shape[0], stride), None
@@ -114,19 +103,15 @@ class _Runs:
         is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
         fills_gpu = level.items * vectors >= host.machine.tuning.walked_vectors
         is_walked = is_wide is not False and is_wide & fills_gpu
-        if isinstance(is_walked, bool):
-            return self._by_walking(level) if is_walked else self.by_leaders(level)
-        with host.only_if(is_walked):
-            level = self._by_walking(level)
-        with host.only_if(~is_walked):
-            return self.by_leaders(level)
+        for walks in branches(host, is_walked):
+            level = self._by_walking(level) if walks else self.by_leaders(level)
+        return level
 
     def by_leaders(self, level: _Level) -> _Level:
         """Reduce with a thread for each item. A run's first thread in a block adds up the rest."""
         updates, stride = self._updates, level.stride
-
-        def body(thread: _Thread) -> None:
-            kernel, item = thread.kernel, thread.number
+        with self._kernel("carry_runs" if level.below else "sum_runs", level.items) as thread:
+            kernel, item, _ = thread
             block = first = kernel.number(0)
             end = kernel.number(level.items)
             if level.block:
@@ -151,44 +136,34 @@ class _Runs:
                         self._leave_sum(thread, level.sums, block, total)
                 with when(~is_inherited):
                     buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
+        return level.after(kernel)
 
-        name = "carry_runs" if level.below else "sum_runs"
-        return level.after(self._kernel(name, level.items, body))
-
-    def _end_of_run(self, thread: _Thread, level: _Level, key: Scalar, end: Scalar) -> Scalar:
+    def _end_of_run(self, thread: Thread, level: _Level, key: Scalar, end: Scalar) -> Scalar:
         longest = level.block or (level.items if isinstance(level.items, int) else 1 << 16)
-        steps = (longest - 1).bit_length()
-
-        def halve(step: Scalar, last: Scalars) -> Scalars:
+        steps, last = (longest - 1).bit_length(), [thread.number]
+        for step in for_range(end.like(0), steps, 1, last):
             further = (last[0] + (end.like(1) << steps - 1 - step)).min(end - 1)
             belongs = self._key_at(thread.kernel, further * level.stride).eq(key)
-            return [belongs.select(further, last[0])]
+            last[0] = belongs.select(further, last[0])
+        return last[0] + 1
 
-        return loop(end.like(0), steps, 1, halve, [thread.number])[0] + 1
-
-    def _total(self, thread: _Thread, level: _Level, end: Scalar) -> Pack:
+    def _total(self, thread: Thread, level: _Level, end: Scalar) -> Pack:
         """Add up the items from the thread's own to `end`."""
-        unroll = _UPPER_UNROLL if level.below else UNROLL
+        unroll, total = _UPPER_UNROLL if level.below else UNROLL, self._nothing(thread.kernel)
 
         def load(item: Scalar) -> Pack:
             if level.below:
                 return self._sum(thread, level.below, item)
             return self._reader(thread, item)(self._updates.values)
 
-        def step(start: Scalar, carried: Scalars) -> Scalars:
-            total = Pack(carried)
-            for n, value in enumerate([load((start + n).min(end - 1)) for n in range(unroll)]):
-                total = joined(self._updates.combine, total, value, start + n < end)
-            return total
-
-        return Pack(loop(thread.number, end, unroll, step, self._nothing(thread.kernel)))
+        add_range(self._updates.combine, total, load, thread.number, end, unroll)
+        return total
 
     def _by_walking(self, level: _Level) -> _Level:
         """Reduce with a thread for each block. All have equal work, and several loads in flight."""
         updates, sums = self._updates, level.sums
         assert sums
-
-        def body(thread: _Thread) -> None:
+        with self._kernel("walk_runs", ceil_div(level.items, _BLOCK)) as thread:
             kernel, first = thread.kernel, thread.number * _BLOCK
             end = (first + _BLOCK).min(kernel.size(level.items))
             before, nothing = self._key_before(kernel, first), self._nothing(kernel)
@@ -213,29 +188,14 @@ class _Runs:
 
                 return commit
 
-            def step(start: Scalar, carried: Scalars) -> Scalars:
-                total = Pack(carried)
+            total = Pack(nothing)
+            for start in for_range(first, end, UNROLL, total):
                 for commit in [prepare(start + n) for n in range(UNROLL)]:
-                    total = commit(total)
-                return total
-
-            loop(first, end, UNROLL, step, nothing)
-
-        return level.after(self._kernel("walk_runs", ceil_div(level.items, _BLOCK), body))
+                    total[:] = commit(total)
+        return level.after(kernel)
 
     def _nothing(self, kernel: Kernel) -> Pack:
         return Pack([self._updates.identity(kernel)] * self._lanes)
-
-    def _kernel(self, name: str, count: Size, body: Callable[[_Thread], None]) -> Kernel:
-        host, width = self._host, self._slice.count
-        threads = count * (host.size(width) // self._lanes)
-        extents = [self._batch.count * width, *self._slice.extents(host)]
-        with host.kernel(name, ceil_div(threads, GROUP_SIZE), *extents) as kernel:
-            thread = kernel.group * GROUP_SIZE + kernel.thread
-            with when((thread < kernel.size(threads)) & kernel.is_running()):
-                number, vector = kernel.divide(thread, kernel.size(width) // self._lanes)
-                body(_Thread(kernel, number, vector * self._lanes))
-        return kernel
 
     def _key_at(self, kernel: Kernel, place: Scalar) -> Scalar:
         return kernel.read(self._keys.value, U32)[place]
@@ -252,24 +212,23 @@ class _Runs:
         updates = self._updates
         return not updates.valid or key.to(kernel.word) < kernel.size(updates.key()[1])
 
-    def _reader(self, thread: _Thread, place: Scalar) -> Reader:
+    def _reader(self, thread: Thread, place: Scalar) -> Reader:
         kernel = thread.kernel
         origin = kernel.read(self._order.value, U32)[place].to(kernel.word)
-        at = self._batch.coordinates(kernel, origin) | self._slice.coordinates(
-            kernel, thread.column
-        )
+        at = self._batch.coordinates(kernel, origin)
+        at |= self._slice.coordinates(kernel, thread.column)
         return Reader(kernel, self._slice, at, self._lanes)
 
-    def _sum(self, thread: _Thread, sums: Tensor, place: Scalar) -> Pack:
+    def _sum(self, thread: Thread, sums: Tensor, place: Scalar) -> Pack:
         buffer = thread.kernel.read(sums.value, sums.dtype, self._sum_lanes)
         parts = [buffer.load(at, self._sum_lanes) for at in self._sum_addresses(thread, place)]
         return Pack(scalar for part in parts for scalar in part)
 
-    def _leave_sum(self, thread: _Thread, sums: Tensor, block: Scalar, total: Pack) -> None:
+    def _leave_sum(self, thread: Thread, sums: Tensor, block: Scalar, total: Pack) -> None:
         buffer, lanes = thread.kernel.write(sums, self._sum_lanes), self._sum_lanes
         for part, address in enumerate(self._sum_addresses(thread, block)):
             buffer.store(address, Pack(total[part * lanes : (part + 1) * lanes]), lanes)
 
-    def _sum_addresses(self, thread: _Thread, place: Scalar) -> list[Scalar]:
+    def _sum_addresses(self, thread: Thread, place: Scalar) -> list[Scalar]:
         first = place * thread.kernel.size(self._slice.count) + thread.column
         return [first + lane for lane in range(0, self._lanes, self._sum_lanes)]

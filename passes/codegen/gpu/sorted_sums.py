@@ -14,6 +14,7 @@ from ...ir.control import when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
+from ..common.loops import branches
 from ..common.segments import Segments
 from ..common.updates import Updates
 from ..fusion import Fuser
@@ -32,14 +33,14 @@ def sorted_sums(host: Host, checking: Updates) -> Tensor:
         count * 2 >= slices if fill else count >= slices * 2
     )
     grouping = group(host, checking, is_dense)
-    if isinstance(is_dense, bool):
-        if is_dense:
-            return reduce_segments(host, _Slices(host, updates, grouping, fill))
-        return reduce_runs(host, updates, grouping)
-    with host.only_if(is_dense):
-        target = reduce_segments(host, _Slices(host, updates, grouping, None))
-    with host.only_if(~is_dense):
-        return reduce_runs(host, replace(updates, op=replace(updates.op, target=target)), grouping)
+    fill = fill if is_dense is True else None
+    for dense in branches(host, is_dense):
+        if dense:
+            target = reduce_segments(host, _Slices(host, updates, grouping, fill))
+            updates = replace(updates, op=replace(updates.op, target=target))
+        else:
+            target = reduce_runs(host, updates, grouping)
+    return target
 
 
 def _fill_of(host: Host, updates: Updates) -> Expression | None:
@@ -96,9 +97,8 @@ class _Slices(Segments):
         with when((start < stop) & kernel.is_running()):
             first = at.moved(self.coordinates(kernel, start), at.lanes)
             address = first.address(self.destination.address)
-            buffer.store(
-                address, Pack.map(updates.finish, buffer.load(address, at.lanes), total), at.lanes
-            )
+            new = Pack.map(updates.finish, buffer.load(address, at.lanes), total)
+            buffer.store(address, new, at.lanes)
 
     def _onto_fill(self, fill: Scalar, total: Scalar) -> Scalar:
         """Add a total to the fill. The sign of a zero is set on the bits, since an empty slice's

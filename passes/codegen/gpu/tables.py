@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...analysis.expression import row_major
 from ...analysis.poly import ceil_div, clamp, polys, volume
-from ...ir.control import Scalars, loop, when
+from ...ir.control import for_range, when
 from ...ir.dtypes import INDEX
 from ...ir.scalar import Scalar, Size, constant
 from ...ir.tensor import Tensor
@@ -39,7 +39,8 @@ def table(host: Host, updates: Updates) -> Tensor:
         own = replace(updates, in_32_bits=updates.accumulator.bits > 32)
         room, identity = width * copies, own.identity(kernel)
         slots = SharedTotals(kernel, own, room if isinstance(room, int) else WINDOW)
-        strided(kernel, kernel.number(0), room, lambda n, _: slots.clear(n))
+        for slot in strided(kernel, kernel.number(0), room):
+            slots.clear(slot)
         kernel.barrier()
 
         def add(key: Scalar, total: Scalar) -> None:
@@ -49,15 +50,11 @@ def table(host: Host, updates: Updates) -> Tensor:
 
         each_run(kernel, own, space, address, share(kernel, space.count, each, part), add)
         kernel.barrier()
-
-        def publish(key: Scalar, _: Scalars) -> None:
-            def step(copy: Scalar, total: Scalars) -> Scalars:
-                return [combine.apply(total[0], slots[copy * width + key - window * width])]
-
-            (total,) = loop(kernel.number(0), copies, 1, step, [identity])
-            kernel.write(tables)[part * size + key] = total.to(tables.dtype)
-
-        strided(kernel, *share(kernel, length, window_length, window), publish)
+        for key in strided(kernel, *share(kernel, length, window_length, window)):
+            total = [identity]
+            for copy in for_range(kernel.number(0), copies, 1, total):
+                total[0] = combine.apply(total[0], slots[copy * width + key - window * width])
+            kernel.write(tables)[part * size + key] = total[0].to(tables.dtype)
     return merge_tables(host, updates, kernel.result(tables), parts, length)
 
 
