@@ -1,8 +1,8 @@
 """The pass `tmi-place-buffers`: decides which buffer every write goes to.
 
-Afterwards each write is in place on its operand.
-An argument that the program overwrites is *owned*: the writes that lead to its final contents
-happen in the caller's buffer. Any other write gets a buffer that nothing else can see.
+Afterwards each write is in place on its operand. An argument that the program overwrites is
+*owned*: the writes that lead to its final contents happen in the caller's buffer. Any other write
+gets a buffer that nothing else can see.
 """
 
 import math

@@ -54,8 +54,9 @@ class Builder:
     def array(self, items: Sequence[Attribute]) -> Attribute:
         return self.ir.ArrayAttr.get(list(items))
 
-    def integers(self, numbers: Sequence[int]) -> Attribute:
-        return self.ir.DenseI64ArrayAttr.get(list(numbers))
+    def integers(self, numbers: Sequence[object]) -> Attribute:
+        """Make a dense array. Whatever is not an int is marked as dynamic."""
+        return self.ir.DenseI64ArrayAttr.get(self.static_sizes(numbers))
 
     def op(
         self,

@@ -105,12 +105,8 @@ class Tensor:
             return Tensor.empty(self.builder, shape, self.dtype)
         whole = self.with_shape([product(list(part)) for part in parts]) if self.rank else self
         groups = _runs([len(part) for part in parts]) if self.rank else []
-        sizes, static = (
-            dynamic_sizes(shape),
-            self.builder.integers(self.builder.static_sizes(shape)),
-        )
-        named = {"reassociation": groups, "static_output_shape": static}
-        return whole._apply("expand_shape", shape, *sizes, **named)
+        named = {"reassociation": groups, "static_output_shape": self.builder.integers(shape)}
+        return whole._apply("expand_shape", shape, *dynamic_sizes(shape), **named)
 
     def at_least_1d(self) -> Tensor:
         return self if self.rank else self.split([[1]])
@@ -157,9 +153,7 @@ class Tensor:
         lists = {"offsets": offsets, "sizes": sizes, "strides": [1] * self.rank}
         name = "tensor.extract_slice" if len(tensors) == 1 else "tensor.insert_slice"
         operands = [*([tensor.value] for tensor in tensors), *map(dynamic_sizes, lists.values())]
-        static = {
-            f"static_{k}": builder.integers(builder.static_sizes(n)) for k, n in lists.items()
-        }
+        static = {f"static_{key}": builder.integers(numbers) for key, numbers in lists.items()}
         result = builder.segmented(name, operands, [builder.tensor_type(shape, self.dtype)], static)
         return replace(self, value=result.result, shape=shape)
 
