@@ -23,10 +23,10 @@ from ..ir.bindings import (
     nested,
     operations,
     producer,
-    replace_op,
     users,
 )
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.control import require
 from ..ir.dtypes import BOOL
 from ..ir.scalar import Scalar

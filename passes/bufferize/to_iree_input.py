@@ -5,9 +5,9 @@ from ..analysis.views import Views
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
 from ..ir import torch_values
-from ..ir.bindings import Operation, nested, ops_named, producer, replace_op
+from ..ir.bindings import Operation, nested, ops_named, producer
 from ..ir.builder import Builder
-from ..ir.cleanup import load_dialects, simplify
+from ..ir.cleanup import load_dialects, replace_op, simplify
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, known_number
 from ..ir.symbols import symbols

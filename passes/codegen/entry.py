@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.functions import STOCK_SUFFIX
-from ..ir.bindings import Operation, Value, body, operations, producer, replace_op, users
+from ..ir.bindings import Operation, Value, body, operations, producer, users
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.control import require
 from ..ir.dtypes import I32, I64, INDEX
 from ..ir.scalar import Scalar, constant
@@ -97,9 +98,11 @@ def add_status(builder: Builder, function: Operation) -> Status:
     function.attributes["function_type"] = builder.ir.TypeAttr.get(signature)
     if "arg_attrs" in function.attributes:
         kept = list(function.attributes["arg_attrs"])[: len(arguments)]
-        function.attributes["arg_attrs"] = builder.array(kept + [builder.attribute("{}")] * 4)
+        function.attributes["arg_attrs"] = builder.to_attribute(
+            kept + [builder.attribute("{}")] * 4
+        )
     name = function.attributes["sym_name"].value.removesuffix(STOCK_SUFFIX) + QUEUED_SUFFIX
-    function.attributes["sym_name"] = builder.string(name)
+    function.attributes["sym_name"] = builder.to_attribute(name)
     # This has IREE's tools pass the two fences.
     function.attributes["iree.reflection"] = builder.attribute('{iree.abi.model = "coarse-fences"}')
     with builder.before(operations(block)[0]):

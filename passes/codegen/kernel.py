@@ -365,8 +365,8 @@ class Kernel:
             ],
             [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results],
             {
-                "entry_points": builder.array([builder.ir.SymbolRefAttr.get([symbol, symbol])]),
-                "tied_operands": builder.array([builder.integer(place, "index") for place in tied]),
+                "entry_points": [builder.ir.SymbolRefAttr.get([symbol, symbol])],
+                "tied_operands": [builder.integer(place, "index") for place in tied],
             },
         )
         self._results = dict(zip([*self._tied, *self._made], operation.results))
@@ -405,8 +405,8 @@ class Kernel:
         op = "_".join(re.findall("[A-Za-z0-9]+", self.host.origin.op))  # Valid in C++ and PTX.
         symbol = names[text] = f"{KERNEL_PREFIX}{op}_{name}_{len(names)}"
         for operation in (self._executable, self._export, self._function):
-            operation.attributes["sym_name"] = builder.string(symbol)
-        self._executable.attributes["sym_visibility"] = builder.string("private")
+            operation.attributes["sym_name"] = builder.to_attribute(symbol)
+        self._executable.attributes["sym_visibility"] = builder.to_attribute("private")
         self._export.attributes["function_ref"] = builder.ir.FlatSymbolRefAttr.get(symbol)
         with builder.region(self._export, [builder.type("index")] * 2) as block:
             builder.op("stream.return", [*block.arguments, constant(builder, 1, INDEX).value])

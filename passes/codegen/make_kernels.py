@@ -59,10 +59,10 @@ def make_kernels(module: Operation, machine: Machine) -> None:
         messages = [fault.fixed_message(limit) for fault, limit in catalog.faults]
         for wrapper, _ in functions.values():
             check_in_wrapper(builder, wrapper, messages)
-        patterns = [builder.string(fault.pattern()) for fault, _ in catalog.faults]
-        module.attributes[_FAULTS] = builder.array(patterns)
+        patterns = [fault.pattern() for fault, _ in catalog.faults]
+        module.attributes[_FAULTS] = builder.to_attribute(patterns)
         if listed := [p for p, (fault, _) in zip(patterns, catalog.faults) if fault.is_index_error]:
-            module.attributes[INDEX_ERRORS] = builder.array(listed)
+            module.attributes[INDEX_ERRORS] = builder.to_attribute(listed)
         module.attributes[_WORK] = builder.ir.DictAttr.get(work)
         module.attributes[INDEX_BITS] = builder.integer(machine.index_bits)
         if not machine.has_our_driver:

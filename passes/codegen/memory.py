@@ -172,8 +172,8 @@ class Buffer:
             "llvm.inline_asm",
             [pointer.value, update.value],
             update.value.type,
-            asm_string=builder.string(f"atom.{space}.{operation} $0, [$1], $2;"),
-            constraints=builder.string(f"={register},l,{register},~{{memory}}"),
+            asm_string=f"atom.{space}.{operation} $0, [$1], $2;",
+            constraints=f"={register},l,{register},~{{memory}}",
             has_side_effects=builder.ir.UnitAttr.get(),
         )
         return Scalar(builder, old, update.dtype)

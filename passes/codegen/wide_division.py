@@ -2,7 +2,7 @@
 
 from ..ir.bindings import Operation, made_by, ops_named
 from ..ir.builder import Builder
-from ..ir.control import Scalars, choose, loop
+from ..ir.control import choose, for_range
 from ..ir.dtypes import U32, U64
 from ..ir.scalar import Scalar, constant
 
@@ -27,11 +27,11 @@ def _divide(number: Scalar, divisor: Scalar) -> Scalar:
 
 
 def _long_division(number: Scalar, divisor: Scalar) -> Scalar:
-    def step(_: Scalar, state: Scalars) -> Scalars:
-        """Shift a bit of the number out of the top of `bits`, and one of the quotient in."""
+    """Shift the number's bits out of the top of `bits`, and those of the quotient in."""
+    first, state = constant(number.builder, 0, U32), [number, number.like(0)]
+    for _ in for_range(first, 64, 1, state):
         bits, rest = state
         rest = rest << 1 | bits >> 63
         fits = rest >= divisor
-        return bits << 1 | fits.to(U64), fits.select(rest - divisor, rest)
-
-    return loop(constant(number.builder, 0, U32), 64, 1, step, [number, number.like(0)])[0]
+        state[:] = bits << 1 | fits.to(U64), fits.select(rest - divisor, rest)
+    return state[0]

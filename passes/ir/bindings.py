@@ -99,11 +99,5 @@ def ops_named(root: Operation, *names: str) -> list[Operation]:
     return [op for op in nested(root) if op.name in names]
 
 
-def replace_op(operation: Operation, *values: Value) -> None:
-    for result, value in zip(operation.results, values, strict=True):
-        result.replace_all_uses_with(value)
-    operation.erase()
-
-
 def attributes(operation: Operation) -> dict[str, Attribute]:
     return {name: operation.attributes[name] for name in operation.attributes}

@@ -48,12 +48,6 @@ class Builder:
                 return ir.DictAttr.get({k: self.to_attribute(v) for k, v in value.items()}, context)
         return value
 
-    def string(self, text: str) -> Attribute:
-        return self.ir.StringAttr.get(text)
-
-    def array(self, items: Sequence[Attribute]) -> Attribute:
-        return self.ir.ArrayAttr.get(list(items))
-
     def integers(self, numbers: Sequence[object]) -> Attribute:
         """Make a dense array. Whatever is not an int is marked as dynamic."""
         return self.ir.DenseI64ArrayAttr.get(self.static_sizes(numbers))

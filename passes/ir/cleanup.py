@@ -1,6 +1,6 @@
-"""Loads the dialects that a rewrite builds, and cleans up after it."""
+"""Loads the dialects that a rewrite builds, and erases what it has replaced."""
 
-from .bindings import Operation, is_unused, made_by, nested, run_pipeline
+from .bindings import Operation, Value, is_unused, made_by, nested, run_pipeline
 from .builder import Builder
 
 _PURE = ("arith.", "tensor.", "linalg.", "tm_tensor.")
@@ -19,6 +19,12 @@ def load_dialects(builder: Builder) -> None:
 
 def simplify(module: Operation) -> None:
     run_pipeline(module, "builtin.module(resolve-shaped-type-result-dims,canonicalize,cse)")
+
+
+def replace_op(operation: Operation, *values: Value) -> None:
+    for result, value in zip(operation.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    operation.erase()
 
 
 def erase_with_inputs(operation: Operation, *names: str) -> None:

@@ -55,20 +55,6 @@ def for_range(
     carried[:] = _typed_as(first, operation.results)
 
 
-def loop(
-    start: Scalar,
-    stop: Size,
-    step: Size,
-    body: Callable[[Scalar, Scalars], Scalars | None],
-    carried: Scalars = (),
-) -> list[Scalar]:
-    """Build `for i in range(start, stop, step): carried = body(i, carried)`."""
-    current = list(carried)
-    for counter in for_range(start, stop, step, current):
-        current[:] = body(counter, current) or ()
-    return current
-
-
 def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars]]) -> list[Scalar]:
     """Run `step`, which gives (done, next values), at least once and until it is done."""
     builder, types = first[0].builder, _types(first)

@@ -1,7 +1,8 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
-from ..ir.bindings import Operation, attributes, body, operations, ops_named, replace_op, users
+from ..ir.bindings import Operation, attributes, body, operations, ops_named, users
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.scalar import known_number
 from ..ir.symbols import symbols
 

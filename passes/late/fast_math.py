@@ -6,8 +6,9 @@ infinite: `a != a` may fold to false. So every such decision is made on the bits
 
 import struct
 
-from ..ir.bindings import Operation, Type, Value, made_by, ops_named, replace_op
+from ..ir.bindings import Operation, Type, Value, made_by, ops_named
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 
 _ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
 _RELATIONS = {"Equal": "IEqual", "NotEqual": "INotEqual", **{name: f"S{name}" for name in _ORDERS}}

@@ -1,8 +1,9 @@
 """Removes two costs from our SPIR-V kernels: IREE 3.14's atomic fences and 64-bit divisions."""
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir.bindings import Operation, Value, nested, replace_op
+from ..ir.bindings import Operation, Value, nested
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.scalar import known_number
 from ..ir.symbols import outermost, symbol_name
 

@@ -9,19 +9,9 @@ from ..analysis.views import Elementwise, Slice, Views, readers, viewed, without
 from ..dialect import ops
 from ..dialect.access import TRUSTED, Check, Index
 from ..dialect.remarks import Remarks, editing_remarks
-from ..ir.bindings import (
-    Block,
-    Operation,
-    Value,
-    attributes,
-    body,
-    made_by,
-    operations,
-    producer,
-    replace_op,
-)
+from ..ir.bindings import Block, Operation, Value, attributes, body, made_by, operations, producer
 from ..ir.builder import Builder
-from ..ir.cleanup import simplify
+from ..ir.cleanup import replace_op, simplify
 
 _PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from ..analysis.poly import ceil_div, larger, smaller
 from ..dialect import ops
-from ..ir.bindings import Operation, nested, replace_op
+from ..ir.bindings import Operation, nested
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.scalar import Size, product
 
 _GROUPS = 1024  # Enough to fill a GPU.

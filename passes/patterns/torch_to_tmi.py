@@ -20,11 +20,10 @@ from ..ir.bindings import (
     made_by,
     nested,
     operations,
-    replace_op,
     users,
 )
 from ..ir.builder import Builder
-from ..ir.cleanup import load_dialects
+from ..ir.cleanup import load_dialects, replace_op
 from ..ir.tensor import Tensor
 from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
 from ..options import Options

@@ -12,9 +12,9 @@ from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
 from ..ir import linalg
-from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, replace_op, users
+from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
 from ..ir.builder import Builder
-from ..ir.cleanup import erase_unused, load_dialects
+from ..ir.cleanup import erase_unused, load_dialects, replace_op
 from ..ir.dtypes import BY_BUILTIN, unsigned
 from ..ir.tensor import Shape, Tensor, dtype_of
 from ..options import Options

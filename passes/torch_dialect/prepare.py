@@ -9,11 +9,11 @@ from ..ir.bindings import (
     nested,
     operations,
     ops_named,
-    replace_op,
     run_pipeline,
     users,
 )
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.symbols import symbols
 from ..ir.torch_values import literal, torch_name
 from ..options import Options

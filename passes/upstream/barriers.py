@@ -1,7 +1,8 @@
 """Barriers that keep IREE 3.14 from fusing or hoisting what it would get wrong."""
 
-from ..ir.bindings import Operation, Value, nested, replace_op
+from ..ir.bindings import Operation, Value, nested
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 
 _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
 

@@ -5,8 +5,9 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined, source_line
-from ..ir.bindings import Operation, Value, nested, ops_named, replace_op
+from ..ir.bindings import Operation, Value, nested, ops_named
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.dtypes import E4M3, E5M2, U8
 from ..ir.tensor import Tensor, dynamic_sizes, is_splat
 

@@ -1,7 +1,8 @@
 """Repairs ONNX's `Compress`, which torch-mlir 20261001 converts to a mistyped `nonzero`."""
 
-from ..ir.bindings import Operation, ops_named, replace_op
+from ..ir.bindings import Operation, ops_named
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.torch_values import TorchType, literal
 
 _MESSAGE = "Compress: the condition does not select as many elements as the result's type has"

@@ -11,10 +11,10 @@ from ..ir.bindings import (
     nested,
     operations,
     ops_named,
-    replace_op,
     run_pipeline,
 )
 from ..ir.builder import Builder
+from ..ir.cleanup import replace_op
 from ..ir.dtypes import signed
 from ..ir.symbols import symbols
 from ..ir.torch_values import OVERWRITE, TorchType, constant_of

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from ..analysis.poly import ONE, ZERO, polys
 from ..analysis.views import Slice, Views
-from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer, replace_op
+from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer
+from ..ir.cleanup import replace_op
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, known_number
 

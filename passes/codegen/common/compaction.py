@@ -3,7 +3,7 @@
 from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
-from ...ir.control import choose, for_range, loop, when
+from ...ir.control import choose, for_range, when
 from ...ir.dtypes import I64, U16, U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
@@ -74,11 +74,11 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
         start = kernel.thread * each
         stop = (start + each).min(kernel.size(counts.shape[0]))
         source = kernel.read(counts.value, I64)
-        before = whole = kernel.number(0)
+        so_far = [whole := kernel.number(0)]
         if host.machine.is_gpu:
-            (own,) = loop(start, stop, 1, lambda n, s: [s[0] + source[n].to(kernel.word)], [before])
-            before, whole = GroupScan(kernel)(own)
-        so_far = [before]
+            for number in for_range(start, stop, 1, so_far):
+                so_far[0] += source[number].to(kernel.word)
+            so_far[0], whole = GroupScan(kernel)(so_far[0])
         for number in for_range(start, stop, 1, so_far):
             kernel.write(offsets)[number] = so_far[0]
             so_far[0] += source[number].to(kernel.word)

@@ -1,7 +1,9 @@
 """Selects, and sorts short rows, on the CPU. A heap holds the best so far, worst on top."""
 
+from functools import partial
+
 from ...dialect.order import key_type
-from ...ir.control import Scalars, choose, for_range, loop, repeat_until, when
+from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import U64
 from ...ir.scalar import Scalar
 from ..common.loops import for_each, groups_for
@@ -41,22 +43,22 @@ def select(host: Host, level: Level) -> Sorted:
 def _offer_all(heap: Entries, part: Part, filler: Scalars, lanes: int) -> None:
     zero = part.kernel.number(0)
 
-    def offer(column: Scalar, worst: Scalars) -> Scalars:
-        entry = part.entry(column)
-        return choose(precedes(entry, worst), lambda: _replace_top(heap, zero, entry), worst)
+    def offer(start: Scalar, stop: Scalar, worst: list[Scalar]) -> Scalars:
+        for column in for_range(start, stop, 1, worst):
+            entry = part.entry(column)
+            enter = partial(_replace_top, heap, zero, entry)
+            worst[:] = choose(precedes(entry, worst), enter, worst)
+        return worst
 
-    def offer_vector(column: Scalar, worst: Scalars) -> Scalars:
-        """Offer a vector's keys only if one can enter the heap, which soon is rare."""
+    start, worst = part.start.min(part.stop), [*filler]
+    end = start + (part.stop - start & -lanes) if lanes > 1 else start
+    for column in for_range(start, end, lanes, worst) if lanes > 1 else ():
+        # A vector's keys are offered only if one can enter the heap, which soon is rare.
         keys = part.level.order.key(part.row(column, lanes)).splat(lanes)
         limit = worst[0] if keys.dtype == U64 else (worst[0] >> 32).to(key_type(keys.dtype))
         is_promising = flags_as_bits([keys <= limit], lanes).ne(0)
-        return choose(is_promising, lambda: loop(column, column + lanes, 1, offer, worst), worst)
-
-    start, worst = part.start.min(part.stop), filler
-    if lanes > 1:
-        end = start + (part.stop - start & -lanes)
-        start, worst = end, loop(start, end, lanes, offer_vector, worst)
-    loop(start, part.stop, 1, offer, worst)
+        worst[:] = choose(is_promising, lambda: offer(column, column + lanes, [*worst]), worst)  # noqa: B023
+    offer(end, part.stop, worst)
 
 
 def _replace_top(heap: Entries, zero: Scalar, entry: Scalars) -> list[Scalar]:

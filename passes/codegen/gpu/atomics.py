@@ -7,7 +7,7 @@ from functools import partial
 from ...analysis.expression import Address, Position
 from ...analysis.poly import ceil_div, clamp, polys, volume
 from ...dialect.combine import Combine
-from ...ir.control import Scalars, choose, loop, when
+from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import F32, I32, INDEX, U32
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
@@ -170,7 +170,8 @@ def each_run(
         with when(total.bits().ne(identity.bits()) & is_due):
             add(where, total)
 
-    def tile(first: Scalar, pending: Scalars) -> Scalars:
+    pending = [kernel.number(0), identity]
+    for first in for_range(start + own, stop, GROUP_SIZE * each, pending):
         loaded = []
         for step in range(each):
             place = first + gap * step
@@ -185,8 +186,5 @@ def each_run(
             flush(where, total, following.ne(where))
             total = updates.combine.apply(following.eq(where).blend(total, identity), value)
             where = following
-        return where, total
-
-    pending = [kernel.number(0), identity]
-    where, total = loop(start + own, stop, GROUP_SIZE * each, tile, pending)
-    flush(where, total, True)
+        pending[:] = where, total
+    flush(pending[0], pending[1], True)
