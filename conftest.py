@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import importlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -152,3 +153,15 @@ def target(request, require):
     """Each target that this machine can run."""
     require(request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def geometric():
+    """PyTorch Geometric's layers. Its release 2.8 does not import with torch 2.16."""
+    import torch
+
+    if not hasattr(torch.jit, "script"):
+        pytest.skip(
+            f"PyTorch Geometric needs torch.jit.script, which torch {torch.__version__} lacks"
+        )
+    return importlib.import_module("torch_geometric.nn")

@@ -129,11 +129,13 @@ def test_a_module_of_torch_mlir_before_and_after_the_pass(tmp_path):
 
 
 @pytest.mark.parametrize("page", ["python.md", "torch_compile.md"])
-def test_the_examples_of_the_manual(page, tmp_path, monkeypatch):
+def test_the_examples_of_the_manual(page, tmp_path, monkeypatch, request):
     pytest.importorskip("iree.turbine.aot")
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "manual.py"
     text = MANUAL.with_name(page).read_text()
+    if "torch_geometric" in text:
+        request.getfixturevalue("geometric")
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
     exec(compile(script.read_text(), script, "exec"), {"__name__": "manual"})
 

@@ -6,7 +6,6 @@ import pytest
 import torch
 import transformers as hf
 from torch.testing import assert_close
-from torch_geometric.nn import GATConv
 
 from torch_mlir_indexing.backend import planning
 from torch_mlir_indexing.backend.explaining import PYTORCH, assignments
@@ -164,11 +163,11 @@ def test_training_a_llama(options, ours):
     assert {"embedding", "embedding_dense_backward"} <= ours
 
 
-def test_training_a_graph_attention_layer(options, ours):
+def test_training_a_graph_attention_layer(options, ours, geometric):
     def loss_of(layer):
         return layer(torch.randn(30, 8), torch.randint(30, (2, 100))).square().mean()
 
-    assert_trains_alike(GATConv(8, 4, heads=2, dropout=0.2), options, loss_of)
+    assert_trains_alike(geometric.GATConv(8, 4, heads=2, dropout=0.2), options, loss_of)
     assert {"index_select", "scatter_add", "scatter_reduce", "index_add"} <= ours
 
 
