@@ -61,6 +61,24 @@ def test_work_with_no_index_is_inductors():
     assert our_ops(attention, *arguments) == {"index"}
 
 
+def test_a_concatenation_is_ours_if_it_is_small_or_all_its_parts_are():
+    def joined(x, i, is_ours):
+        return torch.cat([x[i], x[i + 1] if is_ours else x @ x.t() @ x]).erf()
+
+    small, large, i = torch.ones(9, 4), torch.ones(9, 9000), torch.arange(3)
+    assert "cat" in our_ops(lambda x, i: joined(x, i, True), large, i)
+    assert "cat" not in our_ops(lambda x, i: joined(x, i, False), large, i)
+    assert "cat" in our_ops(lambda x, i: torch.cat([x.erf(), x])[i], small, i)
+
+
+def test_the_zeros_of_a_gradient_are_not_saved():
+    def convolve(x, edges):
+        return x.new_zeros(x.shape).index_add(0, edges[1], x.index_select(0, edges[0]))
+
+    x, edges = torch.ones(9, 4, requires_grad=True), torch.ones(2, 30).long()
+    assert all(saved.shape != x.shape for saved in ours(convolve)(x, edges).grad_fn.saved_tensors)
+
+
 def test_a_cross_entropy_never_stores_its_log_softmax():
     logits, labels = torch.randn(8, 50, requires_grad=True), torch.randint(50, (8,))
     forward, _ = tmi.explain(F.cross_entropy, (logits, labels), graph="shared").graphs

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 import torch
+import torch.nn.functional as F
 from e2e.cases.common import accumulate, read, scatter_reduce, write, write_cache
 from e2e.importers import imported
 from e2e.inputs import distinct, index, mask, rand
@@ -65,6 +66,27 @@ def test_a_sorted_sum_fills_its_new_target_itself(target):
     kernels = tmi.compile(pooled, (rand(200_000, 64), index(100_000, 200_000)), target).kernels()
     assert any("sum_segments" in name for name in kernels)
     assert not any("_map_" in name for name in kernels)
+
+
+@each_family
+def test_stacked_bags_take_a_launch_each_and_share_their_checks(costs):
+    def pooled(ids, offsets, *tables):
+        bags = [F.embedding_bag(i, x, offsets, mode="sum") for i, x in zip(ids, tables)]
+        return torch.stack(bags, 1)
+
+    found = costs(
+        pooled, index(99, 5, 4096), torch.arange(512) * 8, *(rand(99, 16) for _ in range(5))
+    )
+    result = 512 * 5 * 16 * 4  # IREE counts its bytes as scratch.
+    assert found == {"dispatches": 5 + 2, "copies": 0, "scratch": result, "waits": 0}
+
+
+@each_family
+def test_a_rotation_of_keys_is_part_of_their_write(costs):
+    def step(cache, position, keys):
+        cache[:, position] = keys + torch.cat([-keys[..., 32:], keys[..., :32]], -1)
+
+    assert costs(step, rand(4, 512, 64), distinct(512, 1), rand(4, 1, 64))["dispatches"] == 1
 
 
 def write_layers(cache, positions, keys):

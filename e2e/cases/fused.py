@@ -2,9 +2,10 @@
 
 import torch
 from torch import randn
+from torch.nn.functional import embedding_bag
 
 from ..case import Fails, case
-from ..inputs import index, summable
+from ..inputs import index, spoiled, summable
 
 
 def bilinear(table, points):
@@ -53,7 +54,55 @@ def splat(image, y, x, colour):
             image.index_put_((y + dy, x + dx), colour * (dy + 1), accumulate=True)
 
 
+def levels(tables, slots, weights):
+    parts = zip(tables, slots, weights)
+    return torch.cat([(table[slot] * weight).sum(1) for table, slot, weight in parts], 1)
+
+
+def of_levels(width, bad=None):
+    def make():
+        slots = index(30, 3, 70, width)
+        return summable(3, 30, 2), spoiled(slots, bad) if bad else slots, summable(3, 70, width, 1)
+
+    return make
+
+
+def stacked_bags(ids, offsets, first, second):
+    bags = [embedding_bag(own, x, offsets, mode="sum") for own, x in zip(ids, [first, second] * 3)]
+    early = embedding_bag(ids[0], second, offsets, mode="sum")
+    second[ids[1, :1]] = 1.0
+    return torch.stack(bags, 1), torch.cat([early, embedding_bag(ids[0], second, offsets)])
+
+
+def of_bags(bad=None):
+    def make():
+        ids, offsets = index(30, 5, 90), torch.tensor([0, 0, 3, 70, 71])
+        return spoiled(ids, bad) if bad else ids, offsets, summable(30, 8), summable(30, 8)
+
+    return make
+
+
+def rotate_and_write(cache, positions, keys):
+    cache[:, positions] = keys + torch.cat([-keys[..., 3:], keys[..., :2], cache[:, :2, :1]], -1)
+
+
 CASES = [
+    *(
+        case(f"levels_of_{n}", levels, of_levels(n), fails=[Fails(of_levels(n, bad=30))])
+        for n in (4, 20)
+    ),
+    case(
+        "part_of_a_short_row",
+        lambda x, i: x[i][:, :2].sum(1),
+        lambda: (summable(9), index(9, 5, 3)),
+        fails=[Fails(lambda: (summable(9), index(9, 5, 3) + torch.tensor([0, 0, 9])))],
+    ),
+    case("stacked_bags", stacked_bags, of_bags(), fails=[Fails(of_bags(bad=30))], tolerance=1e-6),
+    case(
+        "rotated_keys",
+        rotate_and_write,
+        lambda: (summable(3, 9, 8), torch.tensor([1, 0]), summable(3, 2, 8)),
+    ),
     case(
         "bilinear",
         bilinear,

@@ -62,3 +62,20 @@ func.func @search_and_read(%edges: tensor<40xf32>, %x: tensor<9xf32>, %table: te
       : (tensor<41xf32>, tensor<9xi64>) -> tensor<9xf32>
   return %1 : tensor<9xf32>
 }
+
+// The kernel of an unrolled row checks its indices, and each part of a concatenation is stored
+// straight into the result.
+// CHECK-LABEL: @parts$queued(
+// CHECK-NOT: _check_
+// CHECK: %[[FIRST:.+]]:3 = flow.dispatch @tmi_copy_map_{{.*}} -> ({{.*}}tensor<9x4xf32>)
+// CHECK-NEXT: flow.dispatch @tmi_copy_map_{{.*}}%[[FIRST]]#2
+// CHECK-NOT: {{flow.dispatch|tensor.concat}}
+func.func @parts(%x: tensor<50x2xf32>, %i: tensor<9x3xi64>, %j: tensor<9xi64>) -> tensor<9x4xf32> {
+  %0 = "tmi.gather"(%x, %i) {shape = [9, 3, 2], axes = [[0, 1], 2], indices = [{bounds = "error", wraps = true}]}
+      : (tensor<50x2xf32>, tensor<9x3xi64>) -> tensor<9x3x2xf32>
+  %1 = "tmi.reduce"(%0) {combine = "add", dims = [1]} : (tensor<9x3x2xf32>) -> tensor<9x2xf32>
+  %2 = "tmi.gather"(%x, %j) {shape = [9, 2], axes = [[0], 1], indices = [{bounds = "error", wraps = true}]}
+      : (tensor<50x2xf32>, tensor<9xi64>) -> tensor<9x2xf32>
+  %3 = tensor.concat dim(1) %1, %2 : (tensor<9x2xf32>, tensor<9x2xf32>) -> tensor<9x4xf32>
+  return %3 : tensor<9x4xf32>
+}

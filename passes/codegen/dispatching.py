@@ -9,22 +9,29 @@ from ..analysis.functions import blocks_with_ops
 from ..analysis.poly import polys
 from ..analysis.views import address_in, is_view_of, readers
 from ..dialect import ops
+from ..dialect.access import Check
 from ..errors import declining_at
 from ..ir.bindings import Block, Operation, Value, is_unused, made_by, operations
 from ..ir.tensor import Tensor
 from .common import compaction
 from .common.check import verify
 from .common.move import Destination, move
-from .common.segments import Ranges
 from .common.sorting import sort
 from .entry import Status
 from .fusion import Fuser
 from .joined_writes import write_together, writes_to_join
 from .kernel import BORROWED, Catalog, Host
-from .new_tensors import fill_elementwise, fill_lazy, work_after_lazy_ops
+from .new_tensors import (
+    fill_concatenation,
+    fill_elementwise,
+    fill_lazy,
+    fill_segments,
+    work_after_lazy_ops,
+)
 from .selection import kernels_for, scatter
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
+_NEAR = 1024  # Checks share a launch if they are at most this many ops apart.
 _WAITS = "tmi.waits"  # A temporary mark on a branch or a loop whose kernels use the status.
 
 
@@ -52,7 +59,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
             results = (
                 write_together(host, records)
                 if lowered[1:]
-                else _build_kernels(host, operation, op)
+                else _build_kernels(host, operation, op, waiting)
             )
         for old, new in zip([result for each in lowered for result in each.results], results):
             if new is not None:
@@ -64,7 +71,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
             if each is not operation:
                 waiting.remove(each)
                 writes.remove(each)
-            catalog.checked.difference_update(each.results)
+            catalog.checked.discard(each)
             views.erase(each)
     return _pass_on_borrowed(catalog, block, status)
 
@@ -76,8 +83,9 @@ def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
     if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
         operation.erase()
     elif may_fuse and readers(operation.result):
+        fill = fill_concatenation if operation.name == "tensor.concat" else fill_elementwise
         with builder.before(operation), declining_at(operation.location):
-            result = fill_elementwise(host, operation, not _may_be_emplaced(operation.result))
+            result = fill(host, operation, not _may_be_emplaced(operation.result))
         if result is not None:
             operation.result.replace_all_uses_with(result.value)
             host.catalog.remarks.of(host.origin).kernels[:0] = host.kernels
@@ -104,17 +112,17 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     return True
 
 
-def _build_kernels(host: Host, operation: Operation, op: ops.Op) -> Sequence[Tensor | None]:
+def _build_kernels(
+    host: Host, operation: Operation, op: ops.Op, earlier: list[Operation]
+) -> Sequence[Tensor | None]:
     fuser, kernels = Fuser(host), kernels_for(host)
     is_read = any(readers(result) for result in operation.results)
     is_aligned = not any(map(_may_be_emplaced, operation.results))
     match op:
-        case ops.Verify():
-            verify(host, [op.check])
-        case ops.Gather() if not is_read:
-            if operation.result not in host.catalog.checked:
-                verify(host, [check for check in op.checks() if check])
-            host.kernels.append("gather, fused into its user")
+        case ops.Verify() | ops.Gather() if not is_read:
+            if operation not in host.catalog.checked:
+                _verify_with_like_ones(host, op, earlier)
+            host.kernels += ["gather, fused into its user"] * isinstance(op, ops.Gather)
         case ops.Lazy() if is_read:
             return [fill_lazy(host, operation, op, is_aligned)]
         case ops.Assign():
@@ -132,7 +140,7 @@ def _build_kernels(host: Host, operation: Operation, op: ops.Op) -> Sequence[Ten
         case ops.Scan() if is_read:
             return [kernels.scan(host, op)]
         case ops.SegmentReduce() if is_read:
-            return [kernels.reduce_segments(host, Ranges(host, op, is_aligned))]
+            return [fill_segments(host, op, is_aligned)]
         case ops.Count():
             return compaction.count(host, op)
         case ops.Compact():
@@ -140,6 +148,28 @@ def _build_kernels(host: Host, operation: Operation, op: ops.Op) -> Sequence[Ten
             target = replace(op.target, value=None) if is_new else op.target
             return [compaction.compact(host, op, target)]
     return []
+
+
+def _verify_with_like_ones(
+    host: Host, op: ops.Verify | ops.Gather, earlier: list[Operation]
+) -> None:
+    """Make an op's checks, and in the same launch those of like ops since the last write."""
+
+    def checks_of(each: ops.Verify | ops.Gather) -> list[Check]:
+        return [each.check] if isinstance(each, ops.Verify) else [*filter(None, each.checks())]
+
+    def form(each: ops.Verify | ops.Gather) -> object:
+        return [(check.fault, polys(check.tensor.shape)) for check in checks_of(each)]
+
+    checks = checks_of(op)
+    for operation in reversed(earlier[-_NEAR:] if checks else []):
+        if operation.name == "tensor.extract" or not host.follows_last_write(operation):
+            break  # The host must not use a size, nor a write begin, before an earlier check.
+        other = ops.read(host.views.builder, operation, type(op))
+        if other and operation not in host.catalog.checked and form(other) == form(op):
+            checks[:0] = checks_of(other)
+            host.catalog.checked.add(operation)
+    verify(host, checks)
 
 
 def _may_be_emplaced(value: Value) -> bool:

@@ -33,6 +33,7 @@ from ..analysis.views import RESHAPES, Elementwise, Place, readers, viewed, with
 from ..dialect.access import Access, Check
 from ..dialect.combine import accumulator_of
 from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
+from ..emit.vectors import NEAREST
 from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size
@@ -48,6 +49,7 @@ _MAX_OPS, _MAX_DEPTH = 512, 48
 _CHEAP_LOADS, _CHEAP_COST, _CHEAP_DEPTH = 3, 48, 8
 _MAX_LISTED = 16  # Elements of a constant that goes into a kernel's code.
 _MAX_UNROLLED = 8  # Elements of a row that one thread combines with no loop.
+_MAX_PARTS, _MAX_CONCATENATED = 4, 1 << 16
 
 
 def can_fuse(generic: Elementwise) -> bool:
@@ -56,6 +58,11 @@ def can_fuse(generic: Elementwise) -> bool:
     inner = [str(result.type) for op in operations(body(operation)) for result in op.results]
     outer = [str(value.type.element_type) for value in operation.operands]
     return ("f64" not in inner or "f64" in outer) and all(map(_can_pass, Body(generic).captured))
+
+
+def is_small_concatenation(counts: Sequence[int]) -> bool:
+    """Return whether parts with these numbers of elements are joined in the kernel that reads."""
+    return len(counts) <= _MAX_PARTS and sum(counts) <= _MAX_CONCATENATED
 
 
 def _can_pass(scalar: Value) -> bool:
@@ -83,7 +90,10 @@ class Fuser:
         self._loaded: dict[Expression, frozenset[Value]] = {}
         self._feeds: dict[Value, bool] = {}
         self._lazy: dict[Expression, Operation] = {}  # The op that each such node stands for.
-        self._checks: dict[Value, list[Expression]] = {}  # By the gather's result.
+        self._terms = 1  # The product of the rows that are being unrolled.
+        # By a gather and the unrolled terms that it takes to see all of its indices: the
+        # checks of each term so far.
+        self._checks: dict[tuple[Operation, int], dict[object, list[Expression]]] = {}
 
     def express(self, tensor: Tensor, at: Sequence[Address]) -> Expression:
         expression = self._operand(tensor, at, 0)
@@ -92,18 +102,27 @@ class Fuser:
         self._bound |= self._tensors(expression)
         return expression
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the expressions so far load as many tensors as a kernel may."""
+        return len(self._bound) >= self._limit
+
     def fused_ops(self, root: Expression) -> list[Operation]:
         """Return the `tmi` ops that this expression does the work of."""
         return [self._lazy[node] for node in nodes(root) if node in self._lazy]
 
-    def checked_by(self, root: Expression) -> list[Value]:
-        """Return the results of the gathers all of whose indices this expression checks."""
+    def checked_by(self, root: Expression) -> list[Operation]:
+        """Return the gathers all of whose indices this expression checks."""
         sure, waiting = set(), [root]
         while waiting:
             if (node := waiting.pop()) not in sure:
                 sure.add(node)
                 waiting += [node.valid] if isinstance(node, Guarded) else node.children()
-        return [gather for gather, checks in self._checks.items() if sure.issuperset(checks)]
+        return [
+            gather
+            for (gather, needed), terms in self._checks.items()
+            if sum(map(sure.issuperset, terms.values())) == needed
+        ]
 
     def follow(
         self, axes: Sequence[Axis], shape: Sequence[Size], at: Sequence[Address]
@@ -164,7 +183,10 @@ class Fuser:
         self, operation: Operation, op: Gather, at: Sequence[Address], depth: int
     ) -> Expression:
         source, access = op.source, op.access
-        is_checking = not depth or self._can_check(operation, op, at)
+        followed = {a.dim for _, x in access.plan.lookups for a in x.axes if isinstance(a, Along)}
+        fixed = {dim: at[dim] for dim in sorted(followed) if _is_fixed(at[dim])}
+        terms = volume(Poly.of(access.plan.shape[dim]) for dim in fixed).static or 0
+        is_checking = not depth or (0 < terms <= self._terms and self._can_check(operation, op, at))
         located, coordinates = self.locate(
             access, source.shape, at, op.checks() if is_checking else (), depth
         )
@@ -180,16 +202,24 @@ class Fuser:
             element = Guarded(element.dtype, Valid.of(unsafe), element)
         checks: list[Expression] = [c.index for c in coordinates if isinstance(c.index, Checked)]
         if is_checking:
-            self._checks[operation.result] = checks
+            self._checks.setdefault((operation, terms), {})[*fixed.items()] = checks
         return After(element.dtype, tuple(checks), element)
 
     def _can_check(self, operation: Operation, op: Gather, at: Sequence[Address]) -> bool:
-        """Return whether this kernel sees every index, with no write between it and the gather."""
+        """Return whether this kernel sees every index, with no write between it and the gather.
+
+        Dimensions with a fixed coordinate do not count: `checked_by` sees to those.
+        """
+
+        def sees_all(axes: Sequence[Direct], shape: Sequence[Size]) -> bool:
+            there = self.follow(axes, shape, at)
+            moving = [size for size, address in zip(shape, there) if not _is_fixed(address)]
+            return self._count(there) == volume(polys(moving))
+
         if self.shape is None or not self._host.follows_last_write(operation):
             return False
         return volume(self.shape).is_zero_with(_count(op)) and all(
-            self._count(self.follow(lookup.axes, index.tensor.shape, at))
-            == volume(polys(index.tensor.shape))
+            sees_all(lookup.axes, index.tensor.shape)
             for (_, lookup), index in zip(op.access.plan.lookups, op.access.indices)
         )
 
@@ -222,9 +252,11 @@ class Fuser:
                 op.combine.apply, wide, wide[0].like(op.combine.identity(dtype))
             ).to(dtype)
 
-        if op.parts is None and 0 < (Poly.of(op.length).static or 0) <= _MAX_UNROLLED:
+        if op.parts is None and 0 < (length := Poly.of(op.length).static or 0) <= _MAX_UNROLLED:
             every = itertools.product(*(range(sizes[dim].static or 0) for dim in along))
+            self._terms *= length
             terms = tuple(term([Address(Poly.of(n)) for n in row]) for row in every)
+            self._terms //= length
             return Apply(dtype, total, terms, cost=len(terms))
         may_reduce = self.may_reduce and op.parts is None and self._count(at) == _count(op)
         if (depth and not may_reduce) or not self._take_rows(at, [sizes[dim] for dim in along]):
@@ -282,12 +314,32 @@ class Fuser:
                 if is_exclusive or (_is_cheap(found) and not _stores_a_step(found, value))
                 else None
             )
+        if is_exclusive and made_by(value, "tensor.concat"):
+            return self._concatenation(operation, place, depth + 1)
         op = read_producer(self._views.builder, value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
         if fused is None or len(self._tensors(fused)) > self._limit:
             return None
         self._lazy[fused] = operation
         return fused
+
+    def _concatenation(self, operation: Operation, place: Place, depth: int) -> Expression | None:
+        """Read every part at its nearest element, and choose one. That only pays for small ones."""
+        dim, shapes = operation.attributes["dim"].value, [x.type.shape for x in operation.operands]
+        is_static = all(size > 0 for shape in shapes for size in shape)
+        if not is_static or not is_small_concatenation([*map(math.prod, shapes)]):
+            return None
+        start, found = 0, None
+        for part, shape in zip(operation.operands, shapes):
+            position = Position(I64, place.at[dim])
+            within = Apply(I64, lambda x, start=start: x - start, (position,), False)
+            at = [*place.at]
+            at[dim] = Address.at(Coordinate(INDEX, within, Poly.of(shape[dim]), NEAREST))
+            own = self._express(Place(part, polys(shape), at), True, depth)
+            inputs = (within, own, found or own)
+            found = Apply(own.dtype, lambda n, new, old: (n >= 0).blend(new, old), inputs, False)
+            start += shape[dim]
+        return found if found and len(self._tensors(found)) <= self._limit else None
 
     def elementwise(
         self, generic: Elementwise, place: Place, is_exclusive: bool = True, depth: int = 1
@@ -348,6 +400,10 @@ class Fuser:
 
 def _count(op: Lazy) -> Poly:
     return volume(polys(op.results()[0].shape))
+
+
+def _is_fixed(address: Address) -> bool:
+    return not _dims([address]) and not address.lookups and address.offset.static is not None
 
 
 def _dims(at: Sequence[Address]) -> set[int]:

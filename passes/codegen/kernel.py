@@ -41,7 +41,7 @@ class Catalog:
     work: list[int | None] = field(default_factory=list)  # The positions of each kernel.
     names: dict[str, str] = field(default_factory=dict)  # By the kernel's text.
     faults: dict[tuple[Fault, int | None], int] = field(default_factory=dict)
-    checked: set[Value] = field(default_factory=set)  # Gathers that a later kernel checks.
+    checked: set[Operation] = field(default_factory=set)  # A later kernel makes their checks.
     serials: Iterator[int] = field(default_factory=itertools.count)
 
 

@@ -21,6 +21,7 @@ PRIVATE_NAMES = {
     "from_dlpack": "torch._C:_from_dlpack",
     "increment_version": "torch._C:_increment_version",
     "make_contiguous_strides_for": "torch._prims_common:make_contiguous_strides_for",
+    "reinterpret_tensor": "torch._C._dynamo.guards:_reinterpret_tensor",
     "to_dlpack": "torch._C:_to_dlpack",
     # Tracing.
     "composite_decomposition": "torch._export.utils:_get_decomp_for_cia",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ...analysis.expression import Checked, here, varies_along
 from ...analysis.poly import Poly, ceil_div, clamp, polys
@@ -14,21 +15,25 @@ from ..space import Reader, Space
 from .loops import cpu_tasks, share, strided
 
 _SHORT_ROW = 8
-_MAX_TOGETHER = 4  # More would risk Metal's limit on bindings.
+_MOST, _MOST_DYNAMIC = 32, 4  # Checks in one kernel. Each dynamic size is one of Metal's constants.
 
 
 def verify(host: Host, checks: Sequence[Check]) -> None:
-    for first in range(0, len(checks), _MAX_TOGETHER):
-        _verify_together(host, checks[first : first + _MAX_TOGETHER])
+    waiting = [*checks]
+    while waiting:
+        _verify_some(host, waiting)
 
 
-def _verify_together(host: Host, checks: Sequence[Check]) -> None:
-    fuser, jobs = Fuser(host), []
-    for check in checks:
+def _verify_some(host: Host, waiting: list[Check]) -> None:
+    """Take as many checks off the list as one kernel can bind."""
+    fuser, jobs, is_static = Fuser(host), list[Any](), True
+    while waiting and not fuser.is_full and len(jobs) < (_MOST if is_static else _MOST_DYNAMIC):
+        check = waiting.pop(0)
         shape = polys(check.tensor.shape)
         node = checked(fuser.express(check.tensor, here(shape)), check)
         # An index that was broadcast is checked only once.
         space = Space(shape, [node], varies_along(node))
+        is_static &= all(size.static is not None for size in space.extents(host))
         visits = clamp(check.active * check.tensor.count(), 0, 1)
         row = space.width.static if len(space.runs) > 1 else None
         row = row if row and row <= _SHORT_ROW else 1

@@ -1,8 +1,9 @@
 """Describes segments to the kernels: runs of items that are each combined into one slice."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
-from ...analysis.expression import Address, Expression, Load, here, row_major
+from ...analysis.expression import Expression, Load, here
 from ...analysis.poly import Poly, polys, volume
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import SegmentReduce
@@ -14,7 +15,11 @@ from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..memory import Pack
 from ..space import Reader, Space
+from .move import Destination
 from .rows import Rows
+
+_SHORT = 32  # Items in a segment, on average.
+_LITTLE_WORK = 1 << 23  # Elements. From here on, two more launches are a small part of the time.
 
 
 class Segments(ABC):
@@ -26,6 +31,7 @@ class Segments(ABC):
     target: Tensor
     destination: Load
     extents: list[Poly]
+    is_short = False  # Its segments are not worth the launches that keep a long one parallel.
 
     @abstractmethod
     def start(self, kernel: Kernel) -> Scalar:
@@ -51,16 +57,20 @@ class Segments(ABC):
 class Ranges(Segments):
     """The segments of a `tmi.segment_reduce`, which are given by their starts and ends."""
 
-    def __init__(self, host: Host, op: SegmentReduce, is_aligned: bool) -> None:
-        shape, (self.target,) = polys(op.values.shape), op.results()
+    def __init__(self, host: Host, op: SegmentReduce, into: Destination) -> None:
+        shape, self.target = polys(op.values.shape), replace(into.tensor, dtype=op.values.dtype)
         self.items, self.count, self.combine = op.values.shape[0], op.starts.shape[0], op.combine
         self.values = Fuser(host).express(op.values, here(shape))
         self._starts, self._ends = Rows(host, op.starts, 0), Rows(host, op.ends, 0)
-        address = row_major([Address.along(0), *here(shape)[1:]], shape)
-        self.destination = Load(op.values.dtype, address, None, is_aligned)
+        self.destination = replace(into.as_load(), dtype=op.values.dtype)
         self.slice = Space(shape, [self.values, self.destination], range(1, len(shape)))
         self.extents = [volume(shape), volume(polys(self.target.shape)), *self.slice.extents(host)]
         self.extents += [*self._starts.extents, *self._ends.extents]
+        width, items, count = (
+            Poly.of(n).static for n in (self.slice.count, self.items, self.count)
+        )
+        if width and items and count:
+            self.is_short = width > 1 and items <= min(_SHORT * count, _LITTLE_WORK // width)
 
     def start(self, kernel: Kernel) -> Scalar:
         dtype = self.target.dtype

@@ -65,7 +65,7 @@ class Threads:
 
 def reduce_segments(host: Host, segments: Segments) -> Tensor:
     job, levels = _Job(host, segments), [_Level(1, None)]
-    for block in _BLOCKS:
+    for block in () if segments.is_short else _BLOCKS:
         if (is_needed := segments.items >= block) is not False:
             with host.only_if(is_needed):
                 levels.append(job.total_blocks(levels[-1], block))

@@ -59,7 +59,7 @@ def _decompositions(settings: Settings) -> dict[Any, Any]:
         with torch_compat.inductor_config.patch(settings.inductor):
             full = torch_compat.inductor_decompositions()
         table = {op: rule for op, rule in full.items() if not ops.is_kept_whole(op)}
-        table[aten.scatter.value] = _scatter_number
+        table |= {aten.scatter.value: _scatter_number, aten.new_zeros.default: _new_zeros}
     return table | {op: partial(_with_tensors, op, table.get(op)) for op in _TENSOR_FORMS}
 
 
@@ -77,6 +77,16 @@ def _scatter_number(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) 
     if get_current_meta().get("original_aten", aten.scatter.value) is not aten.scatter.value:
         return NotImplemented
     return _TENSOR_FORMS[aten.scatter.value](x, dim, index, x.new_full((), value))
+
+
+def _new_zeros(x: torch.Tensor, size: Any, **options: Any) -> Any:
+    """Spell a gradient's zeros as 0.0, or they would be merged with the forward's, and saved."""
+    return x.new_full(
+        size,
+        0 if torch.is_grad_enabled() else 0.0,
+        dtype=options.get("dtype") or x.dtype,
+        device=options.get("device"),
+    )
 
 
 def _prepare_forward(module: GraphModule) -> None:

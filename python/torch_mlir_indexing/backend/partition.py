@@ -5,6 +5,7 @@ from operator import getitem
 import torch
 from torch.fx import Graph, Node
 
+from ..passes.codegen.fusion import is_small_concatenation
 from ..targets.registry import DESCRIPTIONS
 from . import layouts, ops
 from .ops import base_of, is_free, packet, value_of
@@ -126,12 +127,15 @@ class Partitioner:
                 return False
         return layouts.dense_order(value) is not None
 
-    def _can_fuse(self, node: Node) -> bool:
+    def _can_fuse(self, node: Node, reads_only_ours: bool = False) -> bool:
         # The gradient of `x[0]` is a write into zeros, which Inductor never stores.
         is_known = packet(node) in self._fusable or (
             packet(node) in ops.VIEW_WRITES
             and not (self._settings.inductor and is_free(base_of(ops.node_arg(node))))
         )
+        if packet(node) is ops.aten.cat and self._settings.inductor:
+            counts = [ops.size_of(part) for part in ops.operand(node, "tensors")]
+            is_known = reads_only_ours or is_small_concatenation(counts)
         if not is_known or not ops.is_tensor(node) or node in self._alone:
             return False
         tensors = [x for n in (node, *node.all_input_nodes) for x in ops.tensors_of(n)]
@@ -152,7 +156,8 @@ class Partitioner:
         for node, sources in self._sources.items():
             stage = max((ours[s] if s in ours else ready[s] for s in sources), default=0)
             follows = any(ours.get(source) == stage for source in sources)
-            fuses = follows and (node.target is getitem or self._can_fuse(node))
+            is_all_ours = all(ours.get(source) == stage for source in sources)
+            fuses = follows and (node.target is getitem or self._can_fuse(node, is_all_ours))
             if node in self._anchors or fuses:
                 ours[node] = stage
             else:

@@ -17,7 +17,7 @@ from ..devices import libcuda
 from ..devices.cuda import refuse_capture
 from .base import STATUS_WORDS
 from .steps import Step, Tensors
-from .stream import StreamExecutor
+from .stream import StreamExecutor, strides_of
 
 _STAGING_BYTES = 4096
 _PARAMETER_BUFFER, _PARAMETER_SIZE = 1, 2  # cuLaunchKernel's CU_LAUNCH_PARAM_* keys.
@@ -62,8 +62,7 @@ class CudaExecutor(StreamExecutor):
         if torch.cuda.device_count() != 1:
             return super().allocator(shape, dtype)
         # Inductor's allocator takes a third of the time, and always uses the current device.
-        strides = torch_compat.make_contiguous_strides_for(tuple(shape))
-        return partial(torch_compat.empty_strided_cuda, tuple(shape), strides, dtype)
+        return partial(torch_compat.empty_strided_cuda, (*shape,), strides_of((*shape,)), dtype)
 
     def enter(self) -> c_void_p | None:
         self._get_context()

@@ -1,20 +1,21 @@
 """Replays recorded steps on PyTorch's current stream, with memory from PyTorch's allocator."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 
 from ...manifest import Manifest, Signature
+from ...torch_compat import make_contiguous_strides_for, reinterpret_tensor
 from .base import EntryPoint, Executor, Launch, Run
 from .steps import HOST_STEPS, Step, Tensors, find_sizing, with_mark
 
 _KEPT_BYTES = 1 << 18  # Scratch memory up to this size is allocated once, and used by every call.
 _ON_DEVICE = ("launch", "copy", "fill")
 _NEED_THE_HOST = ("allocate", "stage", "wait", "load")
+strides_of = lru_cache(1024)(make_contiguous_strides_for)
 
 
 def is_recorded(manifest: Manifest) -> bool:
@@ -238,9 +239,9 @@ def _result_reader(
 ) -> Callable[[list[int], Tensors], torch.Tensor]:
     buffer = result["buffer"]
 
-    def part(registers: list[int], tensors: Tensors) -> torch.Tensor:
-        shape, start = [registers[n] for n in result["shape"]], registers[result["offset"]]
-        memory: torch.Tensor = tensors[buffer]
-        return memory[start : start + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+    def part(registers: list[int], tensors: Tensors) -> Any:
+        shape, start = tuple([registers[n] for n in result["shape"]]), registers[result["offset"]]
+        memory = tensors[buffer].view(dtype)  # IREE rounds its size up to a multiple of 64.
+        return reinterpret_tensor(memory, shape, strides_of(shape), start // dtype.itemsize)
 
     return (lambda _, tensors: tensors[buffer]) if result["is_whole"] else part
