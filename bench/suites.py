@@ -9,6 +9,7 @@ from torch import Tensor
 from .field_workloads import DYNAMIC_FIELD, FIELD
 from .further_workloads import FURTHER
 from .fused_workloads import FUSED
+from .untuned_workloads import UNTUNED
 from .workloads import WORKLOADS, M, Workload, accumulate, distinct, kv, put_rows, zipf
 
 Pick = Callable[[int, int], Tensor]
@@ -120,6 +121,7 @@ SUITES = {
     "field": FIELD,
     "fused": FUSED,
     "further": FURTHER,
+    "untuned": UNTUNED,
     "order": {
         "top_8_of_256": _top(8, 16384, 256),
         "sort_16m": _sort(16 * M),

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from ..analysis.poly import Poly, ceil_div
@@ -122,9 +123,8 @@ class Kernel:
         self.word = U32 if self.machine.is_gpu and all(map(self._fits_32_bits, extents)) else U64
         self._operands: list[tuple[Value, Value]] = []  # Each host value, with its argument.
         self._made: dict[Tensor, Value] = {}
-        self._tied: dict[
-            Value, bool
-        ] = {}  # True for a tensor that is borrowed: tied, but only read.
+        self._tied: dict[Value, bool] = {}  # True for a borrowed tensor: tied, but only read.
+        self._extents, self._passed = extents, I64 if self.word == U64 else I32
         self._buffers: dict[object, Buffer] = {}
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
         self._numbers: dict[int, Scalar] = {}
@@ -181,6 +181,20 @@ class Kernel:
         with self.builder.ir.InsertionPoint(self._anchor.value.owner):
             yield
 
+    def each_width(self) -> Iterator[None]:
+        """Build the caller's loop body once for each width of address that a call may need."""
+        unknown = dict.fromkeys(extent for extent in self._extents if extent.static is None)
+        if self.word == U32 or any((n.static or 0) >= MAX_32_BIT_ELEMENTS for n in self._extents):
+            yield
+            return
+        fits = reduce(Scalar.__and__, (self.wide_size(n) < MAX_32_BIT_ELEMENTS for n in unknown))
+        group, thread = self.group, self.thread
+        for self.word, applies in ((U32, fits), (U64, ~fits)):
+            with when(applies):
+                self.group, self.thread = group.to(self.word), thread.to(self.word)
+                yield
+        self.group, self.thread = group, thread
+
     def number(self, number: Size | Poly) -> Scalar:
         """Return a Python number, or a size of the host's, as a scalar in this kernel."""
         return as_scalar(self.builder, self.size(number), self.word)
@@ -202,8 +216,8 @@ class Kernel:
                     inside = self.builder.op(known.name, [], [value.type], attributes(known)).result
                     scalar = Scalar(self.builder, inside, own).to(dtype)
                 elif own == INDEX:
-                    passed = I64 if self.word == U64 else I32
-                    scalar = Scalar(self.builder, self._argument(value, passed), passed).to(dtype)
+                    passed = self._argument(value, self._passed)
+                    scalar = Scalar(self.builder, passed, self._passed).to(dtype)
                 else:
                     scalar = Scalar(self.builder, self._argument(value, own), dtype)
             self._scalars[value, dtype] = scalar
@@ -266,7 +280,7 @@ class Kernel:
                 # Nothing reads the length, so it need only be large enough.
                 start, length = (
                     constant(builder, n, INDEX).value
-                    for n in (0, 2 ** (self.word.bits // 2 + 15) - 1)
+                    for n in (0, 2 ** (self._passed.bits // 2 + 15) - 1)
                 )
                 if self.machine.family is Family.SPIRV:
                     # IREE may add to the offset, but lowers this layout only if it is not just 0.

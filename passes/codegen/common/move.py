@@ -117,17 +117,20 @@ class _Move:
         is_busy = cost_of(*space.roots) > 2 * _MOVE_COST and not searches
         unroll = 1 if is_few or is_wide or is_scattered or is_busy else UNROLL
         with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *self._extents) as kernel:
-            count = kernel.size(space.count) // lanes
-            first = kernel.group * (GROUP_SIZE * unroll) + kernel.thread
-            with when(first < count):
-                is_running: Scalar | bool = kernel.is_running() if self._in_place else True
-                places = [first + step * GROUP_SIZE for step in range(unroll)]
-                inside: list[Scalar | bool] = [True, *(place < count for place in places[1:])]
-                # A place past the end repeats the thread's first, so that loads need no branch.
-                places[1:] = [(place < count).select(place, first) for place in places[1:]]
-                readers = (space.reader(kernel, place * lanes, lanes) for place in places)
-                for commit, is_inside in zip([self._prepare(r, False) for r in readers], inside):
-                    commit(is_running & is_inside)
+            for _ in kernel.each_width():
+                count = kernel.size(space.count) // lanes
+                first = kernel.group * (GROUP_SIZE * unroll) + kernel.thread
+                with when(first < count):
+                    is_running: Scalar | bool = kernel.is_running() if self._in_place else True
+                    places = [first + step * GROUP_SIZE for step in range(unroll)]
+                    inside: list[Scalar | bool] = [True, *(place < count for place in places[1:])]
+                    # A place past the end repeats the first, so that loads need no branch.
+                    places[1:] = [(place < count).select(place, first) for place in places[1:]]
+                    readers = (space.reader(kernel, place * lanes, lanes) for place in places)
+                    for commit, is_inside in zip(
+                        [self._prepare(r, False) for r in readers], inside
+                    ):
+                        commit(is_running & is_inside)
         return kernel
 
     def on_cpu(self, name: str) -> Kernel:

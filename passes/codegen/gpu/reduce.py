@@ -3,14 +3,15 @@
 from functools import partial
 
 from ...analysis.expression import Reduction, cost_of
-from ...analysis.poly import ceil_div, larger, log2_up, smaller
-from ...ir.control import Scalars, for_range, when
+from ...analysis.poly import ceil_div, log2_up, smaller
+from ...ir.control import for_range, when
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.reductions import ReductionJob, identity_of, term_of
 from ..kernel import Host, Kernel
 from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
+from .butterfly import butterfly
 
 _MANY_THREADS = 1 << 19  # From here teams may shrink: a quarter as many still fill a GPU.
 _MOST_PADDED = 1.2
@@ -32,9 +33,10 @@ def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
         bits, unroll = _fitted(-(-length // lanes), bits, may_shrink=is_many)
     groups = ceil_div(job.count * job.parts, GROUP_SIZE >> bits)
     with host.kernel("reduce", groups, *job.extents) as kernel:
-        units = kernel.number(job.count) * kernel.size(job.parts)
-        with when(kernel.group * (GROUP_SIZE >> kernel.size(bits)) < units):
-            _Team(kernel, job, lanes, kernel.size(bits), units).run(unroll)
+        for _ in kernel.each_width():
+            units = kernel.number(job.count) * kernel.size(job.parts)
+            with when(kernel.group * (GROUP_SIZE >> kernel.size(bits)) < units):
+                _Team(kernel, job, lanes, kernel.size(bits), units).run(unroll)
     return kernel.result(job.destination.tensor)
 
 
@@ -95,29 +97,6 @@ class _Team:
                 for n, (reduction, term) in enumerate(zip(level, own)):
                     total = totals[n]
                     totals[n] = (place < stop).blend(reduction.combine.apply(total, term), total)
-        return self._across(level, totals)
-
-    def _across(self, level: list[Reduction], totals: list[Scalar]) -> list[Scalar]:
-        """Give every member the team's totals: by shuffles, and then through shared memory."""
-        kernel, simd_bits = self._kernel, self._kernel.machine.simd_bits
-
-        def shuffle(bit: Scalar) -> Scalars:
-            return [kernel.shuffled(total, 1 << bit) for total in totals]
-
-        def exchange(bit: Scalar) -> Scalars:
-            slots = [kernel.shared(GROUP_SIZE, total.dtype) for total in totals]
-            for shared, total in zip(slots, totals):
-                shared[kernel.thread] = total
-            kernel.barrier()
-            others = [shared[kernel.thread ^ 1 << bit] for shared in slots]
-            kernel.barrier()
-            return others
-
-        near = self._low, smaller(self._high, simd_bits) if simd_bits else 0
-        far = larger(self._low, simd_bits), self._high
-        for others, (low, high) in [(shuffle, near), (exchange, far)]:
-            if high != 0 and (low >= high) is not True:
-                for bit in for_range(kernel.number(0) + low, high, 1, totals):
-                    triples = zip(level, totals, others(bit))
-                    totals[:] = [reduction.combine.apply(*pair) for reduction, *pair in triples]
+        for _, others in butterfly(kernel, self._low, self._high, totals, len(totals)):
+            totals[:] = [each.combine.apply(*pair) for each, *pair in zip(level, totals, others)]
         return totals

@@ -17,6 +17,7 @@ from ..common.loops import split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host, Kernel
 from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
+from .butterfly import butterfly
 from .tiles import EACH, PADDED_TILE, padded
 
 
@@ -48,14 +49,12 @@ class _Team:
         self, kernel: Kernel, rows: Rows, combine: Combine, bits: Size, parts: Size, span: Size
     ) -> None:
         self._join = combine.apply
-        self._kernel, self._rows, self._bits = kernel, rows, kernel.number(bits)
-        self._size, teams, thread = 1 << self._bits, GROUP_SIZE >> self._bits, kernel.thread
-        self._team = thread >> self._bits
-        self._member = thread & self._size - 1
-        self._gap = thread.like(1)
-        if rows.stride != 1:
-            self._team, self._member = thread & teams - 1, thread >> GROUP_BITS - self._bits
-            self._gap = teams
+        self._kernel, self._rows, self._bits = kernel, rows, kernel.size(bits)
+        self._size, thread = 1 << kernel.number(bits), kernel.thread
+        teams = GROUP_SIZE >> self._bits
+        self._low = GROUP_BITS - self._bits if rows.stride != 1 else 0
+        self._team = thread & teams - 1 if rows.stride != 1 else thread >> self._bits
+        self._member = thread >> self._low & self._size - 1
         self._count, self._span = kernel.number(rows.count), kernel.number(span)
         units, length = self._count * kernel.size(parts), kernel.number(rows.length)
         self.has_work = (kernel.group * teams < units) & (length > 0)
@@ -66,7 +65,6 @@ class _Team:
         self._stop = (self._start + self._span).min(length)
         wide = accumulator_of(rows.dtype)
         self._zero = constant(kernel.builder, combine.identity(rows.dtype), wide)
-        self._sums = kernel.shared(GROUP_SIZE, self._zero.dtype)
 
     def _columns(self, offset: Scalar) -> list[Scalar]:
         return [self._start + offset + self._member + self._size * n for n in range(EACH)]
@@ -80,23 +78,12 @@ class _Team:
 
     def _across(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """Return the sum over the team's earlier members, and over all."""
-        kernel, sums, thread, member = self._kernel, self._sums, self._kernel.thread, self._member
-
-        def from_earlier(distance: Scalar) -> Scalar:
-            exists = member >= distance
-            other = exists.select(thread - distance * self._gap, thread)
-            return exists.blend(sums[other], self._zero)
-
-        sums[thread], own = value, [value]
-        kernel.barrier()
-        for step in for_range(kernel.number(0), self._bits, 1, own):
-            own[0] = self._join(from_earlier(1 << step), own[0])
-            kernel.barrier()
-            sums[thread] = own[0]
-            kernel.barrier()
-        found = from_earlier(thread.like(1)), sums[thread + (self._size - 1 - member) * self._gap]
-        kernel.barrier()
-        return found
+        sums = [value, self._zero]
+        for bit, (other,) in butterfly(self._kernel, self._low, self._low + self._bits, sums, 1):
+            is_later = (self._kernel.thread >> bit & 1).ne(0)
+            sums[1] = is_later.blend(self._join(other, sums[1]), sums[1])
+            sums[0] = self._join(is_later.blend(other, sums[0]), is_later.blend(sums[0], other))
+        return sums[1], sums[0]
 
     def sum_part(self, totals: Tensor) -> None:
         own = [self._zero]

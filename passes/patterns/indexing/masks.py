@@ -68,6 +68,8 @@ def where(
 ) -> Tensor:
     """Select on the bits. torch-mlir's select fails for SPIR-V if a row shares a condition."""
     operands = [emit.as_tensor(value, dtype) for value in (chosen, other)]
+    if operands[1].rank and not operands[0].rank:  # torch 2.16 spells `x[mask] = number` so.
+        return masked_fill(emit, operands[1], mask, operands[0])
     return emit.elementwise(Scalar.blend, as_mask(mask), *operands, dtype=dtype)
 
 
