@@ -243,7 +243,7 @@ class Views:
 
     def tensor(self, value: Value) -> Tensor:
         sizes = [self.size(value, dim) for dim in range(value.type.rank)]
-        return Tensor(self.builder, value, dtype_of(value), self._as_typed(value, sizes))
+        return Tensor(self.builder, value, dtype_of(value), self.sizes_as_typed(value, sizes))
 
     def shape(self, value: Value) -> Sizes:
         return polys(self.size(value, dim) for dim in range(value.type.rank))
@@ -259,11 +259,11 @@ class Views:
 
     def reshaped(self, tensor: Tensor, like: Value, shape: Shape) -> Value:
         """Reshape a tensor to the type of `like`, whose sizes are `shape`."""
-        sizes = dynamic_sizes(tensor.shape), dynamic_sizes(self._as_typed(like, shape))
+        sizes = dynamic_sizes(tensor.shape), dynamic_sizes(self.sizes_as_typed(like, shape))
         operands = [[tensor.value], *sizes]
         return self.builder.segmented("flow.tensor.reshape", operands, [like.type]).result
 
-    def _as_typed(self, value: Value, shape: Sequence[Size]) -> Shape:
+    def sizes_as_typed(self, value: Value, shape: Sequence[Size]) -> Shape:
         """Make each size static or dynamic, as it is in the type of `value`."""
         pairs = zip(shape, value.type.shape, strict=True)
         return tuple(as_scalar(self.builder, size, INDEX) if n < 0 else n for size, n in pairs)

@@ -30,10 +30,9 @@ from ..analysis.expression import (
 )
 from ..analysis.poly import Poly, Sizes, clamp, polys, volume
 from ..analysis.views import RESHAPES, Elementwise, Place, readers, viewed, without_reshapes
-from ..dialect.access import Access, Check
+from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
 from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
-from ..emit.vectors import NEAREST
 from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size

@@ -21,7 +21,7 @@ _NAMES = {ops.Gather: "gather", ops.Search: "search"}
 
 def work_after_lazy_ops(block: Block) -> set[Value]:
     """Return the elementwise results and the concatenations that might fuse one of our ops."""
-    found, reached = set(), set()
+    found, reached = set[Value](), set[Value]()
     for operation in operations(block):
         if ops.is_a(operation, ops.Lazy) or ops.is_a(operation, ops.SegmentReduce):
             reached.add(operation.result)
