@@ -24,15 +24,18 @@ _MOST = 8
 def join_accumulations(module: Operation, options: Options) -> None:
     builder = Builder(module)
     waiting = [op for op in nested(module) if ops.is_a(op, ops.Scatter)]
+    keeps_order = options.target in (None, "cpu")
     with module.context, editing_remarks(module) as remarks:
         while waiting:
             chain = [waiting.pop()]
             while waiting and len(chain) < _MOST and _can_join(builder, waiting[-1], chain[0]):
+                if keeps_order and waiting[-1].operands[1] != chain[0].operands[1]:
+                    break  # One core would work out all the values, for each write in turn.
                 chain.insert(0, waiting.pop())
             first, *others = filter(None, (ops.read(builder, op, ops.Scatter) for op in chain))
             if others:
                 with builder.before(chain[-1]):
-                    joined = _joined([first, *others], keeps_order=options.target in (None, "cpu"))
+                    joined = _joined([first, *others], keeps_order=keeps_order)
                     chain[-1].result.replace_all_uses_with(ops.place(builder, joined)[0].value)
                 for op in others:
                     remarks.of(op.origin).kernels.append("scatter, in an earlier write's launch")
