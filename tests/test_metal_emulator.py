@@ -19,6 +19,7 @@ from torch_mlir_indexing.metal.emulator import retarget
 from torch_mlir_indexing.metal.errors import EmulatorError
 from torch_mlir_indexing.metal.session import KernelFault, emulating, shuffled
 from torch_mlir_indexing.metal.shaders import read_shaders
+from torch_mlir_indexing.passes.ir.builder import working_on
 from torch_mlir_indexing.passes.late.argument_slots import keep_argument_slots
 
 Words = NDArray[np.int32]
@@ -207,7 +208,8 @@ def compile_to_hal(source: str, *flags: str) -> ir.Module:
         extra_args=[*METAL, *flags, "--compile-from=flow", "--compile-to=executable-targets"],
     )
     module = ir.Module.parse(spirv, ir.Context())
-    keep_argument_slots(module.operation)  # Some kernels here use only one of their buffers.
+    with working_on(module.operation):
+        keep_argument_slots(module.operation)  # Some kernels here use only one of their buffers.
     phases = ["--compile-from=executable-targets", "--compile-to=hal"]
     hal = compile_str(str(module), extra_args=[*METAL, *flags, *phases])
     return ir.Module.parse(hal, ir.Context())

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from ..ir.bindings import Value, made_by
-from ..ir.builder import Builder
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, Size, known_number
 
@@ -74,8 +73,8 @@ class Poly:
             total = term + total
         return total
 
-    def on_host(self, builder: Builder) -> Size:
-        return self.evaluate(lambda value: Scalar(builder, value, INDEX))
+    def on_host(self) -> Size:
+        return self.evaluate(lambda value: Scalar(value, INDEX))
 
 
 Sizes = tuple[Poly, ...]

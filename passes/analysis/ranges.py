@@ -6,7 +6,6 @@ from itertools import product
 
 from ..dialect import ops
 from ..ir.bindings import Operation, Value, body, operations, producer
-from ..ir.builder import Builder
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import known_number
 from .views import Elementwise, base_of
@@ -21,14 +20,14 @@ _MONOTONE: dict[str, Callable[..., int]] = {
 }
 
 
-def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
+def range_of(tensor: Value, depth: int = 0) -> Range | None:
     """Return bounds on the elements, if known: for `arange`, `sort`, clamps, masks and sums."""
     tensor = base_of(tensor)
-    op = ops.read_producer(builder, tensor, ops.Op)
+    op = ops.read_producer(tensor, ops.Op)
     if depth > _MAX_DEPTH:
         return None
     if isinstance(op, ops.Compute):
-        return range_of(builder, op.values.value, depth + 1)
+        return range_of(op.values.value, depth + 1)
     if isinstance(op, ops.Sort) and tensor.result_number == 1:
         length = op.keys.shape[op.dim]
         return (0, length - 1) if isinstance(length, int) else None
@@ -37,7 +36,7 @@ def range_of(builder: Builder, tensor: Value, depth: int = 0) -> Range | None:
     if generic := Elementwise.of(producer(tensor)):
         block = body(generic.operation)
         known = {
-            block.arguments[place]: range_of(builder, generic.operation.operands[place], depth + 1)
+            block.arguments[place]: range_of(generic.operation.operands[place], depth + 1)
             for place in generic.inputs
         }
         *steps, last = operations(block)

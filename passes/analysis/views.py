@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from ..dialect import ops
+from ..ir import builder
 from ..ir.bindings import (
     Attribute,
     Block,
@@ -20,7 +21,6 @@ from ..ir.bindings import (
     through,
     users,
 )
-from ..ir.builder import Builder
 from ..ir.dtypes import BY_BUILTIN, INDEX
 from ..ir.scalar import Scalar, Size, as_scalar
 from ..ir.tensor import Shape, Tensor, dim_of, dtype_of, dynamic_sizes
@@ -211,107 +211,113 @@ def _differ_in_unit_dims(reshaped: Value, source: Value) -> bool:
     return new == old and bool(is_clear)
 
 
-class Views:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+def overwritten_in(block: Block) -> set[Value]:
+    """Return the tensors that this block writes in place. Buffers must have been placed."""
+    return {op.operands[0] for op in operations(block) if ops.is_a(op, ops.Write)}
 
-    def overwritten(self, block: Block) -> set[Value]:
-        """Return the tensors that this block writes in place. Buffers must have been placed."""
-        return {op.operands[0] for op in operations(block) if ops.is_a(op, ops.Write)}
 
-    def size(self, value: Value, dim: int) -> int | Scalar:
-        """Return a size of `value`, avoiding a `tensor.dim` that keeps a fused tensor alive."""
-        static = value.type.shape[dim]
-        if static != self.builder.dynamic:
-            return int(static)
-        operation = producer(value)
-        if op := ops.read(self.builder, operation, ops.Op):
-            number: int = value.result_number
-            return op.results()[number].shape[dim]
-        if made_by(value, "linalg.generic", "linalg.fill", "linalg.transpose"):
-            outputs = list(operation.operands)[-len(operation.results) :]
-            return self.size(outputs[value.result_number], dim)
-        if made_by(value, *_CASTS):
-            return self.size(operation.operands[0], dim)
-        if made_by(value, "tensor.empty"):
-            place = value.type.shape[:dim].count(static)
-            return Scalar(self.builder, operation.operands[place], INDEX)
-        if made_by(value, "flow.dispatch"):  # Its last operands are its results' dynamic sizes.
-            later = [n for r in operation.results[value.result_number :] for n in r.type.shape]
-            return Scalar(self.builder, list(operation.operands)[-later[dim:].count(static)], INDEX)
-        return dim_of(self.builder, value, dim)
+def size_of(value: Value, dim: int) -> int | Scalar:
+    """Return a size of `value`, avoiding a `tensor.dim` that keeps a fused tensor alive."""
+    static = value.type.shape[dim]
+    if static != builder.DYNAMIC:
+        return int(static)
+    operation = producer(value)
+    if op := ops.read(operation, ops.Op):
+        number: int = value.result_number
+        return op.results()[number].shape[dim]
+    if made_by(value, "linalg.generic", "linalg.fill", "linalg.transpose"):
+        outputs = list(operation.operands)[-len(operation.results) :]
+        return size_of(outputs[value.result_number], dim)
+    if made_by(value, *_CASTS):
+        return size_of(operation.operands[0], dim)
+    if made_by(value, "tensor.empty"):
+        place = value.type.shape[:dim].count(static)
+        return Scalar(operation.operands[place], INDEX)
+    if made_by(value, "flow.dispatch"):  # Its last operands are its results' dynamic sizes.
+        later = [n for r in operation.results[value.result_number :] for n in r.type.shape]
+        return Scalar(list(operation.operands)[-later[dim:].count(static)], INDEX)
+    return dim_of(value, dim)
 
-    def tensor(self, value: Value) -> Tensor:
-        sizes = [self.size(value, dim) for dim in range(value.type.rank)]
-        return Tensor(self.builder, value, dtype_of(value), self.sizes_as_typed(value, sizes))
 
-    def shape(self, value: Value) -> Sizes:
-        return polys(self.size(value, dim) for dim in range(value.type.rank))
+def tensor_of(value: Value) -> Tensor:
+    sizes = [size_of(value, dim) for dim in range(value.type.rank)]
+    return Tensor(value, dtype_of(value), sizes_as_typed(value, sizes))
 
-    def substitute(self, value: Value, op: ops.Op, shape: Shape | None = None) -> Operation:
-        """Insert an op, and replace `value` with its result, reshaped to `shape`."""
-        (result,) = ops.place(self.builder, op)
-        stand_in = result.value
-        if shape is not None or stand_in.type != value.type:
-            stand_in = self.reshaped(result, value, result.shape if shape is None else shape)
-        value.replace_all_uses_with(stand_in)
-        return producer(result.value)
 
-    def reshaped(self, tensor: Tensor, like: Value, shape: Shape) -> Value:
-        """Reshape a tensor to the type of `like`, whose sizes are `shape`."""
-        sizes = dynamic_sizes(tensor.shape), dynamic_sizes(self.sizes_as_typed(like, shape))
-        operands = [[tensor.value], *sizes]
-        return self.builder.segmented("flow.tensor.reshape", operands, [like.type]).result
+def shape_of(value: Value) -> Sizes:
+    return polys(size_of(value, dim) for dim in range(value.type.rank))
 
-    def sizes_as_typed(self, value: Value, shape: Sequence[Size]) -> Shape:
-        """Make each size static or dynamic, as it is in the type of `value`."""
-        pairs = zip(shape, value.type.shape, strict=True)
-        return tuple(as_scalar(self.builder, size, INDEX) if n < 0 else n for size, n in pairs)
 
-    def erase(self, operation: Operation) -> None:
-        """Erase an op that nothing reads. What still asks for its sizes gets an empty tensor."""
-        for result in operation.results:
-            if any(result.uses):
-                with self.builder.before(operation):
-                    result.replace_all_uses_with(self._stand_in(result))
-        operation.erase()
+def substitute(value: Value, op: ops.Op, shape: Shape | None = None) -> Operation:
+    """Insert an op, and replace `value` with its result, reshaped to `shape`."""
+    (result,) = ops.place(op)
+    stand_in = result.value
+    if shape is not None or stand_in.type != value.type:
+        stand_in = reshaped_like(result, value, result.shape if shape is None else shape)
+    value.replace_all_uses_with(stand_in)
+    return producer(result.value)
 
-    def _stand_in(self, value: Value) -> Value:
-        operation = producer(value)
-        if operation.name in RESHAPES:
-            return operation.clone().result
-        is_insert = operation.name == "tensor.insert_slice"
-        like = self.tensor(operation.operands[1] if is_insert else value)
-        return Tensor.empty(self.builder, like.shape, like.dtype).value
 
-    def step_back(self, place: Place) -> Place | None:
-        """Follow a view back to its source. Return None if strides cannot describe it."""
-        operation = producer(place.value)
-        if operation is None or not operation.operands:
-            return None
-        source = operation.operands[0]
-        if operation.name in _CASTS:
-            static = zip(source.type.shape, place.shape)
-            return Place(source, tuple(s if n < 0 else Poly.of(n) for n, s in static), place.at)
-        if operation.name == "tensor.extract_slice":
-            return Place(source, self.shape(source), Slice.of(operation).coordinates(place.at))
-        if order := permutation(operation):
-            return Place(source, tuple(place.shape[d] for d in order), [place.at[d] for d in order])
-        if operation.name == "tensor.expand_shape":
-            groups = [[dim.value for dim in g] for g in operation.attributes["reassociation"]]
-            shapes = [[place.shape[dim] for dim in group] for group in groups]
-            at = [row_major([place.at[d] for d in g], sizes) for g, sizes in zip(groups, shapes)]
-            return Place(source, tuple(map(volume, shapes)), at)
-        if operation.name not in RESHAPES or not _differ_in_unit_dims(place.value, source):
-            return None
-        kept = (dim for dim, size in enumerate(place.value.type.shape) if size != 1)
-        dims = [None if size == 1 else next(kept) for size in source.type.shape]
-        shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
-        return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])
+def reshaped_like(tensor: Tensor, like: Value, shape: Shape) -> Value:
+    """Reshape a tensor to the type of `like`, whose sizes are `shape`."""
+    sizes = dynamic_sizes(tensor.shape), dynamic_sizes(sizes_as_typed(like, shape))
+    operands = [[tensor.value], *sizes]
+    return builder.segmented("flow.tensor.reshape", operands, [like.type]).result
 
-    def can_step_back(self, view: Value) -> bool:
-        """Return whether a kernel can read the view's elements from the tensor that it views."""
-        operation = producer(view)
-        if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
-            return True
-        return _differ_in_unit_dims(view, operation.operands[0])
+
+def sizes_as_typed(value: Value, shape: Sequence[Size]) -> Shape:
+    """Make each size static or dynamic, as it is in the type of `value`."""
+    pairs = zip(shape, value.type.shape, strict=True)
+    return tuple(as_scalar(size, INDEX) if n < 0 else n for size, n in pairs)
+
+
+def erase_unread(operation: Operation) -> None:
+    """Erase an op that nothing reads. What still asks for its sizes gets an empty tensor."""
+    for result in operation.results:
+        if any(result.uses):
+            with builder.before(operation):
+                result.replace_all_uses_with(_stand_in(result))
+    operation.erase()
+
+
+def _stand_in(value: Value) -> Value:
+    operation = producer(value)
+    if operation.name in RESHAPES:
+        return operation.clone().result
+    is_insert = operation.name == "tensor.insert_slice"
+    like = tensor_of(operation.operands[1] if is_insert else value)
+    return Tensor.empty(like.shape, like.dtype).value
+
+
+def step_back(place: Place) -> Place | None:
+    """Follow a view back to its source. Return None if strides cannot describe it."""
+    operation = producer(place.value)
+    if operation is None or not operation.operands:
+        return None
+    source = operation.operands[0]
+    if operation.name in _CASTS:
+        static = zip(source.type.shape, place.shape)
+        return Place(source, tuple(s if n < 0 else Poly.of(n) for n, s in static), place.at)
+    if operation.name == "tensor.extract_slice":
+        return Place(source, shape_of(source), Slice.of(operation).coordinates(place.at))
+    if order := permutation(operation):
+        return Place(source, tuple(place.shape[d] for d in order), [place.at[d] for d in order])
+    if operation.name == "tensor.expand_shape":
+        groups = [[dim.value for dim in g] for g in operation.attributes["reassociation"]]
+        shapes = [[place.shape[dim] for dim in group] for group in groups]
+        at = [row_major([place.at[d] for d in g], sizes) for g, sizes in zip(groups, shapes)]
+        return Place(source, tuple(map(volume, shapes)), at)
+    if operation.name not in RESHAPES or not _differ_in_unit_dims(place.value, source):
+        return None
+    kept = (dim for dim, size in enumerate(place.value.type.shape) if size != 1)
+    dims = [None if size == 1 else next(kept) for size in source.type.shape]
+    shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
+    return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])
+
+
+def can_step_back(view: Value) -> bool:
+    """Return whether a kernel can read the view's elements from the tensor that it views."""
+    operation = producer(view)
+    if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
+        return True
+    return _differ_in_unit_dims(view, operation.operands[0])

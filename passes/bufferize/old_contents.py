@@ -2,18 +2,18 @@
 
 from functools import cmp_to_key
 
-from ..analysis.views import Elementwise, Views, is_view_of, readers, viewed, without_reshapes
+from ..analysis import views
 from ..codegen.fusion import can_fuse
 from ..dialect import ops
 from ..dialect.remarks import Remarks
+from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, made_by, producer
 
 _MAX_STEPS = 3  # Elementwise ops that are sure to be fused into the write.
 
 
 class OldContents:
-    def __init__(self, views: Views, block: Block, remarks: Remarks) -> None:
-        self._views, self._builder = views, views.builder
+    def __init__(self, block: Block, remarks: Remarks) -> None:
         self._block, self._remarks = block, remarks
 
     def consumers(self, root: Value) -> list[tuple[Operation, Value]]:
@@ -21,8 +21,8 @@ class OldContents:
         found, waiting = [], [root]
         while waiting:
             view = waiting.pop()
-            for reader in readers(view):
-                if is_view_of(reader, view):
+            for reader in views.readers(view):
+                if views.is_view_of(reader, view):
                     waiting.append(reader.result)
                 else:
                     found.append((reader, view))
@@ -45,12 +45,12 @@ class OldContents:
         self._copy_before_reshaping(root)
         for reader, view in self.consumers(root):
             is_earlier = self._precedes(reader, write)
-            generic = Elementwise.of(reader) if reader.block == self._block else None
+            generic = views.Elementwise.of(reader) if reader.block == self._block else None
             if is_earlier and ops.is_a(reader, ops.Op) and reader.block == self._block:
-                ops.pin(self._builder, reader)
+                ops.pin(reader)
             elif is_earlier and generic and can_fuse(generic):
                 if reduction := self._reduction_of(generic, write):
-                    ops.pin(self._builder, reduction)
+                    ops.pin(reduction)
                 elif not self._only_feeds_elementwise(reader, view, write):
                     self._copy_after(reader.result)
             else:
@@ -61,16 +61,16 @@ class OldContents:
         waiting = [root]
         while waiting:
             view = waiting.pop()
-            following = [reader for reader in readers(view) if is_view_of(reader, view)]
-            is_whole = without_reshapes(view) == root
-            if not is_whole and not all(self._views.can_step_back(op.result) for op in following):
+            following = [reader for reader in views.readers(view) if views.is_view_of(reader, view)]
+            is_whole = views.without_reshapes(view) == root
+            if not is_whole and not all(views.can_step_back(op.result) for op in following):
                 self._copy_after(view)
             else:
                 waiting += [reader.result for reader in following]
 
-    def _reduction_of(self, generic: Elementwise, write: Operation) -> Operation | None:
+    def _reduction_of(self, generic: views.Elementwise, write: Operation) -> Operation | None:
         """Return the reduction that fuses this op and runs before the write, if there is one."""
-        following = readers(generic.operation.result)
+        following = views.readers(generic.operation.result)
         if len(following) != 1 or not ops.is_a(following[0], ops.Reduce):
             return None
         is_earlier = following[0].block == self._block and self._precedes(following[0], write)
@@ -78,13 +78,13 @@ class OldContents:
 
     def _only_feeds_elementwise(self, reader: Operation, view: Value, write: Operation) -> bool:
         """Return whether threads read only what they then overwrite, as in `x[x < 0] = 0`."""
-        assign = ops.read(self._builder, write, ops.Assign)
-        if assign is None or assign.is_strided or without_reshapes(view) != write.operands[0]:
+        assign = ops.read(write, ops.Assign)
+        if assign is None or assign.is_strided or views.without_reshapes(view) != write.operands[0]:
             return False
         for _ in range(_MAX_STEPS):
-            generic = Elementwise.of(reader)
+            generic = views.Elementwise.of(reader)
             is_fused = generic and generic.reads_elementwise(view) and can_fuse(generic)
-            if not is_fused or len(following := readers(reader.result)) != 1:
+            if not is_fused or len(following := views.readers(reader.result)) != 1:
                 return False
             if following[0] == write:
                 return True
@@ -92,24 +92,24 @@ class OldContents:
         return False
 
     def _copy(self, value: Value) -> Value:
-        copy = ops.Compute(ops.Origin(), self._views.tensor(value), pinned=True)
-        return ops.place(self._builder, copy)[0].value
+        copy = ops.Compute(ops.Origin(), views.tensor_of(value), pinned=True)
+        return ops.place(copy)[0].value
 
     def _copy_after(self, value: Value) -> None:
-        with self._builder.replacing(value) as replace_with:
+        with builder.replacing(value) as replace_with:
             replace_with(self._copy(value))
 
     def _snapshot(self, reader: Operation, view: Value, write: Operation) -> None:
         """Give the reader a copy of the smallest view that is defined ahead of it and the write."""
         before = self._top(reader) if self._precedes(reader, write) else write
         while view != write.operands[0] and not self._precedes(producer(view), before):
-            reader, view = producer(view), viewed(view)
+            reader, view = producer(view), views.viewed(view)
         operands = enumerate(reader.operands)
         if places := [n for n, v in operands if v == view and (reader, n) != (write, 0)]:
-            with self._builder.before(before):
+            with builder.before(before):
                 copy = self._copy(view)
             for place in places:
                 reader.operands[place] = copy
-            if op := ops.read(self._builder, write, ops.Write):
+            if op := ops.read(write, ops.Write):
                 remark = self._remarks.of(op.origin)
                 remark.storage += ", after a copy of old contents that are still needed"

@@ -8,12 +8,12 @@ gets a buffer that nothing else can see.
 import math
 from dataclasses import replace
 
+from ..analysis import views
 from ..analysis.functions import entry_points, inner_blocks
-from ..analysis.views import Elementwise, Views, base_of, without_reshapes
 from ..codegen.entry import import_tensor, join_at_exit
 from ..dialect import ops
 from ..dialect.remarks import Remarks, editing_remarks
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import (
     Block,
     Operation,
@@ -25,7 +25,6 @@ from ..ir.bindings import (
     producer,
     users,
 )
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.control import require
 from ..ir.dtypes import BOOL
@@ -39,39 +38,37 @@ _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "i
 
 
 def place_buffers(module: Operation) -> None:
-    views = Views(Builder(module))
-    with module.location, editing_remarks(module) as remarks:
+    with editing_remarks(module) as remarks:
         for _, function in entry_points(module).values():
             for block in inner_blocks(function):
-                Placement(views, block, remarks).decide()
-            written = Placement(views, body(function), remarks).decide()
-            _keep_arguments_alive(views, function, written)
+                Placement(block, remarks).decide()
+            written = Placement(body(function), remarks).decide()
+            _keep_arguments_alive(function, written)
 
 
-def _keep_arguments_alive(views: Views, function: Operation, written: dict[Value, Value]) -> None:
+def _keep_arguments_alive(function: Operation, written: dict[Value, Value]) -> None:
     """Use every argument at the function's exit, so that IREE does not reuse its buffer."""
     block = body(function)
     imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
-    overwritten = views.overwritten(block)
+    overwritten = views.overwritten_in(block)
     untouched = [value for value in imports if value not in overwritten]
-    final = join_at_exit(views.builder, function, [*written.values(), *untouched])
+    final = join_at_exit(function, [*written.values(), *untouched])
     for argument, contents in zip(written, final):
-        _assert_in_place(views, function, argument, contents)
+        _assert_in_place(function, argument, contents)
 
 
-def _assert_in_place(views: Views, function: Operation, argument: Value, contents: Value) -> None:
+def _assert_in_place(function: Operation, argument: Value, contents: Value) -> None:
     """Fail the call if IREE cloned a written argument. Otherwise the check folds away."""
-    builder = views.builder
     with builder.before(operations(body(function))[-1]):
         imported = next(op for op in users(argument) if op.name == "hal.tensor.import")
         encoding = imported.attributes["target_encoding"]  # The check folds only with this one.
-        operands = [contents, *dynamic_sizes(views.tensor(contents).shape)]
+        operands = [contents, *dynamic_sizes(views.tensor_of(contents).shape)]
         view = builder.value("hal.tensor.export", operands, argument.type, source_encoding=encoding)
         buffers = [
             builder.value("hal.buffer_view.buffer", [value], builder.type("!hal.buffer"))
             for value in (argument, view)
         ]
-        is_same = Scalar(builder, builder.value("util.cmp.eq", buffers, builder.type("i1")), BOOL)
+        is_same = Scalar(builder.value("util.cmp.eq", buffers, builder.type("i1")), BOOL)
         require(is_same, "internal error: a write in place went to a copy of the argument")
 
 
@@ -82,7 +79,7 @@ def _storage_of(alias: Operation) -> Value:
 def _folded_inputs(value: Value) -> list[Value]:
     """Return the inputs that IREE's op might fold to. With sizes of 1, even a reduction can."""
     operation = producer(value)
-    if generic := Elementwise.of(operation):
+    if generic := views.Elementwise.of(operation):
         return [operation.operands[place] for place in generic.inputs]
     if operation is None or not operation.name.startswith(_FOLDING):
         return []
@@ -98,17 +95,16 @@ def _count(tensor: Value) -> tuple[int, int]:
 
 def _history(value: Value) -> list[Value]:
     """Return a tensor's contents, back through the writes that changed it, the latest first."""
-    found = [without_reshapes(value)]
+    found = [views.without_reshapes(value)]
     while ops.is_a(write := producer(found[-1]), ops.Write):
-        found.append(without_reshapes(write.operands[0]))
+        found.append(views.without_reshapes(write.operands[0]))
     return found
 
 
 class Placement:
-    def __init__(self, views: Views, block: Block, remarks: Remarks) -> None:
-        self._views, self._builder = views, views.builder
+    def __init__(self, block: Block, remarks: Remarks) -> None:
         self._block, self._remarks = block, remarks
-        self._old = OldContents(views, block, remarks)
+        self._old = OldContents(block, remarks)
         function = block.owner.operation
         while function.name != "util.func":
             function = function.parent
@@ -119,7 +115,7 @@ class Placement:
         """Place every write. Return the final contents of each owned argument, by buffer view."""
         aliases = [op for op in operations(self._block) if op.name == "hal.tensor.alias"]
         imports = [self._import_for(alias) for alias in aliases]
-        join_views(self._views, self._block)
+        join_views(self._block)
         for alias, imported in zip(aliases, imports):
             self._own(alias, imported)
         self._separate_results()
@@ -129,7 +125,7 @@ class Placement:
         written = {}
         for alias in aliases:
             if 0 not in alias.result.type.shape:
-                written[_storage_of(alias)] = without_reshapes(alias.operands[0])
+                written[_storage_of(alias)] = views.without_reshapes(alias.operands[0])
             replace_op(alias, written.get(_storage_of(alias), alias.operands[0]))
         return written
 
@@ -142,9 +138,9 @@ class Placement:
         for user in users(storage):
             if user.name == "hal.tensor.import":
                 return user.result
-        with self._builder.before(alias):  # The argument is overwritten without being read.
+        with builder.before(alias):  # The argument is overwritten without being read.
             wait = list(self._block.arguments)[-2]
-            return import_tensor(self._builder, storage, self._views.tensor(source), wait)
+            return import_tensor(storage, views.tensor_of(source), wait)
 
     def _own(self, alias: Operation, imported: Value) -> None:
         *chain, contents = _history(alias.operands[0])
@@ -154,10 +150,10 @@ class Placement:
             # Write it back as early as possible, so that a later failure does not undo it.
             made = [op for op in map(producer, (alias.operands[0], imported)) if op is not None]
             last = made[0] if made[-1].is_before_in_block(made[0]) else made[-1]
-            with self._builder.after(last):
-                target, values = self._views.tensor(imported), self._views.tensor(alias.operands[0])
+            with builder.after(last):
+                target, values = views.tensor_of(imported), views.tensor_of(alias.operands[0])
                 assign = ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
-                (written,) = ops.place(self._builder, assign)
+                (written,) = ops.place(assign)
             alias.operands[0] = written.value
             self._owned.add(written.value)
 
@@ -177,7 +173,7 @@ class Placement:
         seen: set[Value] = set()
         waiting = [value]
         while waiting:
-            value = base_of(waiting.pop())
+            value = views.base_of(waiting.pop())
             if value not in seen:
                 seen.add(value)
                 waiting += [v for v in _folded_inputs(value) if _count(v) == _count(value)]
@@ -185,33 +181,35 @@ class Placement:
 
     def _choose_buffer(self, operation: Operation) -> Operation | None:
         """Rewrite a write so that its operand is a tensor whose buffer it may change."""
-        write = ops.read(self._builder, operation, ops.Write)
+        write = ops.read(operation, ops.Write)
         assert write is not None
         remark = self._remarks.of(write.origin)
-        root, is_owned = without_reshapes(write.target.value), operation.result in self._owned
-        with self._builder.before(operation):
+        root, is_owned = views.without_reshapes(write.target.value), operation.result in self._owned
+        with builder.before(operation):
             if is_owned:
                 remark.storage = "in place"
             elif isinstance(write, ops.Assign) and not write.is_strided and write.mask:
                 operands = write.mask, write.values, write.target
                 blended = linalg.elementwise(Scalar.blend, write.target.dtype, *operands)
-                self._views.substitute(operation.result, ops.Compute(write.origin, blended))
+                views.substitute(operation.result, ops.Compute(write.origin, blended))
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
-                if not (is_splat(base_of(root)) or made_by(base_of(root), "linalg.fill")):
+                if not (
+                    is_splat(views.base_of(root)) or made_by(views.base_of(root), "linalg.fill")
+                ):
                     remark.storage = f"copies its target: {self._why_copied(root)}"
                 copy = ops.Compute(write.origin, write.target, pinned=True)
-                root = ops.place(self._builder, copy)[0].value
+                root = ops.place(copy)[0].value
             elif not isinstance(write, ops.Compact):
                 remark.storage = "in place, in a tensor of the program's own"
-            aimed = write.retargeted(self._views.tensor(root))
+            aimed = write.retargeted(views.tensor_of(root))
             # A buffer is temporary if a kernel of ours made it, for this call alone.
             is_ours = ops.is_a(producer(_history(root)[-1]), ops.Op)
             if isinstance(aimed, ops.Scatter) and is_ours and not self._stores_globals:
                 aimed = replace(aimed, is_temporary=True)
             shape = None if root == write.target.value else write.target.shape
-            settled = self._views.substitute(operation.result, aimed, shape)
+            settled = views.substitute(operation.result, aimed, shape)
         self._owned.discard(operation.result)
         operation.erase()
         if is_owned:
@@ -232,13 +230,15 @@ class Placement:
             return False
         consumers = [op for op, _ in self._old.consumers(root)]
         writes = [op for op in consumers if ops.is_a(op, ops.Write)]
-        if {op for op in writes if without_reshapes(op.operands[0]) == root} != {consumers[-1]}:
+        if {op for op in writes if views.without_reshapes(op.operands[0]) == root} != {
+            consumers[-1]
+        }:
             return False
-        ops.pin(self._builder, operation)
+        ops.pin(operation)
         return True
 
     def _why_copied(self, root: Value) -> str:
-        if made_by(base_of(root), *_OUTSIDE) or base_of(root) in self._owned:
+        if made_by(views.base_of(root), *_OUTSIDE) or views.base_of(root) in self._owned:
             return "the original must keep other contents (write to it in place to save the copy)"
         if len(self._old.consumers(root)) > 1:
             return "its old contents are used afterwards"

@@ -1,12 +1,11 @@
 """The pass `tmi-to-iree-input`: lowers all but the `tmi` ops, and resolves their dynamic sizes."""
 
 from ..analysis.functions import entry_points
-from ..analysis.views import Views
+from ..analysis.views import size_of
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
-from ..ir import torch_values
+from ..ir import builder, torch_values
 from ..ir.bindings import Operation, nested, ops_named, producer
-from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects, replace_op, simplify
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, known_number
@@ -26,18 +25,15 @@ _NOT_TUNED = "IREE's own, as its function is not an entry point"
 
 
 def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> None:
-    builder = Builder(module)
-    views = Views(builder)
-    with module.location:
-        load_dialects(builder)
-        if options.fresh_results:
-            _mark_results(builder, module)
-        _lower_untuned(builder, module)
-        to_plain_iree_input(module, demote_f64=demote_f64)
-        for _, function in entry_points(module).values():
-            raise_portable(function, options)  # Stock's own lowerings make scatters too.
-        _resolve_sizes(views, module)
-        drop_whole_slices(views, module, lambda: _resolve_sizes(views, module))
+    load_dialects(module.context)
+    if options.fresh_results:
+        _mark_results(module)
+    _lower_untuned(module)
+    to_plain_iree_input(module, demote_f64=demote_f64)
+    for _, function in entry_points(module).values():
+        raise_portable(function, options)  # Stock's own lowerings make scatters too.
+    _resolve_sizes(module)
+    drop_whole_slices(module, lambda: _resolve_sizes(module))
 
 
 def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
@@ -49,29 +45,29 @@ def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:
         demote_f64_to_f32(module)
 
 
-def _lower_untuned(builder: Builder, module: Operation) -> None:
+def _lower_untuned(module: Operation) -> None:
     """Lower private and multi-block functions, which get no kernels, to the portable form."""
     public = [op for op in public_functions(module) if op.name == "func.func"]
     entries = [function for function in public if len(function.regions[0].blocks) == 1]
     functions = symbols(module, "func.func", "util.func", "util.initializer")
     for function in [op for op in functions if op not in entries]:
-        if found := [*filter(None, (ops.read(builder, op, ops.Op) for op in nested(function)))]:
+        if found := [*filter(None, (ops.read(op, ops.Op) for op in nested(function)))]:
             with editing_remarks(module) as remarks:
                 for op in found:
                     remarks.of(op.origin).kernels = [_NOT_TUNED]
             tmi_to_portable(function)
 
 
-def _mark_results(builder: Builder, module: Operation) -> None:
+def _mark_results(module: Operation) -> None:
     for operation in builder.visit(ops_named(module, "func.return")):
         for number, value in enumerate(operation.operands):
             if torch_values.has_elements(value):
-                tensor = torch_values.to_builtin(builder, value)
-                (marked,) = ops.place(builder, ops.Result(ops.Origin(), tensor, pinned=True))
+                tensor = torch_values.to_builtin(value)
+                (marked,) = ops.place(ops.Result(ops.Origin(), tensor, pinned=True))
                 operation.operands[number] = torch_values.from_builtin(marked, value.type)
 
 
-def _resolve_sizes(views: Views, module: Operation) -> None:
+def _resolve_sizes(module: Operation) -> None:
     """Replace each `tensor.dim` of a `tmi` op's result. MLIR's passes cannot see through it."""
     while True:
         simplify(module)
@@ -79,6 +75,6 @@ def _resolve_sizes(views: Views, module: Operation) -> None:
         asked = [op for op in asked if ops.is_a(producer(op.operands[0]), ops.Op)]
         if not asked and not drop_clamps_at_zero(module):
             return
-        for operation in views.builder.visit(asked):
-            size = views.size(operation.operands[0], known_number(operation.operands[1]))
-            replace_op(operation, as_scalar(views.builder, size, INDEX).value)
+        for operation in builder.visit(asked):
+            size = size_of(operation.operands[0], known_number(operation.operands[1]))
+            replace_op(operation, as_scalar(size, INDEX).value)

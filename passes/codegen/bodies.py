@@ -1,6 +1,7 @@
 """Replays the body of a `linalg.generic` inside one of our kernels."""
 
 from ..analysis.views import Elementwise
+from ..ir import builder
 from ..ir.bindings import Value, attributes, body, operations
 from ..ir.dtypes import BOOL, BY_BUILTIN, C64
 from ..ir.scalar import Scalar
@@ -32,7 +33,7 @@ class Body:
         return hash(self._yield)
 
     def __call__(self, *scalars: Scalar) -> Scalar:
-        builder, known = scalars[0].builder, dict(zip(self._parameters, scalars))
+        known = dict(zip(self._parameters, scalars))
         for step in self._steps:
             operands = [known[value] for value in step.operands]
             dtypes = [BY_BUILTIN[str(result.type)] for result in step.results]
@@ -46,6 +47,6 @@ class Body:
                 values = [operand.splat(lanes).value for operand in operands]
                 types = [builder.scalar_type(dtype, lanes) for dtype in dtypes]
                 copy = builder.op(step.name, values, types, attributes(step))
-                results = [Scalar(builder, v, d, lanes) for v, d in zip(copy.results, dtypes)]
+                results = [Scalar(v, d, lanes) for v, d in zip(copy.results, dtypes)]
             known.update(zip(step.results, results))
         return known[self._yield.operands[0]]

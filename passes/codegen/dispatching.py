@@ -7,10 +7,11 @@ from typing import Any
 from ..analysis.expression import here
 from ..analysis.functions import blocks_with_ops
 from ..analysis.poly import polys
-from ..analysis.views import address_in, is_view_of, readers
+from ..analysis.views import address_in, erase_unread, is_view_of, overwritten_in, readers
 from ..dialect import ops
 from ..dialect.access import Check
 from ..errors import declining_at
+from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, is_unused, made_by, operations
 from ..ir.tensor import Tensor
 from .common import compaction
@@ -37,8 +38,7 @@ _WAITS = "tmi.waits"  # A temporary mark on a branch or a loop whose kernels use
 
 def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
     """Replace the block's `tmi` ops with dispatches. Return the status after the last one."""
-    views, builder = catalog.views, catalog.views.builder
-    overwritten = views.overwritten(block)
+    overwritten = overwritten_in(block)
     waiting = operations(block)
     groupings: dict[object, Any] = {}
     writes = [op for op in waiting if ops.is_a(op, ops.Write) or blocks_with_ops(op)]
@@ -47,7 +47,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
         operation = waiting.pop()
         if writes and writes[-1] is operation:
             writes.pop()
-        op = ops.read(builder, operation, ops.Op)
+        op = ops.read(operation, ops.Op)
         origin, last_write = op.origin if op else ops.Origin(), writes[-1] if writes else None
         host = Host(catalog, status, overwritten, origin, [operation], last_write, groupings)
         if op is None:
@@ -55,7 +55,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
             continue
         with builder.before(operation), declining_at(operation.location):
             host.lowered = lowered = writes_to_join(host, operation, waiting)
-            records = [*filter(None, (ops.read(builder, each, ops.Scatter) for each in lowered))]
+            records = [*filter(None, (ops.read(each, ops.Scatter) for each in lowered))]
             results = (
                 write_together(host, records)
                 if lowered[1:]
@@ -72,13 +72,12 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
                 waiting.remove(each)
                 writes.remove(each)
             catalog.checked.discard(each)
-            views.erase(each)
+            erase_unread(each)
     return _pass_on_borrowed(catalog, block, status)
 
 
 def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
     """Leave an op that is not ours to IREE, unless it is unused or can fuse one of ours."""
-    builder = host.views.builder
     is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
     if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
         operation.erase()
@@ -91,7 +90,7 @@ def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
             host.catalog.remarks.of(host.origin).kernels[:0] = host.kernels
             operation.erase()
     elif any([_dispatch_inner(host.catalog, b, host.status) for b in blocks_with_ops(operation)]):
-        operation.attributes[_WAITS] = builder.ir.UnitAttr.get()
+        operation.attributes[_WAITS] = builder.ir().UnitAttr.get()
 
 
 def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
@@ -100,7 +99,6 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     IREE may clone a tensor that a region passes on, and a failure would be lost in the clone. So
     the block imports the status anew, and the host waits before it and at its end.
     """
-    builder = catalog.views.builder
     with builder.before(operations(block)[0]):
         first = outer.imported_again()
     last = dispatch_block(catalog, block, first)
@@ -165,7 +163,7 @@ def _verify_with_like_ones(
     for operation in reversed(earlier[-_NEAR:] if checks else []):
         if operation.name == "tensor.extract" or not host.follows_last_write(operation):
             break  # The host must not use a size, nor a write begin, before an earlier check.
-        other = ops.read(host.views.builder, operation, type(op))
+        other = ops.read(operation, type(op))
         if other and operation not in host.catalog.checked and form(other) == form(op):
             checks[:0] = checks_of(other)
             host.catalog.checked.add(operation)
@@ -198,7 +196,7 @@ def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:
                     latest[tensor] = result
             del operation.attributes[BORROWED]
         elif _WAITS in operation.attributes:
-            with catalog.views.builder.before(operation):
+            with builder.before(operation):
                 after = status.following(latest).awaited()
             latest[status.halt.value] = after.halt.value
             latest[status.report.value] = after.report.value

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..analysis.functions import STOCK_SUFFIX
+from ..ir import builder
 from ..ir.bindings import Operation, Value, body, operations, producer, users
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.control import require
 from ..ir.dtypes import I32, I64, INDEX
@@ -29,10 +29,10 @@ _MAPPED_USAGE = 0x09000C03  # TRANSFER | DISPATCH_STORAGE | MAPPING
 _INT32, _ROW_MAJOR = 0x10000020, 1
 
 
-def import_tensor(builder: Builder, view: Value, like: Tensor, wait: Value) -> Value:
+def import_tensor(view: Value, like: Tensor, wait: Value) -> Value:
     result = builder.tensor_type(like.shape, like.dtype)
     segments = [[view], dynamic_sizes(like.shape), [wait], []]
-    encoding = {"target_encoding": builder.ir.TypeAttr.get(result)}
+    encoding = {"target_encoding": builder.ir().TypeAttr.get(result)}
     return builder.segmented("hal.tensor.import", segments, [result], encoding).result
 
 
@@ -45,16 +45,16 @@ class Status:
     arguments: tuple[Value, Value, Value]  # The buffers' views, and the function's wait fence.
 
     @classmethod
-    def imported(cls, builder: Builder, halt: Value, report: Value, wait: Value) -> "Status":
-        like = Tensor(builder, None, I32, (STATUS_WORDS,))
-        tensors = [like.with_value(import_tensor(builder, v, like, wait)) for v in (halt, report)]
+    def imported(cls, halt: Value, report: Value, wait: Value) -> "Status":
+        like = Tensor(None, I32, (STATUS_WORDS,))
+        tensors = [like.with_value(import_tensor(v, like, wait)) for v in (halt, report)]
         return cls(tensors[0], tensors[1], (halt, report, wait))
 
     def imported_again(self) -> "Status":
         """Import the buffers anew, behind a barrier. IREE would merge equal imports, and clone."""
-        builder, (*views, wait) = self.halt.builder, self.arguments
+        (*views, wait) = self.arguments
         halt, report = (builder.value("util.optimization_barrier", [v], v.type) for v in views)
-        return Status.imported(builder, halt, report, wait)
+        return Status.imported(halt, report, wait)
 
     def erase(self) -> None:
         """Erase the imports of a status that was never used."""
@@ -69,18 +69,18 @@ class Status:
 
     def awaited(self) -> "Status":
         """Have the host wait for the kernels that used the status so far."""
-        builder, tensors = self.halt.builder, [self.halt.value, self.report.value]
-        first = constant(builder, 0, INDEX).value
+        tensors = [self.halt.value, self.report.value]
+        first = constant(0, INDEX).value
         device = builder.value("hal.devices.get", [first], builder.type("!hal.device"))
         flags = builder.integer(0)
         fence = builder.value("hal.fence.create", [device], builder.type("!hal.fence"), flags=flags)
         barrier = builder.op("hal.tensor.barrier", [*tensors, fence], [v.type for v in tensors])
-        forever = constant(builder, -1, I32).value
+        forever = constant(-1, I32).value
         builder.value("hal.fence.await", [forever, fence], forever.type, flags=flags)
         return self.following(dict(zip(tensors, barrier.results)))
 
 
-def add_status(builder: Builder, function: Operation) -> Status:
+def add_status(function: Operation) -> Status:
     """Give the function its `halt` and `report` arguments."""
     block = body(function)
     *arguments, wait, signal = block.arguments
@@ -92,10 +92,10 @@ def add_status(builder: Builder, function: Operation) -> Status:
         old.replace_all_uses_with(new)
         block.erase_argument(old.arg_number)
     results = function.attributes["function_type"].value.results
-    signature = builder.ir.FunctionType.get(
+    signature = builder.ir().FunctionType.get(
         [argument.type for argument in block.arguments], results
     )
-    function.attributes["function_type"] = builder.ir.TypeAttr.get(signature)
+    function.attributes["function_type"] = builder.ir().TypeAttr.get(signature)
     if "arg_attrs" in function.attributes:
         kept = list(function.attributes["arg_attrs"])[: len(arguments)]
         function.attributes["arg_attrs"] = builder.to_attribute(
@@ -106,10 +106,10 @@ def add_status(builder: Builder, function: Operation) -> Status:
     # This has IREE's tools pass the two fences.
     function.attributes["iree.reflection"] = builder.attribute('{iree.abi.model = "coarse-fences"}')
     with builder.before(operations(block)[0]):
-        return Status.imported(builder, halt, report, new_wait)
+        return Status.imported(halt, report, new_wait)
 
 
-def join_at_exit(builder: Builder, function: Operation, tensors: Sequence[Value]) -> list[Value]:
+def join_at_exit(function: Operation, tensors: Sequence[Value]) -> list[Value]:
     """Make the signal fence wait for these tensors too; returns them as they are afterwards."""
     signal = list(body(function).arguments)[-1]
     (old,) = users(signal)
@@ -126,7 +126,7 @@ def join_at_exit(builder: Builder, function: Operation, tensors: Sequence[Value]
     return [after[tensor] for tensor in tensors]
 
 
-def check_in_wrapper(builder: Builder, wrapper: Operation, messages: Sequence[str]) -> None:
+def check_in_wrapper(wrapper: Operation, messages: Sequence[str]) -> None:
     """Make IREE's synchronous wrapper call the queued function, and fail if a check did."""
     steps = {operation.name: operation for operation in operations(body(wrapper))}
     call, device = steps["util.call"], steps["hal.devices.get"].result
@@ -134,32 +134,32 @@ def check_in_wrapper(builder: Builder, wrapper: Operation, messages: Sequence[st
     callee = call.attributes["callee"].value.removesuffix(STOCK_SUFFIX) + QUEUED_SUFFIX
     with builder.before(call):
         # Host-visible memory serves for both: this entry point is for tools, not for speed.
-        (_, halt), (report, report_view) = (_zeroed(builder, device) for _ in range(2))
+        (_, halt), (report, report_view) = (_zeroed(device) for _ in range(2))
         queued = builder.op(
             "util.call",
             [*arguments, halt, report_view, wait, signal],
             [result.type for result in call.results],
-            {"callee": builder.ir.FlatSymbolRefAttr.get(callee)},
+            {"callee": builder.ir().FlatSymbolRefAttr.get(callee)},
         )
     replace_op(call, *queued.results)
     with builder.before(steps["util.return"]):
-        offset = constant(builder, FAULT_WORD * I32.bytes, INDEX).value
+        offset = constant(FAULT_WORD * I32.bytes, INDEX).value
         loaded = builder.value("hal.buffer.load", [report, offset], builder.type("i32"))
         for number, message in enumerate(messages, 1):
-            require(Scalar(builder, loaded, I32).ne(number), message)
+            require(Scalar(loaded, I32).ne(number), message)
 
 
-def _zeroed(builder: Builder, device: Value) -> tuple[Value, Value]:
+def _zeroed(device: Value) -> tuple[Value, Value]:
     def index(number: int) -> Value:
-        return constant(builder, number, INDEX).value
+        return constant(number, INDEX).value
 
     length = index(STATUS_WORDS * I32.bytes)
     allocator = builder.value("hal.device.allocator", [device], builder.type("!hal.allocator"))
-    memory, usage = (constant(builder, bits, I32).value for bits in (_HOST_MEMORY, _MAPPED_USAGE))
-    operands = [allocator, constant(builder, -1, I64).value, memory, usage, length]
+    memory, usage = (constant(bits, I32).value for bits in (_HOST_MEMORY, _MAPPED_USAGE))
+    operands = [allocator, constant(-1, I64).value, memory, usage, length]
     buffer = builder.value("hal.allocator.allocate", operands, builder.type("!hal.buffer"))
     for word in range(STATUS_WORDS):
-        builder.op("hal.buffer.store", [constant(builder, 0, I32).value, buffer, index(4 * word)])
-    element, encoding = (constant(builder, code, I32).value for code in (_INT32, _ROW_MAJOR))
+        builder.op("hal.buffer.store", [constant(0, I32).value, buffer, index(4 * word)])
+    element, encoding = (constant(code, I32).value for code in (_INT32, _ROW_MAJOR))
     operands = [buffer, index(0), length, element, encoding, index(STATUS_WORDS)]
     return buffer, builder.value("hal.buffer_view.create", operands, builder.type(_VIEW))

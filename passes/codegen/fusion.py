@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..analysis import views
 from ..analysis.expression import (
     SEARCHED,
     Address,
@@ -29,10 +30,10 @@ from ..analysis.expression import (
     row_major,
 )
 from ..analysis.poly import Poly, Sizes, clamp, polys, volume
-from ..analysis.views import RESHAPES, Elementwise, Place, readers, viewed, without_reshapes
 from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
 from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
+from ..ir import builder
 from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size
@@ -51,7 +52,7 @@ _MAX_UNROLLED = 8  # Elements of a row that one thread combines with no loop.
 _MAX_PARTS, _MAX_CONCATENATED = 4, 1 << 16
 
 
-def can_fuse(generic: Elementwise) -> bool:
+def can_fuse(generic: views.Elementwise) -> bool:
     """Return whether we can fuse this op. Work in f64 on other types is left for IREE to narrow."""
     operation = generic.operation
     inner = [str(result.type) for op in operations(body(operation)) for result in op.results]
@@ -78,7 +79,7 @@ class Fuser:
     """
 
     def __init__(self, host: Host, shape: Sizes | None = None) -> None:
-        self._host, self._views = host, host.views
+        self._host = host
         self.shape = shape  # A reduction's rows are added as further dimensions.
         self.rows: list[int] = []  # The dimensions that the reductions run along.
         self.may_reduce = shape is not None
@@ -97,7 +98,9 @@ class Fuser:
     def express(self, tensor: Tensor, at: Sequence[Address]) -> Expression:
         expression = self._operand(tensor, at, 0)
         if len(self._bound | self._tensors(expression)) > self._limit:
-            expression = _as_dtype(self._load(Place(tensor.value, polys(tensor.shape), at)), tensor)
+            expression = _as_dtype(
+                self._load(views.Place(tensor.value, polys(tensor.shape), at)), tensor
+            )
         self._bound |= self._tensors(expression)
         return expression
 
@@ -281,25 +284,25 @@ class Fuser:
     def _operand(
         self, tensor: Tensor, at: Sequence[Address], depth: int, is_exclusive: bool = True
     ) -> Expression:
-        place = Place(tensor.value, polys(tensor.shape), at)
+        place = views.Place(tensor.value, polys(tensor.shape), at)
         return _as_dtype(self._express(place, is_exclusive, depth + 1), tensor)
 
-    def _express(self, place: Place, is_exclusive: bool, depth: int) -> Expression:
+    def _express(self, place: views.Place, is_exclusive: bool, depth: int) -> Expression:
         key = place.value, *place.at
         if key not in self._known:
             is_exclusive = is_exclusive and (
-                len(readers(place.value)) <= 1 or self._only_feeds_kernel(place.value)
+                len(views.readers(place.value)) <= 1 or self._only_feeds_kernel(place.value)
             )
             self._known[key] = self._fused(place, is_exclusive, depth) or self._load(place)
         return self._known[key]
 
-    def _fused(self, place: Place, is_exclusive: bool, depth: int) -> Expression | None:
+    def _fused(self, place: views.Place, is_exclusive: bool, depth: int) -> Expression | None:
         value, operation = place.value, producer(place.value)
-        if (number := _uniform(without_reshapes(value))) is not None:
+        if (number := _uniform(views.without_reshapes(value))) is not None:
             return number
-        if earlier := self._views.step_back(place):
+        if earlier := views.step_back(place):
             return self._express(earlier, is_exclusive, depth)
-        generic = Elementwise.of(operation)
+        generic = views.Elementwise.of(operation)
         if generic and generic.is_view:
             return self._express(self._inputs(generic, place)[0], is_exclusive, depth)
         if depth > _MAX_DEPTH or self._spare_ops <= 0:
@@ -315,14 +318,16 @@ class Fuser:
             )
         if is_exclusive and made_by(value, "tensor.concat"):
             return self._concatenation(operation, place, depth + 1)
-        op = read_producer(self._views.builder, value, Lazy) if is_exclusive else None
+        op = read_producer(value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
         if fused is None or len(self._tensors(fused)) > self._limit:
             return None
         self._lazy[fused] = operation
         return fused
 
-    def _concatenation(self, operation: Operation, place: Place, depth: int) -> Expression | None:
+    def _concatenation(
+        self, operation: Operation, place: views.Place, depth: int
+    ) -> Expression | None:
         """Read every part at its nearest element, and choose one. That only pays for small ones."""
         dim, shapes = operation.attributes["dim"].value, [x.type.shape for x in operation.operands]
         is_static = all(size > 0 for shape in shapes for size in shape)
@@ -334,14 +339,18 @@ class Fuser:
             within = Apply(I64, lambda x, start=start: x - start, (position,), False)
             at = [*place.at]
             at[dim] = Address.at(Coordinate(INDEX, within, Poly.of(shape[dim]), NEAREST))
-            own = self._express(Place(part, polys(shape), at), True, depth)
+            own = self._express(views.Place(part, polys(shape), at), True, depth)
             inputs = (within, own, found or own)
             found = Apply(own.dtype, lambda n, new, old: (n >= 0).blend(new, old), inputs, False)
             start += shape[dim]
         return found if found and len(self._tensors(found)) <= self._limit else None
 
     def elementwise(
-        self, generic: Elementwise, place: Place, is_exclusive: bool = True, depth: int = 1
+        self,
+        generic: views.Elementwise,
+        place: views.Place,
+        is_exclusive: bool = True,
+        depth: int = 1,
     ) -> Expression:
         """Fuse an elementwise op. If it would bind too many tensors, load its largest inputs."""
         places = self._inputs(generic, place)
@@ -357,15 +366,15 @@ class Fuser:
             dtype_of(place.value), function, tuple(inputs), function.vectorizes, function.cost
         )
 
-    def _inputs(self, generic: Elementwise, place: Place) -> list[Place]:
-        def input_place(operand: Value, dims: list[int | Address]) -> Place:
+    def _inputs(self, generic: views.Elementwise, place: views.Place) -> list[views.Place]:
+        def input_place(operand: Value, dims: list[int | Address]) -> views.Place:
             shape = tuple(
-                place.shape[dim]
-                if isinstance(dim, int)
-                else Poly.of(self._views.size(operand, own))
+                place.shape[dim] if isinstance(dim, int) else Poly.of(views.size_of(operand, own))
                 for own, dim in enumerate(dims)
             )
-            return Place(operand, shape, [place.at[d] if isinstance(d, int) else d for d in dims])
+            return views.Place(
+                operand, shape, [place.at[d] if isinstance(d, int) else d for d in dims]
+            )
 
         operands = generic.operation.operands
         return [input_place(operands[number], dims) for number, dims in generic.inputs.items()]
@@ -376,8 +385,8 @@ class Fuser:
             self._loaded[node] = frozenset(own).union(*map(self._tensors, node.children()))
         return self._loaded[node]
 
-    def _load(self, place: Place) -> Expression:
-        tensor, dtype = without_reshapes(place.value), dtype_of(place.value)
+    def _load(self, place: views.Place) -> Expression:
+        tensor, dtype = views.without_reshapes(place.value), dtype_of(place.value)
         return _listed(tensor, place) or Load(dtype, place.address, tensor, _is_aligned(tensor))
 
     def _only_feeds_kernel(self, value: Value, depth: int = 0) -> bool:
@@ -386,14 +395,14 @@ class Fuser:
         def passes_on(reader: Operation) -> bool:
             if reader in self._host.lowered:
                 return True
-            op = read(self._views.builder, reader, Lazy)
+            op = read(reader, Lazy)
             is_table = isinstance(op, Gather | Search) and reader.operands[0] == value
-            is_elementwise = reader.name in RESHAPES or Elementwise.of(reader) or op
+            is_elementwise = reader.name in views.RESHAPES or views.Elementwise.of(reader) or op
             is_fused = bool(is_elementwise) and not is_table and not (op and op.pinned)
             return is_fused and self._only_feeds_kernel(reader.result, depth + 1)
 
         if value not in self._feeds:
-            self._feeds[value] = depth <= _MAX_DEPTH and all(map(passes_on, readers(value)))
+            self._feeds[value] = depth <= _MAX_DEPTH and all(map(passes_on, views.readers(value)))
         return self._feeds[value]
 
 
@@ -420,9 +429,11 @@ def _stores_a_step(root: Expression, value: Value) -> bool:
     """Whether a tensor as large as `value` would be stored only to work `value` out again."""
     loaded = [node.tensor for node in nodes(root) if isinstance(node, Load)]
     steps = [
-        producer(x) for x in loaded if x.type.shape == value.type.shape and len(readers(x)) == 1
+        producer(x)
+        for x in loaded
+        if x.type.shape == value.type.shape and len(views.readers(x)) == 1
     ]
-    return any(is_a(step, Gather) or Elementwise.of(step) for step in steps)
+    return any(is_a(step, Gather) or views.Elementwise.of(step) for step in steps)
 
 
 def _as_dtype(expression: Expression, tensor: Tensor) -> Expression:
@@ -439,7 +450,7 @@ def _uniform(value: Value) -> Number | None:
     if made_by(value, "tensor.empty"):
         return Number(dtype, 0)
     fill = made_by(value, "linalg.fill", "tensor.splat", "tensor.from_elements")
-    generic = Elementwise.of(producer(value))
+    generic = views.Elementwise.of(producer(value))
     if generic and not generic.inputs and len(steps := operations(body(generic.operation))) == 1:
         fill = steps[0]  # It only yields a number from outside.
     if fill and (fill.name != "tensor.from_elements" or len(fill.operands) == 1):
@@ -452,7 +463,7 @@ def _uniform(value: Value) -> Number | None:
     return None
 
 
-def _listed(tensor: Value, place: Place) -> Expression | None:
+def _listed(tensor: Value, place: views.Place) -> Expression | None:
     """Inline a short constant, as in `x[[0, 2]]`, since a constant buffer cannot be replayed."""
     literal, dtype = made_by(tensor, "arith.constant"), dtype_of(tensor)
     if not literal or not hasattr(literal.attributes["value"], "is_splat") or dtype == C64:
@@ -462,8 +473,8 @@ def _listed(tensor: Value, place: Place) -> Expression | None:
         return None
 
     def element(address: Scalar) -> Scalar:
-        copy = address.builder.op(literal.name, [], [tensor.type], attributes(literal)).result
-        table = Tensor(address.builder, copy, dtype, shape)
+        copy = builder.op(literal.name, [], [tensor.type], attributes(literal)).result
+        table = Tensor(copy, dtype, shape)
         found, *others = map(table.element, itertools.product(*map(range, shape)))
         for number, other in enumerate(others, 1):
             found = address.eq(number).blend(other, found)
@@ -480,8 +491,8 @@ def checked(inner: Expression, check: Check) -> Checked:
 def _is_aligned(tensor: Value) -> bool:
     """Return whether the buffer is aligned. IREE may turn a slice into an offset binding."""
     while not made_by(tensor, "tensor.extract_slice"):
-        generic = Elementwise.of(producer(tensor))
-        earlier = viewed(tensor)
+        generic = views.Elementwise.of(producer(tensor))
+        earlier = views.viewed(tensor)
         if earlier is None and generic and len(generic.inputs) == 1:
             earlier = generic.operation.operands[min(generic.inputs)]
         if earlier is None:

@@ -7,7 +7,6 @@ from ..analysis.poly import polys
 from ..dialect import ops
 from ..dialect.combine import Combine
 from ..ir.bindings import Operation, users
-from ..ir.builder import Builder
 from ..ir.tensor import Tensor
 from .common.check import verify
 from .common.move import Store, move_all
@@ -24,14 +23,14 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
 
     Only the first may have a check, since a failure must not undo the writes before it.
     """
-    builder, joined = host.views.builder, [last]
-    final = _plain_write(builder, last)
+    joined = [last]
+    final = _plain_write(last)
     if final is None or any(final.checks()):
         return joined
     is_static = all(isinstance(size, int) for size in (*final.shape, *final.access.plan.shape))
     most = _MAX_WRITES if is_static else _MAX_DYNAMIC_WRITES
     for operation in reversed(earlier):
-        write, lazy = _plain_write(builder, operation), ops.read(builder, operation, ops.Compute)
+        write, lazy = _plain_write(operation), ops.read(operation, ops.Compute)
         if operation.name.startswith(_PURE) or (lazy and not lazy.pinned):
             continue
         if write is None or not _is_like(write, final) or not _can_wait(operation, last):
@@ -55,8 +54,8 @@ def write_together(host: Host, writes: list[ops.Scatter]) -> list[Tensor]:
     return move_all(host, "scatter", first.shape, stores)
 
 
-def _plain_write(builder: Builder, operation: Operation) -> ops.Scatter | None:
-    op = ops.read(builder, operation, ops.Scatter)
+def _plain_write(operation: Operation) -> ops.Scatter | None:
+    op = ops.read(operation, ops.Scatter)
     is_plain = op and op.combine is Combine.REPLACE and not op.deterministic
     may_miss = op and op.access.may_miss(op.shape)
     return op if op and is_plain and not op.is_temporary and not may_miss else None
@@ -75,7 +74,7 @@ def _can_wait(write: Operation, last: Operation) -> bool:
 def _are_independent(host: Host, writes: list[Operation]) -> bool:
     """Return whether no write reads what another writes, and one kernel can bind all tensors."""
     read, written = set(), {write.operands[0] for write in writes}
-    for op in filter(None, (ops.read(host.views.builder, w, ops.Scatter) for w in writes)):
+    for op in filter(None, (ops.read(w, ops.Scatter) for w in writes)):
         updates = Updates.of(host, op, True, checking=False)
         roots = updates.values, *updates.destination.as_load().children()
         read |= {node.tensor for node in nodes(*roots) if isinstance(node, Load)}

@@ -11,11 +11,12 @@ from functools import reduce
 from typing import Any
 
 from ..analysis.poly import Poly, ceil_div
-from ..analysis.views import Views
+from ..analysis.views import tensor_of
 from ..dialect.combine import Combine
 from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
 from ..errors import Declined, Fault
+from ..ir import builder
 from ..ir.bindings import Operation, Value, attributes, body, made_by
 from ..ir.control import require, when
 from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType, unsigned
@@ -37,7 +38,6 @@ class Catalog:
 
     module: Operation
     machine: Machine
-    views: Views
     remarks: Remarks
     work: list[int | None] = field(default_factory=list)  # The positions of each kernel.
     names: dict[str, str] = field(default_factory=dict)  # By the kernel's text.
@@ -65,21 +65,14 @@ class Host:
     def machine(self) -> Machine:
         return self.catalog.machine
 
-    @property
-    def views(self) -> Views:
-        return self.catalog.views
-
     def follows_last_write(self, operation: Operation) -> bool:
         if operation.block != self.lowered[-1].block:
             return False
         return self.last_write is None or bool(self.last_write.is_before_in_block(operation))
 
-    def size(self, size: Poly) -> Size:
-        return size.on_host(self.views.builder)
-
     def scratch(self, count: Size, dtype: DType) -> Tensor:
         """Declare a tensor, which the first kernel to `write` it will allocate."""
-        return Tensor(self.views.builder, None, dtype, (count,))
+        return Tensor(None, dtype, (count,))
 
     @contextmanager
     def only_if(self, condition: Scalar | bool) -> Iterator[None]:
@@ -97,7 +90,7 @@ class Host:
         if self.machine.is_gpu and self.machine.index_bits == 32:
             self._require_32_bits(extents)
         is_guarded = isinstance(self.condition, Scalar) and not self.machine.has_our_driver
-        flag = as_scalar(self.views.builder, self.condition, I32) if is_guarded else None
+        flag = as_scalar(self.condition, I32) if is_guarded else None
         kernel = Kernel(self, extents)
         with kernel.building(), when(kernel.scalar(flag.value, I32).ne(0) if flag else True):
             yield kernel
@@ -111,7 +104,7 @@ class Host:
         )
         for extent in dict.fromkeys(extents):
             if extent.static is None and not self.machine.has_our_driver:
-                size = as_scalar(self.views.builder, self.size(extent), INDEX)
+                size = as_scalar(extent.on_host(), INDEX)
                 require(size <= MAX_32_BIT_ELEMENTS - 1, message)
             elif (extent.static or 0) >= MAX_32_BIT_ELEMENTS and not self.machine.has_our_driver:
                 raise Declined(message)
@@ -119,7 +112,7 @@ class Host:
 
 class Kernel:
     def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
-        self.host, self.machine, self.builder = host, host.machine, host.views.builder
+        self.host, self.machine = host, host.machine
         self.word = U32 if self.machine.is_gpu and all(map(self._fits_32_bits, extents)) else U64
         self._operands: list[tuple[Value, Value]] = []  # Each host value, with its argument.
         self._made: dict[Tensor, Value] = {}
@@ -128,7 +121,7 @@ class Kernel:
         self._buffers: dict[object, Buffer] = {}
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
         self._numbers: dict[int, Scalar] = {}
-        self._on_host = self.builder.ir.InsertionPoint.current
+        self._on_host = builder.ir().InsertionPoint.current
         self._results: dict[object, Value] = {}
 
     def _fits_32_bits(self, extent: Poly) -> bool:
@@ -138,8 +131,7 @@ class Kernel:
 
     @contextmanager
     def building(self) -> Iterator[None]:
-        builder = self.builder
-        with builder.ir.InsertionPoint.at_block_begin(body(self.host.catalog.module)):
+        with builder.ir().InsertionPoint.at_block_begin(body(self.host.catalog.module)):
             self._executable = builder.op("stream.executable", regions=1)
         with builder.region(self._executable):
             self._export = builder.op("stream.executable.export", regions=1)
@@ -156,14 +148,14 @@ class Kernel:
             builder.op("func.return")
 
     def _begin(self) -> None:
-        builder, index = self.builder, self.builder.type("index")
+        index = builder.type("index")
 
         def grid(what: str, axis: int) -> Scalar:
             dimension = builder.integer(axis, "index")
             value = builder.value(
                 f"stream.dispatch.workgroup.{what}", [], index, dimension=dimension
             )
-            return Scalar(builder, value, INDEX).to(self.word)
+            return Scalar(value, INDEX).to(self.word)
 
         self._anchor = grid("id", 0)
         self.group = self._anchor
@@ -174,11 +166,11 @@ class Kernel:
             thread = builder.value(
                 "gpu.thread_id", [], index, dimension=builder.attribute("#gpu.dim<x>")
             )
-            self.thread = Scalar(builder, thread, INDEX).to(self.word)
+            self.thread = Scalar(thread, INDEX).to(self.word)
 
     @contextmanager
     def _at_entry(self) -> Iterator[None]:
-        with self.builder.ir.InsertionPoint(self._anchor.value.owner):
+        with builder.ir().InsertionPoint(self._anchor.value.owner):
             yield
 
     def each_width(self) -> Iterator[None]:
@@ -197,7 +189,7 @@ class Kernel:
 
     def number(self, number: Size | Poly) -> Scalar:
         """Return a Python number, or a size of the host's, as a scalar in this kernel."""
-        return as_scalar(self.builder, self.size(number), self.word)
+        return as_scalar(self.size(number), self.word)
 
     def size(self, size: Size | Poly) -> Size:
         """Pass a size from the host into this kernel. A static one stays a Python number."""
@@ -205,7 +197,7 @@ class Kernel:
 
     def wide_size(self, size: Poly) -> Scalar:
         """Pass a size in as a signed 64-bit scalar, to compare indices with."""
-        return as_scalar(self.builder, size.evaluate(lambda atom: self.scalar(atom, I64)), I64)
+        return as_scalar(size.evaluate(lambda atom: self.scalar(atom, I64)), I64)
 
     def scalar(self, value: Value, dtype: DType) -> Scalar:
         """Pass a scalar from the host into this kernel."""
@@ -213,13 +205,13 @@ class Kernel:
             own = BY_BUILTIN[str(value.type)]
             with self._at_entry():
                 if known := made_by(value, "arith.constant"):
-                    inside = self.builder.op(known.name, [], [value.type], attributes(known)).result
-                    scalar = Scalar(self.builder, inside, own).to(dtype)
+                    inside = builder.op(known.name, [], [value.type], attributes(known)).result
+                    scalar = Scalar(inside, own).to(dtype)
                 elif own == INDEX:
                     passed = self._argument(value, self._passed)
-                    scalar = Scalar(self.builder, passed, self._passed).to(dtype)
+                    scalar = Scalar(passed, self._passed).to(dtype)
                 else:
-                    scalar = Scalar(self.builder, self._argument(value, own), dtype)
+                    scalar = Scalar(self._argument(value, own), dtype)
             self._scalars[value, dtype] = scalar
         return self._scalars[value, dtype]
 
@@ -227,12 +219,12 @@ class Kernel:
         """Pass a constant as an argument, so that kernels which differ only in it are merged."""
         if number not in self._numbers:
             with self._on_host:
-                on_host = constant(self.builder, number, I32).value
-            self._numbers[number] = Scalar(self.builder, self._argument(on_host, I32), U32)
+                on_host = constant(number, I32).value
+            self._numbers[number] = Scalar(self._argument(on_host, I32), U32)
         return self._numbers[number]
 
     def _argument(self, value: Value, dtype: DType | None) -> Value:
-        kind = self.builder.scalar_type(dtype) if dtype else self.builder.type("!stream.binding")
+        kind = builder.scalar_type(dtype) if dtype else builder.type("!stream.binding")
         for earlier, argument in self._operands:
             if dtype and earlier == value and argument.type == kind:
                 return argument
@@ -251,7 +243,7 @@ class Kernel:
         def argument() -> Value:
             if tensor.value is not None:
                 return self._argument(tensor.value, None)
-            kind = self.builder.type("!stream.binding")
+            kind = builder.type("!stream.binding")
             return self._made.setdefault(
                 tensor, self._block.add_argument(kind, self._function.location)
             )
@@ -269,59 +261,58 @@ class Kernel:
         argument: Callable[[], Value],
         floats: bool = False,
     ) -> Buffer:
-        builder, lanes = self.builder, lanes if self.machine.is_gpu else 1
+        lanes = lanes if self.machine.is_gpu else 1
         if key not in self._buffers:
             element = (
                 builder.scalar_type(F32) if floats else builder.scalar_type(*word_of(dtype, lanes))
             )
             layout = builder.attribute("strided<[1], offset: ?>")
-            memref = builder.ir.MemRefType.get([builder.dynamic], element, layout)
+            memref = builder.ir().MemRefType.get([builder.DYNAMIC], element, layout)
             with self._at_entry():
                 # Nothing reads the length, so it need only be large enough.
                 start, length = (
-                    constant(builder, n, INDEX).value
-                    for n in (0, 2 ** (self._passed.bits // 2 + 15) - 1)
+                    constant(n, INDEX).value for n in (0, 2 ** (self._passed.bits // 2 + 15) - 1)
                 )
                 if self.machine.family is Family.SPIRV:
                     # IREE may add to the offset, but lowers this layout only if it is not just 0.
                     start = builder.value("util.optimization_barrier", [start], start.type)
                 value = builder.value("stream.binding.subspan", [argument(), start, length], memref)
-            self._buffers[key] = Buffer(builder, self.machine, value, dtype, lanes)
+            self._buffers[key] = Buffer(self.machine, value, dtype, lanes)
         buffer = self._buffers[key]
         assert buffer.lanes == lanes, "a buffer is accessed at one width"
-        return Buffer(builder, self.machine, buffer.memref, dtype, lanes)
+        return Buffer(self.machine, buffer.memref, dtype, lanes)
 
     def shared(self, count: int, dtype: DType = U32) -> Buffer:
         """Allocate memory that the threads of a group share."""
-        builder, space = self.builder, self.builder.attribute("#gpu.address_space<workgroup>")
-        memref = builder.ir.MemRefType.get(
+        space = builder.attribute("#gpu.address_space<workgroup>")
+        memref = builder.ir().MemRefType.get(
             [count], builder.scalar_type(unsigned(dtype.bits)), None, space
         )
         with self._at_entry():
             value = builder.segmented("memref.alloc", [[], []], [memref]).result
-        return Buffer(builder, self.machine, value, dtype, is_shared=True)
+        return Buffer(self.machine, value, dtype, is_shared=True)
 
     def barrier(self) -> None:
-        self.builder.op("gpu.barrier")
+        builder.op("gpu.barrier")
 
     def shuffled(self, value: Scalar, distance: Scalar) -> Scalar:
         """Return `value` as the SIMD lane has it whose number is ours xor `distance`."""
-        builder, bits = self.builder, value.bits()
+        bits = value.bits()
         if value.dtype.bits == 64:
             low, high = (
                 self.shuffled(half.to(U32), distance).to(U64) for half in (bits, bits >> 32)
             )
             return (low | high << 32).bits_as(value.dtype)
-        width = constant(builder, 1 << self.machine.simd_bits, I32)
+        width = constant(1 << self.machine.simd_bits, I32)
         operands = [x.value for x in (bits, distance.to(U32), width)]
         mode = "#gpu.shuffle_mode<xor>"
         types = [bits.value.type, builder.type("i1")]
         shuffle = builder.op("gpu.shuffle", operands, types, {"mode": builder.attribute(mode)})
-        return Scalar(builder, shuffle.results[0], U32).bits_as(value.dtype)
+        return Scalar(shuffle.results[0], U32).bits_as(value.dtype)
 
     def fence(self) -> None:
         """Make this core's earlier stores visible to the others, also those past the cache."""
-        self.builder.op("llvm.fence", [], [], {"ordering": self.builder.integer(_SEQ_CST)})
+        builder.op("llvm.fence", [], [], {"ordering": builder.integer(_SEQ_CST)})
 
     def _status(self, tensor: Tensor) -> Buffer:
         self._tied.setdefault(tensor.value, True)
@@ -336,7 +327,7 @@ class Kernel:
         faults = self.host.catalog.faults
         number = faults.setdefault((fault, limit.static), len(faults) + 1)
         halt, report = self._status(self.host.status.halt), self._status(self.host.status.report)
-        with when(halt.atomic(Combine.MAXIMUM, 0, constant(self.builder, 1, U32)).eq(0)):
+        with when(halt.atomic(Combine.MAXIMUM, 0, constant(1, U32)).eq(0)):
             report[FAULT_WORD] = number
             for word, wide in ((VALUE_WORD, value.to(I64)), (LIMIT_WORD, self.wide_size(limit))):
                 report[word], report[word + 1] = wide.to(U32), (wide >> 32).to(U32)
@@ -346,40 +337,39 @@ class Kernel:
         return quotient, number - quotient * divisor
 
     def dispatch(self, name: str, groups: Size) -> None:
-        builder, views = self.builder, self.host.views
         if not self._tied:
             # IREE merges equal dispatches, even if their results are then written in place.
-            serial = constant(builder, next(self.host.catalog.serials), I32).value
+            serial = constant(next(self.host.catalog.serials), I32).value
             # It would hoist one that reads only constants, to run it on the CPU as it compiles.
-            self._argument(barrier(builder, serial), I32)
+            self._argument(barrier(serial), I32)
         if self.machine.family is Family.SPIRV:
-            avoid_wide_division(builder, self._function)
+            avoid_wide_division(self._function)
         for early in self._made.values():  # New tensors come after all operands.
             early.replace_all_uses_with(
                 self._block.add_argument(early.type, self._function.location)
             )
             self._block.erase_argument(early.arg_number)
         operands = [
-            as_scalar(builder, Scalar(builder, value, INDEX), BY_BUILTIN[str(argument.type)]).value
+            as_scalar(Scalar(value, INDEX), BY_BUILTIN[str(argument.type)]).value
             if str(value.type) == "index"
             else value
             for value, argument in self._operands
         ]
         symbol = self._publish(name)
-        tensors = {v: views.tensor(v) for v in operands if hasattr(v.type, "shape")}
+        tensors = {v: tensor_of(v) for v in operands if hasattr(v.type, "shape")}
         results = [*(tensors[value] for value in self._tied), *self._made]
         tied = [operands.index(value) for value in self._tied] + [-1] * len(self._made)
         operation = builder.segmented(
             "flow.dispatch",
             [
-                [as_scalar(builder, size, INDEX).value for size in self._grid(groups)],
+                [as_scalar(size, INDEX).value for size in self._grid(groups)],
                 operands,
                 [size for tensor in tensors.values() for size in dynamic_sizes(tensor.shape)],
                 [size for tensor in results for size in dynamic_sizes(tensor.shape)],
             ],
             [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results],
             {
-                "entry_points": [builder.ir.SymbolRefAttr.get([symbol, symbol])],
+                "entry_points": [builder.ir().SymbolRefAttr.get([symbol, symbol])],
                 "tied_operands": [builder.integer(place, "index") for place in tied],
             },
         )
@@ -400,15 +390,15 @@ class Kernel:
         length, condition = ceil_div(groups, rows), self.host.condition
         if isinstance(condition, Scalar):
             idle = 0 if self.machine.has_our_driver else 1  # IREE's GPU drivers take no empty grid.
-            length = condition.select(as_scalar(self.builder, length, INDEX), idle)
+            length = condition.select(as_scalar(length, INDEX), idle)
         return [length, rows]
 
     def _publish(self, name: str) -> str:
         """Name the kernel, or drop it for an equal one that exists. Return the name."""
-        builder, names = self.builder, self.host.catalog.names
+        names = self.host.catalog.names
         size = f"[{GROUP_SIZE}, 1, 1]" if self.machine.is_gpu else "[1, 1, 1]"
-        signature = builder.ir.FunctionType.get([a.type for a in self._block.arguments], [])
-        self._function.attributes["function_type"] = builder.ir.TypeAttr.get(signature)
+        signature = builder.ir().FunctionType.get([a.type for a in self._block.arguments], [])
+        self._function.attributes["function_type"] = builder.ir().TypeAttr.get(signature)
         pipeline = f"pipeline = #iree_codegen.no_pipeline workgroup_size = {size}"
         translation = builder.attribute(f"#iree_codegen.translation_info<{pipeline}>")
         self._function.attributes["translation_info"] = translation
@@ -421,7 +411,7 @@ class Kernel:
         for operation in (self._executable, self._export, self._function):
             operation.attributes["sym_name"] = builder.to_attribute(symbol)
         self._executable.attributes["sym_visibility"] = builder.to_attribute("private")
-        self._export.attributes["function_ref"] = builder.ir.FlatSymbolRefAttr.get(symbol)
+        self._export.attributes["function_ref"] = builder.ir().FlatSymbolRefAttr.get(symbol)
         with builder.region(self._export, [builder.type("index")] * 2) as block:
-            builder.op("stream.return", [*block.arguments, constant(builder, 1, INDEX).value])
+            builder.op("stream.return", [*block.arguments, constant(1, INDEX).value])
         return symbol

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from ..analysis.functions import entry_points
-from ..analysis.views import Views
 from ..dialect.remarks import editing_remarks
+from ..ir import builder
 from ..ir.bindings import Operation, body, operations
-from ..ir.builder import Builder
 from ..ir.cleanup import simplify
 from ..ir.control import INDEX_ERRORS
 from ..upstream.f64_demotion import refuse_demotion
@@ -42,29 +41,29 @@ class Summary:
 
 
 def make_kernels(module: Operation, machine: Machine) -> None:
-    builder, functions = Builder(module), entry_points(module)
+    functions = entry_points(module)
     for dialect in _DIALECTS:
         module.context.get_dialect_descriptor(dialect)
-    with module.context, module.location, editing_remarks(module) as remarks:
-        catalog, work = Catalog(module, machine, Views(builder), remarks), {}
+    with editing_remarks(module) as remarks:
+        catalog, work = Catalog(module, machine, remarks), {}
         for name, (_, function) in functions.items():
             catalog.work.clear()
-            status = dispatch_block(catalog, body(function), add_status(builder, function))
-            join_at_exit(builder, function, [status.halt.value, status.report.value])
+            status = dispatch_block(catalog, body(function), add_status(function))
+            join_at_exit(function, [status.halt.value, status.report.value])
             is_known = None not in catalog.work and not any(
                 op.name.startswith(("linalg", "iree_", "scf")) for op in operations(body(function))
             )
             most = max(filter(None, catalog.work), default=0)
-            work[name] = builder.integer(most) if is_known else builder.ir.UnitAttr.get()
+            work[name] = builder.integer(most) if is_known else builder.ir().UnitAttr.get()
         messages = [fault.fixed_message(limit) for fault, limit in catalog.faults]
         for wrapper, _ in functions.values():
-            check_in_wrapper(builder, wrapper, messages)
+            check_in_wrapper(wrapper, messages)
         patterns = [fault.pattern() for fault, _ in catalog.faults]
         module.attributes[_FAULTS] = builder.to_attribute(patterns)
         if listed := [p for p, (fault, _) in zip(patterns, catalog.faults) if fault.is_index_error]:
             module.attributes[INDEX_ERRORS] = builder.to_attribute(listed)
-        module.attributes[_WORK] = builder.ir.DictAttr.get(work)
+        module.attributes[_WORK] = builder.ir().DictAttr.get(work)
         module.attributes[INDEX_BITS] = builder.integer(machine.index_bits)
         if not machine.has_our_driver:
-            refuse_demotion(builder, module)
+            refuse_demotion(module)
     simplify(module)

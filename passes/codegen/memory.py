@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ..dialect.combine import Combine
+from ..ir import builder
 from ..ir.bindings import Value
-from ..ir.builder import Builder
 from ..ir.control import Scalars, choose
 from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
 from ..ir.scalar import Scalar, Size, as_scalar
@@ -37,11 +37,11 @@ class Pack(list[Scalar]):
         first, *others = scalars
         result = first.splat(len(others) + 1)
         for lane, scalar in enumerate(others, 1):
-            place = {"static_position": first.builder.integers([lane])}
-            insert = first.builder.op(
+            place = {"static_position": builder.integers([lane])}
+            insert = builder.op(
                 "vector.insert", [scalar.value, result.value], [result.value.type], place
             )
-            result = Scalar(first.builder, insert.result, first.dtype, result.lanes)
+            result = Scalar(insert.result, first.dtype, result.lanes)
         return result
 
 
@@ -54,7 +54,6 @@ def word_of(dtype: DType, lanes: int) -> tuple[DType, int]:
 
 @dataclass(frozen=True)
 class Buffer:
-    builder: Builder
     machine: Machine
     memref: Value
     dtype: DType
@@ -62,13 +61,13 @@ class Buffer:
     is_shared: bool = False
 
     def _index(self, address: Size) -> Value:
-        return as_scalar(self.builder, address // self.lanes, INDEX).value
+        return as_scalar(address // self.lanes, INDEX).value
 
     def __getitem__(self, address: Size) -> Scalar:
         return self.load(address, 1)[0]
 
     def __setitem__(self, address: Size, element: Scalar | int) -> None:
-        self.store(address, Pack([as_scalar(self.builder, element, self.dtype)]), 1)
+        self.store(address, Pack([as_scalar(element, self.dtype)]), 1)
 
     def load(self, address: Size, lanes: int) -> Pack:
         return self._unpacked(self._load_word(address, lanes))
@@ -76,23 +75,23 @@ class Buffer:
     def load_if(self, condition: Scalar, address: Size) -> Pack:
         """Load if the condition holds, or else give zeros. Nothing in the branch waits for it."""
         part, count = self._word(self.lanes)
-        zeros = as_scalar(self.builder, 0, part).splat(count)
+        zeros = as_scalar(0, part).splat(count)
         (word,) = choose(condition, lambda: [self._load_word(address, self.lanes)], [zeros])
         return self._unpacked(word)
 
     def prefetch(self, address: Size) -> None:
         """Prefetch on the CPU. Any address will do, since a prefetch never faults."""
-        flag = self.builder.ir.BoolAttr.get
+        flag = builder.ir().BoolAttr.get
         hints = {"isWrite": flag(False), "isDataCache": flag(True)}
-        hints["localityHint"] = self.builder.integer(3, "i32")  # Into every level of the cache.
-        self.builder.op("memref.prefetch", [self.memref, self._index(address)], [], hints)
+        hints["localityHint"] = builder.integer(3, "i32")  # Into every level of the cache.
+        builder.op("memref.prefetch", [self.memref, self._index(address)], [], hints)
 
     def _load_word(self, address: Size, lanes: int) -> Scalar:
         part, count = self._word(lanes)
         name = "vector.load" if lanes > self.lanes else "memref.load"
         operands = [self.memref, self._index(address)]
-        word = self.builder.value(name, operands, self.builder.scalar_type(part, count))
-        return Scalar(self.builder, word, part, count)
+        word = builder.value(name, operands, builder.scalar_type(part, count))
+        return Scalar(word, part, count)
 
     def _unpacked(self, word: Scalar) -> Pack:
         part, parts = word.dtype, [word]
@@ -108,14 +107,14 @@ class Buffer:
         """Store a pack. With `past_cache` it must be aligned, and be followed by a fence."""
         part, count = self._word(lanes)
         word = pack.word
-        if word is None or word.type != self.builder.scalar_type(part, count):
+        if word is None or word.type != builder.scalar_type(part, count):
             word = self._packed(pack, lanes).value
         name = "vector.store" if lanes > self.lanes else "memref.store"
         hints = {}
         if past_cache:
-            hints["nontemporal"] = self.builder.ir.BoolAttr.get(True)
-            hints["alignment"] = self.builder.integer(ALIGNMENT)
-        self.builder.op(name, [word, self.memref, self._index(address)], [], hints)
+            hints["nontemporal"] = builder.ir().BoolAttr.get(True)
+            hints["alignment"] = builder.integer(ALIGNMENT)
+        builder.op(name, [word, self.memref, self._index(address)], [], hints)
 
     def _word(self, lanes: int) -> tuple[DType, int]:
         if self.machine.is_gpu:
@@ -141,31 +140,31 @@ class Buffer:
 
     def take(self, address: Size) -> Scalar:
         """Atomically clear 32 bits, and return what they were."""
-        return self._atomic("and", "b", address, as_scalar(self.builder, 0, U32))
+        return self._atomic("and", "b", address, as_scalar(0, U32))
 
     def _atomic(self, operation: str, number: str, address: Size, update: Scalar) -> Scalar:
         """Emit an atomic. `operation` and `number` are spelled as in PTX."""
         if self.machine.family is Family.CUDA:
             return self._ptx_atomic(f"{operation}.{number}32", address, update)
-        kind = self.builder.integer(_ATOMIC_KINDS[operation, number])
+        kind = builder.integer(_ATOMIC_KINDS[operation, number])
         operands = [update.value, self.memref, self._index(address)]
-        old = self.builder.value("memref.atomic_rmw", operands, update.value.type, kind=kind)
-        return Scalar(self.builder, old, update.dtype)
+        old = builder.value("memref.atomic_rmw", operands, update.value.type, kind=kind)
+        return Scalar(old, update.dtype)
 
     def _ptx_atomic(self, operation: str, address: Size, update: Scalar) -> Scalar:
         """Emit an atomic as PTX, since MLIR's become fenced, system-wide swap loops on CUDA."""
-        builder, index = self.builder, self.builder.type("index")
+        index = builder.type("index")
         pointer_of = "memref.extract_aligned_pointer_as_index"
         start = builder.value(pointer_of, [self.memref], index)
-        offset: Size = as_scalar(builder, address, I64)
+        offset: Size = as_scalar(address, I64)
         if not self.is_shared:
-            base = builder.ir.MemRefType.get([], self.memref.type.element_type)
+            base = builder.ir().MemRefType.get([], self.memref.type.element_type)
             layout = builder.op(
                 "memref.extract_strided_metadata", [self.memref], [base, *[index] * 3]
             )
             start = builder.value(pointer_of, [layout.results[0]], index)
-            offset = Scalar(builder, layout.results[1], INDEX).to(I64) + offset
-        pointer = Scalar(builder, start, INDEX).to(I64) + offset * U32.bytes
+            offset = Scalar(layout.results[1], INDEX).to(I64) + offset
+        pointer = Scalar(start, INDEX).to(I64) + offset * U32.bytes
         register = "f" if update.dtype.is_float else "r"
         space = "shared" if self.is_shared else "global"
         old = builder.value(
@@ -174,17 +173,17 @@ class Buffer:
             update.value.type,
             asm_string=f"atom.{space}.{operation} $0, [$1], $2;",
             constraints=f"={register},l,{register},~{{memory}}",
-            has_side_effects=builder.ir.UnitAttr.get(),
+            has_side_effects=builder.ir().UnitAttr.get(),
         )
-        return Scalar(builder, old, update.dtype)
+        return Scalar(old, update.dtype)
 
 
 def flags_as_bits(flags: Scalars, lanes: int) -> Scalar:
     """Pack bools into an integer, with a bit for each lane."""
-    first, builder = flags[0], flags[0].builder
+    first = flags[0]
     if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
         flags = [first.lane(number) for number in range(lanes)]
     elif first.lanes > 1:
         word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
-        return Scalar(builder, word, unsigned(lanes)).lane(0).to(U32)
+        return Scalar(word, unsigned(lanes)).lane(0).to(U32)
     return reduce(Scalar.__or__, (flags[n % len(flags)].to(U32) << n for n in range(lanes)))

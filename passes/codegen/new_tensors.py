@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..analysis.expression import Address, Expression, here, row_major
 from ..analysis.poly import Sizes, polys
-from ..analysis.views import Elementwise, Place, readers, viewed
+from ..analysis.views import Elementwise, Place, readers, sizes_as_typed, tensor_of, viewed
 from ..dialect import ops
 from ..ir.bindings import Block, Operation, Value, operations, producer
 from ..ir.scalar import Size
@@ -50,7 +50,7 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, is_aligned: bool) 
 
 def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tensor | None:
     """Make a kernel for an elementwise op that fuses one of ours. Otherwise return None."""
-    like, generic = host.views.tensor(operation.result), Elementwise.of(operation)
+    like, generic = tensor_of(operation.result), Elementwise.of(operation)
     if like.is_empty or generic is None:
         return None
     shape = polys(like.shape)
@@ -64,19 +64,19 @@ def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tens
 
 def fill_concatenation(host: Host, operation: Operation, is_aligned: bool) -> Tensor | None:
     """Have the kernel that makes each part store it straight into the result."""
-    views, dim = host.views, operation.attributes["dim"].value
-    parts = [*map(views.tensor, operation.operands)]
+    dim = operation.attributes["dim"].value
+    parts = [*map(tensor_of, operation.operands)]
     if any(part.is_empty or not isinstance(part.shape[dim], int) for part in parts):
         return None
     sizes = [*parts[0].shape]
     sizes[dim] = sum(part.shape[dim] for part in parts)
-    result = replace(parts[0], value=None, shape=(*views.sizes_as_typed(operation.result, sizes),))
+    result = replace(parts[0], value=None, shape=(*sizes_as_typed(operation.result, sizes),))
     start = Address()
     for part in parts:
         shape, made = polys(part.shape), producer(part.value)
         at = [address + start if n == dim else address for n, address in enumerate(here(shape))]
         into = Destination(result, row_major(at, polys(sizes)), is_aligned)
-        op = ops.read(views.builder, made, ops.Op)
+        op = ops.read(made, ops.Op)
         own = replace(host, origin=op.origin if op else host.origin, kernels=[])
         is_alone = readers(part.value) == [operation] and host.follows_last_write(made)
         if isinstance(op, ops.SegmentReduce) and is_alone:
@@ -99,7 +99,7 @@ def fill_segments(host: Host, op: ops.SegmentReduce, is_aligned: bool) -> Tensor
 
 def _origin(host: Host, fuser: Fuser, values: Expression) -> ops.Origin | None:
     """Return the origin of the first op of ours that the expression fuses, if there is one."""
-    fused = (ops.read(host.views.builder, op, ops.Lazy) for op in fuser.fused_ops(values))
+    fused = (ops.read(op, ops.Lazy) for op in fuser.fused_ops(values))
     return next((op.origin for op in fused if op), None)
 
 

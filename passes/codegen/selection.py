@@ -109,7 +109,7 @@ def _is_contended(
     if size.static is not None:
         is_busy = count.static is None or count.static >= per_element * size.static
         return size.static <= largest and is_busy
-    slots, items = (as_scalar(host.views.builder, host.size(n), INDEX) for n in (size, count))
+    slots, items = (as_scalar(n.on_host(), INDEX) for n in (size, count))
     return (slots > 0) & (slots <= largest) & (items >= (slots * per_element).max(fewest))
 
 

@@ -25,6 +25,7 @@ from ..analysis.expression import (
     varies_along,
 )
 from ..analysis.poly import ONE, Poly, Sizes, volume
+from ..analysis.views import shape_of
 from ..dialect.order import bisect, bisect_unrolled, goes_after
 from ..ir.control import choose, when
 from ..ir.dtypes import C64, I64, U64
@@ -60,7 +61,7 @@ class Space:
         tensors = {
             n.tensor for n in nodes(*self.roots) if isinstance(n, Load) and n.tensor is not None
         }
-        return [self.count, *(volume(host.views.shape(tensor)) for tensor in tensors)]
+        return [self.count, *(volume(shape_of(tensor)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
         """Return how many adjacent positions one thread can take at once."""
@@ -129,7 +130,6 @@ class Reader:
         self, kernel: Kernel, space: Space, at: Mapping[int, Size], lanes: int = 1
     ) -> None:
         self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
-        self._builder = kernel.builder
         self._known: dict[Expression, Pack] = {}
         self._validity: dict[Coordinate, Scalar] = {}
         self._failures: list[Failure] = []
@@ -171,7 +171,7 @@ class Reader:
             total = self.at.get(dim, 0) * size(step) + total
         for coordinate, step in address.lookups:
             total = self(coordinate)[0] * size(step) + total
-        return as_scalar(self._builder, total, self.kernel.word)
+        return as_scalar(total, self.kernel.word)
 
     def __call__(self, node: Expression) -> Pack:
         if node not in self._known:
@@ -181,7 +181,7 @@ class Reader:
     def _evaluate(self, node: Expression) -> Pack:
         match node:
             case Number(dtype, int() | float() as number):
-                return Pack([constant(self._builder, number, dtype)])
+                return Pack([constant(number, dtype)])
             case Number(dtype, value):
                 return Pack([self.kernel.scalar(value, dtype)])
             case Load():
@@ -240,7 +240,7 @@ class Reader:
         return choose(length > 0, lambda: [bisect(length, is_before)], [length])[0]
 
     def _guarded(self, node: Guarded) -> Pack:
-        zero = constant(self._builder, 0, node.dtype)
+        zero = constant(0, node.dtype)
         lanes = self.lanes if self.space.inner in varies_along(node.inner) else 1
         zeros = [zero] * lanes if self.kernel.machine.is_gpu else [zero.splat(lanes)]
         valid = self(node.valid)[0]

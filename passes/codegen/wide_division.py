@@ -1,17 +1,17 @@
 """Removes 64-bit division from our SPIR-V kernels, since it is very slow on Apple GPUs."""
 
+from ..ir import builder
 from ..ir.bindings import Operation, made_by, ops_named
-from ..ir.builder import Builder
 from ..ir.control import choose, for_range
 from ..ir.dtypes import U32, U64
 from ..ir.scalar import Scalar, constant
 
 
-def avoid_wide_division(builder: Builder, function: Operation) -> None:
+def avoid_wide_division(function: Operation) -> None:
     for division in ops_named(function, "arith.divui"):
         if str(division.result.type) == "i64":
             with builder.before(division):
-                number, divisor = (Scalar(builder, value, U64) for value in division.operands)
+                number, divisor = (Scalar(value, U64) for value in division.operands)
                 division.result.replace_all_uses_with(_divide(number, divisor).value)
             division.erase()
 
@@ -28,7 +28,7 @@ def _divide(number: Scalar, divisor: Scalar) -> Scalar:
 
 def _long_division(number: Scalar, divisor: Scalar) -> Scalar:
     """Shift the number's bits out of the top of `bits`, and those of the quotient in."""
-    first, state = constant(number.builder, 0, U32), [number, number.like(0)]
+    first, state = constant(0, U32), [number, number.like(0)]
     for _ in for_range(first, 64, 1, state):
         bits, rest = state
         rest = rest << 1 | bits >> 63

@@ -3,7 +3,6 @@
 import math
 from enum import StrEnum
 
-from ..ir.builder import Builder
 from ..ir.dtypes import BOOL, F32, I32, U32, U64, DType, signed
 from ..ir.scalar import INFINITY_BITS, Scalar, constant
 
@@ -29,12 +28,10 @@ class Combine(StrEnum):
         others = {Combine.MULTIPLY: 1, Combine.MAXIMUM: low, Combine.MINIMUM: high}
         return _NO_EXPONENTIALS if self is Combine.SUM_EXP else others.get(self, 0)
 
-    def start(self, builder: Builder, dtype: DType) -> Scalar:
+    def start(self, dtype: DType) -> Scalar:
         """Return the identity as a scalar. A float sum's is -0.0, which changes no float."""
         number = -0.0 if self is Combine.ADD and dtype.is_float else self.identity(dtype)
-        return constant(
-            builder, number, dtype if self is Combine.REPLACE else accumulator_of(dtype)
-        )
+        return constant(number, dtype if self is Combine.REPLACE else accumulator_of(dtype))
 
     def apply(self, old: Scalar, new: Scalar) -> Scalar:
         if self is Combine.REPLACE:
@@ -94,7 +91,7 @@ def ordered_bits(number: Scalar, combine: Combine) -> Scalar:
     """Map a float to a signed integer of the same order, with NaN winning, to compare cheaply."""
     word = signed(number.dtype.bits)
     winner = word.limits[combine is Combine.MAXIMUM]
-    return number.is_nan().select(constant(number.builder, winner, word), _flipped(number.bits()))
+    return number.is_nan().select(constant(winner, word), _flipped(number.bits()))
 
 
 def from_ordered_bits(key: Scalar, dtype: DType) -> Scalar:

@@ -16,8 +16,8 @@ from types import NoneType
 from typing import Any, TypeVar
 
 from ..errors import Declined
+from ..ir import builder
 from ..ir.bindings import Attribute, Value
-from ..ir.builder import Builder
 from ..ir.dtypes import INDEX, unsigned
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
@@ -88,11 +88,11 @@ class Encoder:
 class Decoder:
     """Reads one record, and raises `Declined` for an operand or attribute that does not fit."""
 
-    def __init__(self, builder: Builder, operands: Iterable[Value]) -> None:
-        self._builder, values = builder, list(operands)
-        count = sum(isinstance(value.type, builder.ir.RankedTensorType) for value in values)
+    def __init__(self, operands: Iterable[Value]) -> None:
+        values = list(operands)
+        count = sum(isinstance(value.type, builder.ir().RankedTensorType) for value in values)
         self._tensors, self._sizes = list(enumerate(values[:count])), values[count:]
-        self._scalars = {value: Scalar(builder, value, INDEX) for value in self._sizes}
+        self._scalars = {value: Scalar(value, INDEX) for value in self._sizes}
         self._unsigned: list[int] = []
 
     def read(self, kind: type[Record], attributes: Mapping[str, Attribute]) -> Record:
@@ -128,7 +128,7 @@ class Decoder:
         place, value = self._tensors.pop(0)
         dtype = unsigned(dtype_of(value).bits) if place in self._unsigned else dtype_of(value)
         shape = tuple(self._size() if size < 0 else size for size in value.type.shape)
-        return Tensor(self._builder, value, dtype, shape)
+        return Tensor(value, dtype, shape)
 
     def _size(self) -> Scalar:
         return self._scalars[self._sizes.pop(0)]
@@ -148,7 +148,7 @@ class Decoder:
         return kind(attribute.value)
 
     def _axis(self, attribute: Attribute) -> Any:
-        ir = self._builder.ir
+        ir = builder.ir()
         if isinstance(attribute, ir.ArrayAttr):
             return Lookup(tuple(map(self._axis, attribute)))
         if isinstance(attribute, ir.DictAttr):

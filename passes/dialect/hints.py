@@ -7,8 +7,8 @@ but its index table is stored and its checks stay IREE's.
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ..ir import builder
 from ..ir.bindings import Operation, Value, made_by, producer
-from ..ir.builder import Builder
 from ..ir.dtypes import I64, INDEX
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor, dynamic_sizes
@@ -71,7 +71,7 @@ class Note:
 def marked(tensor: Tensor, hint: Hint, op: Op | None = None) -> Tensor:
     """Put a hint, with what raising needs to know of `op`, on the op that gives `tensor`."""
     held = op and Encoder(op if hint is Hint.OUTSIDE else Note.of(op)).attributes
-    producer(tensor.value).attributes[hint] = tensor.builder.to_attribute(held)
+    producer(tensor.value).attributes[hint] = builder.to_attribute(held)
     return tensor
 
 
@@ -81,14 +81,14 @@ def hinted_producer(value: Value, hint: Hint) -> Operation:
     return operation if operation is not None and hint in operation.attributes else None
 
 
-def note_at(builder: Builder, operation: Operation, hint: Hint) -> Note:
-    return Decoder(builder, []).read(Note, operation.attributes[hint])
+def note_at(operation: Operation, hint: Hint) -> Note:
+    return Decoder([]).read(Note, operation.attributes[hint])
 
 
 def check_at(flags: Operation, tensor: Tensor) -> Verify:
     """Return the check that these flags are of. Its dynamic bounds are their scalar inputs."""
-    builder, operands = tensor.builder, [tensor.value, *dynamic_sizes(tensor.shape)]
+    operands = [tensor.value, *dynamic_sizes(tensor.shape)]
     for number in [value for value in flags.operands if str(value.type) == "i64"]:
         cast = made_by(number, "arith.index_cast")
-        operands.append(cast.operands[0] if cast else Scalar(builder, number, I64).to(INDEX).value)
-    return Decoder(builder, operands).read(Verify, flags.attributes[Hint.OUTSIDE])
+        operands.append(cast.operands[0] if cast else Scalar(number, I64).to(INDEX).value)
+    return Decoder(operands).read(Verify, flags.attributes[Hint.OUTSIDE])

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
 from ..errors import Declined
+from ..ir import builder
 from ..ir.bindings import Operation, Value, producer
-from ..ir.builder import Builder
 from ..ir.dtypes import I64, U16
 from ..ir.scalar import Size, product
 from ..ir.tensor import Tensor
@@ -187,7 +187,7 @@ class Count(Op, name="count"):
     def results(self) -> tuple[Tensor, ...]:
         """Return the total, the packed mask, and the count before each group's share of it."""
         shapes = ((), I64), ((self.words,), U16), ((MAX_SHARES,), I64)
-        return tuple(Tensor(self.mask.builder, None, dtype, shape) for shape, dtype in shapes)
+        return tuple(Tensor(None, dtype, shape) for shape, dtype in shapes)
 
 
 @dataclass(frozen=True)
@@ -257,36 +257,36 @@ class SegmentReduce(Op, name="segment_reduce"):
 Kind = TypeVar("Kind", bound=Op)
 
 
-def create(builder: Builder, op: Op) -> Operation:
+def create(op: Op) -> Operation:
     encoded, types = Encoder(op), [builder.tensor_type(t.shape, t.dtype) for t in op.results()]
     return builder.op(op.name, encoded.operands, types, encoded.attributes)
 
 
-def place(builder: Builder, op: Op) -> list[Tensor]:
-    return [*map(Tensor.with_value, op.results(), create(builder, op).results)]
+def place(op: Op) -> list[Tensor]:
+    return [*map(Tensor.with_value, op.results(), create(op).results)]
 
 
 def is_a(operation: Operation | None, kind: type[Op]) -> bool:
     return operation is not None and issubclass(OPS.get(operation.name, object), kind)
 
 
-def read(builder: Builder, operation: Operation | None, kind: type[Kind]) -> Kind | None:
+def read(operation: Operation | None, kind: type[Kind]) -> Kind | None:
     """Return the record of `operation`, if it is an op of this kind."""
     if operation is None or not is_a(operation, kind):
         return None
     try:
-        op = Decoder(builder, operation.operands).read(OPS[operation.name], operation.attributes)
+        op = Decoder(operation.operands).read(OPS[operation.name], operation.attributes)
     except Declined as reason:
         raise Declined(f"{operation.name}: {reason}", operation.location) from None
     assert isinstance(op, kind)
     return op
 
 
-def read_producer(builder: Builder, value: Value, kind: type[Kind]) -> Kind | None:
+def read_producer(value: Value, kind: type[Kind]) -> Kind | None:
     """Return the record of the op that gives `value`."""
-    return read(builder, producer(value), kind)
+    return read(producer(value), kind)
 
 
-def pin(builder: Builder, operation: Operation) -> None:
+def pin(operation: Operation) -> None:
     if is_a(operation, Lazy):
         operation.attributes["pinned"] = builder.to_attribute(True)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..ir import builder
 from ..ir.bindings import Attribute, Operation, attributes
-from ..ir.builder import Builder
 from .ops import Origin
 
 ATTRIBUTE = "tmi.remarks"
@@ -50,7 +50,7 @@ def editing_remarks(root: Operation) -> Iterator[Remarks]:
         yield remarks
     finally:
         if remarks:
-            module.attributes[ATTRIBUTE] = Builder(root).to_attribute([*map(vars, remarks)])
+            module.attributes[ATTRIBUTE] = builder.to_attribute([*map(vars, remarks)])
 
 
 def drop_remarks(root: Operation) -> None:

@@ -10,7 +10,6 @@ from ..dialect.combine import Combine, accumulator_of, from_ordered_bits, ordere
 from ..dialect.order import ASCENDING, Order
 from ..errors import ONLY_MOVED, Declined
 from ..ir import linalg
-from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import C64, I32, I64, INDEX, DType, signed
 from ..ir.scalar import Operand, Scalar, Size, as_scalar
@@ -29,8 +28,7 @@ class CountedMask:
 class Emitter:
     """Emits the IR for one op of the user's. No `tmi` op gets a statically empty tensor."""
 
-    def __init__(self, builder: Builder, options: Options, origin: ops.Origin) -> None:
-        self.builder = builder
+    def __init__(self, options: Options, origin: ops.Origin) -> None:
         self.options = options
         self.origin, self.op = origin, origin.op
         self.plan: Planner[Scalar] = Planner(self)
@@ -40,13 +38,13 @@ class Emitter:
         narrow = [x.dtype for x in vars(op).values() if isinstance(x, Tensor) and x.dtype.is_float8]
         if narrow and (isinstance(op, ops.Sort | ops.Search) or not only_moves):
             raise Declined(f"{narrow[0].name} {ONLY_MOVED}")
-        return ops.place(self.builder, op)
+        return ops.place(op)
 
     def stretch(self, left: Scalar, right: Scalar) -> Scalar:
         return left.eq(1).select(right, left)
 
     def require_sizes(self, left: Size, relation: Relation, right: Size, message: str) -> None:
-        size = as_scalar(self.builder, left, INDEX)
+        size = as_scalar(left, INDEX)
         holds = size <= right if relation is Relation.AT_MOST else size.eq(right)
         if relation is Relation.BROADCASTS_TO:
             holds |= size.eq(1)
@@ -63,7 +61,7 @@ class Emitter:
         return Access(self.plan.along(tensor.shape, dim, index.tensor.shape), (index,))
 
     def full(self, shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
-        return linalg.full(self.builder, shape, number, dtype)
+        return linalg.full(shape, number, dtype)
 
     def as_tensor(self, value: TensorLike, dtype: DType) -> Tensor:
         """Convert a tensor to `dtype`, or make a number a 0-d tensor of it."""
@@ -73,7 +71,7 @@ class Emitter:
 
     def positions(self, shape: Sequence[Size], dim: int = 0) -> Tensor:
         """Return an int64 tensor that holds each element's coordinate along `dim`."""
-        return linalg.positions(self.builder, shape, wrap_dim(dim, len(shape)))
+        return linalg.positions(shape, wrap_dim(dim, len(shape)))
 
     def elementwise(
         self, function: Callable[..., Scalar], *tensors: Tensor, dtype: DType | None = None
@@ -85,7 +83,7 @@ class Emitter:
         result = dtype or tensors[0].dtype
 
         def element(*scalars: Scalar) -> Scalar:
-            return as_scalar(self.builder, function(*scalars), result)
+            return as_scalar(function(*scalars), result)
 
         return linalg.elementwise(element, result, *self.broadcast_together(*tensors))
 
@@ -116,7 +114,7 @@ class Emitter:
         if tuple(axes) == linalg.identity(len(shape)):
             return tensor.with_shape(shape)
         if linalg.is_affine(axes):
-            return linalg.generate(self.builder, shape, tensor.dtype, [(tensor, axes)], lambda x: x)
+            return linalg.generate(shape, tensor.dtype, [(tensor, axes)], lambda x: x)
         return self.gather(Access(Plan(tuple(shape), tuple(axes))), tensor)
 
     def gather(self, access: Access, source: Tensor) -> Tensor:
@@ -193,7 +191,7 @@ class Emitter:
     def compact(self, counted: CountedMask, values: Tensor) -> Tensor:
         """Return the values where the mask is set. The host waits to learn how many there are."""
         size = 0 if counted.mask.is_empty else counted.total.element().to(INDEX)
-        return self.compact_into(counted, values, Tensor.empty(self.builder, [size], values.dtype))
+        return self.compact_into(counted, values, Tensor.empty([size], values.dtype))
 
     def compact_into(self, counted: CountedMask, values: Tensor, target: Tensor) -> Tensor:
         """Return the vector `target`, starting with as many of those values as it has room for."""
@@ -232,7 +230,7 @@ class Emitter:
 
     def _unless_empty(self, op: ops.Op) -> list[Tensor]:
         if op.results()[0].is_empty:
-            return [Tensor.empty(self.builder, like.shape, like.dtype) for like in op.results()]
+            return [Tensor.empty(like.shape, like.dtype) for like in op.results()]
         return self.place(op)
 
     def check(self, check: Check) -> None:

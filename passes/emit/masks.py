@@ -51,16 +51,16 @@ def sole_mask(emit: Emitter, indices: Indices, tensor: Tensor) -> tuple[Tensor, 
 
 def flat_positions(mask: Tensor) -> Tensor:
     """Return each element's place in row-major order."""
-    builder, dtype = mask.builder, counter_for(mask.count())
+    dtype = counter_for(mask.count())
 
     def place() -> Scalar:
         flat: Size = 0
         for dim, size in enumerate(mask.shape):
-            here = linalg.position(builder, dim).to(dtype)
-            flat = here + flat * as_scalar(builder, size, dtype) if dim else here
-        return as_scalar(builder, flat, dtype)
+            here = linalg.position(dim).to(dtype)
+            flat = here + flat * as_scalar(size, dtype) if dim else here
+        return as_scalar(flat, dtype)
 
-    return linalg.generate(builder, mask.shape, dtype, [], place)
+    return linalg.generate(mask.shape, dtype, [], place)
 
 
 def set_places(emit: Emitter, mask: Tensor) -> Tensor:

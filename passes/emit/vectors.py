@@ -21,7 +21,7 @@ def shifted(
 ) -> Tensor:
     """Shift along `dim`: position `n` gets what `n + by` held, or zero past either end."""
     length = source.shape[dim] if length is None else length
-    return pick(emit, source, linalg.positions(emit.builder, [length], first=by), OR_ZERO, dim)
+    return pick(emit, source, linalg.positions([length], first=by), OR_ZERO, dim)
 
 
 def ends_from(emit: Emitter, starts: Tensor, total: Size) -> Tensor:
@@ -29,7 +29,7 @@ def ends_from(emit: Emitter, starts: Tensor, total: Size) -> Tensor:
     (count,) = starts.shape
 
     def end(following: Scalar, size: Scalar) -> Scalar:
-        return (linalg.position(emit.builder, 0) + 1).eq(count).select(size, following.to(I64))
+        return (linalg.position(0) + 1).eq(count).select(size, following.to(I64))
 
     return linalg.elementwise(end, I64, shifted(emit, starts, 1), emit.full([count], total, I64))
 

@@ -1,18 +1,20 @@
 """Loads the dialects that a rewrite builds, and erases what it has replaced."""
 
+from typing import Any
+
+from . import builder
 from .bindings import Operation, Value, is_unused, made_by, nested, run_pipeline
-from .builder import Builder
 
 _PURE = ("arith.", "tensor.", "linalg.", "tm_tensor.")
 _PURE_IN_IREE = ("iree_linalg_ext.scatter", "iree_linalg_ext.sort")
 
 
-def load_dialects(builder: Builder) -> None:
+def load_dialects(context: Any) -> None:
     """Load the dialects that we build. Only running a pass that needs `tm_tensor` loads it."""
-    builder.context.allow_unregistered_dialects = True  # For our own ops.
+    context.allow_unregistered_dialects = True  # For our own ops.
     needed = ("tm_tensor.scatter", "torch_c.to_i64", "scf.if", "cf.assert", "complex.re")
-    if not all(map(builder.context.is_registered_operation, needed)):
-        stub = builder.ir.Module.parse("func.func @stub() { return }", builder.context)
+    if not all(map(context.is_registered_operation, needed)):
+        stub = builder.ir().Module.parse("func.func @stub() { return }", context)
         passes = "convert-torch-to-tmtensor,convert-torch-to-linalg,convert-torch-to-scf"
         run_pipeline(stub.operation, f"builtin.module(func.func({passes}))")
 

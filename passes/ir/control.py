@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ..errors import IndexMessage
+from . import builder
 from .bindings import Operation, Type, Value, nested
-from .builder import Builder
 from .dtypes import C64, U64
 from .scalar import Scalar, Size
 
@@ -21,7 +21,6 @@ def when(condition: Scalar | bool) -> Iterator[None]:
         assert condition, "code that can never run is not to be built"
         yield
         return
-    builder = condition.builder
     with builder.region(builder.op("scf.if", [condition.value], regions=2)):
         yield
         builder.op("scf.yield")
@@ -29,12 +28,11 @@ def when(condition: Scalar | bool) -> Iterator[None]:
 
 def choose(condition: Scalar, then: Callable[[], Scalars], otherwise: Scalars) -> list[Scalar]:
     """Run `then` only if the condition holds. It gives values of the types of `otherwise`."""
-    builder = condition.builder
     branch = builder.op("scf.if", [condition.value], _types(otherwise), regions=2)
     with builder.region(branch):
-        _yield(builder, then(), otherwise)
+        _yield(then(), otherwise)
     with builder.region(branch, number=1):
-        _yield(builder, otherwise, otherwise)
+        _yield(otherwise, otherwise)
     return _typed_as(otherwise, branch.results)
 
 
@@ -45,19 +43,19 @@ def for_range(
 
     What the body assigns to the items of `carried` holds in the next round, and after the loop.
     """
-    builder, carried = start.builder, carried or []
+    carried = carried or []
     operands = [start, start.like(stop), start.like(step), *(first := list(carried))]
     operation = builder.op("scf.for", [_carried(s).value for s in operands], _types(first), None, 1)
     with builder.region(operation, _types([start, *first])) as block:
         counter, *carried[:] = _typed_as([start, *first], block.arguments)
         yield counter
-        _yield(builder, carried, first)
+        _yield(carried, first)
     carried[:] = _typed_as(first, operation.results)
 
 
 def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars]]) -> list[Scalar]:
     """Run `step`, which gives (done, next values), at least once and until it is done."""
-    builder, types = first[0].builder, _types(first)
+    types = _types(first)
     operation = builder.op("scf.while", [scalar.value for scalar in first], types, regions=2)
     with builder.region(operation, types) as block:
         done, following = step(_typed_as(first, block.arguments))
@@ -70,7 +68,7 @@ def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars
 def require(condition: Scalar, message: str) -> Operation:
     """Fail the call, on the host, unless the condition holds."""
     marks = {INDEX_ERRORS: [message]} if isinstance(message, IndexMessage) else {}
-    return condition.builder.op("cf.assert", [condition.value], [], {"msg": message, **marks})
+    return builder.op("cf.assert", [condition.value], [], {"msg": message, **marks})
 
 
 def index_errors(module: Operation) -> list[str]:
@@ -87,18 +85,16 @@ def _carried(scalar: Scalar) -> Scalar:
 
 
 def _types(scalars: Scalars) -> list[Type]:
-    return [s.builder.scalar_type(U64) if s.dtype == C64 else s.value.type for s in scalars]
+    return [builder.scalar_type(U64) if s.dtype == C64 else s.value.type for s in scalars]
 
 
-def _yield(builder: Builder, scalars: Scalars, models: Scalars) -> None:
+def _yield(scalars: Scalars, models: Scalars) -> None:
     pairs = zip(scalars, models, strict=True)
     builder.op("scf.yield", [_carried(scalar).splat(model.lanes).value for scalar, model in pairs])
 
 
 def _typed_as(models: Scalars, values: Sequence[Value]) -> list[Scalar]:
     return [
-        Scalar(model.builder, value, U64).bits_as(C64)
-        if model.dtype == C64
-        else replace(model, value=value)
+        Scalar(value, U64).bits_as(C64) if model.dtype == C64 else replace(model, value=value)
         for model, value in zip(models, values)
     ]

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from ..plan import Along, Direct, Fit
+from . import builder
 from .bindings import Attribute, Operation
-from .builder import Builder
 from .dtypes import I64, INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar
 from .tensor import Tensor
@@ -21,34 +21,30 @@ def is_affine(axes: Sequence[Direct]) -> bool:
     return all(axis.fit is Fit.EQUAL for axis in axes if isinstance(axis, Along))
 
 
-def position(builder: Builder, dim: int) -> Scalar:
+def position(dim: int) -> Scalar:
     """Return the coordinate along `dim` of the element that the enclosing body computes."""
-    return Scalar(builder, builder.value("linalg.index", [], builder.type("index"), dim=dim), INDEX)
+    return Scalar(builder.value("linalg.index", [], builder.type("index"), dim=dim), INDEX)
 
 
-def coordinate(builder: Builder, axis: Direct, size: Size) -> Size:
+def coordinate(axis: Direct, size: Size) -> Size:
     """Return where an axis points in a dimension of `size`. Call it inside a body."""
     if not isinstance(axis, Along):
         return 0
-    along = position(builder, axis.dim)
+    along = position(axis.dim)
     return along.min(size - 1) if axis.fit is Fit.STRETCH else along
 
 
 def read(tensor: Tensor, axes: Sequence[Direct]) -> Scalar:
     """Read the element that the axes point at. Call it inside a body."""
-    at = [coordinate(tensor.builder, axis, size) for axis, size in zip(axes, tensor.shape)]
+    at = [coordinate(axis, size) for axis, size in zip(axes, tensor.shape)]
     return tensor.element(at)
 
 
 def generate(
-    builder: Builder,
-    shape: Sequence[Size],
-    dtype: DType,
-    inputs: Sequence[Input],
-    element: Callable[..., Scalar],
+    shape: Sequence[Size], dtype: DType, inputs: Sequence[Input], element: Callable[..., Scalar]
 ) -> Tensor:
     """Build a tensor whose elements are `element` of the inputs' elements."""
-    result = Tensor.empty(builder, shape, dtype)
+    result = Tensor.empty(shape, dtype)
     if result.is_empty:
         return result
     mapped = [(tensor, axes) for tensor, axes in inputs if is_affine(axes)]
@@ -64,22 +60,22 @@ def elementwise(element: Callable[..., Scalar], dtype: DType, *tensors: Tensor) 
     """Apply `element` to tensors that all have one shape."""
     first = tensors[0]
     inputs = [(tensor, identity(first.rank)) for tensor in tensors]
-    return generate(first.builder, first.shape, dtype, inputs, element)
+    return generate(first.shape, dtype, inputs, element)
 
 
-def full(builder: Builder, shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
-    result = Tensor.empty(builder, shape, dtype)
+def full(shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
+    result = Tensor.empty(shape, dtype)
     if result.is_empty:
         return result
-    scalar = as_scalar(builder, number, dtype).value
+    scalar = as_scalar(number, dtype).value
     fill = builder.segmented("linalg.fill", [[scalar], [result.value]], [result.value.type], {}, 1)
-    add_body(builder, fill, [dtype] * 2, lambda number, _: number)
+    add_body(fill, [dtype] * 2, lambda number, _: number)
     return result.with_value(fill.result)
 
 
-def positions(builder: Builder, shape: Sequence[Size], dim: int = 0, first: int = 0) -> Tensor:
+def positions(shape: Sequence[Size], dim: int = 0, first: int = 0) -> Tensor:
     """Return each element's coordinate along `dim`, counted from `first`."""
-    return generate(builder, shape, I64, [], lambda: position(builder, dim).to(I64) + first)
+    return generate(shape, I64, [], lambda: position(dim).to(I64) + first)
 
 
 def converted(tensor: Tensor, dtype: DType) -> Tensor:
@@ -98,7 +94,6 @@ def generic(
     The body gets the inputs' elements, then `sizes`, then the output's element.
     """
     result = output[0]
-    builder = result.builder
     # The verifier wants an operand to be as static as the loops that it follows.
     operands = [
         tensor.with_shape([shape[a.dim] if isinstance(a, Along) else 1 for a in axes])
@@ -109,22 +104,20 @@ def generic(
     # IREE 3.14 crashes on an input of type `index` if the body has a branch or a loop.
     scalars = [size.to(I64) for size in sizes]
     settings = {
-        "indexing_maps": [_indexing_map(builder, len(shape), axes) for axes in followed],
+        "indexing_maps": [_indexing_map(len(shape), axes) for axes in followed],
         "iterator_types": [builder.attribute(f"#linalg.iterator_type<{kind}>") for kind in kinds],
     }
     given: list[Tensor | Scalar] = [*operands, *scalars]
     segments = [[each.value for each in given], [result.value]]
     operation = builder.segmented("linalg.generic", segments, [result.value.type], settings, 1)
-    add_body(builder, operation, [*(each.dtype for each in given), result.dtype], body)
+    add_body(operation, [*(each.dtype for each in given), result.dtype], body)
     return result.with_value(operation.result)
 
 
-def add_body(
-    builder: Builder, operation: Operation, dtypes: Sequence[DType], body: Callable[..., Scalar]
-) -> None:
+def add_body(operation: Operation, dtypes: Sequence[DType], body: Callable[..., Scalar]) -> None:
     """Fill the region of a linalg or `tm_tensor` op with a function of scalars of these dtypes."""
     with builder.region(operation, [builder.scalar_type(dtype) for dtype in dtypes]) as block:
-        scalars = [Scalar(builder, value, dtype) for value, dtype in zip(block.arguments, dtypes)]
+        scalars = [Scalar(value, dtype) for value, dtype in zip(block.arguments, dtypes)]
         builder.op(f"{operation.name.partition('.')[0]}.yield", [body(*scalars).value])
 
 
@@ -133,7 +126,7 @@ def is_generic_reduction(operation: Operation) -> bool:
     return is_generic and "reduction" in str(operation.attributes["iterator_types"])
 
 
-def _indexing_map(builder: Builder, rank: int, axes: Sequence[Direct]) -> Attribute:
-    ir, zero = builder.ir, builder.ir.AffineConstantExpr.get(0)
+def _indexing_map(rank: int, axes: Sequence[Direct]) -> Attribute:
+    ir, zero = builder.ir(), builder.ir().AffineConstantExpr.get(0)
     results = [ir.AffineDimExpr.get(axis.dim) if isinstance(axis, Along) else zero for axis in axes]
     return ir.AffineMapAttr.get(ir.AffineMap.get(rank, 0, results))

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
-from . import float8
+from . import builder, float8
 from .bindings import Attribute, Value, made_by
-from .builder import Builder
 from .dtypes import BF16, BOOL, C64, F16, F32, F64, I64, INDEX, U32, U64, DType, unsigned
 
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
@@ -38,7 +37,6 @@ def _reflected(method: Callable[[Scalar, Operand], Scalar]) -> Callable[[Scalar,
 class Scalar:
     """An SSA scalar, or a vector of `lanes`. Python numbers and scalars mix with either."""
 
-    builder: Builder
     value: Value
     dtype: DType
     lanes: int = 1
@@ -49,26 +47,26 @@ class Scalar:
         return True
 
     def like(self, other: Operand) -> Scalar:
-        return other if isinstance(other, Scalar) else constant(self.builder, other, self.dtype)
+        return other if isinstance(other, Scalar) else constant(other, self.dtype)
 
     def splat(self, lanes: int) -> Scalar:
         if lanes == self.lanes:
             return self
-        result = self.builder.scalar_type(self.dtype, lanes)
-        value = self.builder.value("vector.broadcast", [self.value], result)
-        return Scalar(self.builder, value, self.dtype, lanes)
+        result = builder.scalar_type(self.dtype, lanes)
+        value = builder.value("vector.broadcast", [self.value], result)
+        return Scalar(value, self.dtype, lanes)
 
     def lane(self, number: int) -> Scalar:
-        kind, place = self.builder.scalar_type(self.dtype), self.builder.integers([number])
-        value = self.builder.value("vector.extract", [self.value], kind, static_position=place)
-        return Scalar(self.builder, value, self.dtype)
+        kind, place = builder.scalar_type(self.dtype), builder.integers([number])
+        value = builder.value("vector.extract", [self.value], kind, static_position=place)
+        return Scalar(value, self.dtype)
 
     def apply(self, name: str, *others: Operand, to: DType | None = None, **named: int) -> Scalar:
         operands, dtype = [self, *map(self.like, others)], to or self.dtype
         lanes = max(operand.lanes for operand in operands)
         values = [operand.splat(lanes).value for operand in operands]
-        value = self.builder.value(name, values, self.builder.scalar_type(dtype, lanes), **named)
-        return Scalar(self.builder, value, dtype, lanes)
+        value = builder.value(name, values, builder.scalar_type(dtype, lanes), **named)
+        return Scalar(value, dtype, lanes)
 
     def _with(self, other: Operand) -> tuple[Scalar, Scalar]:
         """Bring both operands to one dtype. A number or a tensor's size takes that of the other."""
@@ -211,7 +209,7 @@ class Scalar:
 
     def seen_as(self, dtype: DType) -> Scalar:
         """Return the same value under a dtype that differs only in its sign."""
-        return Scalar(self.builder, self.value, dtype, self.lanes)
+        return Scalar(self.value, dtype, self.lanes)
 
     def parts(self) -> tuple[Scalar, Scalar]:
         return self.apply("complex.re", to=F32), self.apply("complex.im", to=F32)
@@ -275,18 +273,18 @@ Operand: TypeAlias = Scalar | int | float
 Size: TypeAlias = Scalar | int  # A dynamic size has dtype INDEX.
 
 
-def constant(builder: Builder, number: int | float, dtype: DType) -> Scalar:
+def constant(number: int | float, dtype: DType) -> Scalar:
     if dtype == C64 or dtype.is_float8:
-        return constant(builder, number, F32).to(dtype)
+        return constant(number, F32).to(dtype)
     result = builder.scalar_type(dtype)
     if dtype.is_float:
-        attribute = float_attribute(builder, number, dtype)
+        attribute = float_attribute(number, dtype)
     elif dtype == BOOL:
         attribute = bool(number)
     else:
         half = 1 << dtype.bits - 1
-        attribute = builder.ir.IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
-    return Scalar(builder, builder.value("arith.constant", [], result, value=attribute), dtype)
+        attribute = builder.ir().IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
+    return Scalar(builder.value("arith.constant", [], result, value=attribute), dtype)
 
 
 def known_number(value: Value, name: str = "arith.constant") -> Any:
@@ -295,15 +293,15 @@ def known_number(value: Value, name: str = "arith.constant") -> Any:
     return operation and getattr(operation.attributes["value"], "value", None)
 
 
-def float_attribute(builder: Builder, number: float, dtype: DType) -> Attribute:
+def float_attribute(number: float, dtype: DType) -> Attribute:
     """Round a number to a float. For 16 bits it goes by way of float32, as in PyTorch."""
     if dtype.bits < 64 and math.isfinite(number) and abs(number) < _FLOAT32_OVERFLOW:
         (number,) = struct.unpack("f", struct.pack("f", number))
-    return builder.ir.FloatAttr.get(builder.scalar_type(dtype), float(number))
+    return builder.ir().FloatAttr.get(builder.scalar_type(dtype), float(number))
 
 
-def as_scalar(builder: Builder, number: Operand, dtype: DType) -> Scalar:
-    return number.to(dtype) if isinstance(number, Scalar) else constant(builder, number, dtype)
+def as_scalar(number: Operand, dtype: DType) -> Scalar:
+    return number.to(dtype) if isinstance(number, Scalar) else constant(number, dtype)
 
 
 @overload

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..plan import show
+from . import builder
 from .bindings import Attribute, Value, made_by
-from .builder import Builder
 from .dtypes import BY_BUILTIN, INDEX, DType
 from .scalar import Operand, Scalar, Size, as_scalar, constant, product
 
@@ -28,31 +28,30 @@ def is_splat(tensor: Value) -> bool:
     return literal is not None and getattr(literal.attributes["value"], "is_splat", False)
 
 
-def dim_of(builder: Builder, tensor: Value, dim: int) -> Scalar:
-    operands = [tensor, constant(builder, dim, INDEX).value]
-    return Scalar(builder, builder.value("tensor.dim", operands, builder.type("index")), INDEX)
+def dim_of(tensor: Value, dim: int) -> Scalar:
+    operands = [tensor, constant(dim, INDEX).value]
+    return Scalar(builder.value("tensor.dim", operands, builder.type("index")), INDEX)
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    builder: Builder
     value: Value
     dtype: DType
     shape: Shape
 
     @classmethod
-    def of(cls, builder: Builder, value: Value, dtype: DType | None = None) -> Tensor:
-        shape = [dim_of(builder, value, d) if n < 0 else n for d, n in enumerate(value.type.shape)]
-        return cls(builder, value, dtype or dtype_of(value), tuple(shape))
+    def of(cls, value: Value, dtype: DType | None = None) -> Tensor:
+        shape = [dim_of(value, d) if n < 0 else n for d, n in enumerate(value.type.shape)]
+        return cls(value, dtype or dtype_of(value), tuple(shape))
 
     def __str__(self) -> str:
         return f"{self.dtype.name} {show(self.shape)}"
 
     @classmethod
-    def empty(cls, builder: Builder, shape: Sequence[Size], dtype: DType) -> Tensor:
+    def empty(cls, shape: Sequence[Size], dtype: DType) -> Tensor:
         result = builder.tensor_type(shape, dtype)
         value = builder.value("tensor.empty", dynamic_sizes(shape), result)
-        return cls(builder, value, dtype, tuple(shape))
+        return cls(value, dtype, tuple(shape))
 
     @property
     def rank(self) -> int:
@@ -67,23 +66,22 @@ class Tensor:
         return product(self.shape)
 
     def with_value(self, value: Value) -> Tensor:
-        return Tensor(self.builder, value, self.dtype, self.shape)
+        return Tensor(value, self.dtype, self.shape)
 
     def element(self, coordinates: Sequence[Size] = ()) -> Scalar:
-        builder = self.builder
-        operands = [self.value, *(as_scalar(builder, c, INDEX).value for c in coordinates)]
+        operands = [self.value, *(as_scalar(c, INDEX).value for c in coordinates)]
         value = builder.value("tensor.extract", operands, builder.scalar_type(self.dtype))
-        return Scalar(builder, value, self.dtype)
+        return Scalar(value, self.dtype)
 
     def _apply(self, name: str, shape: Sequence[Size], *sizes: Value, **named: Attribute) -> Tensor:
         """Apply an op of the tensor dialect that gives these elements under another shape."""
-        result = self.builder.tensor_type(shape, self.dtype)
-        value = self.builder.value(f"tensor.{name}", [self.value, *sizes], result, **named)
+        result = builder.tensor_type(shape, self.dtype)
+        value = builder.value(f"tensor.{name}", [self.value, *sizes], result, **named)
         return replace(self, value=value, shape=tuple(shape))
 
     def with_shape(self, shape: Sequence[Size]) -> Tensor:
         """Cast the tensor to a shape whose sizes are equal at run time."""
-        is_same = self.builder.static_sizes(shape) == self.value.type.shape
+        is_same = builder.static_sizes(shape) == self.value.type.shape
         return replace(self, shape=tuple(shape)) if is_same else self._apply("cast", shape)
 
     def merge(self, ranks: Sequence[int]) -> Tensor:
@@ -93,7 +91,7 @@ class Tensor:
             return self
         shape = tuple(product([self.shape[dim] for dim in group]) for group in groups)
         if self.is_empty:
-            return Tensor.empty(self.builder, shape, self.dtype)
+            return Tensor.empty(shape, self.dtype)
         return self._apply("collapse_shape", shape, reassociation=groups)
 
     def split(self, parts: Sequence[Sequence[Size]]) -> Tensor:
@@ -102,10 +100,10 @@ class Tensor:
         if len(shape) == self.rank:
             return self.with_shape(shape)
         if 0 in shape:
-            return Tensor.empty(self.builder, shape, self.dtype)
+            return Tensor.empty(shape, self.dtype)
         whole = self.with_shape([product(list(part)) for part in parts]) if self.rank else self
         groups = _runs([len(part) for part in parts]) if self.rank else []
-        named = {"reassociation": groups, "static_output_shape": self.builder.integers(shape)}
+        named = {"reassociation": groups, "static_output_shape": builder.integers(shape)}
         return whole._apply("expand_shape", shape, *dynamic_sizes(shape), **named)
 
     def at_least_1d(self) -> Tensor:
@@ -133,7 +131,7 @@ class Tensor:
         """Slice as `torch.narrow` does. The range must be inside the tensor."""
         shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
         if 0 in shape:
-            return Tensor.empty(self.builder, shape, self.dtype)
+            return Tensor.empty(shape, self.dtype)
         return self._slice([self], dim, start, shape, shape)
 
     def column(self, number: int) -> Tensor:
@@ -149,7 +147,7 @@ class Tensor:
         self, tensors: list[Tensor], dim: int, start: Size, sizes: Sequence[Size], shape: Shape
     ) -> Tensor:
         """Extract a slice from one tensor, or insert the first of two. The result has `shape`."""
-        builder, offsets = self.builder, [start if own == dim else 0 for own in range(self.rank)]
+        offsets = [start if own == dim else 0 for own in range(self.rank)]
         lists = {"offsets": offsets, "sizes": sizes, "strides": [1] * self.rank}
         name = "tensor.extract_slice" if len(tensors) == 1 else "tensor.insert_slice"
         operands = [*([tensor.value] for tensor in tensors), *map(dynamic_sizes, lists.values())]

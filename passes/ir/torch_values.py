@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ..errors import Declined, WrongResult
 from ..plan import MAX_RANK, show
+from . import builder
 from .bindings import Operation, Type, Value, made_by
-from .builder import Builder
 from .dtypes import BOOL, BY_TORCH_DIALECT, F64, I64, DType
 from .scalar import Operand, Scalar, float_attribute
 from .tensor import Tensor
@@ -52,12 +52,12 @@ class TorchType:
             raise Declined(f"dtype {name} is not supported, in shape {show(self.shape)}")
         return BY_TORCH_DIALECT[self.element]
 
-    def builtin(self, builder: Builder) -> Type:
+    def builtin(self) -> Type:
         """Return the type that torch-mlir converts this one to."""
         element = builder.type(self.element if self.dtype.is_float8 else self.dtype.builtin)
-        return builder.ir.RankedTensorType.get(builder.static_sizes(self.shape), element)
+        return builder.ir().RankedTensorType.get(builder.static_sizes(self.shape), element)
 
-    def build(self, builder: Builder) -> Type:
+    def build(self) -> Type:
         sizes = ",".join("?" if size is None else str(size) for size in self.shape)
         kind = "tensor" if self.is_mutable else "vtensor"
         return builder.type(f"!torch.{kind}<[{sizes}],{self.element}>")
@@ -95,7 +95,7 @@ def constant_of(value: Value) -> int | float | str | None:
     return result
 
 
-def number(builder: Builder, value: Value) -> Operand:
+def number(value: Value) -> Operand:
     known = constant_of(value)
     if isinstance(known, int | float):
         return known
@@ -103,25 +103,24 @@ def number(builder: Builder, value: Value) -> Operand:
     if str(value.type) not in _NUMBERS:
         raise Declined(f"expected an int, a float or a bool, not {value.type}")
     dtype, name = _NUMBERS[str(value.type)]
-    return Scalar(builder, builder.value(f"torch_c.to_{name}", [value], builder.type(name)), dtype)
+    return Scalar(builder.value(f"torch_c.to_{name}", [value], builder.type(name)), dtype)
 
 
-def to_builtin(builder: Builder, value: Value) -> Tensor:
+def to_builtin(value: Value) -> Tensor:
     value = plain(value)
     found = TorchType.of(value)
     result = builder.tensor_type(found.shape, found.dtype)
     if found.is_mutable:
-        contents = TorchType(found.shape, found.element).build(builder)
+        contents = TorchType(found.shape, found.element).build()
         value = builder.value(READ, [value], contents)
-    builtin = builder.value("torch_c.to_builtin_tensor", [value], found.builtin(builder))
+    builtin = builder.value("torch_c.to_builtin_tensor", [value], found.builtin())
     if found.dtype.is_float8:
         builtin = builder.value("tensor.bitcast", [builtin], result)
-    return Tensor.of(builder, builtin, found.dtype)
+    return Tensor.of(builtin, found.dtype)
 
 
 def from_builtin(tensor: Tensor, declared: Type = None) -> Value:
     """Convert `tensor` to a value tensor, with the declared type's sizes where it has any."""
-    builder = tensor.builder
     own = tuple(size if isinstance(size, int) else None for size in tensor.shape)
     wanted = TorchType.parse(declared) or TorchType(own, tensor.dtype.in_torch_dialect)
     agree = all(None in pair or pair[0] == pair[1] for pair in zip(own, wanted.shape))
@@ -131,15 +130,15 @@ def from_builtin(tensor: Tensor, declared: Type = None) -> Value:
     if builtin != value.type:
         value = builder.value("tensor.cast", [value], builtin)
     if tensor.dtype.is_float8:
-        value = builder.value("tensor.bitcast", [value], wanted.builtin(builder))
-    result = TorchType(wanted.shape, wanted.element).build(builder)
+        value = builder.value("tensor.bitcast", [value], wanted.builtin())
+    result = TorchType(wanted.shape, wanted.element).build()
     return builder.value("torch_c.from_builtin_tensor", [value], result)
 
 
-def literal(builder: Builder, number: int | float) -> Value:
+def literal(number: int | float) -> Value:
     """Return a `!torch.int` or a `!torch.float` constant."""
     kind = "int" if isinstance(number, int) else "float"
-    value = number if kind == "int" else float_attribute(builder, number, F64)
+    value = number if kind == "int" else float_attribute(number, F64)
     return builder.value(f"torch.constant.{kind}", [], builder.type(f"!torch.{kind}"), value=value)
 
 
@@ -153,6 +152,6 @@ def has_elements(value: Value) -> bool:
     return kind is not None and kind.element in BY_TORCH_DIALECT and 0 not in kind.shape
 
 
-def cast(builder: Builder, value: Value, kind: Type) -> Value:
+def cast(value: Value, kind: Type) -> Value:
     is_same = value.type == kind
     return value if is_same else builder.value("torch.tensor_static_info_cast", [value], kind)

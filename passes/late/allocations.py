@@ -1,7 +1,7 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
+from ..ir import builder
 from ..ir.bindings import Operation, attributes, body, operations, ops_named, users
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.scalar import known_number
 from ..ir.symbols import symbols
@@ -38,15 +38,14 @@ def pool_large_results(module: Operation) -> None:
     A function without results keeps its scratch memory on the queue. Nobody waits for its calls,
     and each call that is queued would hold a buffer of its own.
     """
-    builder = Builder(module)
     for function in symbols(module, "util.func"):
         for alloca in ops_named(function, "hal.device.queue.alloca"):
             size, kind = known_number(alloca.operands[7]), function.attributes["function_type"]
             if kind.value.results and (size is None or size > POOLED_BY_IREE):
-                _replace_alloca(builder, alloca)
+                _replace_alloca(alloca)
 
 
-def _replace_alloca(builder: Builder, alloca: Operation) -> None:
+def _replace_alloca(alloca: Operation) -> None:
     device, affinity, _, _, _, memory, usage, size = alloca.operands
     with builder.before(alloca):
         allocator = builder.value("hal.device.allocator", [device], builder.type("!hal.allocator"))
@@ -64,7 +63,6 @@ def allocate_on_host(module: Operation) -> None:
 
     Each allocation and release on the queue is a submission, with a semaphore made for it.
     """
-    builder = Builder(module)
     for operation in builder.visit(ops_named(module, _ALLOCA, _DEALLOCA)):
         *memory, ready = operation.results
         size, earlier = operation.operands[0], operation.operands[-1]
@@ -78,7 +76,6 @@ def allocate_on_host(module: Operation) -> None:
 
 def use_runtime_pool(module: Operation) -> None:
     """Take all fences and buffers from the runtime's pool."""
-    builder = Builder(module)
     for function in symbols(module, "util.func"):
         for operation in builder.visit(ops_named(function, *_POOLED)):
             name, operands = _POOLED[operation.name], list(operation.operands)
@@ -86,9 +83,9 @@ def use_runtime_pool(module: Operation) -> None:
                 operands[-1] = builder.value(
                     "arith.index_castui", operands[-1:], builder.type("i64")
                 )
-            callee = builder.ir.FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
+            callee = builder.ir().FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
             call = builder.value("util.call", operands, operation.result.type, callee=callee)
             replace_op(operation, call)
-    template = builder.ir.Module.parse(_DECLARATIONS, module.context)
+    template = builder.ir().Module.parse(_DECLARATIONS, module.context)
     for function in operations(template.body):
-        function.clone(builder.ir.InsertionPoint(body(module)))
+        function.clone(builder.ir().InsertionPoint(body(module)))

@@ -5,8 +5,8 @@ and 3-D convolutions. Each thread along that axis adds the same terms to the sam
 """
 
 from ..dialect.ops import KERNEL_PREFIX
+from ..ir import builder
 from ..ir.bindings import Operation, nested, users
-from ..ir.builder import Builder
 from ..ir.symbols import outermost, symbol_name
 
 _AXES = {0, 1, 2}
@@ -18,13 +18,12 @@ _SIZES = {
 
 
 def drop_duplicate_threads(module: Operation) -> None:
-    builder = Builder(module)
     for variant in outermost(module, "hal.executable.variant"):
         inside = list(nested(variant, opaque="spirv.func"))
         for function in (op for op in inside if op.name == "spirv.func"):
             name = symbol_name(function)
             if not name.startswith(KERNEL_PREFIX) and (idle := _AXES - _axes_in_use(function)):
-                _shrink(builder, inside, name, idle)
+                _shrink(inside, name, idle)
 
 
 def _axes_in_use(function: Operation) -> set[int]:
@@ -44,7 +43,7 @@ def _axes_in_use(function: Operation) -> set[int]:
     return found
 
 
-def _shrink(builder: Builder, inside: list[Operation], name: str, idle: set[int]) -> None:
+def _shrink(inside: list[Operation], name: str, idle: set[int]) -> None:
     """Set the group size to 1 along the idle axes, in both the shader and its launch."""
     named = [(op, *_SIZES[op.name]) for op in inside if op.name in _SIZES]
     places = [(op, key) for op, symbol, key in named if op.attributes[symbol].value == name]

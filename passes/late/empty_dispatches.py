@@ -1,7 +1,7 @@
 """Skips empty launches and pads empty bindings, since IREE's GPU drivers take neither."""
 
+from ..ir import builder
 from ..ir.bindings import Operation, Value, ops_named
-from ..ir.builder import Builder
 from ..ir.control import when
 from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, known_number, product
@@ -16,30 +16,29 @@ _WORK = {  # The operands of each command that say how much it does: a grid, or 
 
 
 def guard_empty_tensors(module: Operation) -> None:
-    builder = Builder(module)
     for allocation in builder.visit(ops_named(module, *_ALLOCATIONS)):
-        if size := _may_be_zero(builder, allocation.operands[-1]):
+        if size := _may_be_zero(allocation.operands[-1]):
             allocation.operands[len(allocation.operands) - 1] = size.max(_LEAST_BYTES).value
     for command in builder.visit(ops_named(module, *_WORK)):
         if command.name.endswith("dispatch"):
-            _guard_bindings(builder, command)
-        unsure = [_may_be_zero(builder, size) for size in command.operands[_WORK[command.name]]]
+            _guard_bindings(command)
+        unsure = [_may_be_zero(size) for size in command.operands[_WORK[command.name]]]
         if isinstance(total := product([size or 1 for size in unsure]), Scalar):
             with when(total.ne(0)):
                 command.clone()
             command.erase()
 
 
-def _may_be_zero(builder: Builder, size: Value) -> Scalar | None:
+def _may_be_zero(size: Value) -> Scalar | None:
     assert str(size.type) == INDEX.builtin, "a HAL op's operands are not where IREE 3.14 has them"
-    return None if known_number(size) else Scalar(builder, size, INDEX)
+    return None if known_number(size) else Scalar(size, INDEX)
 
 
-def _guard_bindings(builder: Builder, dispatch: Operation) -> None:
+def _guard_bindings(dispatch: Operation) -> None:
     """Point each empty binding at the start of its buffer. Nothing reads it."""
     count, end = list(dispatch.attributes["operandSegmentSizes"])[-1], len(dispatch.operands)
     for place in range(end - count, end):
-        if length := _may_be_zero(builder, dispatch.operands[place]):
-            offset = Scalar(builder, dispatch.operands[place - count], INDEX)
+        if length := _may_be_zero(dispatch.operands[place]):
+            offset = Scalar(dispatch.operands[place - count], INDEX)
             dispatch.operands[place - count] = length.ne(0).select(offset, 0).value
             dispatch.operands[place] = length.ne(0).select(length, _LEAST_BYTES).value

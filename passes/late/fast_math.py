@@ -6,8 +6,8 @@ infinite: `a != a` may fold to false. So every such decision is made on the bits
 
 import struct
 
+from ..ir import builder
 from ..ir.bindings import Operation, Type, Value, made_by, ops_named
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 
 _ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
@@ -30,18 +30,17 @@ _NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
 
 
 def decide_on_bits(module: Operation) -> None:
-    builder = Builder(module)
     for operation in builder.visit(ops_named(module, *_NAMES)):
         kind = operation.operands[-1].type
         if str(getattr(kind, "element_type", kind)) in ("f16", "f32"):
-            replace_op(operation, _Bits(builder, kind).rewrite(operation.name, *operation.operands))
+            replace_op(operation, _Bits(kind).rewrite(operation.name, *operation.operands))
 
 
 class _Bits:
     """Builds integer arithmetic on the bits of floats of one type, scalar or vector."""
 
-    def __init__(self, builder: Builder, floats: Type) -> None:
-        self._builder, self._floats = builder, floats
+    def __init__(self, floats: Type) -> None:
+        self._floats = floats
         element: Type = getattr(floats, "element_type", floats)
         self._width = element.width
         self._integers, self._flags = self._like(f"i{self._width}"), self._like("i1")
@@ -87,7 +86,7 @@ class _Bits:
         return self._as_floats(self._integer("Select", condition, one, other))
 
     def _as_floats(self, bits: Value) -> Value:
-        return self._builder.value("spirv.Bitcast", [bits], self._floats)
+        return builder.value("spirv.Bitcast", [bits], self._floats)
 
     def _bits(self, number: Value) -> Value:
         cast = made_by(number, "spirv.Bitcast")
@@ -106,7 +105,7 @@ class _Bits:
 
     def _converted(self, source: Value, bits: Value) -> Value:
         """Restore a NaN or an infinity that fast math lost in converting `source` to `bits`."""
-        other = _Bits(self._builder, source.type)
+        other = _Bits(source.type)
         old, infinity = other._bits(source), _INFINITY[self._width]
         is_negative = other._test("SLessThan", old, other._constant(0))
         signed = [self._constant(infinity - (sign << self._width - 1)) for sign in (1, 0)]
@@ -118,18 +117,18 @@ class _Bits:
         return bits
 
     def _integer(self, name: str, *operands: Value) -> Value:
-        return self._builder.value(f"spirv.{name}", operands, self._integers)
+        return builder.value(f"spirv.{name}", operands, self._integers)
 
     def _test(self, name: str, *operands: Value) -> Value:
-        return self._builder.value(f"spirv.{name}", operands, self._flags)
+        return builder.value(f"spirv.{name}", operands, self._flags)
 
     def _constant(self, number: int) -> Value:
-        value = self._builder.integer(number, f"i{self._width}")
+        value = builder.integer(number, f"i{self._width}")
         if hasattr(self._floats, "shape"):
-            value = self._builder.ir.DenseElementsAttr.get_splat(self._integers, value)
-        return self._builder.value("spirv.Constant", [], self._integers, value=value)
+            value = builder.ir().DenseElementsAttr.get_splat(self._integers, value)
+        return builder.value("spirv.Constant", [], self._integers, value=value)
 
     def _like(self, element: str) -> Type:
-        kind = self._builder.type(element)
+        kind = builder.type(element)
         shape = getattr(self._floats, "shape", None)
-        return self._builder.ir.VectorType.get(shape, kind) if shape else kind
+        return builder.ir().VectorType.get(shape, kind) if shape else kind

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from ..ir import builder
 from ..ir.bindings import Operation
-from ..ir.builder import Builder
 
 _PREFIX = "tmi.found."
 
@@ -12,7 +12,7 @@ _PREFIX = "tmi.found."
 def note(module: Operation, **findings: Any) -> None:
     """Store each value as JSON, under the name of its field in the manifest."""
     for name, value in findings.items():
-        module.attributes[_PREFIX + name] = Builder(module).to_attribute(json.dumps(value))
+        module.attributes[_PREFIX + name] = builder.to_attribute(json.dumps(value))
 
 
 def take_findings(module: Operation) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..dialect.ops import KERNEL_PREFIX
+from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, body, made_by, nested, operations
-from ..ir.builder import Builder
 from ..ir.symbols import outermost, symbol_name
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
@@ -27,40 +27,39 @@ class _Access(NamedTuple):
 
 
 def add_missing_barriers(module: Operation) -> None:
-    builder = Builder(module)
     for function in outermost(module, "spirv.func"):
         inside = [] if symbol_name(function).startswith(KERNEL_PREFIX) else list(nested(function))
         if any(map(_is_thread_id, inside)) and not any("Barrier" in op.name for op in inside):
-            _separate(builder, body(function), function)
+            _separate(body(function), function)
 
 
-def _separate(builder: Builder, block: Block, function: Operation) -> bool:
+def _separate(block: Block, function: Operation) -> bool:
     """Add barriers to a block that all threads run. Return whether it now has one."""
     for operation in operations(block):
         if operation.name == _IF:
-            _split_branch(builder, operation)
+            _split_branch(operation)
         elif operation.name == _LOOP and (inner := _body(operation)) is not None:
             is_uniform = operation.regions[0].blocks[1] not in _divergent(function)
-            if is_uniform and _separate(builder, inner, function):
-                _barrier(builder, operations(inner)[-1])  # The next round overwrites.
+            if is_uniform and _separate(inner, function):
+                _barrier(operations(inner)[-1])  # The next round overwrites.
     starts = _stage_starts(operations(block))
     for start in starts:
-        _barrier(builder, start)
+        _barrier(start)
     return bool(starts)
 
 
-def _split_branch(builder: Builder, branch: Operation) -> None:
+def _split_branch(branch: Operation) -> None:
     """Make `if c: A; B` into `if c: A` and `if c: B`, wherever B must wait for A."""
     block = _body(branch)
     if block is None or len(branch.results):
         return
     for operation in operations(block):
         if operation.name == _IF:
-            _split_branch(builder, operation)
+            _split_branch(operation)
     steps = operations(block)
     starts = [steps.index(start) for start in _stage_starts(steps)]
     for start, stop in zip([0, *starts], [*starts, len(steps) - 1]) if starts else ():
-        piece = branch.clone(builder.ir.InsertionPoint(branch)).operation
+        piece = branch.clone(builder.ir().InsertionPoint(branch)).operation
         for place, step in reversed(list(enumerate(operations(_body(piece))[:-1]))):
             is_done = place < start and any(access.is_write for access in _accesses(step))
             if place >= stop or is_done:
@@ -136,7 +135,7 @@ def _divergent(function: Operation) -> list[Block]:
     return [choice.block for choice in choices if choice.operands[0] in varying]
 
 
-def _barrier(builder: Builder, before: Operation) -> None:
+def _barrier(before: Operation) -> None:
     scope = builder.attribute("#spirv.scope<Workgroup>")
     memory = builder.attribute(_SEMANTICS)
     settings = {"execution_scope": scope, "memory_scope": scope, "memory_semantics": memory}

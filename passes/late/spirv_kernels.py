@@ -1,15 +1,15 @@
 """Removes two costs from our SPIR-V kernels: IREE 3.14's atomic fences and 64-bit divisions."""
 
 from ..dialect.ops import KERNEL_PREFIX
+from ..ir import builder
 from ..ir.bindings import Operation, Value, nested
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.scalar import known_number
 from ..ir.symbols import outermost, symbol_name
 
 
 def finish_kernels(module: Operation) -> None:
-    builder, functions = Builder(module), outermost(module, "spirv.func")
+    functions = outermost(module, "spirv.func")
     kernels = [f for f in functions if symbol_name(f).startswith(KERNEL_PREFIX)]
     for operation in [op for kernel in kernels for op in nested(kernel)]:
         if operation.name.startswith(("spirv.Atomic", "spirv.EXT.Atomic")):
@@ -19,10 +19,10 @@ def finish_kernels(module: Operation) -> None:
             divisor = known_number(operation.operands[1], "spirv.Constant") or 0
             if divisor > 0 and divisor.bit_count() == 1:  # IREE makes these for buffer offsets.
                 with builder.before(operation):
-                    replace_op(operation, _shifted(builder, operation.operands[0], divisor))
+                    replace_op(operation, _shifted(operation.operands[0], divisor))
 
 
-def _shifted(builder: Builder, number: Value, divisor: int) -> Value:
+def _shifted(number: Value, divisor: int) -> Value:
     """Divide by a power of two, rounding toward zero."""
 
     def apply(name: str, value: Value, constant: int) -> Value:

@@ -1,9 +1,8 @@
 """Repairs the products and reductions that IREE 3.14 cannot lower to SPIR-V."""
 
 from ..dialect.ops import KERNEL_PREFIX
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
-from ..ir.builder import Builder
 from ..ir.dtypes import BF16, U16
 from ..ir.linalg import is_generic_reduction
 from ..ir.scalar import Scalar
@@ -27,7 +26,7 @@ def fuse_casts(module: Operation) -> None:
     for function in _functions(module):
         operands = (value for product in _products(function) for value in product.operands[:2])
         casts = [op for op in nested(function) if _is_cast(op)]
-        for cast in Builder(module).visit(reversed(casts)):  # MLIR fuses only what has one use.
+        for cast in builder.visit(reversed(casts)):  # MLIR fuses only what has one use.
             for user, number in [(use.owner, use.operand_number) for use in cast.result.uses][1:]:
                 user.operands[number] = cast.clone().result
         if casts or any(made_by(value, "linalg.generic") for value in operands):
@@ -36,12 +35,10 @@ def fuse_casts(module: Operation) -> None:
 
 def pass_bfloat16_as_integers(module: Operation) -> None:
     """Bind bfloat16 operands as integers. IREE cannot cast a product's 16-byte vectors to it."""
-    builder = Builder(module)
     for function in filter(_products, _functions(module)):
         bindings = [op.result for op in nested(function) if _is_plain_bfloat16(op)]
-        with function.location:
-            for binding in bindings:
-                _retype(builder, binding)
+        for binding in bindings:
+            _retype(binding)
         if bindings:
             run_pipeline(function, _FUSE)
 
@@ -73,14 +70,14 @@ def _is_plain_bfloat16(operation: Operation) -> bool:
     return is_static and all(user.name in (_LOAD, _STORE) for user in users(operation.result))
 
 
-def _retype(builder: Builder, binding: Value) -> None:
+def _retype(binding: Value) -> None:
     binding.set_type(builder.type(str(binding.type).removesuffix("bf16>>") + "i16>>"))
     for access in builder.visit(users(binding)):
         if access.name == _STORE:
-            stored = Tensor.of(builder, access.operands[0])
+            stored = Tensor.of(access.operands[0])
             access.operands[0] = linalg.elementwise(Scalar.bits, U16, stored).value
         else:
             access.result.set_type(builder.tensor_type(access.result.type.shape, U16))
             with builder.replacing(access.result) as replace_with:
-                loaded = Tensor.of(builder, access.result)
+                loaded = Tensor.of(access.result)
                 replace_with(linalg.elementwise(lambda x: x.bits_as(BF16), BF16, loaded).value)

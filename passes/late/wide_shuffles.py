@@ -3,8 +3,8 @@
 It plans them for a 64-bit sum of narrower terms, such as that of 4,096 int32.
 """
 
+from ..ir import builder
 from ..ir.bindings import Operation, nested
-from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction
 from ..ir.symbols import outermost
 
@@ -32,7 +32,7 @@ def restore_targets(module: Operation) -> None:
 def _respell_target(variant: Operation, old: str, new: str) -> None:
     """Edit the target attribute as text, since the bindings cannot take it apart."""
     target = str(variant.attributes["target"]).replace(old, new)
-    variant.attributes["target"] = Builder(variant).attribute(target)
+    variant.attributes["target"] = builder.attribute(target)
 
 
 def _is_wide(operation: Operation) -> bool:

@@ -10,9 +10,8 @@ from ..dialect import ops
 from ..dialect.access import Access, Index
 from ..dialect.combine import Combine
 from ..dialect.remarks import editing_remarks
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import Operation, nested, users
-from ..ir.builder import Builder
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..options import Options
@@ -22,21 +21,20 @@ _MOST = 8
 
 
 def join_accumulations(module: Operation, options: Options) -> None:
-    builder = Builder(module)
     waiting = [op for op in nested(module) if ops.is_a(op, ops.Scatter)]
     keeps_order = options.target in (None, "cpu")
-    with module.context, editing_remarks(module) as remarks:
+    with editing_remarks(module) as remarks:
         while waiting:
             chain = [waiting.pop()]
-            while waiting and len(chain) < _MOST and _can_join(builder, waiting[-1], chain[0]):
+            while waiting and len(chain) < _MOST and _can_join(waiting[-1], chain[0]):
                 if keeps_order and waiting[-1].operands[1] != chain[0].operands[1]:
                     break  # One core would work out all the values, for each write in turn.
                 chain.insert(0, waiting.pop())
-            first, *others = filter(None, (ops.read(builder, op, ops.Scatter) for op in chain))
+            first, *others = filter(None, (ops.read(op, ops.Scatter) for op in chain))
             if others:
                 with builder.before(chain[-1]):
                     joined = _joined([first, *others], keeps_order=keeps_order)
-                    chain[-1].result.replace_all_uses_with(ops.place(builder, joined)[0].value)
+                    chain[-1].result.replace_all_uses_with(ops.place(joined)[0].value)
                 for op in others:
                     remarks.of(op.origin).kernels.append("scatter, in an earlier write's launch")
                     remarks.of(op.origin).storage = "that of the earlier write"
@@ -44,10 +42,10 @@ def join_accumulations(module: Operation, options: Options) -> None:
                     operation.erase()
 
 
-def _can_join(builder: Builder, earlier: Operation, later: Operation) -> bool:
+def _can_join(earlier: Operation, later: Operation) -> bool:
     if later.operands[0] != earlier.result or users(earlier.result) != [later]:
         return False
-    one, other = (ops.read(builder, operation, ops.Scatter) for operation in (earlier, later))
+    one, other = (ops.read(operation, ops.Scatter) for operation in (earlier, later))
     assert one and other
     is_sum = one.combine is not Combine.REPLACE and not one.deterministic and one.view is None
     return is_sum and earlier.block == later.block and _form(one) == _form(other)
@@ -92,13 +90,11 @@ def _stacked(tensors: list[Tensor], new: int) -> Tensor:
 
     def element(*elements: Scalar) -> Scalar:
         own = {tensor.value: element for tensor, element in zip(distinct, elements)}
-        here, found = linalg.position(first.builder, new), elements[0]
+        here, found = linalg.position(new), elements[0]
         for number, tensor in enumerate(tensors):
             if tensor.value != first.value:
                 found = here.eq(number).blend(own[tensor.value], found)
         return found
 
     shape = [*first.shape[:new], len(tensors), *first.shape[new:]]
-    return linalg.generate(
-        first.builder, shape, first.dtype, [(t, axes) for t in distinct], element
-    )
+    return linalg.generate(shape, first.dtype, [(t, axes) for t in distinct], element)

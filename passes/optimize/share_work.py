@@ -2,47 +2,46 @@
 
 from dataclasses import dataclass, replace
 
+from ..analysis import views
 from ..analysis.functions import entry_points, inner_blocks
 from ..analysis.poly import Poly
 from ..analysis.ranges import range_of
-from ..analysis.views import Elementwise, Slice, Views, readers, viewed, without_reshapes
 from ..dialect import ops
 from ..dialect.access import TRUSTED, Check, Index
 from ..dialect.remarks import Remarks, editing_remarks
+from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, attributes, body, made_by, operations, producer
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op, simplify
 
 _PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 
 
 def share_work(module: Operation) -> None:
-    views = Views(Builder(module))
 
     def blocks() -> list[Block]:
         functions = [function for _, function in entry_points(module).values()]
         return [block for f in functions for block in (*inner_blocks(f), body(f))]
 
-    with module.context, module.location, editing_remarks(module) as remarks:
+    with editing_remarks(module) as remarks:
         # Once two counts are one, so are the sizes and the tensors that are made from them.
-        while any([_merge_equal_ops(views.builder, block, remarks) for block in blocks()]):
+        while any([_merge_equal_ops(block, remarks) for block in blocks()]):
             simplify(module)
         for block in blocks():
             made: list[_EarlierCheck] = []
             for operation in operations(block):
-                op = ops.read(views.builder, operation, ops.Op)
-                with views.builder.before(operation):
+                op = ops.read(operation, ops.Op)
+                with builder.before(operation):
                     if isinstance(op, ops.Gather | ops.Scatter):
-                        _drop_needless_checks(views, operation, op, made)
+                        _drop_needless_checks(operation, op, made)
                     elif isinstance(op, ops.Sort):
-                        _keep_only_what_is_read(views, operation, op)
+                        _keep_only_what_is_read(operation, op)
 
 
-def _merge_equal_ops(builder: Builder, block: Block, remarks: Remarks) -> bool:
+def _merge_equal_ops(block: Block, remarks: Remarks) -> bool:
     first: dict[object, Operation] = {}
     has_merged = False
     for operation in operations(block):
-        op = ops.read(builder, operation, ops.Op)
+        op = ops.read(operation, ops.Op)
         is_new = not isinstance(op, ops.Write) or made_by(op.target.value, "tensor.empty")
         if isinstance(op, _PURE) and is_new:
             meaning = [
@@ -58,21 +57,21 @@ def _merge_equal_ops(builder: Builder, block: Block, remarks: Remarks) -> bool:
     return has_merged
 
 
-def _keep_only_what_is_read(views: Views, operation: Operation, op: ops.Sort) -> None:
+def _keep_only_what_is_read(operation: Operation, op: ops.Sort) -> None:
     """Turn a sort of which only a prefix is read, as in `x.argsort()[:k]`, into a selection."""
-    slices = [reader for result in operation.results for reader in readers(result)]
+    slices = [reader for result in operation.results for reader in views.readers(result)]
     if not slices or any(reader.name != "tensor.extract_slice" for reader in slices):
         return
     ends = [
         (part.offsets[op.dim] + (part.sizes[op.dim] + -1) * part.steps[op.dim] + 1).static
-        for part in map(Slice.of, slices)
+        for part in map(views.Slice.of, slices)
     ]
     keep = max(filter(None, ends), default=0)
     if None not in ends and isinstance(op.keep, int) and 0 < keep < op.keep:
-        narrow = dict(zip(operation.results, ops.place(views.builder, replace(op, keep=keep))))
+        narrow = dict(zip(operation.results, ops.place(replace(op, keep=keep))))
         for reader in slices:
             reader.operands[0] = narrow[reader.operands[0]].value
-        views.erase(operation)
+        views.erase_unread(operation)
 
 
 @dataclass(frozen=True)
@@ -94,13 +93,13 @@ class _EarlierCheck:
 
 
 def _drop_needless_checks(
-    views: Views, operation: Operation, op: ops.Gather | ops.Scatter, made: list[_EarlierCheck]
+    operation: Operation, op: ops.Gather | ops.Scatter, made: list[_EarlierCheck]
 ) -> None:
     def settled(index: Index, check: Check | None) -> Index:
         if check is None:
             return index
-        known = range_of(views.builder, index.tensor.value)
-        whole = _same_elements(views, index.tensor.value)
+        known = range_of(index.tensor.value)
+        whole = _same_elements(index.tensor.value)
         if known and known[0] >= 0 and isinstance(check.high, int) and known[1] < check.high:
             return replace(index, rule=TRUSTED)
         if any(earlier.implies(whole, check) for earlier in made):
@@ -114,21 +113,21 @@ def _drop_needless_checks(
         operation.erase()
 
 
-def _same_elements(views: Views, tensor: Value) -> Value:
+def _same_elements(tensor: Value) -> Value:
     """Return the tensor that this one only reshapes, transposes, broadcasts or copies."""
     while True:
-        tensor = without_reshapes(tensor)
-        generic = Elementwise.of(producer(tensor))
-        copy = ops.read_producer(views.builder, tensor, ops.Compute)
+        tensor = views.without_reshapes(tensor)
+        generic = views.Elementwise.of(producer(tensor))
+        copy = ops.read_producer(tensor, ops.Compute)
         if copy:
             tensor = copy.values.value
-        elif generic and generic.is_view and _reads_all(generic, viewed(tensor)):
-            tensor = viewed(tensor)
+        elif generic and generic.is_view and _reads_all(generic, views.viewed(tensor)):
+            tensor = views.viewed(tensor)
         else:
             return tensor
 
 
-def _reads_all(view: Elementwise, source: Value) -> bool:
+def _reads_all(view: views.Elementwise, source: Value) -> bool:
     (dims,) = view.inputs.values()
     followed = [dim for dim, size in zip(dims, source.type.shape) if size != 1]
     return all(isinstance(dim, int) for dim in followed) and len(set(followed)) == len(followed)

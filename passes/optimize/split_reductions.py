@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from ..analysis.poly import ceil_div, larger, smaller
 from ..dialect import ops
+from ..ir import builder
 from ..ir.bindings import Operation, nested
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.scalar import Size, product
 
@@ -18,14 +18,13 @@ _LEAST_WORK, _MOST_WORK = 1 << 13, 1 << 17  # Elements for one group.
 
 
 def split_reductions(module: Operation) -> None:
-    builder = Builder(module)
     for operation in [op for op in nested(module) if ops.is_a(op, ops.Reduce)]:
-        with module.context, builder.before(operation):
-            op = ops.read(builder, operation, ops.Reduce)
+        with builder.before(operation):
+            op = ops.read(operation, ops.Reduce)
             if op is None or op.parts is not None or (parts := _parts_for(op)) is None:
                 continue
-            (partial,) = ops.place(builder, replace(op, parts=parts))
-            (total,) = ops.place(builder, replace(op, values=partial, dims=(0,)))
+            (partial,) = ops.place(replace(op, parts=parts))
+            (total,) = ops.place(replace(op, values=partial, dims=(0,)))
         replace_op(operation, total.value)
 
 

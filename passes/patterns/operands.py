@@ -8,7 +8,6 @@ from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
 from ..errors import Declined
 from ..ir import torch_values
 from ..ir.bindings import Operation, Value, users
-from ..ir.builder import Builder
 from ..ir.dtypes import INDEX, DType
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
@@ -65,9 +64,7 @@ def written_operands(parameters: Parameters, operation: Operation) -> list[Value
     return [torch_values.plain(v) for v, kind in zip(operation.operands, kinds) if kind == Written]
 
 
-def read_arguments(
-    builder: Builder, parameters: Parameters, operation: Operation
-) -> dict[str, Any]:
+def read_arguments(parameters: Parameters, operation: Operation) -> dict[str, Any]:
     """Read the pattern's arguments. Spare operands are ignored; keywords are ONNX attributes."""
     operands, results, arguments = list(operation.operands), results_of(operation), {}
     for parameter in parameters:
@@ -82,23 +79,23 @@ def read_arguments(
             if f"torch.onnx.{name}" in operation.attributes:
                 arguments[name] = operation.attributes[f"torch.onnx.{name}"].value
         elif operands:
-            arguments[name] = _read(builder, name, _options(kind), operands.pop(0))
+            arguments[name] = _read(name, _options(kind), operands.pop(0))
         elif parameter.default is parameter.empty:
             raise Declined(f"the operand `{name}` is missing")
     return arguments
 
 
-def _read(builder: Builder, name: str, options: tuple[Any, ...], value: Value) -> Any:
+def _read(name: str, options: tuple[Any, ...], value: Value) -> Any:
     if object in options or (NoneType in options and torch_values.is_none(value)):
         return None
     lists = [option for option in options if get_origin(option) is list]
     if lists and (int not in options or "list" in str(torch_values.plain(value).type)):
         inner, items = _options(*get_args(lists[0])), torch_values.items(torch_values.plain(value))
-        return [_read(builder, name, inner, item) for item in items]
+        return [_read(name, inner, item) for item in items]
     if {Tensor, Written} & {*options} and (Scalar not in options or torch_values.is_tensor(value)):
-        return torch_values.to_builtin(builder, value)
+        return torch_values.to_builtin(value)
     if Scalar in options:
-        number = torch_values.number(builder, value)
+        number = torch_values.number(value)
         return number.to(INDEX) if isinstance(number, Scalar) and float not in options else number
     known = torch_values.constant_of(value)
     kinds = [option for option in options if option not in lists] + [int] * (float in options)

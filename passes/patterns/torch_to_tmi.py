@@ -10,7 +10,7 @@ from ..dialect.ops import Origin
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import Emitter
 from ..errors import Declined, Refusal, WrongResult, source_line
-from ..ir import torch_values
+from ..ir import builder, torch_values
 from ..ir.bindings import (
     Operation,
     Type,
@@ -22,7 +22,6 @@ from ..ir.bindings import (
     operations,
     users,
 )
-from ..ir.builder import Builder
 from ..ir.cleanup import load_dialects, replace_op
 from ..ir.tensor import Tensor
 from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
@@ -53,7 +52,7 @@ def torch_to_tmi(root: Operation, options: Options) -> list[Refusal]:
 def apply_patterns(
     root: Operation, options: Options, is_wanted: Callable[[Pattern, str], bool]
 ) -> list[Refusal]:
-    builder, rewrite = Builder(root), bindings(root, "rewrite")
+    rewrite = bindings(root, "rewrite")
     refusals: list[Refusal] = []
     overwritten: list[Value] = []
     unpacked: list[Operation] = []  # The driver lets a pattern erase no op but its own.
@@ -68,7 +67,7 @@ def apply_patterns(
         name = re.sub(r"^(aten|prims|onnx)::|\..*", "", pattern.name)
         origin = Origin(name) if pattern.is_repair else _remark_on(operation, name, remarks)
         try:
-            overwritten.extend(_emit_or_undo(pattern, Emitter(builder, options, origin), operation))
+            overwritten.extend(_emit_or_undo(pattern, Emitter(options, origin), operation))
         except Exception as error:
             if reason := _reason(pattern, error):
                 refusals.append(Refusal(operation.location, f"{name}: {reason}"))
@@ -88,8 +87,8 @@ def apply_patterns(
                 rewriter.erase_op(leftover)
         return False
 
-    with root.context, editing_remarks(root) as remarks:
-        load_dialects(builder)
+    with editing_remarks(root) as remarks:
+        load_dialects(root.context)
         patterns = rewrite.RewritePatternSet()
         for name in {op.name for op in nested(root) if find(torch_name(op))}:
             patterns.add(name, match_and_rewrite)
@@ -124,7 +123,6 @@ def _remark_on(operation: Operation, name: str, remarks: Remarks) -> Origin:
 
 def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> list[Value]:
     """Replace the op's results with the pattern's. Return the mutable tensors that it writes."""
-    builder = emitter.builder
     with builder.before(operation):
         draft = builder.op("tmi.draft", regions=1)  # It holds the new ops until all has gone well.
         try:
@@ -154,15 +152,15 @@ def _emit(
 
     An importer makes those contents results too, unless the tensors are mutable.
     """
-    builder, olds = emitter.builder, results_of(operation)
-    given = pattern.function(emitter, **read_arguments(builder, pattern.parameters, operation))
+    olds = results_of(operation)
+    given = pattern.function(emitter, **read_arguments(pattern.parameters, operation))
     tensors: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
     if pattern.in_place:
         target = torch_values.plain(operation.operands[0])
         if not TorchType.of(target).is_mutable:
             raise Declined(f"cannot write in place to the value tensor {target.type}")
         written = [target]
-        results = {old: torch_values.cast(builder, target, old.type) for old in olds}
+        results = {old: torch_values.cast(target, old.type) for old in olds}
         olds = []
     else:
         operands, results = written_operands(pattern.parameters, operation), {}
@@ -182,11 +180,11 @@ def _emit(
 
 
 def _as_result(tensor: Tensor, declared: Type) -> Value:
-    builder, result = tensor.builder, torch_values.from_builtin(tensor, declared)
+    result = torch_values.from_builtin(tensor, declared)
     if str(declared).startswith("!torch.tensor"):
-        mutable = replace(TorchType.of(result), is_mutable=True).build(builder)
+        mutable = replace(TorchType.of(result), is_mutable=True).build()
         result = builder.value("torch.copy.to_tensor", [result], mutable)
-    return torch_values.cast(builder, result, declared)
+    return torch_values.cast(result, declared)
 
 
 def _forward_contents(mutable: Value) -> None:

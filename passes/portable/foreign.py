@@ -6,7 +6,6 @@ from ..dialect.hints import Hint, note_at
 from ..dialect.order import Order
 from ..ir import linalg
 from ..ir.bindings import Operation, body, operations
-from ..ir.builder import Builder
 from ..ir.dtypes import BOOL, I64, DType, unsigned
 from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of
@@ -29,12 +28,12 @@ _PREDICATES = {
 }
 
 
-def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] | None:
+def combiner_of(scatter: Operation) -> tuple[Combine, DType] | None:
     """Return how the region combines, and in which dtype, or None if no kernel of ours can."""
     dtype, (new, old) = dtype_of(scatter.result), body(scatter).arguments
     *steps, last = operations(body(scatter))
     if Hint.COMBINE in scatter.attributes:
-        return note_at(builder, scatter, Hint.COMBINE).combine, dtype
+        return note_at(scatter, Hint.COMBINE).combine, dtype
     if last.operands[0] == new:
         return Combine.REPLACE, dtype
     if len(steps) != 1 or {*steps[0].operands} != {new, old} or last.operands[0] != steps[0].result:
@@ -45,9 +44,9 @@ def combiner_of(builder: Builder, scatter: Operation) -> tuple[Combine, DType] |
     return combine, unsigned(dtype.bits) if steps[0].name.endswith("ui") else dtype
 
 
-def access_by_columns(builder: Builder, scatter: Operation, rule: Rule) -> tuple[Access, Tensor]:
+def access_by_columns(scatter: Operation, rule: Rule) -> tuple[Access, Tensor]:
     """Return an access with an index for each column of the index table, and its values."""
-    updates, table, *masks, original = (Tensor.of(builder, value) for value in scatter.operands)
+    updates, table, *masks, original = (Tensor.of(value) for value in scatter.operands)
     indexed = list(scatter.attributes["dimension_map"])
     if scatter.name == "tm_tensor.scatter":
         # Its slices have the trailing dimensions, indexed ones too, and may be parts of them.
@@ -78,12 +77,12 @@ def access_by_columns(builder: Builder, scatter: Operation, rule: Rule) -> tuple
 
 def _with_offsets(starts: Tensor, length: Size) -> Tensor:
     """Return the coordinates of slices that begin at `starts`."""
-    builder, inputs = starts.builder, [(starts, linalg.identity(starts.rank))]
+    inputs = [(starts, linalg.identity(starts.rank))]
 
     def element(start: Scalar) -> Scalar:
-        return start.to(I64) + linalg.position(builder, starts.rank).to(I64)
+        return start.to(I64) + linalg.position(starts.rank).to(I64)
 
-    return linalg.generate(builder, [*starts.shape, length], I64, inputs, element)
+    return linalg.generate([*starts.shape, length], I64, inputs, element)
 
 
 def order_of(sort: Operation) -> tuple[Order, bool] | None:

@@ -6,7 +6,7 @@ from ..analysis.poly import ceil_div
 from ..dialect.combine import Combine
 from ..dialect.hints import Hint, marked
 from ..emit.masks import unravel
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.dtypes import DType
 from ..ir.scalar import Scalar, Size, as_scalar, constant, product
 from ..ir.tensor import Tensor
@@ -23,7 +23,7 @@ def reduce(tensor: Tensor, combine: Combine, dtype: DType, along: Sequence[int])
     depth = int(bool(shape))
     while not _is_last_level(product([tensor.shape[dim] for dim in along]), depth):
         tensor, along, depth = _block_totals(tensor, along, combine, dtype), [len(shape)], depth + 1
-    start = linalg.full(tensor.builder, shape, combine.identity(tensor.dtype), dtype)
+    start = linalg.full(shape, combine.identity(tensor.dtype), dtype)
     if tensor.is_empty:
         return start
     inputs = [(tensor, linalg.identity(tensor.rank))]
@@ -33,33 +33,33 @@ def reduce(tensor: Tensor, combine: Combine, dtype: DType, along: Sequence[int])
 
 def prefix_sums(vector: Tensor, dtype: DType, depth: int = 0) -> Tensor:
     """Return the inclusive prefix sums of a vector."""
-    (length,), builder = vector.shape, vector.builder
+    (length,) = vector.shape
     if _is_last_level(length, depth):
         return scan(linalg.converted(vector, dtype), 0)
     blocks = prefix_sums(_block_totals(vector, [0], Combine.ADD, dtype), dtype, depth + 1)
 
     def before_block() -> Scalar:
-        block = linalg.position(builder, 0) // _BLOCK
+        block = linalg.position(0) // _BLOCK
         return (block > 0).select(blocks.element([block.max(1) - 1]), 0)
 
     def term() -> Scalar:
-        last = linalg.position(builder, 0)
-        place = (last & -_BLOCK) + linalg.position(builder, 1)
+        last = linalg.position(0)
+        place = (last & -_BLOCK) + linalg.position(1)
         return (place <= last).select(vector.element([place.min(last)]).to(dtype), 0)
 
-    starts = linalg.generate(builder, [length], dtype, [], before_block)
+    starts = linalg.generate([length], dtype, [], before_block)
     return _fold_blocks(starts, Combine.ADD, term)
 
 
 def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
     """Build running totals along `dim`, as one `tm_tensor.scan`."""
-    builder, dtype = tensor.builder, tensor.dtype
+    dtype = tensor.dtype
     others = [size for own, size in enumerate(tensor.shape) if own != dim]
-    sums, last = (linalg.full(builder, shape, 0, dtype) for shape in (tensor.shape, others))
+    sums, last = (linalg.full(shape, 0, dtype) for shape in (tensor.shape, others))
     outputs, settings = [sums.value, last.value], {"dimension": dim, "inclusive": True}
     types = [output.type for output in outputs]
     operation = builder.segmented("tm_tensor.scan", [[tensor.value], outputs], types, settings, 1)
-    linalg.add_body(builder, operation, [dtype] * 2, combine.apply)
+    linalg.add_body(operation, [dtype] * 2, combine.apply)
     return sums.with_value(operation.results[0])
 
 
@@ -69,27 +69,27 @@ def _is_last_level(length: Size, depth: int) -> bool:
 
 def _block_totals(tensor: Tensor, dims: Sequence[int], combine: Combine, dtype: DType) -> Tensor:
     """Total each block of each row. The result lacks `dims`, and ends in a dimension of blocks."""
-    builder, identity = tensor.builder, combine.identity(tensor.dtype)
+    identity = combine.identity(tensor.dtype)
     row = [tensor.shape[dim] for dim in dims]
     kept = [d for d in range(tensor.rank) if d not in dims]
     length = product(row)
 
     def term() -> Scalar:
-        *outer, block, within = (linalg.position(builder, dim) for dim in range(len(kept) + 2))
+        *outer, block, within = (linalg.position(dim) for dim in range(len(kept) + 2))
         place = block * _BLOCK + within
-        inside = place.min(as_scalar(builder, length, place.dtype) - 1)
+        inside = place.min(as_scalar(length, place.dtype) - 1)
         at = dict(zip(kept, outer)) | {dim: unravel(inside, row, n) for n, dim in enumerate(dims)}
         element = tensor.element([at[dim] for dim in range(tensor.rank)])
-        return (place < length).select(element.to(dtype), constant(builder, identity, dtype))
+        return (place < length).select(element.to(dtype), constant(identity, dtype))
 
     shape = [*(tensor.shape[dim] for dim in kept), ceil_div(length, _BLOCK)]
-    start = linalg.full(builder, shape, identity, dtype)
+    start = linalg.full(shape, identity, dtype)
     return marked(_fold_blocks(start, combine, term), Hint.PARTIAL)
 
 
 def _fold_blocks(start: Tensor, combine: Combine, term: Callable[[], Scalar]) -> Tensor:
     """Combine each element of `start` with `term()` at every position of a block."""
-    steps = Tensor.empty(start.builder, [_BLOCK], start.dtype)  # It only gives that loop's length.
+    steps = Tensor.empty([_BLOCK], start.dtype)  # It only gives that loop's length.
     inputs, output = [(steps, [Along(start.rank)])], (start, linalg.identity(start.rank))
     shape = [*start.shape, _BLOCK]
     return linalg.generic(shape, inputs, output, lambda _, total: combine.apply(total, term()))

@@ -11,9 +11,8 @@ from ..dialect.hints import Hint, Note, check_at, hinted_producer, note_at
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
-from ..ir.builder import Builder
 from ..ir.cleanup import erase_unused, load_dialects, replace_op
 from ..ir.dtypes import BY_BUILTIN, unsigned
 from ..ir.tensor import Shape, Tensor, dtype_of
@@ -26,14 +25,13 @@ _WHOLE = (Hint.GATHER, Hint.SELECT, Hint.REDUCE, Hint.COUNT, Hint.SEARCH, Hint.S
 
 def raise_portable(root: Operation, options: Options) -> None:
     """Raise every op in `root`. `options` apply only to the scatters of other front ends."""
-    builder = Builder(root)
-    load_dialects(builder)
+    load_dialects(root.context)
     for guard in builder.visit(op for op in nested(root) if Hint.GUARD in op.attributes):
         source = next(iter([*inputs_of(guard), *reads_of(guard)]), None)
         if source is not None and source.type.rank == guard.result.type.rank:
-            replace_op(guard, _cast(builder, source, guard.result))
+            replace_op(guard, _cast(source, guard.result))
     with editing_remarks(root) as remarks:
-        raising = _Raising(builder, options, remarks)
+        raising = _Raising(options, remarks)
         for operation in builder.visit(nested(root, opaque="linalg.generic")):
             raising.visit(operation)
     for operation in [op for op in raising.replaced if not op.results]:
@@ -42,13 +40,13 @@ def raise_portable(root: Operation, options: Options) -> None:
         erase_unused(root)
 
 
-def _cast(builder: Builder, value: Value, like: Value) -> Value:
+def _cast(value: Value, like: Value) -> Value:
     return value if value.type == like.type else builder.value("tensor.cast", [value], like.type)
 
 
 class _Raising:
-    def __init__(self, builder: Builder, options: Options, remarks: Remarks) -> None:
-        self._builder, self._options, self._remarks = builder, options, remarks
+    def __init__(self, options: Options, remarks: Remarks) -> None:
+        self._options, self._remarks = options, remarks
         self._latest: tuple[ops.Origin, Location, ops.Origin] | None = None
         self._checks: list[tuple[Operation, Check]] = []  # Raised since the last access.
         self._counted: dict[Value, CountedMask] = {}
@@ -74,21 +72,21 @@ class _Raising:
     def _emitter(self, old: ops.Origin, operation: Operation, *tensors: Tensor) -> Emitter:
         """Return an emitter. Consecutive pieces of one op share one remark."""
         if old.remark is None:
-            return Emitter(self._builder, self._options, old)
+            return Emitter(self._options, old)
         shapes = ", ".join(f"{t.dtype.in_torch_dialect}{show(t.shape)}" for t in tensors)
         if self._latest is None or self._latest[:2] != (old, operation.location):
             remark = Remark(old.op, source_line(operation.location), shapes)
             self._latest = old, operation.location, self._remarks.add(remark)
         self._remarks.of(self._latest[2]).shapes = shapes
-        return Emitter(self._builder, self._options, self._latest[2])
+        return Emitter(self._options, self._latest[2])
 
     def _replace_op(self, operation: Operation, *results: Tensor) -> None:
         for old, new in zip(operation.results, results):
-            old.replace_all_uses_with(_cast(self._builder, new.value, old))
+            old.replace_all_uses_with(_cast(new.value, old))
         self.replaced += [operation] if results else []
 
     def _check(self, assertion: Operation) -> None:
-        builder, condition = self._builder, made_by(assertion.operands[0], "arith.cmpi")
+        condition = made_by(assertion.operands[0], "arith.cmpi")
         read = condition and made_by(condition.operands[0], "tensor.extract")
         flags = before_partials(read.operands[0]) if read else None
         generic = hinted_producer(flags, Hint.OUTSIDE) if flags is not None else None
@@ -96,7 +94,7 @@ class _Raising:
             return
         op = check_at(generic, self._tensor(source))
         origin = self._emitter(op.origin, assertion, op.check.tensor).origin
-        self._checks.append((ops.create(builder, replace(op, origin=origin)), op.check))
+        self._checks.append((ops.create(replace(op, origin=origin)), op.check))
         self.replaced.append(assertion)
 
     def _absorb_checks(self, name: str, access: Access) -> None:
@@ -113,15 +111,15 @@ class _Raising:
 
     def _generic(self, generic: Operation, hint: Hint) -> list[Tensor]:
         """Raise a `linalg.generic` and return its result, or nothing if folding has changed it."""
-        builder, note = self._builder, note_at(self._builder, generic, hint)
+        note = note_at(generic, hint)
         inputs, reads = inputs_of(generic), reads_of(generic)
         emitter = partial(self._emitter, note.origin, generic)
         tensor = partial(self._tensor, is_unsigned=note.is_unsigned)
         match hint, [*inputs, *reads]:
             case Hint.GATHER, [*_, table] if reads and table.type.rank == len(note.axes):
                 shape = self._tensor(generic.operands[-1]).shape
-                if access := access_of(builder, note, shape, inputs, reads[:-1]):
-                    source, indices = unpadded(builder, table), [i.tensor for i in access.indices]
+                if access := access_of(note, shape, inputs, reads[:-1]):
+                    source, indices = unpadded(table), [i.tensor for i in access.indices]
                     self._absorb_checks(note.origin.op, access)
                     return [emitter(source, *indices).gather(access, source)]
             case Hint.SELECT, _ if len(inputs) == 3:
@@ -143,14 +141,14 @@ class _Raising:
 
     def _compute(self, generic: Operation) -> None:
         values = self._tensor(generic.operands[-1]).with_value(generic.result)
-        emit = self._emitter(note_at(self._builder, generic, Hint.COMPUTE).origin, generic, values)
-        with self._builder.replacing(generic.result) as replace_with:
+        emit = self._emitter(note_at(generic, Hint.COMPUTE).origin, generic, values)
+        with builder.replacing(generic.result) as replace_with:
             replace_with(emit.compute(values).value)
         del generic.attributes[Hint.COMPUTE]
 
     def _rows(self, operation: Operation, hint: Hint) -> None:
         """Raise a sort or a scan of our own."""
-        note, dim = note_at(self._builder, operation, hint), operation.attributes["dimension"].value
+        note, dim = note_at(operation, hint), operation.attributes["dimension"].value
         rows = self._tensor(operation.operands[0], note.is_unsigned)
         emit = self._emitter(note.origin, operation, rows)
         if hint is Hint.SORT:
@@ -177,11 +175,10 @@ class _Raising:
         return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
 
     def _scatter(self, scatter: Operation) -> None:
-        builder = self._builder
         if str(scatter.result.type.element_type) not in BY_BUILTIN:
             return
         _, table, *_, original = scatter.operands
-        combiner = combiner_of(builder, scatter)
+        combiner = combiner_of(scatter)
         if combiner is None:
             remark = self._remarks.of(self._foreign(scatter).origin)
             remark.kernels = ["IREE's own, as its region is not a sum, product or extreme"]
@@ -198,7 +195,7 @@ class _Raising:
             last, whole = scatter, replace(self._tensor(original), dtype=dtype)
             is_ours = Hint.TABLE in marks or Hint.SLOTS in marks
             rule = TRUSTED if is_ours else Rule(wraps=False, bounds=self._options.bounds)
-            access, values = access_by_columns(builder, scatter, rule)
+            access, values = access_by_columns(scatter, rule)
             # Where indices may repeat, the op takes its updates in order, so the last one wins.
             in_order = combine is Combine.REPLACE and not scatter.attributes["unique_indices"].value
             values = replace(values, dtype=dtype)
@@ -211,24 +208,24 @@ class _Raising:
         padding = hinted_producer(original, Hint.PADDED)
         if padding is None or len(readers) != 1 or Hint.UNPADDED not in readers[0].attributes:
             return scatter, self._tensor(original)
-        tensor = unpadded(self._builder, original)
+        tensor = unpadded(original)
         if padding.name == "linalg.fill":
-            sizes = [size.on_host(self._builder) for size in Slice.of(readers[0]).sizes]
-            tensor = Tensor.empty(self._builder, sizes, tensor.dtype)
+            sizes = [size.on_host() for size in Slice.of(readers[0]).sizes]
+            tensor = Tensor.empty(sizes, tensor.dtype)
         return readers[0], tensor
 
     def _planned(
         self, scatter: Operation, table: Operation, target: Tensor, combine: Combine
     ) -> Tensor | None:
-        builder, note = self._builder, note_at(self._builder, table, Hint.TABLE)
+        note = note_at(table, Hint.TABLE)
         if hinted_producer(target.value, Hint.PADDED) or target.rank != len(note.axes):
             return None
         batch = self._tensor(list(table.operands)[-1]).shape[:-1]
         shape = (*batch, *target.shape[len(scatter.attributes["dimension_map"]) :])
-        access = access_of(builder, note, shape, inputs_of(table), reads_of(table))
+        access = access_of(note, shape, inputs_of(table), reads_of(table))
         if access is None:
             return None
-        values = replace(reshaped(builder, scatter.operands[0], shape), dtype=target.dtype)
+        values = replace(reshaped(scatter.operands[0], shape), dtype=target.dtype)
         self._absorb_checks(note.origin.op, access)
         indices = [index.tensor for index in access.indices]
         emit = self._emitter(note.origin, scatter, target, *indices, values)
@@ -238,7 +235,7 @@ class _Raising:
         if len(inputs := inputs_of(slots)) != 2:
             return None
         mask, values = without_reshapes(inputs[0]), without_reshapes(scatter.operands[0])
-        origin = note_at(self._builder, slots, Hint.SLOTS).origin
+        origin = note_at(slots, Hint.SLOTS).origin
         emit = self._emitter(origin, slots, self._tensor(values), self._tensor(mask))
         counted = self._counted.get(mask)
         if counted is None or producer(counted.total.value).block != scatter.block:
@@ -247,7 +244,7 @@ class _Raising:
 
     def _tensor(self, value: Value, is_unsigned: bool = False) -> Tensor:
         dtype = unsigned(dtype_of(value).bits) if is_unsigned else None
-        return Tensor.of(self._builder, value, dtype)
+        return Tensor.of(value, dtype)
 
 
 def inputs_of(generic: Operation) -> list[Value]:
@@ -288,25 +285,23 @@ def reduced_by(generic: Operation, source: Value, dims: tuple[int, ...] | None) 
     return None if is_lost else source
 
 
-def unpadded(builder: Builder, value: Value) -> Tensor:
+def unpadded(value: Value) -> Tensor:
     """Return the tensor that `value` is the padded form of; or `value` itself."""
     padding = hinted_producer(value, Hint.PADDED)
     is_filled = padding is not None and padding.name == "tensor.insert_slice"
-    return Tensor.of(builder, padding.operands[0] if is_filled else value)
+    return Tensor.of(padding.operands[0] if is_filled else value)
 
 
-def reshaped(builder: Builder, value: Value, shape: Shape) -> Tensor:
+def reshaped(value: Value, shape: Shape) -> Tensor:
     """Reshape `value`, by undoing earlier reshapes where possible, since they stop fusion."""
     wanted = builder.static_sizes(shape)
     while value.type.shape != wanted and made_by(value, *RESHAPES):
         value = producer(value).operands[0]
-    tensor = Tensor.of(builder, value)
+    tensor = Tensor.of(value)
     return tensor.with_shape(shape) if value.type.shape == wanted else tensor.reshape(shape)
 
 
-def access_of(
-    builder: Builder, note: Note, shape: Shape, inputs: list[Value], reads: list[Value]
-) -> Access | None:
+def access_of(note: Note, shape: Shape, inputs: list[Value], reads: list[Value]) -> Access | None:
     """Rebuild the access from these inputs and reads. Return None if folding has changed them."""
     looked_up = [axis for axis in note.axes if isinstance(axis, Lookup)]
     is_input = [bool(inputs) and linalg.is_affine(lookup.axes) for lookup in looked_up]
@@ -316,5 +311,5 @@ def access_of(
     values = [next(remaining[kind]) for kind in is_input]
     if any(value.type.rank != len(lookup.axes) for value, lookup in zip(values, looked_up)):
         return None
-    indices = [Index(Tensor.of(builder, v), rule) for v, rule in zip(values, note.indices)]
+    indices = [Index(Tensor.of(v), rule) for v, rule in zip(values, note.indices)]
     return Access(Plan(shape, note.axes), tuple(indices))

@@ -6,9 +6,8 @@ from ..dialect.combine import Combine
 from ..dialect.hints import Hint, marked
 from ..dialect.remarks import drop_remarks
 from ..errors import Declined
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
-from ..ir.builder import Builder
 from ..ir.cleanup import erase_with_inputs, load_dialects
 from ..ir.control import require
 from ..ir.dtypes import I32, I64
@@ -29,30 +28,29 @@ def lower_tmi(root: Operation, options: Options) -> None:
 
 
 def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
-    builder = Builder(root)
-    lowering = _Lowering(builder, guards)
-    load_dialects(builder)
+    lowering = _Lowering(guards)
+    load_dialects(root.context)
     if guards:
-        private_copies.copy_unchanged_parts(builder, root)
+        private_copies.copy_unchanged_parts(root)
     blocks = [op.block for op in nested(root) if ops.is_a(op, ops.Op)]
     for block in [b for n, b in enumerate(blocks) if not n or b != blocks[n - 1]]:
         lowering.lower_block(block)
     for count in lowering.counts:
         erase_with_inputs(count, *_SIZES)
     if guards:
-        private_copies.copy_shifted_parts(builder, root)
-        private_copies.copy_old_contents(builder, root)
+        private_copies.copy_shifted_parts(root)
+        private_copies.copy_old_contents(root)
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, guards: bool) -> None:
-        self._builder, self._guards = builder, guards
+    def __init__(self, guards: bool) -> None:
+        self._guards = guards
         self.counts: list[Operation] = []  # They stay until their `tmi.compact`s are gone.
         self._running: dict[Value, Tensor] = {}  # Each mask's prefix sums, by its packed form.
 
     def lower_block(self, block: Block) -> None:
         found = [op for op in operations(block) if ops.is_a(op, ops.Op) and op not in self.counts]
-        for operation in self._builder.visit(found):
+        for operation in builder.visit(found):
             for old, new in zip(operation.results, self._lower(operation)):
                 old.replace_all_uses_with(new.value)
             if ops.is_a(operation, ops.Count):
@@ -60,11 +58,11 @@ class _Lowering:
             else:
                 erase_with_inputs(operation, *_SIZES)
         if found and self._guards:  # Only now are all readers known.
-            private_copies.copy_what_is_shared(self._builder, block)
-            keep_strided_reads_scalar(self._builder, block)
+            private_copies.copy_what_is_shared(block)
+            keep_strided_reads_scalar(block)
 
     def _lower(self, operation: Operation) -> list[Tensor]:
-        op = ops.read(self._builder, operation, ops.Op)
+        op = ops.read(operation, ops.Op)
         if isinstance(op, ops.Gather | ops.Scatter):
             for check in filter(None, op.checks()):
                 self._check(ops.Verify(op.origin, check))
@@ -105,14 +103,14 @@ class _Lowering:
         raise Declined(message, operation.location)
 
     def _compact(self, op: ops.Compact) -> Tensor:
-        count = ops.read_producer(self._builder, op.packed.value, ops.Count)
+        count = ops.read_producer(op.packed.value, ops.Count)
         if count is None:
             raise Declined("tmi.compact takes the results of a tmi.count")
         mask, dtype = count.mask.flatten(), counter_for(count.mask.count())
         (room,), target = op.target.shape, op.target
 
         def slot(is_set: Scalar, running: Scalar) -> Scalar:
-            spare = as_scalar(self._builder, room, dtype)
+            spare = as_scalar(room, dtype)
             return is_set.select((running - 1).min(spare), spare)
 
         slots = linalg.elementwise(slot, dtype, mask, self._running[op.packed.value])
@@ -124,7 +122,7 @@ class _Lowering:
 
     def _check(self, op: ops.Verify) -> None:
         """Flag each element that fails the check, and assert that no flag is set."""
-        builder, check, tensor = self._builder, op.check, op.check.tensor
+        check, tensor = op.check, op.check.tensor
         bounds = check.low, check.high, check.limit, check.active
         if check.active == 0:
             return
@@ -132,11 +130,11 @@ class _Lowering:
         def is_outside(number: Scalar, *scalars: Scalar) -> Scalar:
             given = iter(scalars)
             passed = [next(given) if isinstance(size, Scalar) else size for size in bounds]
-            low, high, _, active = (as_scalar(builder, size, I64) for size in passed)
+            low, high, _, active = (as_scalar(size, I64) for size in passed)
             outside = (number.to(I64) < low) | (number.to(I64) >= high)
             return (outside & (isinstance(check.active, int) or active.ne(0))).to(I32)
 
-        axes, flags = linalg.identity(tensor.rank), Tensor.empty(builder, tensor.shape, I32)
+        axes, flags = linalg.identity(tensor.rank), Tensor.empty(tensor.shape, I32)
         sizes = [size for size in bounds if isinstance(size, Scalar)]
         flags = linalg.generic(tensor.shape, [(tensor, axes)], (flags, axes), is_outside, sizes)
         marked(flags, Hint.OUTSIDE, op)

@@ -10,7 +10,7 @@ from ..dialect.access import Access
 from ..dialect.combine import Combine
 from ..dialect.hints import Hint, marked
 from ..dialect.ops import Gather, Scatter
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import made_by
 from ..ir.control import choose
 from ..ir.dtypes import I32, I64, INDEX, DType
@@ -23,7 +23,7 @@ from ..upstream.provenance import is_argument, is_computed_constant, is_stored, 
 
 
 def gather(op: Gather, guards: bool) -> Tensor:
-    access, source, builder = op.access, op.source, op.source.builder
+    access, source = op.access, op.source
     table, shape, inputs = source, access.plan.shape, _index_inputs(access)
     if guards and private_copies.is_old_contents(source.value):
         # As in `x.copy_(x[i])`: IREE would gather straight into the buffer that it reads.
@@ -38,21 +38,20 @@ def gather(op: Gather, guards: bool) -> Tensor:
         coordinates, present = _coordinates(access, source, indices, INDEX)
         if present is None:
             return table.element(coordinates)
-        zero = constant(builder, 0, source.dtype)
+        zero = constant(0, source.dtype)
         return choose(present, lambda: [table.element(coordinates)], [zero])[0]
 
-    result = linalg.generate(builder, shape, source.dtype, [] if reads_indices else inputs, element)
+    result = linalg.generate(shape, source.dtype, [] if reads_indices else inputs, element)
     return marked(result, Hint.GATHER, op)
 
 
 def padded(plan: Plan[Scalar], target: Tensor, guards: bool) -> Tensor:
     """Pad each indexed dimension of `target` with one position."""
-    builder = target.builder
     if guards and made_by(unconverted(target.value), "tm_tensor.scatter"):
         target = private_copies.private_copy(target)  # Or IREE runs that scatter on the stack.
     shape = [size + isinstance(axis, Lookup) for size, axis in zip(target.shape, plan.axes)]
-    spare = private_copies.distinct_number(builder) if guards else 0
-    room = linalg.full(builder, shape, spare, target.dtype)
+    spare = private_copies.distinct_number() if guards else 0
+    room = linalg.full(shape, spare, target.dtype)
     # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
     is_blank = made_by(target.value, "tensor.empty")
     return marked(room if is_blank else room.with_part(target), Hint.PADDED)
@@ -86,7 +85,7 @@ def tm_scatter(
     original: Tensor, indices: Tensor, updates: Tensor, combine: Combine, is_ordered: bool
 ) -> Tensor:
     """Build a `tm_tensor.scatter`. `indices` has a row of leading coordinates for each update."""
-    builder, depth = original.builder, indices.shape[1]
+    depth = indices.shape[1]
     assert isinstance(depth, int)
     count, *slice_shape = updates.shape
     updates = updates.split([[count, *[1] * depth], *([size] for size in slice_shape)])
@@ -95,7 +94,7 @@ def tm_scatter(
     settings = {"dimension_map": builder.integers(range(depth)), "unique_indices": not is_ordered}
     operation = builder.segmented("tm_tensor.scatter", operands, [original.value.type], settings, 1)
     dtypes = [original.dtype] * 2
-    linalg.add_body(builder, operation, dtypes, lambda new, old: combine.apply(old, new))
+    linalg.add_body(operation, dtypes, lambda new, old: combine.apply(old, new))
     return original.with_value(operation.result)
 
 
@@ -103,16 +102,16 @@ def _coordinates(
     access: Access, tensor: Tensor, indices: Sequence[Scalar], dtype: DType, depth: int = 0
 ) -> tuple[list[Scalar], Scalar | None]:
     """Return where the access points in `tensor`, and whether that is valid. Call it in a body."""
-    builder, given = tensor.builder, iter(zip(access.indices, indices))
+    given = iter(zip(access.indices, indices))
     coordinates, present = [], None
     for axis, size in list(zip(access.plan.axes, tensor.shape))[: depth or None]:
         if isinstance(axis, Lookup):
             index, number = next(given)
-            at, valid = index.rule.coordinate(number, as_scalar(builder, size, I64), dtype)
+            at, valid = index.rule.coordinate(number, as_scalar(size, I64), dtype)
             if index.rule.may_miss(size):
                 present = valid if present is None else present & valid
         else:
-            at = as_scalar(builder, linalg.coordinate(builder, axis, size), dtype)
+            at = as_scalar(linalg.coordinate(axis, size), dtype)
         coordinates.append(at)
     return coordinates, present
 
@@ -120,20 +119,20 @@ def _coordinates(
 def _index_table(access: Access, target: Tensor, batch_rank: int, depth: int) -> Tensor:
     """Build the index table, with a row of `depth` coordinates for each slice that is written."""
     fits = all(isinstance(size, int) and size < 2**31 - 1 for size in target.shape[:depth])
-    builder, dtype, first = target.builder, I32 if fits else I64, access.plan.lookups[0][0]
+    dtype, first = I32 if fits else I64, access.plan.lookups[0][0]
 
     def element(*indices: Scalar) -> Scalar:
         coordinates, present = _coordinates(access, target, indices, dtype, depth)
         if present is not None:
-            past_end = as_scalar(builder, target.shape[first], dtype)
+            past_end = as_scalar(target.shape[first], dtype)
             coordinates[first] = present.select(coordinates[first], past_end)
         chosen = coordinates[0]
         for column, at in enumerate(coordinates[1:], 1):
-            chosen = linalg.position(builder, batch_rank).eq(column).select(at, chosen)
+            chosen = linalg.position(batch_rank).eq(column).select(at, chosen)
         return chosen
 
     shape = (*access.plan.shape[:batch_rank], depth)
-    return linalg.generate(builder, shape, dtype, _index_inputs(access), element)
+    return linalg.generate(shape, dtype, _index_inputs(access), element)
 
 
 def _index_inputs(access: Access) -> list[linalg.Input]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import Refusal, Refused
+from ..ir import builder
 from ..ir.bindings import Operation, Value, bindings, body, nested, producer, run_pipeline
-from ..ir.builder import Builder
 from ..ir.torch_values import TorchType, torch_name
 from ..patterns.registry import find
 
@@ -62,11 +62,11 @@ def _may_block(operation: Operation) -> bool:
 
 def _alone(operation: Operation) -> Operation:
     """Return a module whose one function holds a copy of the op, with its constants and lists."""
-    builder, inputs = Builder(operation), list(dict.fromkeys(_inputs(operation)))
-    ir, types = builder.ir, [value.type for value in inputs]
-    with ir.Location.unknown(operation.context):
+    inputs = list(dict.fromkeys(_inputs(operation)))
+    ir, types = bindings(operation), [value.type for value in inputs]
+    with builder.working_on(operation):
         module = ir.Module.create().operation
-        kind = ir.TypeAttr.get(ir.FunctionType.get(types, operation.results.types))
+        kind = builder.signature(types, operation.results.types)
         with ir.InsertionPoint(body(module)):
             trial = builder.op("func.func", [], [], {"sym_name": "trial", "function_type": kind}, 1)
         with builder.region(trial, types) as block:

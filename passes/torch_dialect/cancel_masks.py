@@ -1,8 +1,7 @@
 """The pass `torch-cancel-masks`: turns `out[mask] = f(x[mask])` into a select, with no count."""
 
-from ..ir import torch_values
+from ..ir import builder, torch_values
 from ..ir.bindings import Operation, Value, attributes, made_by, ops_named, producer
-from ..ir.builder import Builder
 from ..ir.cleanup import erase_with_inputs
 from ..ir.torch_values import TorchType
 from ..options import Options
@@ -21,12 +20,11 @@ _MAX_DEPTH = 16
 
 
 def cancel_masks(root: Operation, options: Options) -> None:
-    builder = Builder(root)
     for write in builder.visit(ops_named(root, *_WRITES) if options.covers("index_put") else ()):
-        _cancel(builder, write)
+        _cancel(write)
 
 
-def _cancel(builder: Builder, write: Operation) -> None:
+def _cancel(write: Operation) -> None:
     """Rewrite `write` if its values are computed from reads through its own mask."""
     target, indices, values, accumulate = list(write.operands)[:4]
     whole, selected = TorchType.parse(target.type), TorchType.parse(values.type)
@@ -60,7 +58,7 @@ def _cancel(builder: Builder, write: Operation) -> None:
         return
     widened = {step.result: step.operands[0] for step in steps if step.name in _READS}
     for step in [step for step in steps if step.name not in _READS]:
-        result = TorchType(whole.shape, TorchType.of(step.result).element).build(builder)
+        result = TorchType(whole.shape, TorchType.of(step.result).element).build()
         operands = [widened.get(operand, operand) for operand in step.operands]
         widened[step.result] = builder.value(step.name, operands, result)
     operands = [target, indices, widened[values], accumulate]

@@ -7,9 +7,8 @@ a view is taken anew from the current contents wherever it is used, and a write 
 from dataclasses import dataclass, replace
 
 from ..errors import Declined, Refusal, declining_at
-from ..ir import torch_values
+from ..ir import builder, torch_values
 from ..ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations, through
-from ..ir.builder import Builder
 from ..ir.torch_values import OVERWRITE, READ, TorchType, cast, constant_of, literal, torch_name
 
 _SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")
@@ -38,7 +37,7 @@ class _Alias:
 
 
 def functionalize_views(root: Operation) -> list[Refusal]:
-    builder, refusals = Builder(root), []
+    refusals = []
     blocks: list[Block] = []
     for operation in nested(root):
         if _writes_through_a_view(operation) and operation.block not in blocks:
@@ -46,7 +45,7 @@ def functionalize_views(root: Operation) -> list[Refusal]:
     for block in blocks:
         try:
             _check(block)
-            _Functionalizer(builder).run(block)
+            _Functionalizer().run(block)
         except Declined as reason:
             refusals.append(Refusal(reason.location, str(reason)))
     return refusals
@@ -89,19 +88,18 @@ def _check(block: Block) -> None:
 
 
 class _Functionalizer:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self) -> None:
         self._aliases: dict[Value, _Alias] = {}
         self._contents: dict[Value, Value] = {}  # Of each base, as they are now.
         self._changed: dict[Value, None] = {}
 
     def run(self, block: Block) -> None:
         *steps, last = operations(block)
-        spent = [operation for operation in self._builder.visit(steps) if self._rewrite(operation)]
-        with self._builder.before(last):
+        spent = [operation for operation in builder.visit(steps) if self._rewrite(operation)]
+        with builder.before(last):
             for base in self._changed:
                 if not made_by(base, _NEW):
-                    self._builder.op(OVERWRITE, [self._contents[base], base])
+                    builder.op(OVERWRITE, [self._contents[base], base])
         for operation in reversed(spent):
             operation.erase()
 
@@ -118,7 +116,7 @@ class _Functionalizer:
             views = alias.views if name in _SAME else (*alias.views, operation)
             self._aliases[operation.result] = _Alias(alias.base, views)
         elif name == READ:
-            contents = cast(self._builder, self._read(operands[0]), operation.result.type)
+            contents = cast(self._read(operands[0]), operation.result.type)
             operation.result.replace_all_uses_with(contents)
         elif name == OVERWRITE:
             self._write(operands[1], operands[0])
@@ -142,19 +140,19 @@ class _Functionalizer:
         if not self._holds_mutable(value):
             return value
         if listed := made_by(value, _LIST):
-            kind = self._builder.type(str(value.type).replace("<tensor>", "<vtensor>"))
-            return self._builder.value(_LIST, [*map(self._by_value, listed.operands)], kind)
+            kind = builder.type(str(value.type).replace("<tensor>", "<vtensor>"))
+            return builder.value(_LIST, [*map(self._by_value, listed.operands)], kind)
         return self._read(value)
 
     def _stages(self, alias: _Alias) -> list[Value]:
         """Return the base's contents, and then each view's."""
         if alias.base not in self._contents:
-            kind = self._builder.type(str(alias.base.type).replace(".tensor", ".vtensor", 1))
-            self._contents[alias.base] = self._builder.value(READ, [alias.base], kind)
+            kind = builder.type(str(alias.base.type).replace(".tensor", ".vtensor", 1))
+            self._contents[alias.base] = builder.value(READ, [alias.base], kind)
         stages = [self._contents[alias.base]]
         for view in alias.views:
-            kind = replace(TorchType.of(view.result), is_mutable=False).build(self._builder)
-            stages.append(self._builder.value(view.name, [stages[-1], *view.operands[1:]], kind))
+            kind = replace(TorchType.of(view.result), is_mutable=False).build()
+            stages.append(builder.value(view.name, [stages[-1], *view.operands[1:]], kind))
         return stages
 
     def _read(self, value: Value) -> Value:
@@ -163,31 +161,31 @@ class _Functionalizer:
     def _write(self, target: Value, contents: Value) -> None:
         alias = self._alias(target)
         *outer, own = self._stages(alias)
-        contents = cast(self._builder, contents, own.type)
+        contents = cast(contents, own.type)
         for view, whole in zip(reversed(alias.views), reversed(outer)):
             contents = self._put_back(view, contents, whole)
         self._contents[alias.base], self._changed[alias.base] = contents, None
 
     def _put_back(self, view: Operation, part: Value, whole: Value) -> Value:
-        builder, rest = self._builder, list(view.operands)[1:]
+        rest = list(view.operands)[1:]
         if view.name in _PUT_BACK:
             return builder.value(_PUT_BACK[view.name], [whole, part, *rest], whole.type)
         if view.name in _OWN_INVERSE:
             return builder.value(view.name, [part, *rest], whole.type)
         rank = len(TorchType.of(whole).shape)
         if view.name in _RESHAPES:
-            name, dims = "torch.aten.view", (literal(builder, dim) for dim in range(rank))
+            name, dims = "torch.aten.view", (literal(dim) for dim in range(rank))
             items = [builder.value("torch.aten.size.int", [whole, dim], dim.type) for dim in dims]
         else:
             order = [int(constant_of(dim) or 0) % rank for dim in torch_values.items(rest[0])]
-            name, items = view.name, [literal(builder, order.index(dim)) for dim in range(rank)]
+            name, items = view.name, [literal(order.index(dim)) for dim in range(rank)]
         listed = builder.value(_LIST, items, builder.type("!torch.list<int>"))
         return builder.value(name, [part, listed], whole.type)
 
     def _out_of_place(self, operation: Operation) -> Value:
-        builder, parts = self._builder, torch_name(operation).split(".")
+        parts = torch_name(operation).split(".")
         name = ".".join([*parts[:2], parts[2][:-1], *parts[3:]])
         operands, settings = [*map(self._by_value, operation.operands)], attributes(operation)
-        if not builder.context.is_registered_operation(name):
+        if not operation.context.is_registered_operation(name):
             name, settings = "torch.operator", {"name": name}
         return builder.op(name, operands, [operands[0].type], settings).result

@@ -1,6 +1,7 @@
 """The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
 
 from ..errors import Refusal
+from ..ir import builder
 from ..ir.bindings import (
     Operation,
     attributes,
@@ -12,7 +13,6 @@ from ..ir.bindings import (
     run_pipeline,
     users,
 )
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.symbols import symbols
 from ..ir.torch_values import literal, torch_name
@@ -25,19 +25,18 @@ _NO_COMPLEX32 = "complex32 is not supported: use complex64"
 
 
 def prepare_input(module: Operation, options: Options) -> list[Refusal]:
-    builder, refusals = Builder(module), []
-    with module.location:
-        _drop_symbolic_shapes(builder, module)
-        if any(op.name == "func.call" for op in nested(module)):
-            run_pipeline(module, "builtin.module(inline{default-pipeline=},symbol-dce)")
-        if any(torch_name(op).startswith("onnx.") for op in nested(module)):
-            refusals = apply_patterns(module, options, lambda _, name: name.startswith("onnx."))
-            _convert_onnx(module)
-        for function in public_functions(module):
-            if function.name == "func.func":
-                _drop_none_results(builder, function)
-            elif _takes_plain_tensors(function):
-                _as_func(builder, function)
+    refusals = []
+    _drop_symbolic_shapes(module)
+    if any(op.name == "func.call" for op in nested(module)):
+        run_pipeline(module, "builtin.module(inline{default-pipeline=},symbol-dce)")
+    if any(torch_name(op).startswith("onnx.") for op in nested(module)):
+        refusals = apply_patterns(module, options, lambda _, name: name.startswith("onnx."))
+        _convert_onnx(module)
+    for function in public_functions(module):
+        if function.name == "func.func":
+            _drop_none_results(function)
+        elif _takes_plain_tensors(function):
+            _as_func(function)
     return refusals + [Refusal(op.location, _NO_COMPLEX32) for op in _to_complex32(module)]
 
 
@@ -54,12 +53,12 @@ def public_functions(module: Operation) -> list[Operation]:
     return [op for op, seen in zip(defined, visibilities) if seen in (None, "public")]
 
 
-def _drop_symbolic_shapes(builder: Builder, module: Operation) -> None:
+def _drop_symbolic_shapes(module: Operation) -> None:
     """Erase symbolic shapes, which IREE reads as a promise that no size is zero."""
     offsets = [op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"]
     for offset in builder.visit(offsets):
         if all(user.name == "torch.aten.ge.int" for user in users(offset.result)):
-            replace_op(offset, literal(builder, 0))  # Export only asserts that it is not negative.
+            replace_op(offset, literal(0))  # Export only asserts that it is not negative.
     for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
         for operation in filter(is_unused, ops_named(module, name)):
             operation.erase()
@@ -76,7 +75,7 @@ def _convert_onnx(module: Operation) -> None:
     run_pipeline(module, f"builtin.module({pipeline})")
 
 
-def _drop_none_results(builder: Builder, function: Operation) -> None:
+def _drop_none_results(function: Operation) -> None:
     kind = function.attributes["function_type"].value
     kept = [n for n, result in enumerate(kind.results) if str(result) != "!torch.none"]
     if len(kept) == len(kind.results):
@@ -84,8 +83,8 @@ def _drop_none_results(builder: Builder, function: Operation) -> None:
     for old in builder.visit(ops_named(function, "func.return")):
         builder.op(old.name, [old.operands[n] for n in kept])
         old.erase()
-    new = builder.ir.FunctionType.get(kind.inputs, [kind.results[n] for n in kept])
-    function.attributes["function_type"] = builder.ir.TypeAttr.get(new)
+    new = builder.ir().FunctionType.get(kind.inputs, [kind.results[n] for n in kept])
+    function.attributes["function_type"] = builder.ir().TypeAttr.get(new)
     if "res_attrs" in function.attributes:
         del function.attributes["res_attrs"]
 
@@ -96,7 +95,7 @@ def _takes_plain_tensors(function: Operation) -> bool:
     return is_plain and len(function.regions[0].blocks) == 1
 
 
-def _as_func(builder: Builder, function: Operation) -> None:
+def _as_func(function: Operation) -> None:
     """Turn a `util.func` into a `func.func`, which alone gets the entry points that we need."""
     kept = {n: a for n, a in attributes(function).items() if n in ("sym_name", "function_type")}
     with builder.before(function):

@@ -1,13 +1,13 @@
 """Barriers that keep IREE 3.14 from fusing or hoisting what it would get wrong."""
 
+from ..ir import builder
 from ..ir.bindings import Operation, Value, nested
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 
 _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
 
 
-def barrier(builder: Builder, value: Value) -> Value:
+def barrier(value: Value) -> Value:
     """Hide a value from IREE until it has formed its dispatches."""
     return builder.value(_BARRIER, [value], value.type, **{_MARK: None})
 

@@ -11,8 +11,8 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from ..ir import builder
 from ..ir.bindings import Operation, Value, bindings, nested
-from ..ir.builder import Builder
 from ..ir.linalg import is_generic_reduction
 from ..ir.tensor import Tensor, dynamic_sizes
 from .barriers import barrier
@@ -28,7 +28,7 @@ Layouts = dict[Value, Layout]
 
 
 def separate_crossed_reads(module: Operation) -> None:
-    builder, linalg = Builder(module), bindings(module, "_mlir_libs._mlirDialectsLinalg")
+    linalg = bindings(module, "_mlir_libs._mlirDialectsLinalg")
     known: dict[Value, Layouts] = defaultdict(dict)
     crossed: dict[Value, None] = {}
     module.context.get_dialect_descriptor("flow")
@@ -45,8 +45,8 @@ def separate_crossed_reads(module: Operation) -> None:
                 _follow(operation, linalg.get_indexing_maps(operation), known, crossed)
     for root in crossed:
         with builder.replacing(root) as replace_with:
-            kept = barrier(builder, root)
-            if sizes := dynamic_sizes(Tensor.of(builder, root).shape):  # The barrier hides them.
+            kept = barrier(root)
+            if sizes := dynamic_sizes(Tensor.of(root).shape):  # The barrier hides them.
                 kept = builder.value("flow.tensor.tie_shape", [kept, *sizes], root.type)
             replace_with(kept)
 

@@ -6,8 +6,8 @@ runs it by default, also under kernels of ours.
 
 import ctypes
 
+from ..ir import builder
 from ..ir.bindings import Attribute, Operation, body, ops_named, run_pipeline
-from ..ir.builder import Builder
 from ..ir.control import require
 from ..ir.dtypes import F64
 from ..ir.scalar import Scalar, constant, float_attribute
@@ -17,36 +17,34 @@ _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote
 
 def demote_f64_to_f32(module: Operation) -> None:
     """Narrow float64, after rounding constants to nearest, as eager does with Python's scalars."""
-    builder = Builder(module)
     for operation in ops_named(module, "arith.constant"):
         kind, value = operation.result.type, operation.attributes["value"]
         if str(getattr(kind, "element_type", kind)) != F64.builtin:
             continue
-        with operation.location:
-            if isinstance(value, builder.ir.DenseFPElementsAttr):
-                numbers = [value.get_splat_value().value] if value.is_splat else value
-                elements = [_nearest_float32(builder, number) for number in numbers]
-                operation.attributes["value"] = value.get(elements, type=kind)
-            elif isinstance(value, builder.ir.FloatAttr):
-                operation.attributes["value"] = _nearest_float32(builder, value.value)
+        if isinstance(value, builder.ir().DenseFPElementsAttr):
+            numbers = [value.get_splat_value().value] if value.is_splat else value
+            elements = [_nearest_float32(number) for number in numbers]
+            operation.attributes["value"] = value.get(elements, type=kind)
+        elif isinstance(value, builder.ir().FloatAttr):
+            operation.attributes["value"] = _nearest_float32(value.value)
     run_pipeline(module, "builtin.module(iree-input-conversion-demote-f64-to-f32)")
 
 
-def _nearest_float32(builder: Builder, number: float) -> Attribute:
-    return float_attribute(builder, ctypes.c_float(number).value, F64)
+def _nearest_float32(number: float) -> Attribute:
+    return float_attribute(ctypes.c_float(number).value, F64)
 
 
-def refuse_demotion(builder: Builder, module: Operation) -> None:
+def refuse_demotion(module: Operation) -> None:
     """If one of our kernels takes float64, make a module that was narrowed fail as it loads."""
     dispatches = ops_named(module, "flow.dispatch")
     kinds = {value.type for op in dispatches for value in (*op.operands, *op.results)}
     if not any(str(getattr(kind, "element_type", "")) == F64.builtin for kind in kinds):
         return
-    signature = builder.ir.TypeAttr.get(builder.ir.FunctionType.get([], []))
-    with builder.ir.InsertionPoint(body(module)):
+    signature = builder.ir().TypeAttr.get(builder.ir().FunctionType.get([], []))
+    with builder.ir().InsertionPoint(body(module)):
         initializer = builder.op("util.initializer", [], [], {"function_type": signature}, 1)
     with builder.region(initializer):
-        above_one = constant(builder, 1 + 2**-40, F64).value  # In float32 it is 1.
+        above_one = constant(1 + 2**-40, F64).value  # In float32 it is 1.
         kept = builder.value("util.optimization_barrier", [above_one], above_one.type)
-        require(Scalar(builder, kept, F64) > 1.0, _MESSAGE)
+        require(Scalar(kept, F64) > 1.0, _MESSAGE)
         builder.op("util.return")

@@ -5,8 +5,8 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined, source_line
+from ..ir import builder
 from ..ir.bindings import Operation, Value, nested, ops_named
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.dtypes import E4M3, E5M2, U8
 from ..ir.tensor import Tensor, dynamic_sizes, is_splat
@@ -16,7 +16,7 @@ _BITCASTS = ("tensor.bitcast", "flow.tensor.bitcast", "iree_tensor_ext.bitcast")
 
 
 def float8_as_bytes(module: Operation) -> None:
-    builder, found = Builder(module), []
+    found = []
     for operation in nested(module):
         inner = [v for region in operation.regions for block in region for v in block.arguments]
         if values := [value for value in (*operation.results, *inner) if _name_of(value)]:
@@ -30,14 +30,14 @@ def float8_as_bytes(module: Operation) -> None:
         return
     for store in builder.visit(ops_named(module, "util.global.store")):
         if _name_of(value := store.operands[0]):
-            store.operands[0] = _bitcast(builder, value, value.type)
+            store.operands[0] = _bitcast(value, value.type)
     for operation, values in found:
         if operation.name in ("arith.constant", "util.global.load"):
             with builder.replacing(values[0]) as replace_with:
-                replace_with(_bitcast(builder, values[0], _as_bytes(builder, values[0])))
+                replace_with(_bitcast(values[0], _as_bytes(values[0])))
         else:
             for value in values:
-                value.set_type(_as_bytes(builder, value))
+                value.set_type(_as_bytes(value))
     for cast in ops_named(module, *_BITCASTS):
         if cast.result.type == cast.operands[0].type:
             replace_op(cast, cast.operands[0])
@@ -47,15 +47,15 @@ def _name_of(value: Value) -> str | None:
     return _NAMES.get(str(getattr(value.type, "element_type", value.type)))
 
 
-def _as_bytes(builder: Builder, value: Value) -> Value:
+def _as_bytes(value: Value) -> Value:
     shape = getattr(value.type, "shape", None)
     return builder.scalar_type(U8) if shape is None else builder.tensor_type(shape, U8)
 
 
-def _bitcast(builder: Builder, value: Value, kind: Value) -> Value:
+def _bitcast(value: Value, kind: Value) -> Value:
     """Bitcast a value. A number or a splat takes `arith.bitcast`, which folds."""
     if not hasattr(kind, "shape") or is_splat(value):
         return builder.value("arith.bitcast", [value], kind)
-    builder.context.get_dialect_descriptor("flow")
-    sizes = dynamic_sizes(Tensor.of(builder, value, E4M3).shape)
+    value.context.get_dialect_descriptor("flow")
+    sizes = dynamic_sizes(Tensor.of(value, E4M3).shape)
     return builder.segmented("flow.tensor.bitcast", [[value], sizes, sizes], [kind]).result

@@ -5,8 +5,8 @@ operand of a product into CUDA's constant memory, which holds 64 KiB.
 """
 
 from ..analysis.views import Elementwise
+from ..ir import builder
 from ..ir.bindings import Operation, Value, ops_named, producer
-from ..ir.builder import Builder
 from ..ir.tensor import is_splat
 from .barriers import barrier
 
@@ -15,14 +15,13 @@ _MAX_DEPTH = 8
 
 
 def hide_constants(module: Operation) -> None:
-    builder = Builder(module)
     for store in builder.visit(ops_named(module, "util.global.store")):
         if _is_constant(value := store.operands[0]):  # This barrier must outlast the `flow` phase.
             store.operands[0] = builder.value("util.optimization_barrier", [value], value.type)
     for product in builder.visit(ops_named(module, *_PRODUCTS)):
         for place, value in enumerate(product.operands[:2]):
             if value.type.has_static_shape and _is_constant(value, is_uniform=True):
-                product.operands[place] = barrier(builder, value)
+                product.operands[place] = barrier(value)
 
 
 def _is_constant(value: Value, depth: int = 0, *, is_uniform: bool = False) -> bool:

@@ -1,9 +1,8 @@
 """Guards of the portable form that hide a zero from IREE 3.14, which LLVM then folds away."""
 
 from ..dialect.hints import Hint, marked
-from ..ir import linalg
+from ..ir import builder, linalg
 from ..ir.bindings import Block, body, operations
-from ..ir.builder import Builder
 from ..ir.control import choose
 from ..ir.dtypes import I32, INDEX
 from ..ir.scalar import Scalar
@@ -17,15 +16,14 @@ def hard_to_inline(tensor: Tensor) -> Tensor:
     IREE clones fills and casts into the dispatch that uses them. If it cannot fuse them there, it
     allocates the whole tensor on the stack.
     """
-    builder = tensor.builder
 
     def element() -> Scalar:
-        coordinates = [linalg.position(builder, dim) for dim in range(tensor.rank)]
+        coordinates = [linalg.position(dim) for dim in range(tensor.rank)]
         zero = hidden_zero(coordinates)
         bits = tensor.element([at + zero for at in coordinates]).bits()
         return (bits ^ zero.to(bits.dtype)).bits_as(tensor.dtype)
 
-    return marked(linalg.generate(builder, tensor.shape, tensor.dtype, [], element), Hint.GUARD)
+    return marked(linalg.generate(tensor.shape, tensor.dtype, [], element), Hint.GUARD)
 
 
 def hidden_zero(coordinates: list[Scalar]) -> Scalar:
@@ -47,7 +45,7 @@ def also_reading(tensor: Tensor, other: Tensor) -> Tensor:
     return marked(linalg.elementwise(element, tensor.dtype, tensor, other), Hint.GUARD)
 
 
-def keep_strided_reads_scalar(builder: Builder, block: Block) -> None:
+def keep_strided_reads_scalar(block: Block) -> None:
     """Take the address of each read from a strided slice through a branch.
 
     IREE cannot compile a vector gather from such a slice for the CPU, and vectorizes no branch.
@@ -62,7 +60,7 @@ def keep_strided_reads_scalar(builder: Builder, block: Block) -> None:
     generics = [op for op in operations(block) if op.name == "linalg.generic"]
     reads = [op for g in generics for op in operations(body(g)) if op.name == "tensor.extract"]
     for read in builder.visit(reads):
-        coordinates = [Scalar(builder, at, INDEX) for at in read.operands[1:]]
+        coordinates = [Scalar(at, INDEX) for at in read.operands[1:]]
         if coordinates and may_have_gaps(read.operands[0]):
             for number, at in enumerate(through_a_branch(coordinates), 1):
                 read.operands[number] = at.value

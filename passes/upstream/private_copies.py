@@ -5,9 +5,8 @@ of an assertion. It also removes any plain copy, and merges equal ones.
 """
 
 from ..dialect.hints import Hint, marked
-from ..ir import linalg, torch_values
+from ..ir import builder, linalg, torch_values
 from ..ir.bindings import Block, Operation, Value, made_by, operations, ops_named, users
-from ..ir.builder import Builder
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..ir.torch_values import OVERWRITE, READ
@@ -19,7 +18,7 @@ _TARGET = 2  # Among a scatter's operands.
 
 
 def private_copy(target: Tensor) -> Tensor:
-    mask = distinct_number(target.builder)
+    mask = distinct_number()
 
     def taken_apart_and_joined(element: Scalar) -> Scalar:
         bits = element.bits()
@@ -28,9 +27,9 @@ def private_copy(target: Tensor) -> Tensor:
     return marked(linalg.elementwise(taken_apart_and_joined, target.dtype, target), Hint.GUARD)
 
 
-def distinct_number(builder: Builder) -> int:
+def distinct_number() -> int:
     """Return a positive number that fits any dtype, and tells one copy from the next."""
-    return next(builder.serials) % 126 + 1
+    return builder.serial() % 126 + 1
 
 
 def copy_unless_own(target: Tensor) -> Tensor:
@@ -50,35 +49,35 @@ def is_old_contents(value: Value) -> bool:
     return read is not None and any(op.name == OVERWRITE for op in users(read.operands[0]))
 
 
-def copy_unchanged_parts(builder: Builder, root: Operation) -> None:
+def copy_unchanged_parts(root: Operation) -> None:
     """Copy a slice that an empty write returns unchanged. IREE fails to copy it onto itself."""
     to_builtin, from_builtin = CROSSINGS
     for crossing in builder.visit(ops_named(root, from_builtin)):
         value = crossing.operands[0]
         if made_by(value, to_builtin) and is_part(value) and 0 not in value.type.shape:
-            crossing.operands[0] = private_copy(Tensor.of(builder, value)).value
+            crossing.operands[0] = private_copy(Tensor.of(value)).value
 
 
-def copy_shifted_parts(builder: Builder, root: Operation) -> None:
+def copy_shifted_parts(root: Operation) -> None:
     """Copy the source of `x[1:] = x[:-1].clone()`, or IREE would copy overlapping ranges."""
     for write in builder.visit(ops_named(root, "torch.aten.slice_scatter")):
         target, part = write.operands[:2]
         if viewed_tensor(part) == viewed_tensor(target) and torch_values.has_elements(part):
-            copy = hard_to_inline(private_copy(torch_values.to_builtin(builder, part)))
+            copy = hard_to_inline(private_copy(torch_values.to_builtin(part)))
             write.operands[1] = torch_values.from_builtin(copy, part.type)
 
 
-def copy_what_is_shared(builder: Builder, block: Block) -> None:
+def copy_what_is_shared(block: Block) -> None:
     """Copy each scatter's target that has other readers."""
     for scatter in builder.visit(op for op in operations(block) if op.name == _SCATTER):
         value = target = scatter.operands[_TARGET]
         while len(_readers(value)) == 1 and (crossing := made_by(value, *CROSSINGS)):
             value = crossing.operands[0]
         if len(_readers(value)) != 1:
-            scatter.operands[_TARGET] = private_copy(Tensor.of(builder, target)).value
+            scatter.operands[_TARGET] = private_copy(Tensor.of(target)).value
 
 
-def copy_old_contents(builder: Builder, root: Operation) -> None:
+def copy_old_contents(root: Operation) -> None:
     """Give an overwritten argument's other readers a copy, and order the write after them.
 
     Otherwise IREE swaps two arguments with no spare copy.
@@ -88,10 +87,10 @@ def copy_old_contents(builder: Builder, root: Operation) -> None:
         is_written = writes and torch_values.has_elements(old)
         if is_written and (_forks_before_a_write(old) or _bypasses(old, writes)):
             with builder.replacing(old) as replace_with:
-                copy = private_copy(torch_values.to_builtin(builder, old))
+                copy = private_copy(torch_values.to_builtin(old))
                 replace_with(torch_values.from_builtin(copy, old.type))
             for write in builder.visit(op for op in writes if op.block == read.block):
-                contents = torch_values.to_builtin(builder, write.operands[0])
+                contents = torch_values.to_builtin(write.operands[0])
                 last = also_reading(hard_to_inline(contents) if contents.rank else contents, copy)
                 write.operands[0] = torch_values.from_builtin(last, write.operands[0].type)
 

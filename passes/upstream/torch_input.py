@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ..ir import builder
 from ..ir.bindings import (
     Operation,
     bindings,
@@ -13,7 +14,6 @@ from ..ir.bindings import (
     ops_named,
     run_pipeline,
 )
-from ..ir.builder import Builder
 from ..ir.cleanup import replace_op
 from ..ir.dtypes import signed
 from ..ir.symbols import symbols
@@ -47,7 +47,6 @@ def hiding_from_folders(module: Operation) -> Iterator[None]:
     They take a float's bits for an integer in `zeros(4) == 0`, give `x == x` for a NaN, and index a
     constant with a negative position. After the conversion, MLIR's own folders do that work.
     """
-    builder = Builder(module)
     module.context.allow_unregistered_dialects = True
     for operation in [op for op in nested(module) if op.name.startswith("torch.")]:
         name, operands = operation.name, list(operation.operands)
@@ -55,7 +54,7 @@ def hiding_from_folders(module: Operation) -> Iterator[None]:
             with builder.replacing(operation.result) as replace_with:
                 replace_with(builder.value(_ANCHOR, [operation.result], operation.result.type))
         elif name in _FOLD_EQUAL_OPERANDS and operands[-1] == operands[-2]:
-            _anchor(builder, operation, len(operands) - 1)
+            _anchor(operation, len(operands) - 1)
         elif name == "torch.aten.eq.int" and 0 in map(constant_of, operands):
             with builder.before(operation):  # `size == 0` would become an assertion that it is not.
                 differs = builder.value("torch.aten.ne.int", operands, operation.result.type)
@@ -73,14 +72,14 @@ def _gives_a_constant(operation: Operation) -> bool:
     return from_numbers or operation.name.endswith(_UNIFORM)
 
 
-def _anchor(builder: Builder, operation: Operation, number: int = 0) -> None:
+def _anchor(operation: Operation, number: int = 0) -> None:
     with builder.before(operation):
         value = operation.operands[number]
         operation.operands[number] = builder.value(_ANCHOR, [value], value.type)
 
 
 def convert_to_iree_input(module: Operation) -> None:
-    builder, steps = Builder(module), _stock_pipeline(module)
+    steps = _stock_pipeline(module)
     lowering, _, rest = steps.partition(f"{_LAST_LOWERING},")
     finishing, found, _ = rest.partition(f",{_LAST_STEP}")
     assert found, "torch-to-iree does not have the steps that it has in IREE 3.14"
@@ -94,18 +93,18 @@ def convert_to_iree_input(module: Operation) -> None:
         # It also crashes if new contents fold to an argument, as in `x.copy_(y)`.
         for overwrite in ops_named(module, OVERWRITE):
             if not made_by(overwrite.operands[0], _FROM_BUILTIN):
-                _anchor(builder, overwrite)
+                _anchor(overwrite)
         run_pipeline(module, f"{lowering}{_LAST_LOWERING})")
         # An unsigned constant would fold back to a signed literal.
         for cast in ops_named(module, _FROM_BUILTIN):
             kind = TorchType.parse(cast.result.type)
             if kind and kind.element[:2] == "ui" and made_by(cast.operands[0], "arith.constant"):
-                _anchor(builder, cast)
+                _anchor(cast)
         run_pipeline(module, f"builtin.module({finishing})")
         # IREE imports a written integer as `si32`, which nothing takes.
         for operation in builder.visit(ops_named(module, "hal.tensor.import")):
             if not getattr((old := operation.result.type).element_type, "is_signless", True):
                 signless = builder.tensor_type(old.shape, signed(old.element_type.width))
                 operation.result.set_type(signless)
-                operation.attributes["target_encoding"] = builder.ir.TypeAttr.get(signless)
+                operation.attributes["target_encoding"] = builder.ir().TypeAttr.get(signless)
     run_pipeline(module, f"builtin.module(canonicalize,{_LAST_STEP})")

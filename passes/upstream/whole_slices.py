@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from ..analysis.poly import ONE, ZERO, polys
-from ..analysis.views import Slice, Views
+from ..analysis.views import Slice, tensor_of
+from ..ir import builder
 from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer
 from ..ir.cleanup import replace_op
 from ..ir.dtypes import INDEX
@@ -24,13 +25,12 @@ def drop_clamps_at_zero(module: Operation) -> bool:
     return found
 
 
-def drop_whole_slices(views: Views, module: Operation, resolve_sizes: Callable[[], None]) -> None:
+def drop_whole_slices(module: Operation, resolve_sizes: Callable[[], None]) -> None:
     """Fold inserts that cover their whole target. An op holds their sizes while those resolve."""
-    builder = views.builder
     inserts = [op for op in nested(module) if _may_be_whole(op)]
     for insert in inserts:
         with builder.after(insert):
-            sizes = [as_scalar(builder, n, INDEX) for n in views.tensor(insert.operands[1]).shape]
+            sizes = [as_scalar(n, INDEX) for n in tensor_of(insert.operands[1]).shape]
             builder.op(_HOLDER, [insert.result, *(size.value for size in sizes)])
     if inserts:
         resolve_sizes()

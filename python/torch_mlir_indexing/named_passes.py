@@ -8,6 +8,7 @@ from typing import Any
 
 from .passes.errors import Declined, Refusal, Refused
 from .passes.ir.bindings import Operation, bindings, pass_manager
+from .passes.ir.builder import working_on
 from .passes.options import PASS_NAME, Options
 
 TUNER_NAME = "torch-tune-indexing"
@@ -89,7 +90,8 @@ def run_steps(
 def _call(named: NamedPass, root: Operation, options: Options) -> list[Refusal]:
     function = named.function()
     try:
-        return (function(root, options) if named.options else function(root)) or []
+        with working_on(root):
+            return (function(root, options) if named.options else function(root)) or []
     except Declined as reason:
         return [Refusal(reason.location or root.location, str(reason))]
     except Refused as refused:

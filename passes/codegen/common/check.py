@@ -38,7 +38,7 @@ def _verify_some(host: Host, waiting: list[Check]) -> None:
         row = space.width.static if len(space.runs) > 1 else None
         row = row if row and row <= _SHORT_ROW else 1
         jobs.append(
-            (partial(_check_row, space, node, row), space, host.size(space.count) // row * visits)
+            (partial(_check_row, space, node, row), space, space.count.on_host() // row * visits)
         )
     total = sum(count for _, _, count in jobs)
     groups = clamp(ceil_div(total, GROUP_SIZE), 1, host.machine.tuning.check_groups)

@@ -107,7 +107,7 @@ class _Move:
 
     def on_gpu(self, name: str) -> Kernel:
         host, space, lanes, old = self._host, self._space, self._lanes, self._olds[0]
-        vectors = host.size(space.count) // lanes
+        vectors = space.count.on_host() // lanes
         is_few = isinstance(vectors, int) and vectors <= host.machine.tuning.spare_threads
         # One vector to a thread fills the bus; scattered stores do best close together in time.
         is_wide = lanes * old.dtype.bytes * len(self._stores) >= 16
@@ -137,9 +137,9 @@ class _Move:
         host, space = self._host, self._space
         may_stream = self._in_place and all(map(self._overwrites_lines, self._olds, self._stores))
         least = _PAST_CACHE // self._olds[0].dtype.bytes // len(self._stores)
-        blocks = ceil_div(host.size(space.width), _CPU_BLOCK)
-        units = host.size(row_count(space)) * blocks
-        tasks = cpu_tasks(host, host.size(space.count) * weight_of(space))
+        blocks = ceil_div(space.width.on_host(), _CPU_BLOCK)
+        units = row_count(space).on_host() * blocks
+        tasks = cpu_tasks(host, space.count.on_host() * weight_of(space))
         each = ceil_div(units, tasks)
         with host.kernel(name, tasks, *self._extents) as kernel:
             is_running = kernel.is_running() if self._in_place else True

@@ -36,7 +36,7 @@ class ReductionJob:
         roots = [self.stored, values]
         self.across = Space(shape, roots, set(range(len(shape))) - self.rows)
         self.along = Space(shape, roots, self.rows)
-        self.count, self.length = host.size(self.across.count), host.size(self.along.count)
+        self.count, self.length = self.across.count.on_host(), self.along.count.on_host()
         self.span = ceil_div(ceil_div(self.length, parts), _SPAN_STEP) * _SPAN_STEP
         self.stores_rows = self.stored.address.step(self.along.inner) != 0
         sizes = volume(shape), volume(polys(destination.tensor.shape))
@@ -86,7 +86,7 @@ class ReductionJob:
 def identity_of(kernel: Kernel, reduction: Reduction) -> Scalar:
     """Return the reduction's identity, in the type that it accumulates in."""
     dtype = reduction.dtype
-    return constant(kernel.builder, reduction.combine.identity(dtype), accumulator_of(dtype))
+    return constant(reduction.combine.identity(dtype), accumulator_of(dtype))
 
 
 def term_of(reader: Reader, reduction: Reduction) -> Scalar:

@@ -19,7 +19,7 @@ class Rows:
         self.element = Fuser(host).express(tensor, here(shape))
         self.across = Space(shape, [self.element], set(range(tensor.rank)) - {dim})
         self.along = Space(shape, [self.element], {dim})
-        self.count = host.size(self.across.count)
+        self.count = self.across.count.on_host()
         self.stride = product(tensor.shape[dim + 1 :])  # Between a row's elements, in a result.
         self.extents = [volume(shape), *self.along.extents(host)]
 

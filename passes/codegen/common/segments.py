@@ -74,7 +74,7 @@ class Ranges(Segments):
 
     def start(self, kernel: Kernel) -> Scalar:
         dtype = self.target.dtype
-        return constant(kernel.builder, self.combine.identity(dtype), accumulator_of(dtype))
+        return constant(self.combine.identity(dtype), accumulator_of(dtype))
 
     def _bound(self, kernel: Kernel, rows: Rows, segment: Scalar) -> Scalar:
         number = rows.row(kernel, segment)(segment).to(I64)

@@ -88,7 +88,7 @@ class Level:
     kept: Sorted
 
     def filler(self, kernel: Kernel, bits: int = -1) -> list[Scalar]:
-        return [constant(kernel.builder, bits, dtype) for dtype in entry_types(self.rows.dtype)]
+        return [constant(bits, dtype) for dtype in entry_types(self.rows.dtype)]
 
     def part(self, kernel: Kernel, unit: Scalar) -> "Part":
         part, number = kernel.divide(unit, kernel.size(self.rows.count))

@@ -104,7 +104,7 @@ class Updates:
         return row_major([self.at[dim] for dim in dims], shape), volume(shape)
 
     def identity(self, kernel: Kernel) -> Scalar:
-        return self.combine.start(kernel.builder, U32 if self.in_32_bits else self.dtype)
+        return self.combine.start(U32 if self.in_32_bits else self.dtype)
 
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
         """Combine an element of the target with its accumulated updates."""

@@ -31,8 +31,8 @@ def in_order(host: Host, updates: Updates) -> Tensor:
     if space.inner in updates.slice_dims and width is not None:
         bands = max(min(cores, width // _LEAST_COLUMNS), 1)
     is_worth_it = width is None or width >= _LEAST_ROW or cores >= _MANY_CORES
-    owners = clamp(cpu_tasks(host, host.size(space.count)), 1, cores // bands if is_worth_it else 1)
-    band_width = ceil_div(ceil_div(host.size(space.width), bands), lanes) * lanes
+    owners = clamp(cpu_tasks(host, space.count.on_host()), 1, cores // bands if is_worth_it else 1)
+    band_width = ceil_div(ceil_div(space.width.on_host(), bands), lanes) * lanes
     # Rows that differ in this part of the address have no element in common.
     fixed = tuple(pair for pair in old.address.lookups if space.inner not in varies_along(pair[0]))
     start_of_row = Address(steps=old.address.steps, lookups=fixed)
@@ -61,10 +61,10 @@ def private_tables(host: Host, updates: Updates) -> Tensor:
     """Accumulate into few destinations. Each core adds its share into a table of its own."""
     shape = polys(updates.op.shape)
     place = Position(INDEX, row_major(updates.at, shape))
-    size = clamp(host.size(volume(shape)), 0, CPU_TABLE_SIZE)
+    size = clamp(volume(shape).on_host(), 0, CPU_TABLE_SIZE)
     space = Space(updates.shape, [updates.values, place, *filter(None, [updates.valid])])
-    tasks = clamp(host.size(space.count) // CPU_GRAIN, 1, most_tables(host, updates))
-    each = ceil_div(host.size(space.count), tasks)
+    tasks = clamp(space.count.on_host() // CPU_GRAIN, 1, most_tables(host, updates))
+    each = ceil_div(space.count.on_host(), tasks)
     tables = host.scratch(tasks * size, updates.accumulator)
     with host.kernel("table", tasks, *space.extents(host)) as kernel:
         table, slots, identity = kernel.write(tables), kernel.size(size), updates.identity(kernel)

@@ -32,7 +32,7 @@ def _count(host: Host, step: RadixPass, tasks: Size) -> tuple[RadixPass, Tensor]
                 for slot in for_range(base, base + DIGITS):
                     seen[slot] = 0
                 read = step.counting(kernel, row)
-                differing = [constant(kernel.builder, 0, key_type(step.keys.dtype))]
+                differing = [constant(0, key_type(step.keys.dtype))]
                 for place in for_range(start, stop, 1, differing):
                     seen[base + read([place], differing)[0].to(kernel.word)] += 1
                 if step.measures:

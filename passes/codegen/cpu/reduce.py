@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ...analysis.expression import Reduction
 from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine, paired, unpaired
+from ...ir import builder
 from ...ir.control import Scalars, for_range
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
@@ -25,8 +26,8 @@ def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
     elif along.lanes(host, job.stored if job.stores_rows else None) > 1:
         lanes = _widest(along, _LANES_ALONG)
         lanes = lanes if len(along.runs) == 1 or along.width.is_multiple_of(lanes) else 1
-    blocks = ceil_div(host.size(across.width), columns)
-    each_part = host.size(row_count(across)) * blocks
+    blocks = ceil_div(across.width.on_host(), columns)
+    each_part = row_count(across).on_host() * blocks
     units = each_part * job.parts
     tasks = groups_for(host, units, job.span * (columns * weight_of(along)))
     with host.kernel("reduce", tasks, *job.extents) as kernel:
@@ -104,12 +105,11 @@ def _joined(level: list[Reduction], carried: Scalars) -> list[Scalar]:
 
 def _of_lanes(reduction: Reduction, vector: Scalar) -> Scalar:
     """Combine a vector's lanes, by halving it."""
-    builder = vector.builder
     while vector.lanes > 1:
         half = vector.lanes // 2
         kind = builder.type(f"vector<{half}x{vector.dtype.builtin}>")
         masks = (builder.integers(range(first, first + half)) for first in (0, half))
         values = [builder.value("vector.shuffle", [vector.value] * 2, kind, mask=m) for m in masks]
-        halves = [Scalar(builder, value, vector.dtype, half) for value in values]
+        halves = [Scalar(value, vector.dtype, half) for value in values]
         vector = reduction.combine.apply(*(x.lane(0) if half == 1 else x for x in halves))
     return vector

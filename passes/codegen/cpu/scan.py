@@ -36,13 +36,13 @@ def scan(host: Host, op: Scan) -> Tensor:
             buffer = kernel.write(written)
             for unit in for_each(kernel, units, tasks):
                 number, part = kernel.divide(unit, kernel.size(parts))
-                row, so_far = rows.row(kernel, number), [constant(kernel.builder, nothing, wide)]
+                row, so_far = rows.row(kernel, number), [constant(nothing, wide)]
                 if sums:
                     source = kernel.read(sums.value, wide)
                     for earlier in for_range(unit - part, unit, 1, so_far):
                         so_far[0] = join(so_far[0], source[earlier])
                 first = address_of(kernel, number, kernel.number(0), rows.length, rows.stride)
-                so_far.append(constant(kernel.builder, 0, wide))  # What rounding has lost.
+                so_far.append(constant(0, wide))  # What rounding has lost.
                 for column in for_range(*share(kernel, rows.length, span, part), 1, so_far):
                     (before, lost), term = so_far, row(column).to(wide)
                     total = join(before, term)

@@ -21,7 +21,7 @@ _AHEAD = 16  # Items between the one that is added and the one whose row is pref
 def reduce_segments(host: Host, segments: Segments) -> Tensor:
     space = segments.slice
     passes = _passes(space.width.static, space.lanes(host, segments.destination))
-    each = (ceil_div(segments.items, larger(segments.count, 1)) + 1) * host.size(space.count)
+    each = (ceil_div(segments.items, larger(segments.count, 1)) + 1) * space.count.on_host()
     tasks = groups_for(host, segments.count, each)
     with host.kernel("sum_segments", tasks, *segments.extents) as kernel:
         zero, width = kernel.number(0), kernel.number(space.width)

@@ -38,7 +38,7 @@ def has_native_atomic(machine: Machine, updates: Updates) -> bool:
 def atomic(host: Host, updates: Updates) -> Tensor:
     target, address = updates.destination.tensor, updates.destination.address
     space = update_space(updates, address)
-    count = host.size(space.count)
+    count = space.count.on_host()
     groups = clamp(
         ceil_div(count, GROUP_SIZE * _per_round(updates)), 1, host.machine.tuning.atomic_groups
     )
@@ -149,12 +149,7 @@ def _comes_in_runs(kernel: Kernel, space: Space, address: Address, span: Span) -
 
 
 def each_run(
-    kernel: Kernel,
-    updates: Updates,
-    space: Space,
-    address: Address,
-    span: Span,
-    add: Add,
+    kernel: Kernel, updates: Updates, space: Space, address: Address, span: Span, add: Add
 ) -> None:
     """Call `add` once for each run of a thread's updates to one element, so skew costs little.
 

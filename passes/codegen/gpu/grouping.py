@@ -87,7 +87,7 @@ def _batch_shape(updates: Updates) -> Sizes:
 
 
 def _starts(host: Host, keys: Tensor, key_count: Poly) -> Tensor:
-    count = host.size(key_count) + 1
+    count = key_count.on_host() + 1
     starts, groups = host.scratch(count, U32), groups_for(host, count)
     with host.kernel("find_runs", groups, key_count + 1) as kernel:
         source, length = kernel.read(keys.value, U32), kernel.number(keys.shape[0])
@@ -102,9 +102,9 @@ def _first_place(keys: Buffer, length: Scalar, key: Scalar) -> Scalars:
 
 
 def _sorted(host: Host, checking: Updates) -> Grouping:
-    count, key_count = host.size(checking.count_over(checking.batch_dims)), checking.key()[1]
+    count, key_count = checking.count_over(checking.batch_dims).on_host(), checking.key()[1]
     require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
-    require_below(host, host.size(key_count), MAX_KEYS, "slices in the target")
+    require_below(host, key_count.on_host(), MAX_KEYS, "slices in the target")
     shape, key = _batch_shape(checking), _key(checking)
     if isinstance(count, int) and count <= _FEW:
         whole = Destination(host.scratch(count, U32), row_major(here(shape), shape))

@@ -58,7 +58,7 @@ def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, Tensor,
         kernel.barrier()
         row, start, stop = step.bounds(kernel, kernel.group)
         read = step.counting(kernel, row)
-        differing = [constant(kernel.builder, 0, key_type(step.keys.dtype))]
+        differing = [constant(0, key_type(step.keys.dtype))]
         for first in for_range(start, stop, TILE, differing):
             places = [first + thread + n * GROUP_SIZE for n in range(EACH)]
             digits = read([place.min(stop - 1) for place in places], differing)

@@ -23,7 +23,7 @@ def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
     lanes = 1 if is_interleaved else job.along.lanes(host, stored if job.stores_rows else None)
     most_bits: Size = GROUP_BITS
     if is_interleaved:
-        most_bits -= log2_up(host.size(job.across.width), SIDE_BY_SIDE_BITS)
+        most_bits -= log2_up(job.across.width.on_host(), SIDE_BY_SIDE_BITS)
     length = job.length if job.parts == 1 else job.span
     each = UNROLL * max(lanes, 4 // job.along.widest())  # At least 16 bytes for a thread.
     bits = smaller(log2_up(ceil_div(length, each), GROUP_BITS), most_bits)

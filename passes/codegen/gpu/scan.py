@@ -64,7 +64,7 @@ class _Team:
         self._start = self._part * self._span
         self._stop = (self._start + self._span).min(length)
         wide = accumulator_of(rows.dtype)
-        self._zero = constant(kernel.builder, combine.identity(rows.dtype), wide)
+        self._zero = constant(combine.identity(rows.dtype), wide)
 
     def _columns(self, offset: Scalar) -> list[Scalar]:
         return [self._start + offset + self._member + self._size * n for n in range(EACH)]

@@ -55,7 +55,7 @@ class Threads:
 
     @contextmanager
     def kernel(self, name: str, count: Size, runs: Callable[[Kernel], Scalar]) -> Iterator[Thread]:
-        threads = count * (self._host.size(self._width) // self.lanes)
+        threads = count * (self._width.on_host() // self.lanes)
         with self._host.kernel(name, ceil_div(threads, GROUP_SIZE), *self._extents) as kernel:
             thread = kernel.group * GROUP_SIZE + kernel.thread
             with when((thread < kernel.size(threads)) & runs(kernel)):
@@ -80,7 +80,7 @@ class _Job:
 
     def total_blocks(self, below: _Level, block: int) -> _Level:
         segments, count, each = self.segments, self.segments.items // block, block // below.block
-        length = count * self.host.size(segments.slice.count)
+        length = count * self.segments.slice.count.on_host()
         totals = self.host.scratch(length, accumulator_of(segments.target.dtype))
         with self._kernel("sum_blocks", count) as (kernel, number, column):
             at = segments.slice.reader(kernel, column, self.lanes)

@@ -35,7 +35,7 @@ def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> Tensor:
     runs, upper = (_Runs(host, updates, grouping, lanes) for lanes in (8, _UPPER_LANES))
     if updates.combine is Combine.REPLACE:
         return runs.write_last()
-    target, below, total = updates.destination.tensor, None, host.size(count)
+    target, below, total = updates.destination.tensor, None, count.on_host()
     stride = 1
     for number in range(_TOP_LEVEL + 1):
         block = _UPPER_BLOCK if number else _BLOCK
@@ -93,13 +93,13 @@ class _Runs:
     def level(self, target: Tensor, below: Tensor | None, stride: int, block: int | None) -> _Level:
         host, items, sums = self._host, ceil_div(self._keys.shape[0], stride), None
         if block:
-            length = ceil_div(items, block) * host.size(self._slice.count)
+            length = ceil_div(items, block) * self._slice.count.on_host()
             sums = host.scratch(length, self._updates.accumulator)
         return _Level(target, below, stride, items, block, sums)
 
     def first_level(self, level: _Level) -> _Level:
         host = self._host
-        vectors = host.size(self._slice.count) // self._lanes
+        vectors = self._slice.count.on_host() // self._lanes
         is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
         fills_gpu = level.items * vectors >= host.machine.tuning.walked_vectors
         is_walked = is_wide is not False and is_wide & fills_gpu

@@ -28,7 +28,7 @@ from .sorted_runs import reduce_runs
 
 def sorted_sums(host: Host, checking: Updates) -> Tensor:
     updates, fill = checking.unchecked(host), _fill_of(host, checking)
-    count, slices = host.size(updates.count_over(updates.batch_dims)), host.size(updates.key()[1])
+    count, slices = updates.count_over(updates.batch_dims).on_host(), updates.key()[1].on_host()
     is_dense = updates.combine is not Combine.REPLACE and (
         count * 2 >= slices if fill else count >= slices * 2
     )
@@ -46,7 +46,7 @@ def sorted_sums(host: Host, checking: Updates) -> Tensor:
 def _fill_of(host: Host, updates: Updates) -> Expression | None:
     """Return the constant that a new target is filled with, if the kernel can do the filling."""
     op, slices = updates.op, updates.count_over(updates.slice_dims)
-    made = read_producer(host.views.builder, op.target.value, Compute)
+    made = read_producer(op.target.value, Compute)
     is_whole = updates.key()[1] * slices == volume(polys(op.target.shape))
     if made is None or not is_whole or op.is_strided or host.condition is not True:
         return None
@@ -62,7 +62,7 @@ class _Slices(Segments):
     ) -> None:
         self._updates, self._grouping, self._fill = updates, grouping, fill
         self.values, self.combine = updates.values, updates.combine
-        self.items, self.count = grouping.keys.shape[0], host.size(updates.key()[1])
+        self.items, self.count = grouping.keys.shape[0], updates.key()[1].on_host()
         self.destination = updates.destination.as_load()
         self.target = updates.op.target.with_value(None) if fill else updates.op.target
         roots = [self.values, self.destination]

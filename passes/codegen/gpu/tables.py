@@ -25,10 +25,10 @@ def table(host: Host, updates: Updates) -> Tensor:
     A larger target is cut into windows, and the groups of each window go through all the updates.
     """
     shape = polys(updates.op.shape)
-    address, length = row_major(updates.at, shape), clamp(host.size(volume(shape)), 0, TABLE_SIZE)
+    address, length = row_major(updates.at, shape), clamp(volume(shape).on_host(), 0, TABLE_SIZE)
     space, combine = update_space(updates, address), updates.combine
     window_count = clamp(ceil_div(length, WINDOW), 1, TABLE_SIZE // WINDOW)
-    window_length, count = ceil_div(length, window_count), host.size(space.count)
+    window_length, count = ceil_div(length, window_count), space.count.on_host()
     most = host.machine.tuning.table_groups
     parts = ceil_div(clamp(ceil_div(count, WINDOW), 1, most), window_count)
     each = even_share(count, parts)
@@ -64,7 +64,7 @@ def _copies(size: Size) -> Size:
     for more in (2, 4, 8, 16, 32):
         fits = size <= WINDOW // more
         if isinstance(fits, Scalar):
-            copies = fits.select(constant(fits.builder, more, INDEX), copies)
+            copies = fits.select(constant(more, INDEX), copies)
         elif fits:
             copies = more
     return copies

@@ -48,7 +48,7 @@ class _Bags:
             return offsets, ends_from(emit, offsets, length)
 
         def size(start: Scalar, end: Scalar, length: Scalar) -> Scalar:
-            follows = linalg.position(emit.builder, 0).ne(0) | start.eq(0)
+            follows = linalg.position(0).ne(0) | start.eq(0)
             return (follows & (end <= length)).select(end - start, -1)
 
         starts, ends = bounds()
@@ -184,7 +184,7 @@ def embedding_renorm(
     rows = emit.gather(access, table)
 
     def scaled(x: Scalar, size: Scalar) -> Scalar:
-        size, limit = size.to(wide), as_scalar(emit.builder, max_norm, wide)
+        size, limit = size.to(wide), as_scalar(max_norm, wide)
         return (size > limit).blend((x.to(wide) * (limit / (size + 1e-7))).to(x.dtype), x)
 
     values = _by_row(scaled, rows, norm(emit, table.dtype, rows, power, 1, keepdim=False))
@@ -192,7 +192,7 @@ def embedding_renorm(
 
 
 def _bag_of_each(emit: Emitter, ids: Tensor, offsets: Tensor) -> Tensor:
-    everywhere = linalg.positions(emit.builder, ids.shape)
+    everywhere = linalg.positions(ids.shape)
     after = emit.search(linalg.converted(offsets, I64), everywhere, right=True)
     return linalg.elementwise(lambda number: number - 1, I64, after)
 
@@ -205,17 +205,17 @@ def _maximum(bags: _Bags, table: Tensor, *, with_ids: bool) -> tuple[Tensor, Ten
         return place.eq(none).blend(first.like(0), first.is_nan().blend(first, largest))
 
     def where_largest(x: Scalar, largest: Scalar) -> Scalar:
-        here = linalg.position(emit.builder, 0).to(I64)
+        here = linalg.position(0).to(I64)
         return (equal(x, largest) | largest.is_nan()).select(here, none)
 
     rows = embedding(emit, table, ids)
     numbers = emit.elementwise(lambda x: x.is_nan().blend(x.like(-math.inf), x), rows)
     largest = bags.reduce(numbers, Combine.MAXIMUM)
-    places = bags.reduce(linalg.positions(emit.builder, ids.shape), Combine.MINIMUM)
+    places = bags.reduce(linalg.positions(ids.shape), Combine.MINIMUM)
     firsts = pick(emit, table, pick(emit, ids, places, OR_ZERO), NEAREST)
     everywhere = linalg.identity(2)
     inputs = [(largest, everywhere), (firsts, everywhere), (places, [Along(0)])]
-    result = linalg.generate(emit.builder, largest.shape, dtype, inputs, settled)
+    result = linalg.generate(largest.shape, dtype, inputs, settled)
     if not with_ids:
         return result, None
     own = pick(emit, result, _bag_of_each(emit, ids, bags.starts), NEAREST)
@@ -230,7 +230,7 @@ def _mean(total: Scalar, size: Scalar) -> Scalar:
 
 def _unless_padding(rows: Tensor, ids: Tensor, padding: Size, instead: float = 0) -> Tensor:
     def element(value: Scalar, id_: Scalar) -> Scalar:
-        return id_.to(I64).ne(as_scalar(id_.builder, padding, I64)).blend(value, instead)
+        return id_.to(I64).ne(as_scalar(padding, I64)).blend(value, instead)
 
     return _by_row(element, rows, ids)
 
@@ -238,4 +238,4 @@ def _unless_padding(rows: Tensor, ids: Tensor, padding: Size, instead: float = 0
 def _by_row(element: Callable[[Scalar, Scalar], Scalar], rows: Tensor, vector: Tensor) -> Tensor:
     """Apply `element` to each element of the rows, and to its row's element of the vector."""
     inputs = [(rows, linalg.identity(rows.rank)), (vector, (Along(0),))]
-    return linalg.generate(rows.builder, rows.shape, rows.dtype, inputs, element)
+    return linalg.generate(rows.shape, rows.dtype, inputs, element)

@@ -89,11 +89,11 @@ def one_hot(emit: Emitter, index: Tensor, classes: Size, dtype: DType) -> Tensor
         emit.check(Check(index, 0, classes, Fault.bad_index(emit.op, index.rank), classes))
 
     def element(number: Scalar) -> Scalar:
-        hot, valid = rule.coordinate(number, as_scalar(emit.builder, classes, I64), I64)
-        return (valid & hot.eq(linalg.position(emit.builder, index.rank).to(I64))).to(dtype)
+        hot, valid = rule.coordinate(number, as_scalar(classes, I64), I64)
+        return (valid & hot.eq(linalg.position(index.rank).to(I64))).to(dtype)
 
     inputs = [(index, linalg.identity(index.rank))]
-    return linalg.generate(emit.builder, [*index.shape, classes], dtype, inputs, element)
+    return linalg.generate([*index.shape, classes], dtype, inputs, element)
 
 
 def _count(emit: Emitter, index: Index, bins: Size) -> Tensor:

@@ -60,7 +60,7 @@ def masked_index_put(
             emit.check(Check(looked_at, 0 - size, size, Fault.bad_index(emit.op, dim), size, moved))
 
         def coordinate(number: Scalar, is_set: Scalar) -> Scalar:
-            at, is_valid = rule.coordinate(number, as_scalar(emit.builder, size, I64), I64)
+            at, is_valid = rule.coordinate(number, as_scalar(size, I64), I64)
             return (is_set & is_valid).select(at, -1)
 
         return Index(emit.elementwise(coordinate, index, mask, dtype=I64), OR_ZERO)

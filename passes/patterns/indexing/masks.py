@@ -77,11 +77,11 @@ def _coordinate_rows(emit: Emitter, places: Tensor, mask: Tensor, padding: int) 
     """Return a row of coordinates for each place; a negative place gives a row of `padding`."""
 
     def coordinate(place: Scalar) -> Scalar:
-        column = linalg.position(emit.builder, 1)
+        column = linalg.position(1)
         chosen = unravel(place.max(0), mask.shape, 0)
         for dim in range(1, mask.rank):
             chosen = column.eq(dim).select(unravel(place.max(0), mask.shape, dim), chosen)
         return (place >= 0).select(chosen.to(I64), padding)
 
     shape, inputs = (*places.shape, mask.rank), [(places, [Along(0)])]
-    return emit.compute(linalg.generate(emit.builder, shape, I64, inputs, coordinate))
+    return emit.compute(linalg.generate(shape, I64, inputs, coordinate))

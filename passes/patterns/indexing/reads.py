@@ -49,7 +49,7 @@ def index_select(emit: Emitter, source: Tensor, dim: int, index: Tensor) -> Tens
 @pattern("gather")
 def gather(emit: Emitter, source: Tensor, dim: int, index: Tensor) -> Tensor:
     if index.is_empty:
-        return Tensor.empty(emit.builder, index.shape, source.dtype)
+        return Tensor.empty(index.shape, source.dtype)
     source = source.at_least_1d()
     return emit.gather(points_access(emit, source, dim, index), source).reshape(index.shape)
 
@@ -102,7 +102,7 @@ def points_access(
     plan = emit.plan.pointwise(tensor.shape, dim, index.shape)
     # An index that was expanded along some dimensions moves whole slices along them.
     if (expansion := made_by(unconverted(index.value), *_EXPANSIONS)) and _only_expands(expansion):
-        index = to_builtin(emit.builder, expansion.operands[0])
+        index = to_builtin(expansion.operands[0])
         lookup = Lookup(emit.plan.trailing_axes(index.shape, plan.shape))
         plan = Plan(plan.shape, tuple(lookup if isinstance(a, Lookup) else a for a in plan.axes))
     return Access(plan, (emit.index(index, wraps=wraps),))

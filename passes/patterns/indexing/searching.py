@@ -92,7 +92,7 @@ def repeat_interleave(emit: Emitter, counts: Tensor, output_size: Size | None) -
     else:
         template = "the repeats add up to {value}, but output_size is {limit}"
         require_within(emit, total, output_size, output_size, template)
-    places = emit.search(ends, linalg.positions(emit.builder, [output_size]), right=True)
+    places = emit.search(ends, linalg.positions([output_size]), right=True)
     return linalg.converted(places, counts.dtype)
 
 

@@ -52,7 +52,7 @@ def segment_reduce(
         require_within(emit, tensor, 0, length, "a segment reaches {value}, outside 0 to {limit}")
 
     def overall(place: Scalar, stride: Scalar) -> Scalar:
-        return linalg.position(emit.builder, 0).to(I64) * stride + place
+        return linalg.position(0).to(I64) * stride + place
 
     stride = emit.full(sizes.shape, length, I64)
     starts, ends = (linalg.elementwise(overall, I64, x, stride).flatten() for x in (starts, ends))
@@ -62,7 +62,7 @@ def segment_reduce(
 
     def finish(total: Scalar, size: Scalar) -> Scalar:
         if initial is not None:
-            total = combine.apply(as_scalar(emit.builder, initial, data.dtype).to(wide), total)
+            total = combine.apply(as_scalar(initial, data.dtype).to(wide), total)
         if reduce == "mean":
             empty = total if initial is not None else total.like(math.nan)
             total = (size > 0).blend(total / size.max(1).to(wide), empty)

@@ -43,7 +43,7 @@ def find_unique(
     if sorts:
         keys, order = emit.sort(keys, 0, ASCENDING)
     counted = emit.count(_begins_run(emit, keys))
-    everywhere = linalg.positions(emit.builder, [length])
+    everywhere = linalg.positions([length])
     if along is None:
         values = firsts = emit.compact(counted, keys)
     else:
@@ -51,7 +51,7 @@ def find_unique(
         values = pick(emit, tensor, firsts, NEAREST, along)
 
     # What the call did not ask for is declared to be empty.
-    inverse = counts = Tensor.empty(emit.builder, [0], I64)
+    inverse = counts = Tensor.empty([0], I64)
     asked = [kind is not None and 0 not in kind.shape for kind in [*wanted, None]]
     if asked[1]:
         numbers = emit.scan(linalg.converted(_begins_run(emit, keys), I64), 0)
@@ -61,19 +61,19 @@ def find_unique(
             inverse = emit.scatter(emit.access(zeros, Index(order, TRUSTED)), zeros, inverse)
         inverse = inverse.reshape(tensor.shape) if along is None else inverse
     elif wanted[1] and along is None and tensor.is_empty:
-        inverse = Tensor.empty(emit.builder, [size or 0 for size in wanted[1].shape], I64)
+        inverse = Tensor.empty([size or 0 for size in wanted[1].shape], I64)
     if asked[2]:
-        room = Tensor.empty(emit.builder, firsts.shape, I64)
+        room = Tensor.empty(firsts.shape, I64)
         starts = emit.compact_into(counted, everywhere, room)
         counts = linalg.elementwise(Scalar.__sub__, I64, ends_from(emit, starts, length), starts)
     return values, inverse, counts
 
 
 def _begins_run(emit: Emitter, keys: Tensor) -> Tensor:
-    before = pick(emit, keys, linalg.positions(emit.builder, keys.shape, first=-1), NEAREST)
+    before = pick(emit, keys, linalg.positions(keys.shape, first=-1), NEAREST)
 
     def begins(key: Scalar, previous: Scalar) -> Scalar:
-        return linalg.position(emit.builder, 0).eq(0) | ~equal(key, previous)
+        return linalg.position(0).eq(0) | ~equal(key, previous)
 
     return linalg.elementwise(begins, BOOL, keys, before)
 
@@ -84,14 +84,14 @@ def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
     Each round replaces the keys by their ranks, and joins the ranks of neighbouring elements.
     """
     length, others = tensor.shape[dim], [*tensor.shape[:dim], *tensor.shape[dim + 1 :]]
-    width, builder = product(others), emit.builder
+    width = product(others)
     if not isinstance(width, int) or (width == 0 and length != 0):
         raise Declined(f"the slices of shape {show(tensor.shape)} need a static size, and not 0")
     dims = sorted(range(tensor.rank), key=lambda own: own == dim)
     keys = emit.permute(tensor, dims).reshape([width, length])
 
     def rank(key: Scalar, place: Scalar, count: Scalar) -> Scalar:
-        own = count + linalg.position(builder, 1).to(I64)  # No NaN equals another.
+        own = count + linalg.position(1).to(I64)  # No NaN equals another.
         return key.is_nan().select(own, place) if key.dtype.is_float else place
 
     while width > 1:
@@ -99,7 +99,7 @@ def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
         places = emit.search(emit.sort(bits, 1, ASCENDING)[0], bits, right=False)
         ranks = linalg.elementwise(rank, I64, keys, places, emit.full(keys.shape, length, I64))
         width = (width + 1) // 2
-        rows = linalg.positions(builder, [width])
+        rows = linalg.positions([width])
         high, low = (
             pick(emit, ranks, linalg.elementwise(part, I64, rows), NEAREST)
             for part in (lambda row: row * 2, lambda row: row * 2 + 1)

@@ -75,7 +75,7 @@ def index_add(
     emit: Emitter, target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand
 ) -> Tensor:
     if alpha != 1:
-        scale = as_scalar(emit.builder, alpha, source.dtype)
+        scale = as_scalar(alpha, source.dtype)
         source = linalg.elementwise(lambda x: x * scale, source.dtype, source)
     return index_reduce(emit, target, dim, index, source, "sum")
 

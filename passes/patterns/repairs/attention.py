@@ -47,7 +47,7 @@ def attention(
 
     def element(score: Scalar, factor: Scalar, *bias: Scalar) -> Scalar:
         score *= factor.math("rsqrt") if scale is None else factor
-        row, column = (linalg.position(emit.builder, products.rank - n) for n in (2, 1))
+        row, column = (linalg.position(products.rank - n) for n in (2, 1))
         if mask is not None:
             score = bias[0].ne(0).blend(score, -math.inf) if mask.dtype == BOOL else score + bias[0]
         return (column <= row).blend(score, -math.inf) if is_causal else score

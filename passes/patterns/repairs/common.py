@@ -6,7 +6,7 @@ from functools import partial
 
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg, torch_values
+from ...ir import builder, linalg, torch_values
 from ...ir.bindings import Value
 from ...ir.dtypes import C64, DType
 from ...ir.scalar import Scalar, Size, as_scalar
@@ -45,13 +45,13 @@ def pointwise(
         arguments = ((next(given) if isinstance(x, Tensor) else x).to(common) for x in numbers)
         return element(*arguments).to(result)
 
-    return linalg.generate(emit.builder, shape, result, inputs, compute)
+    return linalg.generate(shape, result, inputs, compute)
 
 
 def _as_operand(emit: Emitter, value: TensorLike, dtype: DType) -> Tensor | Scalar:
     if isinstance(value, Tensor) or (isinstance(value, Scalar) and not value.dtype.is_float):
         return value
-    return as_scalar(emit.builder, value, dtype)
+    return as_scalar(value, dtype)
 
 
 def _joint(sizes: list[Size]) -> Size:
@@ -71,7 +71,6 @@ def torch_op(
     emit: Emitter, name: str, operands: Sequence[Tensor | Value], results: Sequence[TorchType]
 ) -> list[Tensor]:
     """Emit an op of the torch dialect, for torch-mlir to lower."""
-    builder = emit.builder
     values = [torch_values.from_builtin(x) if isinstance(x, Tensor) else x for x in operands]
-    types = [replace(kind, is_mutable=False).build(builder) for kind in results]
-    return [torch_values.to_builtin(builder, r) for r in builder.op(name, values, types).results]
+    types = [replace(kind, is_mutable=False).build() for kind in results]
+    return [torch_values.to_builtin(r) for r in builder.op(name, values, types).results]

@@ -54,10 +54,10 @@ def in_opmath(emit: Emitter, op: Operation) -> Tensors:
         if not torch_values.is_tensor(value):
             known = torch_values.constant_of(value)
             if name in _ROUNDING and common.is_float and type(known) in (int, float):
-                rounded = float_attribute(emit.builder, known, common)  # type: ignore[arg-type]
-                return torch_values.literal(emit.builder, rounded.value)
+                rounded = float_attribute(known, common)  # type: ignore[arg-type]
+                return torch_values.literal(rounded.value)
             return value
-        tensor = torch_values.to_builtin(emit.builder, value)
+        tensor = torch_values.to_builtin(value)
         is_factor = name in ("mul", "div") and number == 1 and not tensor.rank
         via = common if name in (*_EXACT, *_ROUNDING) and not is_factor else _wide(common)
         if tensor.dtype == via == _wide(common):
@@ -83,8 +83,8 @@ def add(emit: Emitter, op: Operation, dtype: DType) -> Tensors:
 
     def operand(value: Value) -> Tensor:
         if torch_values.is_tensor(value):
-            return torch_values.to_builtin(emit.builder, value)
-        return emit.full([], torch_values.number(emit.builder, value), C64)
+            return torch_values.to_builtin(value)
+        return emit.full([], torch_values.number(value), C64)
 
     def element(x: Scalar, y: Scalar, alpha: Scalar) -> Scalar:
         return x.to(C64) + (y.to(C64) if is_plain else y.to(C64) * alpha)

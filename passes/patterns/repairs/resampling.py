@@ -72,7 +72,7 @@ def _nearest(emit: Emitter, old: Size, new: Size, scale: float | None) -> Tensor
             return odd.to(F32) * (0.5 / scale)
         if isinstance(old, int) and isinstance(new, int):
             return odd.to(F32) * (0.5 * old / new)
-        return odd * old // as_scalar(emit.builder, new * 2, I64)
+        return odd * old // as_scalar(new * 2, I64)
 
     return emit.elementwise(place, emit.positions([new]))
 
@@ -93,9 +93,9 @@ def _joined_with_earlier(emit: Emitter, total: Tensor, dim: int, distance: int) 
     def logaddexp(own: Scalar, earlier: Scalar) -> Scalar:
         top = own.max(earlier)
         gap = own.eq(earlier).select(top.like(0), own.min(earlier) - top)
-        exists = linalg.position(emit.builder, dim) >= distance
+        exists = linalg.position(dim) >= distance
         return exists.blend(top + gap.math("exp").math("log1p"), own)
 
-    places = linalg.positions(emit.builder, [total.shape[dim]], first=-distance)
+    places = linalg.positions([total.shape[dim]], first=-distance)
     earlier = pick(emit, total, places, NEAREST, dim)
     return linalg.elementwise(logaddexp, total.dtype, total, earlier)

@@ -47,7 +47,7 @@ def select_scatter(
 def _held_position(emit: Emitter, value: Operation, index: Size) -> Index | None:
     """Return a run-time index as a tensor, so that it obeys `bounds`. A constant gives None."""
     if item := made_by(value, *_ITEMS):  # With the tensor itself, the host need not wait.
-        holder = torch_values.to_builtin(emit.builder, item.operands[0]).reshape([])
+        holder = torch_values.to_builtin(item.operands[0]).reshape([])
         return emit.index(linalg.converted(holder, I64), wraps=True)
     return None if isinstance(index, int) else emit.index(emit.full([], index, I64), wraps=True)
 
@@ -67,9 +67,9 @@ def empty_view(emit: Emitter, op: Operation, dtype: DType) -> Tensor:
     if 0 not in declared:
         raise Declined("the view has elements")
     given = zip(declared, torch_values.items(op.operands[1]))
-    shape = [torch_values.number(emit.builder, size) if n is None else n for n, size in given]
-    sizes = [n if isinstance(n, int) else as_scalar(emit.builder, n, INDEX).max(0) for n in shape]
-    return Tensor.empty(emit.builder, sizes, dtype)
+    shape = [torch_values.number(size) if n is None else n for n, size in given]
+    sizes = [n if isinstance(n, int) else as_scalar(n, INDEX).max(0) for n in shape]
+    return Tensor.empty(sizes, dtype)
 
 
 @repair("slice_scatter")
@@ -106,7 +106,7 @@ def _rolled_places(emit: Emitter, size: Size, shift: Size) -> Tensor:
     if isinstance(shift, int) and isinstance(size, int):
         turn: Size = shift % max(size, 1)
     else:
-        turn = as_scalar(emit.builder, shift, I64) % as_scalar(emit.builder, size, I64)
+        turn = as_scalar(shift, I64) % as_scalar(size, I64)
     places = emit.positions([size])
     return emit.elementwise(lambda here: (here < turn).select(here + size, here) - turn, places)
 
@@ -143,7 +143,7 @@ def _diagonal_access(emit: Emitter, tensor: Tensor, offset: int, *dims: int) -> 
     others = [dim for dim in range(tensor.rank) if dim not in starts]
     last = Lookup((Along(len(others)),))
     axes = tuple(last if dim in starts else Along(others.index(dim)) for dim in range(tensor.rank))
-    steps = (linalg.positions(emit.builder, [length], first=starts[dim]) for dim in sorted(starts))
+    steps = (linalg.positions([length], first=starts[dim]) for dim in sorted(starts))
     plan = Plan((*(tensor.shape[dim] for dim in others), length), axes)
     return Access(plan, tuple(Index(step, TRUSTED) for step in steps))
 
@@ -183,7 +183,7 @@ def window_places(emit: Emitter, count: Size, size: Size, step: int, first: int 
     """Return a matrix whose row `n` holds the `size` positions from `first + n * step` on."""
 
     def place() -> Scalar:
-        window, within = (linalg.position(emit.builder, dim).to(I64) for dim in (0, 1))
+        window, within = (linalg.position(dim).to(I64) for dim in (0, 1))
         return window * step + within + first
 
-    return linalg.generate(emit.builder, [count, size], I64, [], place)
+    return linalg.generate([count, size], I64, [], place)

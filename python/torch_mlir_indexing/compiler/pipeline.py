@@ -11,6 +11,7 @@ from ..passes.codegen.make_kernels import Summary
 from ..passes.dialect.remarks import read_remarks
 from ..passes.errors import Declined, Refusal, Refused
 from ..passes.ir.bindings import Operation, bytecode_of
+from ..passes.ir.builder import working_on
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME
@@ -118,7 +119,8 @@ class Compilation:
             manifest.work = summary.most_work
             manifest.queued, manifest.faults = list(summary.work), summary.faults
         else:
-            to_plain_iree_input(module, demote_f64=demote_f64)
+            with working_on(module):
+                to_plain_iree_input(module, demote_f64=demote_f64)
             self._emit_if_asked("tmi-to-iree-input", module)
             self._run_passes([CROSSED_READS], module)
         manifest.index_errors = index_errors(module)
