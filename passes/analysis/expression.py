@@ -11,6 +11,7 @@ from ..errors import Fault
 from ..ir.bindings import Value
 from ..ir.dtypes import BOOL, DType
 from ..ir.scalar import Scalar
+from ..ir.tensor import Tensor
 from .poly import ONE, ZERO, Poly, Sizes
 
 SEARCHED = -2  # The dimension along which a binary search moves. No kernel's space has it.
@@ -95,7 +96,9 @@ class Position(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Load(Position):
-    tensor: Value
+    """An element of the tensor `value`. It also says where a kernel stores."""
+
+    value: Value
     is_aligned: bool = True  # The buffer is sure to start at a multiple of 16 bytes.
 
 
@@ -180,6 +183,15 @@ def nodes(*roots: Expression) -> Iterator[Expression]:
             seen.add(node)
             waiting += node.children()
             yield node
+
+
+def loads(*roots: Expression) -> list[Load]:
+    return [node for node in nodes(*roots) if isinstance(node, Load)]
+
+
+def element_of(tensor: Tensor, shape: Sizes, is_aligned: bool = True) -> Load:
+    """Return the element that each position of `shape` has in a tensor, in row-major order."""
+    return Load(tensor.dtype, row_major(here(shape), shape), tensor.value, is_aligned)
 
 
 def addresses(*roots: Expression) -> list[Address]:

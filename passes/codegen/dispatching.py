@@ -1,22 +1,21 @@
 """Turns a block's `tmi` ops into kernels, last first, so that a kernel absorbs its producers."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from ..analysis.expression import here
+from ..analysis.expression import Load, element_of, here
 from ..analysis.functions import blocks_with_ops
 from ..analysis.poly import polys
-from ..analysis.views import address_in, erase_unread, is_view_of, overwritten_in, readers
+from ..analysis.views import address_in, erase_unread, overwritten_in, readers
 from ..dialect import ops
 from ..dialect.access import Check
 from ..errors import declining_at
 from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, is_unused, made_by, operations
+from ..ir.bindings import Block, Operation, Value, is_unused, operations
 from ..ir.tensor import Tensor
 from .common import compaction
 from .common.check import verify
-from .common.move import Destination, move
+from .common.move import Store, move
+from .common.segments import Ranges
 from .common.sorting import sort
 from .entry import Status
 from .fusion import Fuser
@@ -26,7 +25,7 @@ from .new_tensors import (
     fill_concatenation,
     fill_elementwise,
     fill_lazy,
-    fill_segments,
+    stays_aligned,
     work_after_lazy_ops,
 )
 from .selection import kernels_for, scatter
@@ -56,14 +55,15 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
         with builder.before(operation), declining_at(operation.location):
             host.lowered = lowered = writes_to_join(host, operation, waiting)
             records = [*filter(None, (ops.read(each, ops.Scatter) for each in lowered))]
-            results = (
+            if lowered[1:]:
+                results = [record.target for record in records]
                 write_together(host, records)
-                if lowered[1:]
-                else _build_kernels(host, operation, op, waiting)
-            )
+            else:
+                results = [t if isinstance(op, ops.Write) else t.blank() for t in op.results()]
+                _build_kernels(host, op, results, waiting)
         for old, new in zip([result for each in lowered for result in each.results], results):
-            if new is not None:
-                old.replace_all_uses_with(new.value)
+            if new.value in host.written:
+                old.replace_all_uses_with(host.written[new.value])
         catalog.remarks.of((records[0] if records else op).origin).kernels[:0] = host.kernels
         for other in records[1:]:
             catalog.remarks.of(other.origin).kernels[:0] = ["scatter, in an earlier write's launch"]
@@ -84,13 +84,13 @@ def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
     elif may_fuse and readers(operation.result):
         fill = fill_concatenation if operation.name == "tensor.concat" else fill_elementwise
         with builder.before(operation), declining_at(operation.location):
-            result = fill(host, operation, not _may_be_emplaced(operation.result))
+            result = fill(host, operation)
         if result is not None:
-            operation.result.replace_all_uses_with(result.value)
+            operation.result.replace_all_uses_with(host.latest(result.value))
             host.catalog.remarks.of(host.origin).kernels[:0] = host.kernels
             operation.erase()
     elif any([_dispatch_inner(host.catalog, b, host.status) for b in blocks_with_ops(operation)]):
-        operation.attributes[_WAITS] = builder.ir().UnitAttr.get()
+        operation.attributes[_WAITS] = builder.to_attribute(None)
 
 
 def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
@@ -110,42 +110,37 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     return True
 
 
-def _build_kernels(
-    host: Host, operation: Operation, op: ops.Op, earlier: list[Operation]
-) -> Sequence[Tensor | None]:
-    fuser, kernels = Fuser(host), kernels_for(host)
-    is_read = any(readers(result) for result in operation.results)
-    is_aligned = not any(map(_may_be_emplaced, operation.results))
+def _build_kernels(host: Host, op: ops.Op, results: list[Tensor], earlier: list[Operation]) -> None:
+    """Build the kernels that write the op's results."""
+    (operation,), kernels = host.lowered, kernels_for(host)
+    wanted = [new if readers(old) else None for old, new in zip(operation.results, results)]
+    is_read, is_aligned = any(wanted), stays_aligned(operation)
     match op:
         case ops.Verify() | ops.Gather() if not is_read:
             if operation not in host.catalog.checked:
                 _verify_with_like_ones(host, op, earlier)
             host.kernels += ["gather, fused into its user"] * isinstance(op, ops.Gather)
         case ops.Lazy() if is_read:
-            return [fill_lazy(host, operation, op, is_aligned)]
-        case ops.Assign():
-            shape = polys(op.shape)
+            fill_lazy(host, operation, op, *results)
+        case ops.Assign(_, target):
+            fuser, shape = Fuser(host), polys(op.shape)
             mask = fuser.express(op.mask, here(shape)) if op.mask else None
             values = fuser.express(op.values, here(shape))
-            view = Destination(op.target, address_in(op, here(shape)), is_aligned)
-            return [move(host, "select" if mask else "assign", shape, values, view, mask)]
+            view = Load(target.dtype, address_in(op, here(shape)), target.value, is_aligned)
+            move(host, "select" if mask else "assign", shape, Store(values, view, mask))
         case ops.Scatter():
-            return [scatter(host, op, is_aligned)]
+            scatter(host, op, is_aligned)
         case ops.Sort() if is_read:
-            wanted = [bool(readers(result)) for result in operation.results]
-            found = sort(host, op, wanted, kernels.sort)
-            return [found.elements, found.positions]
+            sort(host, op, wanted, kernels.sort)
         case ops.Scan() if is_read:
-            return [kernels.scan(host, op)]
+            kernels.scan(host, op, *results)
         case ops.SegmentReduce() if is_read:
-            return [fill_segments(host, op, is_aligned)]
+            whole = element_of(results[0], polys(results[0].shape), is_aligned)
+            kernels.reduce_segments(host, Ranges(host, op, whole))
         case ops.Count():
-            return compaction.count(host, op)
+            compaction.count(host, op, *results)
         case ops.Compact():
-            is_new = made_by(op.target.value, "tensor.empty")
-            target = replace(op.target, value=None) if is_new else op.target
-            return [compaction.compact(host, op, target)]
-    return []
+            compaction.compact(host, op)
 
 
 def _verify_with_like_ones(
@@ -168,18 +163,6 @@ def _verify_with_like_ones(
             checks[:0] = checks_of(other)
             host.catalog.checked.add(operation)
     verify(host, checks)
-
-
-def _may_be_emplaced(value: Value) -> bool:
-    """Return whether IREE may have the kernel write into a larger tensor, at any offset."""
-    for reader in readers(value):
-        if reader.name in ("tensor.concat", "tensor.pad", "flow.tensor.update"):
-            return True
-        if reader.name == "tensor.insert_slice" and reader.operands[0] == value:
-            return True
-        if is_view_of(reader, value) and _may_be_emplaced(reader.result):
-            return True
-    return False
 
 
 def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:

@@ -16,6 +16,7 @@ from ..ir.control import require
 from ..ir.dtypes import I32, I64, INDEX
 from ..ir.scalar import Scalar, constant
 from ..ir.tensor import Tensor, dynamic_sizes
+from ..upstream.barriers import opaque
 
 QUEUED_SUFFIX = "$queued"
 STATUS_WORDS = 16
@@ -53,7 +54,7 @@ class Status:
     def imported_again(self) -> "Status":
         """Import the buffers anew, behind a barrier. IREE would merge equal imports, and clone."""
         (*views, wait) = self.arguments
-        halt, report = (builder.value("util.optimization_barrier", [v], v.type) for v in views)
+        halt, report = (opaque(v) for v in views)
         return Status.imported(halt, report, wait)
 
     def erase(self) -> None:

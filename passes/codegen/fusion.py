@@ -26,6 +26,7 @@ from ..analysis.expression import (
     Reduction,
     Valid,
     cost_of,
+    loads,
     nodes,
     row_major,
 )
@@ -149,8 +150,8 @@ class Fuser:
     ) -> tuple[list[Address], list[Coordinate]]:
         """Return where an access points in a tensor of `shape`, and make the given checks."""
         located, coordinates = self.follow(access.plan.axes, shape, at), []
-        for number, ((dim, lookup), index) in enumerate(zip(access.plan.lookups, access.indices)):
-            there = self.follow(lookup.axes, index.tensor.shape, at)
+        for number, (dim, axes, index) in enumerate(access.lookups):
+            there = self.follow(axes, index.tensor.shape, at)
             found = (
                 self._operand(index.tensor, there, depth)
                 if depth
@@ -196,7 +197,7 @@ class Fuser:
         # A dynamic dimension may be empty, and then there is no safe element to read instead.
         unsafe = [
             coordinate
-            for coordinate, index, (dim, _) in zip(coordinates, access.indices, access.plan.lookups)
+            for coordinate, (dim, _, index) in zip(coordinates, access.lookups)
             if index.rule.may_miss(source.shape[dim])
             or (index.rule.bounds is Bounds.ERROR and coordinate.size.static is None)
         ]
@@ -221,8 +222,7 @@ class Fuser:
         if self.shape is None or not self._host.follows_last_write(operation):
             return False
         return volume(self.shape).is_zero_with(_count(op)) and all(
-            sees_all(lookup.axes, index.tensor.shape)
-            for (_, lookup), index in zip(op.access.plan.lookups, op.access.indices)
+            sees_all(axes, index.tensor.shape) for _, axes, index in op.access.lookups
         )
 
     def _count(self, at: Sequence[Address] | None = None) -> Poly | None:
@@ -250,9 +250,7 @@ class Fuser:
 
         def total(*terms: Scalar) -> Scalar:
             wide = [x.to(accumulator_of(dtype)) for x in terms]
-            return functools.reduce(
-                op.combine.apply, wide, wide[0].like(op.combine.identity(dtype))
-            ).to(dtype)
+            return functools.reduce(op.combine.apply, wide, op.combine.start(dtype)).to(dtype)
 
         if op.parts is None and 0 < (length := Poly.of(op.length).static or 0) <= _MAX_UNROLLED:
             every = itertools.product(*(range(sizes[dim].static or 0) for dim in along))
@@ -361,7 +359,7 @@ class Fuser:
         function = Body(generic)
         inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
         inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
-        inputs.append(Number(INDEX, 0))  # The function takes its builder from an operand.
+        inputs.append(Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.
         return Apply(
             dtype_of(place.value), function, tuple(inputs), function.vectorizes, function.cost
         )
@@ -381,7 +379,7 @@ class Fuser:
 
     def _tensors(self, node: Expression) -> frozenset[Value]:
         if node not in self._loaded:
-            own = [node.tensor] if isinstance(node, Load) else []
+            own = [node.value] if isinstance(node, Load) else []
             self._loaded[node] = frozenset(own).union(*map(self._tensors, node.children()))
         return self._loaded[node]
 
@@ -421,18 +419,15 @@ def _dims(at: Sequence[Address]) -> set[int]:
 def _is_cheap(root: Expression) -> bool:
     every = list(nodes(root))
     is_plain = not any(isinstance(node, Reduction | Bisection) for node in every)
-    loads = sum(isinstance(node, Load) for node in every)
-    return is_plain and loads <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
+    return (
+        is_plain and len(loads(root)) <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
+    )
 
 
 def _stores_a_step(root: Expression, value: Value) -> bool:
     """Whether a tensor as large as `value` would be stored only to work `value` out again."""
-    loaded = [node.tensor for node in nodes(root) if isinstance(node, Load)]
-    steps = [
-        producer(x)
-        for x in loaded
-        if x.type.shape == value.type.shape and len(views.readers(x)) == 1
-    ]
+    alike = [load.value for load in loads(root) if load.value.type.shape == value.type.shape]
+    steps = [producer(x) for x in alike if len(views.readers(x)) == 1]
     return any(is_a(step, Gather) or views.Elementwise.of(step) for step in steps)
 
 

@@ -1,15 +1,12 @@
 """Joins consecutive writes of one form, as to the caches of several layers, in one kernel."""
 
-from dataclasses import replace
-
-from ..analysis.expression import Load, nodes
+from ..analysis.expression import loads
 from ..analysis.poly import polys
 from ..dialect import ops
 from ..dialect.combine import Combine
 from ..ir.bindings import Operation, users
-from ..ir.tensor import Tensor
 from .common.check import verify
-from .common.move import Store, move_all
+from .common.move import Store, move
 from .common.updates import Updates
 from .kernel import Host
 
@@ -43,15 +40,13 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
     return joined
 
 
-def write_together(host: Host, writes: list[ops.Scatter]) -> list[Tensor]:
-    first, *others = (Updates.of(host, op, True, checking=op is writes[0]) for op in writes)
-    if first.count_over(first.batch_dims) != 1:
-        verify(host, [check for check in first.op.checks() if check])
+def write_together(host: Host, writes: list[ops.Scatter]) -> None:
+    first, *others = (Updates(host, op, True, checking=op is writes[0]) for op in writes)
+    if first.batch.count != 1:  # Otherwise every thread sees the one index, and checks it.
+        verify(host, first.op.checks())
         first = first.unchecked(host)
-    elif any(first.op.checks()):  # Every thread sees the one index.
-        others = [replace(updates, valid=first.valid) for updates in others]
-    stores = [Store(u.values, u.destination, u.valid) for u in (first, *others)]
-    return move_all(host, "scatter", first.shape, stores)
+    stores = [Store(each.values, each.destination, first.valid) for each in (first, *others)]
+    move(host, "scatter", first.shape, *stores)
 
 
 def _plain_write(operation: Operation) -> ops.Scatter | None:
@@ -75,7 +70,7 @@ def _are_independent(host: Host, writes: list[Operation]) -> bool:
     """Return whether no write reads what another writes, and one kernel can bind all tensors."""
     read, written = set(), {write.operands[0] for write in writes}
     for op in filter(None, (ops.read(w, ops.Scatter) for w in writes)):
-        updates = Updates.of(host, op, True, checking=False)
-        roots = updates.values, *updates.destination.as_load().children()
-        read |= {node.tensor for node in nodes(*roots) if isinstance(node, Load)}
+        updates = Updates(host, op, True, checking=False)
+        roots = updates.values, *updates.destination.children()
+        read |= {load.value for load in loads(*roots)}
     return not read & written and len(read | written) <= _MAX_TENSORS

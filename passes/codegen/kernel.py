@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
+from ..analysis.expression import Load
 from ..analysis.poly import Poly, ceil_div
 from ..analysis.views import tensor_of
-from ..dialect.combine import Combine
+from ..dialect.combine import Combine, paired
 from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
 from ..errors import Declined, Fault
 from ..ir import builder
 from ..ir.bindings import Operation, Value, attributes, body, made_by
 from ..ir.control import require, when
-from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType, unsigned
-from ..ir.scalar import Scalar, Size, as_scalar, constant
+from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType
+from ..ir.scalar import Scalar, Size, as_scalar, constant, index_value
 from ..ir.tensor import Tensor, dynamic_sizes
-from ..upstream.barriers import barrier
+from ..upstream.barriers import barrier, opaque
 from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD, Status
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
 from .wide_division import avoid_wide_division
 
-BORROWED = "tmi.borrowed"
+BORROWED = "tmi.borrowed"  # Marks the tied results that are only read, for `_pass_on_borrowed`.
+_BINDING = "!stream.binding"
 _SEQ_CST = 7  # In LLVM's AtomicOrdering.
 
 
@@ -43,12 +44,15 @@ class Catalog:
     names: dict[str, str] = field(default_factory=dict)  # By the kernel's text.
     faults: dict[tuple[Fault, int | None], int] = field(default_factory=dict)
     checked: set[Operation] = field(default_factory=set)  # A later kernel makes their checks.
-    serials: Iterator[int] = field(default_factory=itertools.count)
 
 
 @dataclass
 class Host:
-    """The host function, at the point where the kernels of one op are being dispatched."""
+    """The host function, at the point where the kernels of one op are being dispatched.
+
+    To these kernels a tensor is a buffer: each sees what the earlier ones wrote to it. The first to
+    write to an empty tensor allocates it.
+    """
 
     catalog: Catalog
     status: Status
@@ -57,6 +61,7 @@ class Host:
     lowered: list[Operation]  # The ops that the kernels stand for.
     last_write: Operation | None  # The block's latest write before them.
     groupings: dict[object, Any]  # The sorts of the block's later scatters; see gpu/grouping.py.
+    written: dict[Value, Value] = field(default_factory=dict)  # Each tensor's latest contents.
     kernels: list[str] = field(default_factory=list)
     dispatches: list[Operation] = field(default_factory=list)
     condition: Scalar | bool = True  # The kernels that are being built run only if it holds.
@@ -70,24 +75,28 @@ class Host:
             return False
         return self.last_write is None or bool(self.last_write.is_before_in_block(operation))
 
-    def scratch(self, count: Size, dtype: DType) -> Tensor:
-        """Declare a tensor, which the first kernel to `write` it will allocate."""
-        return Tensor(None, dtype, (count,))
+    def latest(self, tensor: Value) -> Value:
+        return self.written.get(tensor, tensor)
+
+    def is_new(self, tensor: Value) -> bool:
+        return made_by(self.latest(tensor), "tensor.empty") is not None
 
     @contextmanager
     def only_if(self, condition: Scalar | bool) -> Iterator[None]:
         """Run the kernels built inside only if the condition holds. Our driver skips the launch."""
         assert condition is not False, "kernels that can never run are not to be built"
         outer, self.condition = self.condition, self.condition & condition
-        try:
-            yield
-        finally:
-            self.condition = outer
+        yield
+        self.condition = outer
 
     @contextmanager
     def kernel(self, name: str, groups: Size, *extents: Poly) -> Iterator[Kernel]:
         """Build and dispatch a kernel. `extents` bound its addresses, and set their width."""
-        if self.machine.is_gpu and self.machine.index_bits == 32:
+        if (
+            self.machine.is_gpu
+            and self.machine.index_bits == 32
+            and not self.machine.has_our_driver
+        ):
             self._require_32_bits(extents)
         is_guarded = isinstance(self.condition, Scalar) and not self.machine.has_our_driver
         flag = as_scalar(self.condition, I32) if is_guarded else None
@@ -103,10 +112,9 @@ class Host:
             " and for SPIR-V also --iree-spirv-index-bits=64"
         )
         for extent in dict.fromkeys(extents):
-            if extent.static is None and not self.machine.has_our_driver:
-                size = as_scalar(extent.on_host(), INDEX)
+            if isinstance(size := extent.on_host(), Scalar):
                 require(size <= MAX_32_BIT_ELEMENTS - 1, message)
-            elif (extent.static or 0) >= MAX_32_BIT_ELEMENTS and not self.machine.has_our_driver:
+            elif size >= MAX_32_BIT_ELEMENTS:
                 raise Declined(message)
 
 
@@ -114,15 +122,13 @@ class Kernel:
     def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
         self.host, self.machine = host, host.machine
         self.word = U32 if self.machine.is_gpu and all(map(self._fits_32_bits, extents)) else U64
-        self._operands: list[tuple[Value, Value]] = []  # Each host value, with its argument.
-        self._made: dict[Tensor, Value] = {}
+        self._arguments: dict[tuple[Value, str], Value] = {}  # By the host's value, and the type.
         self._tied: dict[Value, bool] = {}  # True for a borrowed tensor: tied, but only read.
         self._extents, self._passed = extents, I64 if self.word == U64 else I32
-        self._buffers: dict[object, Buffer] = {}
+        self._buffers: dict[Value, Buffer] = {}
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
-        self._numbers: dict[int, Scalar] = {}
+        self._numbers: dict[int, Value] = {}
         self._on_host = builder.ir().InsertionPoint.current
-        self._results: dict[object, Value] = {}
 
     def _fits_32_bits(self, extent: Poly) -> bool:
         if extent.static is None:
@@ -148,30 +154,18 @@ class Kernel:
             builder.op("func.return")
 
     def _begin(self) -> None:
-        index = builder.type("index")
-
         def grid(what: str, axis: int) -> Scalar:
-            dimension = builder.integer(axis, "index")
-            value = builder.value(
-                f"stream.dispatch.workgroup.{what}", [], index, dimension=dimension
-            )
-            return Scalar(value, INDEX).to(self.word)
+            name, dimension = f"stream.dispatch.workgroup.{what}", builder.integer(axis, "index")
+            return Scalar.of(name, [], INDEX, dimension=dimension).to(self.word)
 
-        self._anchor = grid("id", 0)
-        self.group = self._anchor
+        self.group = grid("id", 0)
+        self._at_entry = builder.ir().InsertionPoint(self.group.value.owner)
         if self.machine.family is Family.SPIRV:
             self.group += grid("id", 1) * grid("count", 0)
         self.thread = self.number(0)
         if self.machine.is_gpu:
-            thread = builder.value(
-                "gpu.thread_id", [], index, dimension=builder.attribute("#gpu.dim<x>")
-            )
-            self.thread = Scalar(thread, INDEX).to(self.word)
-
-    @contextmanager
-    def _at_entry(self) -> Iterator[None]:
-        with builder.ir().InsertionPoint(self._anchor.value.owner):
-            yield
+            along_x = builder.attribute("#gpu.dim<x>")
+            self.thread = Scalar.of("gpu.thread_id", [], INDEX, dimension=along_x).to(self.word)
 
     def each_width(self) -> Iterator[None]:
         """Build the caller's loop body once for each width of address that a call may need."""
@@ -203,92 +197,59 @@ class Kernel:
         """Pass a scalar from the host into this kernel."""
         if (value, dtype) not in self._scalars:
             own = BY_BUILTIN[str(value.type)]
-            with self._at_entry():
+            with self._at_entry:
                 if known := made_by(value, "arith.constant"):
-                    inside = builder.op(known.name, [], [value.type], attributes(known)).result
-                    scalar = Scalar(inside, own).to(dtype)
+                    scalar = Scalar.of(known.name, [], own, **attributes(known)).to(dtype)
                 elif own == INDEX:
-                    passed = self._argument(value, self._passed)
+                    passed = self._argument(value, self._passed.builtin)
                     scalar = Scalar(passed, self._passed).to(dtype)
                 else:
-                    scalar = Scalar(self._argument(value, own), dtype)
+                    scalar = Scalar(self._argument(value, own.builtin), dtype)
             self._scalars[value, dtype] = scalar
         return self._scalars[value, dtype]
 
     def argument(self, number: int) -> Scalar:
         """Pass a constant as an argument, so that kernels which differ only in it are merged."""
-        if number not in self._numbers:
-            with self._on_host:
-                on_host = constant(number, I32).value
-            self._numbers[number] = Scalar(self._argument(on_host, I32), U32)
-        return self._numbers[number]
+        with self._on_host:
+            on_host = self._numbers.setdefault(number, constant(number, I32).value)
+        return Scalar(self._argument(on_host, "i32"), U32)
 
-    def _argument(self, value: Value, dtype: DType | None) -> Value:
-        kind = builder.scalar_type(dtype) if dtype else builder.type("!stream.binding")
-        for earlier, argument in self._operands:
-            if dtype and earlier == value and argument.type == kind:
-                return argument
-        self._operands.append((value, self._block.add_argument(kind, self._function.location)))
-        return self._operands[-1][1]
+    def _argument(self, value: Value, kind: str) -> Value:
+        if (value, kind) not in self._arguments:
+            location = self._function.location
+            self._arguments[value, kind] = self._block.add_argument(builder.type(kind), location)
+        return self._arguments[value, kind]
 
-    def read(self, tensor: Value, dtype: DType, lanes: int = 1) -> Buffer:
-        if tensor in self.host.overwritten:
+    def read(self, tensor: Tensor | Load, lanes: int = 1, *, as_floats: bool = False) -> Buffer:
+        """Bind a tensor. On a GPU, each access to it is to `lanes` elements."""
+        value, lanes = self.host.latest(tensor.value), lanes if self.machine.is_gpu else 1
+        if value in self.host.overwritten:
             # Tying it to a result, though it is unchanged, orders this kernel before the write.
-            self._tied.setdefault(tensor, True)
-        return self._bind(tensor, dtype, lanes, lambda: self._argument(tensor, None))
-
-    def write(self, tensor: Tensor, lanes: int = 1, *, as_floats: bool = False) -> Buffer:
-        """Change a tensor in place, or make it if it has no value yet."""
-
-        def argument() -> Value:
-            if tensor.value is not None:
-                return self._argument(tensor.value, None)
-            kind = builder.type("!stream.binding")
-            return self._made.setdefault(
-                tensor, self._block.add_argument(kind, self._function.location)
-            )
-
-        if tensor.value is not None:
-            self._tied[tensor.value] = False
-        key = tensor if tensor.value is None else tensor.value
-        return self._bind(key, tensor.dtype, lanes, argument, as_floats)
-
-    def _bind(
-        self,
-        key: object,
-        dtype: DType,
-        lanes: int,
-        argument: Callable[[], Value],
-        floats: bool = False,
-    ) -> Buffer:
-        lanes = lanes if self.machine.is_gpu else 1
-        if key not in self._buffers:
-            element = (
-                builder.scalar_type(F32) if floats else builder.scalar_type(*word_of(dtype, lanes))
-            )
-            layout = builder.attribute("strided<[1], offset: ?>")
-            memref = builder.ir().MemRefType.get([builder.DYNAMIC], element, layout)
-            with self._at_entry():
+            self._tied.setdefault(value, True)
+        if value not in self._buffers:
+            word = (F32, 1) if as_floats else word_of(tensor.dtype, lanes)
+            memref = f"memref<?x{builder.scalar_type(*word)}, strided<[1], offset: ?>>"
+            with self._at_entry:
                 # Nothing reads the length, so it need only be large enough.
-                start, length = (
-                    constant(n, INDEX).value for n in (0, 2 ** (self._passed.bits // 2 + 15) - 1)
-                )
+                start, length = index_value(0), index_value(2 ** (self._passed.bits // 2 + 15) - 1)
                 if self.machine.family is Family.SPIRV:
                     # IREE may add to the offset, but lowers this layout only if it is not just 0.
-                    start = builder.value("util.optimization_barrier", [start], start.type)
-                value = builder.value("stream.binding.subspan", [argument(), start, length], memref)
-            self._buffers[key] = Buffer(self.machine, value, dtype, lanes)
-        buffer = self._buffers[key]
-        assert buffer.lanes == lanes, "a buffer is accessed at one width"
-        return Buffer(self.machine, buffer.memref, dtype, lanes)
+                    start = opaque(start)
+                operands = [self._argument(value, _BINDING), start, length]
+                span = builder.value("stream.binding.subspan", operands, memref)
+            self._buffers[value] = Buffer(self.machine, span, tensor.dtype, lanes)
+        assert self._buffers[value].lanes == lanes, "a buffer is accessed at one width"
+        return replace(self._buffers[value], dtype=tensor.dtype)
+
+    def write(self, tensor: Tensor | Load, lanes: int = 1, *, as_floats: bool = False) -> Buffer:
+        """Bind a tensor that this kernel changes in place, or makes if it is new."""
+        self._tied[self.host.latest(tensor.value)] = False
+        return self.read(tensor, lanes, as_floats=as_floats)
 
     def shared(self, count: int, dtype: DType = U32) -> Buffer:
         """Allocate memory that the threads of a group share."""
-        space = builder.attribute("#gpu.address_space<workgroup>")
-        memref = builder.ir().MemRefType.get(
-            [count], builder.scalar_type(unsigned(dtype.bits)), None, space
-        )
-        with self._at_entry():
+        memref = f"memref<{count}xi{dtype.bits}, #gpu.address_space<workgroup>>"
+        with self._at_entry:
             value = builder.segmented("memref.alloc", [[], []], [memref]).result
         return Buffer(self.machine, value, dtype, is_shared=True)
 
@@ -299,24 +260,21 @@ class Kernel:
         """Return `value` as the SIMD lane has it whose number is ours xor `distance`."""
         bits = value.bits()
         if value.dtype.bits == 64:
-            low, high = (
-                self.shuffled(half.to(U32), distance).to(U64) for half in (bits, bits >> 32)
-            )
-            return (low | high << 32).bits_as(value.dtype)
+            halves = [self.shuffled(half.to(U32), distance) for half in (bits, bits >> 32)]
+            return paired(*halves).bits_as(value.dtype)
         width = constant(1 << self.machine.simd_bits, I32)
         operands = [x.value for x in (bits, distance.to(U32), width)]
-        mode = "#gpu.shuffle_mode<xor>"
-        types = [bits.value.type, builder.type("i1")]
-        shuffle = builder.op("gpu.shuffle", operands, types, {"mode": builder.attribute(mode)})
+        mode = {"mode": builder.attribute("#gpu.shuffle_mode<xor>")}
+        shuffle = builder.op("gpu.shuffle", operands, [bits.value.type, "i1"], mode)
         return Scalar(shuffle.results[0], U32).bits_as(value.dtype)
 
     def fence(self) -> None:
         """Make this core's earlier stores visible to the others, also those past the cache."""
-        builder.op("llvm.fence", [], [], {"ordering": builder.integer(_SEQ_CST)})
+        builder.op("llvm.fence", [], [], {"ordering": _SEQ_CST})
 
     def _status(self, tensor: Tensor) -> Buffer:
         self._tied.setdefault(tensor.value, True)
-        return self.read(tensor.value, U32)
+        return self.read(replace(tensor, dtype=U32))
 
     def is_running(self) -> Scalar:
         """Return whether no check has failed so far."""
@@ -337,51 +295,45 @@ class Kernel:
         return quotient, number - quotient * divisor
 
     def dispatch(self, name: str, groups: Size) -> None:
-        if not self._tied:
+        host = self.host
+        new = [value for value in self._tied if made_by(value, "tensor.empty")]
+        tied = [value for value in self._tied if value not in new]
+        if not tied:
             # IREE merges equal dispatches, even if their results are then written in place.
-            serial = constant(next(self.host.catalog.serials), I32).value
+            serial = constant(builder.serial(), I32).value
             # It would hoist one that reads only constants, to run it on the CPU as it compiles.
-            self._argument(barrier(serial), I32)
+            self._argument(barrier(serial), "i32")
         if self.machine.family is Family.SPIRV:
             avoid_wide_division(self._function)
-        for early in self._made.values():  # New tensors come after all operands.
-            early.replace_all_uses_with(
-                self._block.add_argument(early.type, self._function.location)
-            )
+        for value in new:  # New tensors are no operands, and their arguments come last.
+            early = self._arguments.pop((value, _BINDING))
+            early.replace_all_uses_with(self._block.add_argument(early.type, early.location))
             self._block.erase_argument(early.arg_number)
         operands = [
-            as_scalar(Scalar(value, INDEX), BY_BUILTIN[str(argument.type)]).value
-            if str(value.type) == "index"
-            else value
-            for value, argument in self._operands
+            Scalar(value, INDEX).to(self._passed).value if str(value.type) == "index" else value
+            for value, _ in self._arguments
         ]
-        symbol = self._publish(name)
-        tensors = {v: tensor_of(v) for v in operands if hasattr(v.type, "shape")}
-        results = [*(tensors[value] for value in self._tied), *self._made]
-        tied = [operands.index(value) for value in self._tied] + [-1] * len(self._made)
+        symbol, results = self._publish(name), [*tied, *new]
+        sizes = {value: dynamic_sizes(tensor_of(value).shape) for value in self._buffers}
+        segments = [
+            [*map(index_value, self._grid(groups))],
+            operands,
+            [size for value in operands for size in sizes.get(value, ())],
+            [size for value in results for size in sizes[value]],
+        ]
+        places = [*map(operands.index, tied), *[-1] * len(new)]
+        settings = {
+            "entry_points": [builder.ir().SymbolRefAttr.get([symbol, symbol])],
+            "tied_operands": [builder.integer(place, "index") for place in places],
+            BORROWED: builder.integers([int(self._tied[value]) for value in tied]),
+        }
         operation = builder.segmented(
-            "flow.dispatch",
-            [
-                [as_scalar(size, INDEX).value for size in self._grid(groups)],
-                operands,
-                [size for tensor in tensors.values() for size in dynamic_sizes(tensor.shape)],
-                [size for tensor in results for size in dynamic_sizes(tensor.shape)],
-            ],
-            [builder.tensor_type(tensor.shape, tensor.dtype) for tensor in results],
-            {
-                "entry_points": [builder.ir().SymbolRefAttr.get([symbol, symbol])],
-                "tied_operands": [builder.integer(place, "index") for place in tied],
-            },
+            "flow.dispatch", segments, [v.type for v in results], settings
         )
-        self._results = dict(zip([*self._tied, *self._made], operation.results))
-        # This marks the tied results that are only read. `_pass_on_borrowed` removes it.
-        operation.attributes[BORROWED] = builder.integers(list(map(int, self._tied.values())))
-        self.host.kernels.append(name)
-        self.host.dispatches.append(operation)
-
-    def result(self, tensor: Tensor) -> Tensor:
-        """Return a tensor that this kernel wrote, as it is after the dispatch."""
-        return tensor.with_value(self._results[tensor if tensor.value is None else tensor.value])
+        after = {old: new for old, new in zip(results, operation.results) if not self._tied[old]}
+        host.written |= after | {key: after.get(old, old) for key, old in host.written.items()}
+        host.kernels.append(name)
+        host.dispatches.append(operation)
 
     def _grid(self, groups: Size) -> list[Size]:
         # Rows of a grid are equally long, so every kernel copes with spare groups.
@@ -397,8 +349,7 @@ class Kernel:
         """Name the kernel, or drop it for an equal one that exists. Return the name."""
         names = self.host.catalog.names
         size = f"[{GROUP_SIZE}, 1, 1]" if self.machine.is_gpu else "[1, 1, 1]"
-        signature = builder.ir().FunctionType.get([a.type for a in self._block.arguments], [])
-        self._function.attributes["function_type"] = builder.ir().TypeAttr.get(signature)
+        self._function.attributes["function_type"] = builder.signature(self._block.arguments.types)
         pipeline = f"pipeline = #iree_codegen.no_pipeline workgroup_size = {size}"
         translation = builder.attribute(f"#iree_codegen.translation_info<{pipeline}>")
         self._function.attributes["translation_info"] = translation
@@ -413,5 +364,5 @@ class Kernel:
         self._executable.attributes["sym_visibility"] = builder.to_attribute("private")
         self._export.attributes["function_ref"] = builder.ir().FlatSymbolRefAttr.get(symbol)
         with builder.region(self._export, [builder.type("index")] * 2) as block:
-            builder.op("stream.return", [*block.arguments, constant(1, INDEX).value])
+            builder.op("stream.return", [*block.arguments, index_value(1)])
         return symbol

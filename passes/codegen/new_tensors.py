@@ -2,14 +2,22 @@
 
 from dataclasses import replace
 
-from ..analysis.expression import Address, Expression, here, row_major
+from ..analysis.expression import Address, Expression, Load, element_of, here, row_major
 from ..analysis.poly import Sizes, polys
-from ..analysis.views import Elementwise, Place, readers, sizes_as_typed, tensor_of, viewed
+from ..analysis.views import (
+    Elementwise,
+    Place,
+    is_view_of,
+    readers,
+    sizes_as_typed,
+    tensor_of,
+    viewed,
+)
 from ..dialect import ops
 from ..ir.bindings import Block, Operation, Value, operations, producer
 from ..ir.scalar import Size
 from ..ir.tensor import Tensor
-from .common.move import Destination, move
+from .common.move import Store, move
 from .common.reductions import ReductionJob, reductions_in
 from .common.segments import Ranges
 from .fusion import Fuser, can_fuse
@@ -36,19 +44,18 @@ def work_after_lazy_ops(block: Block) -> set[Value]:
     return found
 
 
-def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, is_aligned: bool) -> Tensor:
-    (like,) = op.results()
+def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, result: Tensor) -> None:
     parts = op.parts if isinstance(op, ops.Reduce) else None
-    shape = polys(like.shape[parts is not None :])
+    shape = polys(result.shape[parts is not None :])
     fuser = Fuser(host, shape)
     fuser.may_reduce = parts is None
     values = fuser.lazy(operation, op, here(shape))
     assert values is not None
-    whole = _new(like, shape, is_aligned)
-    return _fill(host, _NAMES.get(type(op), "map"), fuser, values, shape, whole, parts)
+    whole = element_of(result, shape, stays_aligned(operation))
+    _fill(host, _NAMES.get(type(op), "map"), fuser, shape, Store(values, whole), parts)
 
 
-def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tensor | None:
+def fill_elementwise(host: Host, operation: Operation) -> Tensor | None:
     """Make a kernel for an elementwise op that fuses one of ours. Otherwise return None."""
     like, generic = tensor_of(operation.result), Elementwise.of(operation)
     if like.is_empty or generic is None:
@@ -58,11 +65,13 @@ def fill_elementwise(host: Host, operation: Operation, is_aligned: bool) -> Tens
     values = fuser.elementwise(generic, Place(like.value, shape, here(shape)))
     if (origin := _origin(host, fuser, values)) is None:
         return None
-    host.origin = origin
-    return _fill(host, "map", fuser, values, shape, _new(like, shape, is_aligned))
+    host.origin, result = origin, like.blank()
+    whole = element_of(result, shape, stays_aligned(operation))
+    _fill(host, "map", fuser, shape, Store(values, whole))
+    return result
 
 
-def fill_concatenation(host: Host, operation: Operation, is_aligned: bool) -> Tensor | None:
+def fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
     """Have the kernel that makes each part store it straight into the result."""
     dim = operation.attributes["dim"].value
     parts = [*map(tensor_of, operation.operands)]
@@ -70,31 +79,25 @@ def fill_concatenation(host: Host, operation: Operation, is_aligned: bool) -> Te
         return None
     sizes = [*parts[0].shape]
     sizes[dim] = sum(part.shape[dim] for part in parts)
-    result = replace(parts[0], value=None, shape=(*sizes_as_typed(operation.result, sizes),))
-    start = Address()
+    result = Tensor.empty(sizes_as_typed(operation.result, sizes), parts[0].dtype)
+    start, is_aligned = Address(), stays_aligned(operation)
     for part in parts:
         shape, made = polys(part.shape), producer(part.value)
         at = [address + start if n == dim else address for n, address in enumerate(here(shape))]
-        into = Destination(result, row_major(at, polys(sizes)), is_aligned)
+        into = Load(result.dtype, row_major(at, polys(sizes)), result.value, is_aligned)
         op = ops.read(made, ops.Op)
         own = replace(host, origin=op.origin if op else host.origin, kernels=[])
         is_alone = readers(part.value) == [operation] and host.follows_last_write(made)
         if isinstance(op, ops.SegmentReduce) and is_alone:
-            result = kernels_for(host).reduce_segments(own, Ranges(own, op, into))
+            kernels_for(host).reduce_segments(own, Ranges(own, op, into))
         else:
             fuser = Fuser(own, shape)
             values = fuser.express(part, here(shape))
             own.origin = _origin(own, fuser, values) or own.origin
-            result = _fill(own, "map", fuser, values, shape, into)
+            _fill(own, "map", fuser, shape, Store(values, into))
         host.catalog.remarks.of(own.origin).kernels[:0] = own.kernels
         start += Address(shape[dim])
     return result
-
-
-def fill_segments(host: Host, op: ops.SegmentReduce, is_aligned: bool) -> Tensor:
-    (like,) = op.results()
-    whole = _new(like, polys(like.shape), is_aligned)
-    return kernels_for(host).reduce_segments(host, Ranges(host, op, whole))
 
 
 def _origin(host: Host, fuser: Fuser, values: Expression) -> ops.Origin | None:
@@ -103,22 +106,24 @@ def _origin(host: Host, fuser: Fuser, values: Expression) -> ops.Origin | None:
     return next((op.origin for op in fused if op), None)
 
 
-def _new(like: Tensor, shape: Sizes, is_aligned: bool) -> Destination:
-    return Destination(like.with_value(None), row_major(here(shape), shape), is_aligned)
-
-
 def _fill(
-    host: Host,
-    name: str,
-    fuser: Fuser,
-    values: Expression,
-    shape: Sizes,
-    destination: Destination,
-    parts: Size | None = None,
-) -> Tensor:
-    host.catalog.checked.update(fuser.checked_by(values))
-    if not reductions_in(values):
-        return move(host, name, shape, values, destination)
+    host: Host, name: str, fuser: Fuser, shape: Sizes, store: Store, parts: Size | None = None
+) -> None:
+    host.catalog.checked.update(fuser.checked_by(store.values))
+    if not reductions_in(store.values):
+        return move(host, name, shape, store)
     assert fuser.shape is not None
-    job = ReductionJob(host, fuser.shape, fuser.rows, values, destination, parts or 1)
-    return kernels_for(host).reduce_rows(host, job)
+    job = ReductionJob(fuser.shape, fuser.rows, store.values, store.destination, parts or 1)
+    kernels_for(host).reduce_rows(host, job)
+
+
+def stays_aligned(operation: Operation) -> bool:
+    """Return whether the op's results start aligned. IREE may put one anywhere in a larger one."""
+    for value in operation.results:
+        for reader in readers(value):
+            is_inserted = reader.name == "tensor.insert_slice" and reader.operands[0] == value
+            if is_inserted or reader.name in ("tensor.concat", "tensor.pad", "flow.tensor.update"):
+                return False
+            if is_view_of(reader, value) and not stays_aligned(reader):
+                return False
+    return True

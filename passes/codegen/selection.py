@@ -1,9 +1,10 @@
 """The table that chooses every kernel: by the machine, and for a scatter by its plan and dtype."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass
 
-from ..analysis.poly import polys, volume
+from ..analysis.poly import volume
 from ..dialect.combine import Combine
 from ..dialect.ops import Scan, Scatter
 from ..ir.control import require
@@ -11,10 +12,10 @@ from ..ir.dtypes import INDEX
 from ..ir.scalar import Scalar, as_scalar, product
 from ..ir.tensor import Tensor
 from .common.check import verify
-from .common.move import move
+from .common.move import Store, move
 from .common.reductions import ReductionJob
 from .common.segments import Segments
-from .common.sorted_rows import Level, Sorted
+from .common.sorted_rows import Level
 from .common.sorting import SortKernels
 from .common.updates import Updates
 from .cpu import heap
@@ -28,7 +29,7 @@ from .gpu import radix_sort as gpu_radix
 from .gpu import reduce as gpu_reduce
 from .gpu import scan as gpu_scan
 from .gpu import segments as gpu_segments
-from .gpu.atomics import atomic, has_native_atomic
+from .gpu.atomics import atomic, takes_atomics
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
 from .gpu.tables import TABLE_SIZE, WINDOW, table
@@ -36,36 +37,30 @@ from .gpu.tiles import TILE
 from .kernel import Host
 from .machine import MAX_32_BIT_ELEMENTS
 
-Kernels = Callable[[Host, Updates], Tensor]
+Kernels = Callable[[Host, Updates], None]
+# A row of the table. The first that suits is taken, at run time if sizes are dynamic.
+Choice = tuple[Callable[[Host, Updates], Scalar | bool], Kernels]
 
 
-@dataclass(frozen=True)
-class Choice:
-    """A row of the table. The first that suits is taken, at run time if sizes are dynamic."""
-
-    suits: Callable[[Host, Updates], Scalar | bool]
-    kernels: Kernels
-
-
-def _plain(host: Host, updates: Updates) -> Tensor:
-    return move(host, "scatter", updates.shape, updates.values, updates.destination, updates.valid)
+def _plain(host: Host, updates: Updates) -> None:
+    move(host, "scatter", updates.shape, Store(updates.values, updates.destination, updates.valid))
 
 
 def _after_check(kernels: Kernels) -> Kernels:
     """Check the indices in an earlier kernel, unless a failed call discards the target."""
 
-    def check_and_write(host: Host, checking: Updates) -> Tensor:
+    def check_and_write(host: Host, checking: Updates) -> None:
         if checking.op.is_temporary and kernels is not in_order:
             return kernels(host, checking)
-        verify(host, [check for check in checking.op.checks() if check])
-        return kernels(host, checking.unchecked(host))
+        verify(host, checking.op.checks())
+        kernels(host, checking.unchecked(host))
 
     return check_and_write
 
 
 def _has_one_index(host: Host, updates: Updates) -> bool:
     """Return whether there is one index, which every thread can check before it writes."""
-    return updates.combine is Combine.REPLACE and updates.count_over(updates.batch_dims) == 1
+    return updates.combine is Combine.REPLACE and updates.batch.count == 1
 
 
 def _is_plain(host: Host, updates: Updates) -> bool:
@@ -73,27 +68,27 @@ def _is_plain(host: Host, updates: Updates) -> bool:
 
 
 def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
-    is_static = volume(polys(updates.op.shape)).static is not None
     if updates.combine is Combine.REPLACE or not updates.takes_any_order:
         return False
     fits = updates.accumulator.bits == 32 or updates.is_count
-    if not fits or not (updates.has_short_slices(host) or is_static):
+    is_narrow = updates.has_slices_below(host.machine.tuning.wide_slice)
+    if not fits or (updates.size.static is None and not is_narrow):
         return False
     return _is_contended(host, updates, TABLE_SIZE, 4, 0)
 
 
 def _has_few_wide_rows(host: Host, updates: Updates) -> bool:
     """Return whether atomics beat a table, which would reread the updates for each window."""
-    size = volume(polys(updates.op.shape)).static or 0
-    width = updates.count_over(updates.slice_dims).static or 0
-    is_possible = updates.takes_any_order and has_native_atomic(host.machine, updates)
-    return is_possible and WINDOW < size <= TABLE_SIZE and width >= host.machine.tuning.wide_slice
+    size, width = updates.size.static or 0, updates.slice.count.static or 0
+    is_wide = width >= host.machine.tuning.wide_slice
+    return takes_atomics(host.machine, updates) and WINDOW < size <= TABLE_SIZE and is_wide
 
 
 def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
     # Eager rounds a 16-bit sum at every step, which only the same order gives.
     is_half = updates.dtype.is_float and updates.dtype.bits == 16
-    if updates.combine is Combine.REPLACE or is_half or not updates.has_short_slices(host):
+    is_narrow = updates.has_slices_below(host.machine.tuning.wide_slice)
+    if updates.combine is Combine.REPLACE or is_half or not is_narrow:
         return False
     per_element = 8 * most_tables(host, updates)
     return _is_contended(host, updates, CPU_TABLE_SIZE, per_element, CPU_TABLE_SIZE)
@@ -103,7 +98,7 @@ def _is_contended(
     host: Host, updates: Updates, largest: int, per_element: int, fewest: int
 ) -> Scalar | bool:
     """Return whether the target is small, and gets so many updates in all and for each element."""
-    size, count = volume(polys(updates.op.shape)), volume(updates.shape)
+    size, count = updates.size, volume(updates.shape)
     if count.static is not None and count.static < fewest:
         return False
     if size.static is not None:
@@ -116,43 +111,41 @@ def _is_contended(
 def _suits_atomics(host: Host, updates: Updates) -> bool:
     count = volume(updates.shape).static
     is_small = count is not None and count <= host.machine.tuning.few_updates
-    is_possible = updates.takes_any_order and has_native_atomic(host.machine, updates)
-    width = updates.count_over(updates.slice_dims).static
-    is_narrow = width is not None and width < host.machine.tuning.sorted_slice
-    return is_possible and (is_narrow or is_small)
+    is_narrow = updates.has_slices_below(host.machine.tuning.sorted_slice)
+    return takes_atomics(host.machine, updates) and (is_narrow or is_small)
 
 
 def _always(host: Host, updates: Updates) -> bool:
     return True
 
 
-def _select_on_gpu(host: Host, level: Level) -> Sorted:
-    return (rank_sort.select if rank_sort.suits(level) else bitonic.select)(host, level)
+def _select_on_gpu(host: Host, level: Level) -> None:
+    (rank_sort.select if rank_sort.suits(level) else bitonic.select)(host, level)
 
 
 @dataclass(frozen=True)
 class KernelTable:
     scatters: Sequence[Choice]
     sort: SortKernels
-    scan: Callable[[Host, Scan], Tensor]
-    reduce_rows: Callable[[Host, ReductionJob], Tensor]
-    reduce_segments: Callable[[Host, Segments], Tensor]
+    scan: Callable[[Host, Scan, Tensor], None]
+    reduce_rows: Callable[[Host, ReductionJob], None]
+    reduce_segments: Callable[[Host, Segments], None]
 
 
 ON_GPU = (
-    Choice(_has_one_index, _plain),
-    Choice(_is_plain, _after_check(_plain)),
-    Choice(is_grouped_anyway, sorted_sums),
-    Choice(_has_few_wide_rows, _after_check(atomic)),
-    Choice(_suits_gpu_table, table),
-    Choice(_suits_atomics, _after_check(atomic)),
-    Choice(_always, sorted_sums),
+    (_has_one_index, _plain),
+    (_is_plain, _after_check(_plain)),
+    (is_grouped_anyway, sorted_sums),
+    (_has_few_wide_rows, _after_check(atomic)),
+    (_suits_gpu_table, table),
+    (_suits_atomics, _after_check(atomic)),
+    (_always, sorted_sums),
 )
 ON_CPU = (
-    Choice(_has_one_index, _plain),
-    Choice(_is_plain, _after_check(_plain)),
-    Choice(_suits_cpu_table, private_tables),
-    Choice(_always, _after_check(in_order)),
+    (_has_one_index, _plain),
+    (_is_plain, _after_check(_plain)),
+    (_suits_cpu_table, private_tables),
+    (_always, _after_check(in_order)),
 )
 _GPU = KernelTable(
     ON_GPU,
@@ -174,23 +167,17 @@ def kernels_for(host: Host) -> KernelTable:
     return _GPU if host.machine.is_gpu else _CPU
 
 
-def scatter(host: Host, op: Scatter, is_aligned: bool) -> Tensor:
+def scatter(host: Host, op: Scatter, is_aligned: bool) -> None:
     _require_within_bounds(host, op)
-    return _choose(host, op, is_aligned, kernels_for(host).scatters)
-
-
-def _choose(host: Host, op: Scatter, is_aligned: bool, choices: Sequence[Choice]) -> Tensor:
-    updates = Updates.of(host, op, is_aligned, checking=True)
-    for number, choice in enumerate(choices, 1):
-        suits = choice.suits(host, updates)
-        if suits is True:
-            return choice.kernels(host, updates)
-        if isinstance(suits, Scalar):
-            with host.only_if(suits):
-                target = choice.kernels(host, updates)
-            with host.only_if(~suits):
-                return _choose(host, replace(op, target=target), is_aligned, choices[number:])
-    raise AssertionError("the last choice suits everything")
+    updates = Updates(host, op, is_aligned, checking=True)
+    with ExitStack() as otherwise:
+        for test, kernels in kernels_for(host).scatters:
+            if (suits := test(host, updates)) is True:
+                return kernels(host, updates)
+            if isinstance(suits, Scalar):
+                with host.only_if(suits):
+                    kernels(host, updates)
+                otherwise.enter_context(host.only_if(~suits))
 
 
 def _require_within_bounds(host: Host, op: Scatter) -> None:

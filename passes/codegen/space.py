@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from ..analysis.expression import (
@@ -21,6 +20,7 @@ from ..analysis.expression import (
     Position,
     Valid,
     addresses,
+    loads,
     nodes,
     varies_along,
 )
@@ -56,11 +56,10 @@ class Space:
         self.inner, self.width = self.runs[-1] if self.runs else (-1, ONE)
         self.count = volume(size for _, size in self.runs)
 
-    def extents(self, host: Host) -> list[Poly]:
-        """Return the counts that positions and addresses run up to."""
-        tensors = {
-            n.tensor for n in nodes(*self.roots) if isinstance(n, Load) and n.tensor is not None
-        }
+    @property
+    def extents(self) -> list[Poly]:
+        """The counts that positions and addresses run up to."""
+        tensors = dict.fromkeys(load.value for load in loads(*self.roots))
         return [self.count, *(volume(shape_of(tensor)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
@@ -71,7 +70,7 @@ class Space:
             return 1
         widest = self.widest(destination)
         if not host.machine.is_gpu:
-            is_contiguous = destination is None or destination.address.step(self.inner) == 1
+            is_contiguous = destination is None or self.is_contiguous(destination)
             simple = all(n.vectorizes for n in every if isinstance(n, Apply))
             if not is_contiguous or not simple or any(n.dtype == C64 for n in every):
                 return 1
@@ -89,21 +88,19 @@ class Space:
 
     def widest(self, destination: Load | None = None) -> int:
         """Return the bytes of the widest element that is read or written in order."""
-        streamed = [node for node in nodes(*self.roots) if self._is_streamed(node, destination)]
-        return max((node.dtype.bytes for node in streamed), default=4)
+        streamed = [n for n in loads(*self.roots) if n is destination or self.is_contiguous(n)]
+        return max((load.dtype.bytes for load in streamed), default=4)
 
-    def _is_streamed(self, node: Expression, destination: Load | None) -> bool:
-        return isinstance(node, Load) and (
-            node is destination or node.address.step(self.inner) == 1
-        )
+    def is_contiguous(self, load: Load) -> bool:
+        return load.address.step(self.inner) == 1
 
     def is_vector(self, load: Load, lanes: int) -> bool:
         return load.is_aligned and load.address.is_run(self.inner, lanes)
 
     def vector_tensors(self, lanes: int) -> set[object]:
         """Return the tensors that are only accessed as vectors. A GPU's buffer has one type."""
-        loads = [node for node in nodes(*self.roots) if isinstance(node, Load)]
-        return {n.tensor for n in loads} - {n.tensor for n in loads if not self.is_vector(n, lanes)}
+        every = loads(*self.roots)
+        return {n.value for n in every} - {n.value for n in every if not self.is_vector(n, lanes)}
 
     def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
         """Return the coordinates of the `flat`-th position, or with `rows` of that row."""
@@ -112,15 +109,15 @@ class Space:
             flat, found[dim] = kernel.divide(flat, kernel.size(size))
         return {**found, runs[0][0]: flat} if runs else {}
 
+    @property
+    def row_count(self) -> Poly:
+        return volume(size for _, size in self.runs[:-1])
+
+    def row(self, kernel: Kernel, number: Scalar) -> Reader:
+        return Reader(kernel, self, self.coordinates(kernel, number, rows=True))
+
     def reader(self, kernel: Kernel, flat: Scalar, lanes: int = 1) -> Reader:
         return Reader(kernel, self, self.coordinates(kernel, flat), lanes)
-
-
-@dataclass(frozen=True)
-class Failure:
-    check: Checked
-    has_failed: Scalar
-    value: Scalar
 
 
 class Reader:
@@ -132,7 +129,7 @@ class Reader:
         self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
         self._known: dict[Expression, Pack] = {}
         self._validity: dict[Coordinate, Scalar] = {}
-        self._failures: list[Failure] = []
+        self._failures: list[tuple[Scalar, Checked, Scalar]] = []  # Flag, check and value.
 
     def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
         """Return a reader moved along dimensions that nothing evaluated so far depends on."""
@@ -152,17 +149,17 @@ class Reader:
 
     def report(self) -> None:
         """Report failed checks. This comes after the loads, so that no branch separates them."""
-        flags = [failure.has_failed for failure in self._failures]
+        flags = [has_failed for has_failed, _, _ in self._failures]
         with when(len(flags) < 2 or reduce(Scalar.__or__, flags)):
-            for failure in self._failures:
-                with when(failure.has_failed):
-                    self.kernel.fail(failure.check.fault, failure.check.limit, failure.value)
+            for has_failed, check, value in self._failures:
+                with when(has_failed):
+                    self.kernel.fail(check.fault, check.limit, value)
         self._failures.clear()
 
     def is_vector(self, load: Load) -> bool:
         if self.lanes == 1 or not self.kernel.machine.is_gpu:
-            return load.address.step(self.space.inner) == 1
-        return load.tensor in self.space.vector_tensors(self.lanes)
+            return self.space.is_contiguous(load)
+        return load.value in self.space.vector_tensors(self.lanes)
 
     def address(self, address: Address) -> Scalar:
         size = self.kernel.size
@@ -210,15 +207,15 @@ class Reader:
                 value = self(inner)[0].to(I64)
                 start, stop = self.kernel.wide_size(low), self.kernel.wide_size(high)
                 is_outside = (value - start).seen_as(U64) >= (stop - start).seen_as(U64)
-                self._failures.append(Failure(node, is_outside, value))
+                self._failures.append((is_outside, node, value))
                 return self(inner)
         raise AssertionError(f"unknown expression {node}")
 
     def _load(self, load: Load) -> Pack:
         if self.lanes > 1 and self.is_vector(load):
-            buffer = self.kernel.read(load.tensor, load.dtype, self.lanes)
+            buffer = self.kernel.read(load, self.lanes)
             return buffer.load(self.address(load.address), self.lanes)
-        return self._each_lane(load.address, self.kernel.read(load.tensor, load.dtype).__getitem__)
+        return self._each_lane(load.address, self.kernel.read(load).__getitem__)
 
     def _each_lane(self, address: Address, element: Callable[[Scalar], Scalar]) -> Pack:
         first, step = self.address(address), address.step(self.space.inner)

@@ -9,7 +9,7 @@ from ..ir.dtypes import I32, I64, U32, U64, DType
 from ..ir.scalar import Scalar, Size, product
 from ..ir.tensor import Shape, Tensor
 from ..options import Bounds
-from ..plan import Plan
+from ..plan import Direct, Plan
 
 
 @dataclass(frozen=True)
@@ -88,14 +88,19 @@ class Access:
     plan: Plan[Scalar]
     indices: tuple[Index, ...] = ()
 
+    @property
+    def lookups(self) -> list[tuple[int, tuple[Direct, ...], Index]]:
+        """Each indexed dimension, with its index's axes and that index."""
+        pairs = zip(self.plan.lookups, self.indices, strict=True)
+        return [(dim, lookup.axes, index) for (dim, lookup), index in pairs]
+
     def verified(self) -> Access:
         """Mark the indices as checked, for the later steps of an op that writes more than once."""
         return Access(self.plan, tuple(index.verified() for index in self.indices))
 
     def may_miss(self, shape: Shape) -> bool:
         """Return whether a call can go on with an index that points outside `shape`."""
-        pairs = zip(self.indices, self.plan.lookups)
-        return any(index.rule.may_miss(shape[dim]) for index, (dim, _) in pairs)
+        return any(index.rule.may_miss(shape[dim]) for dim, _, index in self.lookups)
 
     def checks(self, op: str, shape: Shape, *, always: bool = False) -> tuple[Check | None, ...]:
         """Return the check of each index into a tensor of `shape`, or None where it needs none.
@@ -108,5 +113,4 @@ class Access:
             low = 0 - size if index.rule.wraps else 0
             return Check(index.tensor, low, size, Fault.bad_index(op, dim), size, moved)
 
-        pairs = zip(self.plan.lookups, self.indices, strict=True)
-        return tuple(check(dim, i) if i.rule.needs_check else None for (dim, _), i in pairs)
+        return tuple(check(dim, i) if i.rule.needs_check else None for dim, _, i in self.lookups)

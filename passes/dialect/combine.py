@@ -29,9 +29,8 @@ class Combine(StrEnum):
         return _NO_EXPONENTIALS if self is Combine.SUM_EXP else others.get(self, 0)
 
     def start(self, dtype: DType) -> Scalar:
-        """Return the identity as a scalar. A float sum's is -0.0, which changes no float."""
-        number = -0.0 if self is Combine.ADD and dtype.is_float else self.identity(dtype)
-        return constant(number, dtype if self is Combine.REPLACE else accumulator_of(dtype))
+        """Return the identity as a scalar, of the type that totals are kept in."""
+        return constant(self.identity(dtype), accumulator_of(dtype))
 
     def apply(self, old: Scalar, new: Scalar) -> Scalar:
         if self is Combine.REPLACE:

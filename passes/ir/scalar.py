@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
@@ -41,6 +41,14 @@ class Scalar:
     dtype: DType
     lanes: int = 1
 
+    @staticmethod
+    def of(
+        name: str, operands: Sequence[Value], dtype: DType, lanes: int = 1, /, **named: Attribute
+    ) -> Scalar:
+        """Create an op, and return its result."""
+        result = builder.scalar_type(dtype, lanes)
+        return Scalar(builder.value(name, operands, result, **named), dtype, lanes)
+
     def __bool__(self) -> bool:
         if self.dtype == BOOL:
             raise TypeError("only a call will tell this condition: use `select`, not `if`")
@@ -52,21 +60,17 @@ class Scalar:
     def splat(self, lanes: int) -> Scalar:
         if lanes == self.lanes:
             return self
-        result = builder.scalar_type(self.dtype, lanes)
-        value = builder.value("vector.broadcast", [self.value], result)
-        return Scalar(value, self.dtype, lanes)
+        return Scalar.of("vector.broadcast", [self.value], self.dtype, lanes)
 
     def lane(self, number: int) -> Scalar:
-        kind, place = builder.scalar_type(self.dtype), builder.integers([number])
-        value = builder.value("vector.extract", [self.value], kind, static_position=place)
-        return Scalar(value, self.dtype)
+        place = builder.integers([number])
+        return Scalar.of("vector.extract", [self.value], self.dtype, static_position=place)
 
     def apply(self, name: str, *others: Operand, to: DType | None = None, **named: int) -> Scalar:
-        operands, dtype = [self, *map(self.like, others)], to or self.dtype
+        operands = [self, *map(self.like, others)]
         lanes = max(operand.lanes for operand in operands)
         values = [operand.splat(lanes).value for operand in operands]
-        value = builder.value(name, values, builder.scalar_type(dtype, lanes), **named)
-        return Scalar(value, dtype, lanes)
+        return Scalar.of(name, values, to or self.dtype, lanes, **named)
 
     def _with(self, other: Operand) -> tuple[Scalar, Scalar]:
         """Bring both operands to one dtype. A number or a tensor's size takes that of the other."""
@@ -285,6 +289,11 @@ def constant(number: int | float, dtype: DType) -> Scalar:
         half = 1 << dtype.bits - 1
         attribute = builder.ir().IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
     return Scalar(builder.value("arith.constant", [], result, value=attribute), dtype)
+
+
+def index_value(size: Size) -> Value:
+    """Return a size as a value of type `index`."""
+    return as_scalar(size, INDEX).value
 
 
 def known_number(value: Value, name: str = "arith.constant") -> Any:

@@ -53,6 +53,10 @@ class Tensor:
         value = builder.value("tensor.empty", dynamic_sizes(shape), result)
         return cls(value, dtype, tuple(shape))
 
+    def blank(self) -> Tensor:
+        """Return a new tensor of this shape and dtype, with no contents."""
+        return Tensor.empty(self.shape, self.dtype)
+
     @property
     def rank(self) -> int:
         return len(self.shape)

@@ -7,6 +7,11 @@ from ..ir.cleanup import replace_op
 _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
 
 
+def opaque(value: Value) -> Value:
+    """Hide a value from all of IREE's folding."""
+    return builder.value(_BARRIER, [value], value.type)
+
+
 def barrier(value: Value) -> Value:
     """Hide a value from IREE until it has formed its dispatches."""
     return builder.value(_BARRIER, [value], value.type, **{_MARK: None})

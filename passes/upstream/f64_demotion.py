@@ -11,6 +11,7 @@ from ..ir.bindings import Attribute, Operation, body, ops_named, run_pipeline
 from ..ir.control import require
 from ..ir.dtypes import F64
 from ..ir.scalar import Scalar, constant, float_attribute
+from .barriers import opaque
 
 _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote-f64-to-f32=false"
 
@@ -45,6 +46,6 @@ def refuse_demotion(module: Operation) -> None:
         initializer = builder.op("util.initializer", [], [], {"function_type": signature}, 1)
     with builder.region(initializer):
         above_one = constant(1 + 2**-40, F64).value  # In float32 it is 1.
-        kept = builder.value("util.optimization_barrier", [above_one], above_one.type)
+        kept = opaque(above_one)
         require(Scalar(kept, F64) > 1.0, _MESSAGE)
         builder.op("util.return")

@@ -8,7 +8,7 @@ from ..analysis.views import Elementwise
 from ..ir import builder
 from ..ir.bindings import Operation, Value, ops_named, producer
 from ..ir.tensor import is_splat
-from .barriers import barrier
+from .barriers import barrier, opaque
 
 _PRODUCTS = ("linalg.matmul", "linalg.batch_matmul")
 _MAX_DEPTH = 8
@@ -17,7 +17,7 @@ _MAX_DEPTH = 8
 def hide_constants(module: Operation) -> None:
     for store in builder.visit(ops_named(module, "util.global.store")):
         if _is_constant(value := store.operands[0]):  # This barrier must outlast the `flow` phase.
-            store.operands[0] = builder.value("util.optimization_barrier", [value], value.type)
+            store.operands[0] = opaque(value)
     for product in builder.visit(ops_named(module, *_PRODUCTS)):
         for place, value in enumerate(product.operands[:2]):
             if value.type.has_static_shape and _is_constant(value, is_uniform=True):

@@ -1,11 +1,10 @@
 """The kernel that checks indices before anything is written."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-from ...analysis.expression import Checked, here, varies_along
-from ...analysis.poly import Poly, ceil_div, clamp, polys
+from ...analysis.expression import here, varies_along
+from ...analysis.poly import ceil_div, clamp, polys
 from ...dialect.access import Check
 from ...ir.scalar import Scalar
 from ..fusion import Fuser, checked
@@ -18,8 +17,8 @@ _SHORT_ROW = 8
 _MOST, _MOST_DYNAMIC = 32, 4  # Checks in one kernel. Each dynamic size is one of Metal's constants.
 
 
-def verify(host: Host, checks: Sequence[Check]) -> None:
-    waiting = [*checks]
+def verify(host: Host, checks: Sequence[Check | None]) -> None:
+    waiting = [*filter(None, checks)]
     while waiting:
         _verify_some(host, waiting)
 
@@ -33,30 +32,28 @@ def _verify_some(host: Host, waiting: list[Check]) -> None:
         node = checked(fuser.express(check.tensor, here(shape)), check)
         # An index that was broadcast is checked only once.
         space = Space(shape, [node], varies_along(node))
-        is_static &= all(size.static is not None for size in space.extents(host))
+        is_static &= all(size.static is not None for size in space.extents)
         visits = clamp(check.active * check.tensor.count(), 0, 1)
         row = space.width.static if len(space.runs) > 1 else None
         row = row if row and row <= _SHORT_ROW else 1
-        jobs.append(
-            (partial(_check_row, space, node, row), space, space.count.on_host() // row * visits)
-        )
+        jobs.append((space, row, space.count.on_host() // row * visits))
     total = sum(count for _, _, count in jobs)
     groups = clamp(ceil_div(total, GROUP_SIZE), 1, host.machine.tuning.check_groups)
     if not host.machine.is_gpu:
         groups = cpu_tasks(host, total)
     shares = [ceil_div(count, groups) for _, _, count in jobs]
-    extents: list[Poly] = [extent for _, space, _ in jobs for extent in space.extents(host)]
+    extents = [extent for space, _, _ in jobs for extent in space.extents]
     with host.kernel("check", groups, *extents) as kernel:
-        for (look, _, count), each in zip(jobs, shares):
+        for (space, row, count), each in zip(jobs, shares):
             for place in strided(kernel, *share(kernel, count, each)):
-                look(kernel, place)
+                _check_row(kernel, space, row, place)
 
 
-def _check_row(space: Space, node: Checked, row: int, kernel: Kernel, place: Scalar) -> None:
+def _check_row(kernel: Kernel, space: Space, row: int, place: Scalar) -> None:
     """Check one index, or a whole short row. The loads that a row's indices share are made once."""
     at = space.coordinates(kernel, place, rows=row > 1)
     readers = [Reader(kernel, space, {space.inner: column, **at}) for column in range(row)]
     for reader in readers:
-        reader(node)
+        reader(*space.roots)
     for reader in readers:
         reader.report()

@@ -4,7 +4,7 @@ from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
 from ...ir.control import choose, for_range, when
-from ...ir.dtypes import I64, U16, U32
+from ...ir.dtypes import I64, U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..fusion import Fuser
@@ -23,8 +23,7 @@ def _shares(host: Host, words: Size) -> tuple[Size, Size]:
     return groups, even_share(words, groups)
 
 
-def count(host: Host, op: Count) -> list[Tensor]:
-    total, packed, offsets = op.results()
+def count(host: Host, op: Count, total: Tensor, packed: Tensor, offsets: Tensor) -> None:
     shape, words = polys(op.mask.shape), op.words
     mask = Fuser(host).express(op.mask, here(shape))
     space, (groups, each) = Space(shape, [mask]), _shares(host, words)
@@ -32,8 +31,8 @@ def count(host: Host, op: Count) -> list[Tensor]:
     is_flat = len(space.runs) == 1 and not host.machine.is_gpu and lanes > 1
     if not host.machine.is_gpu and not is_flat and not space.width.is_multiple_of(lanes):
         lanes = 1
-    counts = host.scratch(groups, I64)
-    with host.kernel("count", groups, *space.extents(host)) as kernel:
+    counts = Tensor.empty([groups], I64)
+    with host.kernel("count", groups, *space.extents) as kernel:
         found = [kernel.number(0)]
         for word in strided(kernel, *share(kernel, words, each), found):
             bits = _word_of_mask(kernel, space, mask, word * WORD_BITS, lanes)
@@ -42,8 +41,7 @@ def count(host: Host, op: Count) -> list[Tensor]:
         in_group = GroupScan(kernel)(found[0])[1] if host.machine.is_gpu else found[0]
         with when(kernel.thread.eq(0)):
             kernel.write(counts)[kernel.group] = in_group
-    scan = _scan(host, kernel.result(counts), space.count, total, offsets)
-    return [scan.result(total), kernel.result(packed), scan.result(offsets)]
+    _scan(host, counts, space.count, total, offsets)
 
 
 def _word_of_mask(
@@ -67,13 +65,13 @@ def _word_of_mask(
     return choose(~is_whole, lambda: read(1), whole)[0]
 
 
-def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tensor) -> Kernel:
+def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tensor) -> None:
     """Scan the groups' counts in one group. There are never more than MAX_SHARES."""
     each = MAX_SHARES // GROUP_SIZE if host.machine.is_gpu else MAX_SHARES
     with host.kernel("scan", 1, ONE, extent) as kernel:
         start = kernel.thread * each
         stop = (start + each).min(kernel.size(counts.shape[0]))
-        source = kernel.read(counts.value, I64)
+        source = kernel.read(counts)
         so_far = [whole := kernel.number(0)]
         if host.machine.is_gpu:
             for number in for_range(start, stop, 1, so_far):
@@ -84,19 +82,18 @@ def _scan(host: Host, counts: Tensor, extent: Poly, total: Tensor, offsets: Tens
             so_far[0] += source[number].to(kernel.word)
         with when(kernel.thread.eq(0)):
             kernel.write(total)[0] = whole if host.machine.is_gpu else so_far[0]
-    return kernel
 
 
-def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
-    shape, packed, offsets = polys(op.values.shape), op.packed, op.offsets
+def compact(host: Host, op: Compact) -> None:
+    shape, target, packed, offsets = polys(op.values.shape), op.target, op.packed, op.offsets
     values = Fuser(host).express(op.values, here(shape))
     space, (words,) = Space(shape, [values]), packed.shape
     groups, each = _shares(host, words)
-    extents = [*space.extents(host), volume(polys(target.shape))]
+    extents = [*space.extents, volume(polys(target.shape))]
     with host.kernel("compact", groups, *extents) as kernel:
-        room, mask = kernel.size(target.shape[0]), kernel.read(packed.value, U16)
+        room, mask = kernel.size(target.shape[0]), kernel.read(packed)
         start, stop = share(kernel, words, each)
-        filled = [kernel.read(offsets.value, I64)[kernel.group].to(kernel.word)]
+        filled = [kernel.read(offsets)[kernel.group].to(kernel.word)]
         if not host.machine.is_gpu:
             for word in for_range(start, stop, 1, filled):
                 left = [mask[word].to(kernel.word)]
@@ -129,4 +126,3 @@ def compact(host: Host, op: Compact, target: Tensor) -> Tensor:
                         with when(n < fitting):
                             kernel.write(target)[filled[0] + n] = value
                 filled[0] += found
-    return kernel.result(target)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller, volume
+from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller
 from ...errors import Declined
 from ...ir.control import for_range, require, when
 from ...ir.dtypes import DType
 from ...ir.scalar import Scalar, Size
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
-from ..space import Reader, Space
+from ..space import Reader
 
 UNROLL = 4  # Loads that a GPU thread has in flight.
 CPU_GRAIN = 1 << 15  # Elements that make it worth waking another core.
@@ -85,14 +85,6 @@ def strided(
     """Loop over a range, whose items the threads of a group take in turn."""
     step = GROUP_SIZE if kernel.machine.is_gpu else 1
     return for_range(start + kernel.thread, stop, step, carried)
-
-
-def row_count(space: Space) -> Poly:
-    return volume(size for _, size in space.runs[:-1])
-
-
-def row_at(kernel: Kernel, space: Space, number: Scalar) -> Reader:
-    return Reader(kernel, space, space.coordinates(kernel, number, rows=True))
 
 
 def along_row(row: Reader, start: Scalar, stop: Scalar, lanes: int) -> Iterator[Reader]:

@@ -15,14 +15,14 @@ from .updates import Updates
 _COLUMNS = 8  # Destinations that one group of a GPU sums the tables for.
 
 
-def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, length: Size) -> Tensor:
+def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, length: Size) -> None:
     target, combine, shape = updates.op.target, updates.combine, polys(updates.op.shape)
     place = Position(INDEX, address_in(updates.op, here(shape)))
     space, parts = Space(shape, [place]), GROUP_SIZE // _COLUMNS if host.machine.is_gpu else 1
     groups = ceil_div(length, _COLUMNS) if host.machine.is_gpu else 1
     with host.kernel("merge", groups, Poly.of(length), volume(polys(target.shape))) as kernel:
         size = kernel.size(length)
-        identity, source = updates.identity(kernel), kernel.read(tables.value, tables.dtype)
+        identity, source = updates.identity(), kernel.read(tables)
 
         def summed(key: Scalar, first: Scalar) -> Scalar:
             total = [identity]
@@ -49,4 +49,3 @@ def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, leng
                 for thread in for_range(column, GROUP_SIZE, _COLUMNS, total):
                     total[0] = combine.apply(total[0], sums[thread])
                 store(key, total[0])
-    return kernel.result(target)

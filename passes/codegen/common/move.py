@@ -4,24 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...analysis.expression import (
-    Address,
     Apply,
     Bisection,
     Expression,
     Load,
     cost_of,
+    loads,
     nodes,
     varies_along,
 )
-from ...analysis.poly import Sizes, ceil_div, polys, volume
+from ...analysis.poly import Sizes, ceil_div
 from ...ir.control import for_range, when
 from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor
-from ..kernel import Host, Kernel
+from ..kernel import Host
 from ..machine import CACHE_LINE, GROUP_SIZE
 from ..memory import ALIGNMENT
 from ..space import Reader, Space
-from .loops import UNROLL, along_row, cpu_tasks, row_at, row_count, share
+from .loops import UNROLL, along_row, cpu_tasks, share
 
 _CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
 _MOVE_COST = 32  # Instructions that take as long as moving one element.
@@ -29,39 +28,16 @@ _PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU'
 
 
 @dataclass(frozen=True)
-class Destination:
-    tensor: Tensor  # With no value if the kernel is to make it.
-    address: Address
-    is_aligned: bool = True
-
-    def as_load(self) -> Load:
-        return Load(self.tensor.dtype, self.address, self.tensor.value, self.is_aligned)
-
-
-@dataclass(frozen=True)
 class Store:
     values: Expression
-    destination: Destination
+    destination: Load
     condition: Expression | None = None
 
 
-def move(
-    host: Host,
-    name: str,
-    shape: Sizes,
-    values: Expression,
-    destination: Destination,
-    condition: Expression | None = None,
-) -> Tensor:
-    """Store `values` at each position of `shape` where the condition holds."""
-    return move_all(host, name, shape, [Store(values, destination, condition)])[0]
-
-
-def move_all(host: Host, name: str, shape: Sizes, stores: Sequence[Store]) -> list[Tensor]:
-    """Make several stores of one dtype in one kernel."""
+def move(host: Host, name: str, shape: Sizes, *stores: Store) -> None:
+    """Make stores of one dtype, at each position of `shape` where their conditions hold."""
     job = _Move(host, shape, stores)
-    kernel = job.on_gpu(name) if host.machine.is_gpu else job.on_cpu(name)
-    return [kernel.result(store.destination.tensor) for store in stores]
+    job.on_gpu(name) if host.machine.is_gpu else job.on_cpu(name)
 
 
 def weight_of(space: Space) -> int:
@@ -73,50 +49,48 @@ class _Move:
     """Plans the vectors of the stores, and builds their kernel for a GPU or for the CPU."""
 
     def __init__(self, host: Host, shape: Sizes, stores: Sequence[Store]) -> None:
-        self._olds = olds = [store.destination.as_load() for store in stores]
+        olds = [store.destination for store in stores]
         space = Space(shape, [*olds, *(e for s in stores for e in (s.values, s.condition) if e)])
         lanes = min(space.lanes(host, old) for old in olds)
-        if host.machine.is_gpu and not {old.tensor for old in olds} <= space.vector_tensors(lanes):
+        if host.machine.is_gpu and not {old.value for old in olds} <= space.vector_tensors(lanes):
             lanes = 1
 
-        def blended(store: Store, old: Load) -> Store:
+        def blended(store: Store) -> Store:
             if store.condition and lanes > 1 and space.inner in varies_along(store.condition):
-                inputs = store.condition, store.values, old
+                inputs = store.condition, store.values, store.destination
                 return Store(Apply(store.values.dtype, Scalar.blend, inputs), store.destination)
             return store
 
-        self._host, self._space, self._lanes = host, space, lanes
-        self._stores, self._in_place = [*map(blended, stores, olds)], olds[0].tensor is not None
-        sizes = [volume(polys(store.destination.tensor.shape)) for store in stores]
-        self._extents = [*space.extents(host), *sizes]
+        self._host, self._space, self._lanes, self._old = host, space, lanes, olds[0]
+        self._stores, self._in_place = [*map(blended, stores)], not host.is_new(olds[0].value)
 
     def _prepare(self, reader: Reader, past_cache: bool) -> Callable[[Scalar | bool], None]:
         """Emit the loads now, and return a function that emits the stores."""
         packs = [reader(store.values) for store in self._stores]
         wanted = [reader(store.condition)[0] if store.condition else True for store in self._stores]
-        addresses = [reader.address(old.address) for old in self._olds]
+        addresses = [reader.address(store.destination.address) for store in self._stores]
 
         def commit(allowed: Scalar | bool) -> None:
             reader.report()
             for store, pack, is_wanted, address in zip(self._stores, packs, wanted, addresses):
                 with when(is_wanted & allowed):
-                    buffer = reader.kernel.write(store.destination.tensor, self._lanes)
+                    buffer = reader.kernel.write(store.destination, self._lanes)
                     buffer.store(address, pack, reader.lanes, past_cache=past_cache)
 
         return commit
 
-    def on_gpu(self, name: str) -> Kernel:
-        host, space, lanes, old = self._host, self._space, self._lanes, self._olds[0]
+    def on_gpu(self, name: str) -> None:
+        host, space, lanes, old = self._host, self._space, self._lanes, self._old
         vectors = space.count.on_host() // lanes
         is_few = isinstance(vectors, int) and vectors <= host.machine.tuning.spare_threads
         # One vector to a thread fills the bus; scattered stores do best close together in time.
         is_wide = lanes * old.dtype.bytes * len(self._stores) >= 16
-        is_scattered = old.address.step(space.inner) != 1
+        is_scattered = not space.is_contiguous(old)
         # A search is a chain of loads, so a thread needs several to keep the bus busy.
         searches = any(isinstance(node, Bisection) for node in nodes(*space.roots))
         is_busy = cost_of(*space.roots) > 2 * _MOVE_COST and not searches
         unroll = 1 if is_few or is_wide or is_scattered or is_busy else UNROLL
-        with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *self._extents) as kernel:
+        with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *space.extents) as kernel:
             for _ in kernel.each_width():
                 count = kernel.size(space.count) // lanes
                 first = kernel.group * (GROUP_SIZE * unroll) + kernel.thread
@@ -127,21 +101,19 @@ class _Move:
                     # A place past the end repeats the first, so that loads need no branch.
                     places[1:] = [(place < count).select(place, first) for place in places[1:]]
                     readers = (space.reader(kernel, place * lanes, lanes) for place in places)
-                    for commit, is_inside in zip(
-                        [self._prepare(r, False) for r in readers], inside
-                    ):
+                    commits = [self._prepare(reader, False) for reader in readers]
+                    for commit, is_inside in zip(commits, inside):
                         commit(is_running & is_inside)
-        return kernel
 
-    def on_cpu(self, name: str) -> Kernel:
+    def on_cpu(self, name: str) -> None:
         host, space = self._host, self._space
-        may_stream = self._in_place and all(map(self._overwrites_lines, self._olds, self._stores))
-        least = _PAST_CACHE // self._olds[0].dtype.bytes // len(self._stores)
+        may_stream = self._in_place and all(map(self._overwrites_lines, self._stores))
+        least = _PAST_CACHE // self._old.dtype.bytes // len(self._stores)
         blocks = ceil_div(space.width.on_host(), _CPU_BLOCK)
-        units = row_count(space).on_host() * blocks
+        units = space.row_count.on_host() * blocks
         tasks = cpu_tasks(host, space.count.on_host() * weight_of(space))
         each = ceil_div(units, tasks)
-        with host.kernel(name, tasks, *self._extents) as kernel:
+        with host.kernel(name, tasks, *space.extents) as kernel:
             is_running = kernel.is_running() if self._in_place else True
             is_large = may_stream and kernel.size(space.count) >= least
             for past_cache in [is_large] if isinstance(is_large, bool) else [False, True]:
@@ -149,7 +121,7 @@ class _Move:
                 with when(is_running & applies):
                     for unit in for_range(*share(kernel, units, each)):
                         number, block = kernel.divide(unit, kernel.size(blocks))
-                        row = row_at(kernel, space, number)
+                        row = space.row(kernel, number)
                         row.hoist({space.inner})
                         row.report()
                         start = block * _CPU_BLOCK if blocks != 1 else kernel.number(0)
@@ -158,14 +130,13 @@ class _Move:
                             self._prepare(reader, past_cache)(True)
                     if past_cache:
                         kernel.fence()
-        return kernel
 
-    def _overwrites_lines(self, old: Load, store: Store) -> bool:
+    def _overwrites_lines(self, store: Store) -> bool:
         """Return whether the CPU may store past its cache, and so skip fetching the old lines."""
-        line = CACHE_LINE // old.dtype.bytes
+        old, line = store.destination, CACHE_LINE // store.destination.dtype.bytes
         return (
             self._lanes * old.dtype.bytes >= ALIGNMENT
             and self._space.width.is_multiple_of(line)
             and self._space.is_vector(old, line)
-            and not any(isinstance(n, Load) and n.tensor == old.tensor for n in nodes(store.values))
+            and all(load.value != old.value for load in loads(store.values))
         )

@@ -7,15 +7,14 @@ Then it stores one element, or, as softmax does, a whole row.
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from ...analysis.expression import Expression, Load, Reduction, nodes
-from ...analysis.poly import Sizes, ceil_div, polys, volume
+from ...analysis.expression import Expression, Load, Reduction, loads, nodes
+from ...analysis.poly import Sizes, ceil_div, volume
 from ...dialect.combine import accumulator_of
-from ...ir.scalar import Scalar, Size, constant
-from ..kernel import Host, Kernel
+from ...ir.scalar import Scalar, Size
+from ..kernel import Kernel
 from ..memory import Pack
 from ..space import Reader, Space
 from .loops import share
-from .move import Destination
 
 _SPAN_STEP = 64  # A part's length is a multiple of this, and so of every vector's.
 
@@ -23,36 +22,30 @@ _SPAN_STEP = 64  # A part's length is a multiple of this, and so of every vector
 class ReductionJob:
     def __init__(
         self,
-        host: Host,
         shape: Sizes,
         rows: Sequence[int],
         values: Expression,
-        destination: Destination,
+        destination: Load,
         parts: Size = 1,
     ) -> None:
         """Describe the job. With `parts`, the destination has a leading dimension for them."""
-        self.values, self.destination, self.parts = values, destination, parts
-        self.rows, self.stored = set(rows), destination.as_load()
-        roots = [self.stored, values]
+        self.values, self.stored, self.parts = values, destination, parts
+        self.rows, roots = set(rows), [destination, values]
         self.across = Space(shape, roots, set(range(len(shape))) - self.rows)
         self.along = Space(shape, roots, self.rows)
         self.count, self.length = self.across.count.on_host(), self.along.count.on_host()
         self.span = ceil_div(ceil_div(self.length, parts), _SPAN_STEP) * _SPAN_STEP
         self.stores_rows = self.stored.address.step(self.along.inner) != 0
-        sizes = volume(shape), volume(polys(destination.tensor.shape))
-        self.extents = [*sizes, *self.along.extents(host)]
+        self.extents = [volume(shape), *self.along.extents]
         self.levels = _levels(values)
 
     @property
     def rows_are_interleaved(self) -> bool:
         """Whether neighbouring rows, and not a row's own elements, are neighbours in memory."""
-        loads = [n.address for n in nodes(*(f.term for f in self.levels[0])) if isinstance(n, Load)]
-        moving = [address for address in loads if address.step(self.along.inner) != 0]
-        is_along, is_across = (
-            any(address.step(space.inner) == 1 for address in moving)
-            for space in (self.along, self.across)
-        )
-        return is_across and not is_along
+        terms = [reduction.term for reduction in self.levels[0]]
+        moving = [load for load in loads(*terms) if load.address.step(self.along.inner) != 0]
+        is_along = any(map(self.along.is_contiguous, moving))
+        return any(map(self.across.is_contiguous, moving)) and not is_along
 
     def part_of(self, kernel: Kernel, unit: Scalar, each: Size) -> tuple[Size, Scalar]:
         """Return the part that a unit of work is in, and its number among that part's `each`."""
@@ -80,13 +73,7 @@ class ReductionJob:
         kernel, pack = reader.kernel, reader(self.values)
         reader.report()
         address = reader.address(self.stored.address) + part * kernel.size(self.count)
-        kernel.write(self.destination.tensor, lanes).store(address, pack, reader.lanes)
-
-
-def identity_of(kernel: Kernel, reduction: Reduction) -> Scalar:
-    """Return the reduction's identity, in the type that it accumulates in."""
-    dtype = reduction.dtype
-    return constant(reduction.combine.identity(dtype), accumulator_of(dtype))
+        kernel.write(self.stored, lanes).store(address, pack, reader.lanes)
 
 
 def term_of(reader: Reader, reduction: Reduction) -> Scalar:

@@ -21,7 +21,7 @@ class Rows:
         self.along = Space(shape, [self.element], {dim})
         self.count = self.across.count.on_host()
         self.stride = product(tensor.shape[dim + 1 :])  # Between a row's elements, in a result.
-        self.extents = [volume(shape), *self.along.extents(host)]
+        self.extents = [volume(shape), *self.along.extents]
 
     def row(self, kernel: Kernel, number: Scalar) -> Callable[..., Scalar]:
         """Return a function that reads the row at a column. On the CPU it can read a vector."""

@@ -5,17 +5,15 @@ from dataclasses import replace
 
 from ...analysis.expression import Expression, Load, here
 from ...analysis.poly import Poly, polys, volume
-from ...dialect.combine import Combine, accumulator_of
+from ...dialect.combine import Combine
 from ...dialect.ops import SegmentReduce
 from ...dialect.order import bisect
 from ...ir.dtypes import I64
-from ...ir.scalar import Scalar, Size, constant
-from ...ir.tensor import Tensor
+from ...ir.scalar import Scalar, Size
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..memory import Pack
 from ..space import Reader, Space
-from .move import Destination
 from .rows import Rows
 
 _SHORT = 32  # Items in a segment, on average.
@@ -28,14 +26,13 @@ class Segments(ABC):
     values: Expression
     combine: Combine
     slice: Space
-    target: Tensor
     destination: Load
     extents: list[Poly]
     is_short = False  # Its segments are not worth the launches that keep a long one parallel.
 
-    @abstractmethod
-    def start(self, kernel: Kernel) -> Scalar:
+    def start(self) -> Scalar:
         """Return the identity that each total starts from."""
+        return self.combine.start(self.destination.dtype)
 
     @abstractmethod
     def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
@@ -57,24 +54,18 @@ class Segments(ABC):
 class Ranges(Segments):
     """The segments of a `tmi.segment_reduce`, which are given by their starts and ends."""
 
-    def __init__(self, host: Host, op: SegmentReduce, into: Destination) -> None:
-        shape, self.target = polys(op.values.shape), replace(into.tensor, dtype=op.values.dtype)
+    def __init__(self, host: Host, op: SegmentReduce, into: Load) -> None:
+        shape = polys(op.values.shape)
         self.items, self.count, self.combine = op.values.shape[0], op.starts.shape[0], op.combine
         self.values = Fuser(host).express(op.values, here(shape))
         self._starts, self._ends = Rows(host, op.starts, 0), Rows(host, op.ends, 0)
-        self.destination = replace(into.as_load(), dtype=op.values.dtype)
+        self.destination = replace(into, dtype=op.values.dtype)
         self.slice = Space(shape, [self.values, self.destination], range(1, len(shape)))
-        self.extents = [volume(shape), volume(polys(self.target.shape)), *self.slice.extents(host)]
+        self.extents = [volume(shape), *self.slice.extents]
         self.extents += [*self._starts.extents, *self._ends.extents]
-        width, items, count = (
-            Poly.of(n).static for n in (self.slice.count, self.items, self.count)
-        )
+        width, items, count = (n.static for n in polys([self.slice.count, self.items, self.count]))
         if width and items and count:
             self.is_short = width > 1 and items <= min(_SHORT * count, _LITTLE_WORK // width)
-
-    def start(self, kernel: Kernel) -> Scalar:
-        dtype = self.target.dtype
-        return constant(self.combine.identity(dtype), accumulator_of(dtype))
 
     def _bound(self, kernel: Kernel, rows: Rows, segment: Scalar) -> Scalar:
         number = rows.row(kernel, segment)(segment).to(I64)
@@ -94,5 +85,5 @@ class Ranges(Segments):
 
     def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
         address = at.moved({0: segment}, at.lanes).address(self.destination.address)
-        rounded = Pack.map(lambda x: x.to(self.target.dtype), total)
-        at.kernel.write(self.target, at.lanes).store(address, rounded, at.lanes)
+        rounded = Pack.map(lambda x: x.to(self.destination.dtype), total)
+        at.kernel.write(self.destination, at.lanes).store(address, rounded, at.lanes)

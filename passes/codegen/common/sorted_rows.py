@@ -1,7 +1,7 @@
 """The parts that all sorting kernels share: their results, and keys paired with positions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...dialect.order import Order
 from ...ir.control import Scalars, when
@@ -33,10 +33,6 @@ class Sorted:
             kernel.write(self.elements)[address] = element()
         if self.positions:
             kernel.write(self.positions)[address] = at
-
-    def after(self, kernel: Kernel) -> "Sorted":
-        elements, positions = (t and kernel.result(t) for t in (self.elements, self.positions))
-        return replace(self, elements=elements, positions=positions)
 
 
 def entry_types(dtype: DType) -> tuple[DType, ...]:
@@ -113,7 +109,7 @@ class Part:
         is_real, position = column < self.stop, column.min(self.stop - 1)
         if level.candidates:
             place = self.number * kernel.size(level.length) + position
-            position = kernel.read(level.candidates.value, U32)[place]
+            position = kernel.read(level.candidates)[place]
             is_real &= position.ne(NOWHERE)
             position = is_real.select(position, 0)
         key = level.order.key(self.row(position))

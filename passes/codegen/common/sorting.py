@@ -8,6 +8,7 @@ from ...analysis.poly import ceil_div, larger, smaller
 from ...dialect.ops import Sort
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
+from ...ir.tensor import Tensor
 from ..kernel import Host
 from ..machine import MAX_32_BIT_ELEMENTS
 from .loops import branches, require_below, split_row
@@ -22,18 +23,17 @@ _SECOND_LEVEL_PARTS = 32
 class SortKernels:
     """A machine's kernels for sorting, and the lengths that choose among them."""
 
-    select: Callable[[Host, Level], Sorted]  # It sorts short rows, and selects from long ones.
+    select: Callable[[Host, Level], None]  # It sorts short rows, and selects from long ones.
     radix: ModuleType
     short_row: int
     most_selected: int  # To keep more of a long row, the whole row is sorted.
     least_parts: tuple[int, ...]  # The shortest part of a row, for each level of a selection.
 
 
-def sort(host: Host, op: Sort, wanted: list[bool], kernels: SortKernels) -> Sorted:
+def sort(host: Host, op: Sort, wanted: list[Tensor | None], kernels: SortKernels) -> None:
     rows = Rows(host, op.keys, op.dim)
     require_below(host, rows.length, MAX_32_BIT_ELEMENTS, "keys in a row")
-    elements, positions = (t if is_read else None for t, is_read in zip(op.results(), wanted))
-    result = Sorted(elements, positions, op.keep, rows.stride)
+    result = Sorted(wanted[0], wanted[1], op.keep, rows.stride)
     is_short = rows.length <= kernels.short_row
     whole = Level(rows, op.order, None, rows.length, 1, rows.length, result)
     if is_short is True:
@@ -47,10 +47,9 @@ def sort(host: Host, op: Sort, wanted: list[bool], kernels: SortKernels) -> Sort
     keys = Keys(*sizes, dtype, op.order, dtype.bits, rows.read, rows.extents, may_share)
     for holds in branches(host, is_short):
         if holds:
-            result = kernels.select(host, whole)
+            kernels.select(host, whole)
         else:
-            result = radix_sort(host, keys, result, kernels.radix)
-    return result
+            radix_sort(host, keys, result, kernels.radix)
 
 
 def _is_few(host: Host, keep: int, length: Size) -> bool:
@@ -58,7 +57,7 @@ def _is_few(host: Host, keep: int, length: Size) -> bool:
     return host.machine.is_gpu or isinstance(length, Scalar) or keep * 4 <= length
 
 
-def _select(host: Host, whole: Level, kernels: SortKernels) -> Sorted:
+def _select(host: Host, whole: Level, kernels: SortKernels) -> None:
     """Select in levels: cut few long rows into parts, and then select among the parts' best."""
     machine, rows, keep, level = host.machine, whole.rows, whole.kept.keep, whole
     units = machine.tuning.row_groups if machine.is_gpu else machine.cores
@@ -67,8 +66,8 @@ def _select(host: Host, whole: Level, kernels: SortKernels) -> Sorted:
         parts, span = split_row(level.length, most, least)
         if parts == 1:
             break
-        kept = Sorted(None, host.scratch(rows.count * parts * keep, U32), keep)
+        kept = Sorted(None, Tensor.empty([rows.count * parts * keep], U32), keep)
         split = replace(level, parts=parts, span=smaller(span, level.length), kept=kept)
-        candidates = kernels.select(host, split)
-        level = replace(level, candidates=candidates.positions, length=parts * keep)
-    return kernels.select(host, replace(level, span=level.length))
+        kernels.select(host, split)
+        level = replace(level, candidates=kept.positions, length=parts * keep)
+    kernels.select(host, replace(level, span=level.length))

@@ -6,8 +6,9 @@ from ...dialect.order import key_type
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import U64
 from ...ir.scalar import Scalar
+from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for
-from ..common.sorted_rows import Entries, Level, Part, Sorted, either, entry_types, precedes
+from ..common.sorted_rows import Entries, Level, Part, either, entry_types, precedes
 from ..kernel import Host
 from ..memory import flags_as_bits
 
@@ -16,10 +17,10 @@ LEAST_PART = 1 << 16
 _APART = 16  # Entries between the heaps of two tasks, which must not share a cache line.
 
 
-def select(host: Host, level: Level) -> Sorted:
+def select(host: Host, level: Level) -> None:
     keep, units = level.kept.keep, level.rows.count * level.parts
     tasks, room = groups_for(host, units, level.span), 2 * keep + _APART
-    heaps = [host.scratch(tasks * room, word) for word in entry_types(level.rows.dtype)]
+    heaps = [Tensor.empty([tasks * room], word) for word in entry_types(level.rows.dtype)]
     lanes = level.rows.along.lanes(host, most=16)
     is_contiguous = level.rows.stride == 1 and level.candidates is None
     with host.kernel("heap", tasks, *level.rows.extents) as kernel:
@@ -37,7 +38,6 @@ def select(host: Host, level: Level) -> Sorted:
                 for number in for_range(zero, count):
                     part.keep(count - 1 - number, heap[zero])
                     _replace_top(heap, zero, least)
-    return level.kept.after(kernel)
 
 
 def _offer_all(heap: Entries, part: Part, filler: Scalars, lanes: int) -> None:

@@ -1,16 +1,14 @@
 """Accumulates on the CPU. Each core owns some destinations, and takes updates in eager's order."""
 
-from ...analysis.expression import Address, Position, row_major, varies_along
-from ...analysis.poly import ONE, ceil_div, clamp, polys, volume
+from ...analysis.expression import Address, varies_along
+from ...analysis.poly import ONE, ceil_div, clamp
 from ...ir.control import for_range, when
-from ...ir.dtypes import INDEX
 from ...ir.tensor import Tensor
-from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, row_at, row_count, share
+from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, share
 from ..common.merge import merge_tables
 from ..common.updates import Updates
 from ..kernel import Host
 from ..memory import Pack
-from ..space import Space
 
 CPU_TABLE_SIZE = 1 << 16
 _LEAST_COLUMNS = 256  # The shortest part of a row that a core takes.
@@ -20,9 +18,8 @@ _DETERMINISTIC_TABLES = 16  # Fixed, so that a sum rounds alike on every machine
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
-def in_order(host: Host, updates: Updates) -> Tensor:
-    target, old = updates.destination.tensor, updates.destination.as_load()
-    space = Space(updates.shape, [updates.values, old, *filter(None, [updates.valid])])
+def in_order(host: Host, updates: Updates) -> None:
+    old, space = updates.destination, updates.space(updates.destination)
     if space.inner not in updates.slice_dims and len(space.runs) == 1:
         space.runs.append((-1, ONE))  # Each update is a row, so that it can have an owner.
         space.inner, space.width = space.runs[-1]
@@ -36,11 +33,11 @@ def in_order(host: Host, updates: Updates) -> Tensor:
     # Rows that differ in this part of the address have no element in common.
     fixed = tuple(pair for pair in old.address.lookups if space.inner not in varies_along(pair[0]))
     start_of_row = Address(steps=old.address.steps, lookups=fixed)
-    with host.kernel("in_order", owners * bands, *space.extents(host)) as kernel:
+    with host.kernel("in_order", owners * bands, *space.extents) as kernel:
         owner, band = kernel.divide(kernel.group, bands)
         with when(kernel.is_running()):
-            for number in for_range(kernel.number(0), kernel.size(row_count(space))):
-                row = row_at(kernel, space, number)
+            for number in for_range(kernel.number(0), kernel.size(space.row_count)):
+                row = space.row(kernel, number)
                 row.hoist({space.inner})
                 mixed = row.address(start_of_row) * _GOLDEN >> 32
                 with when(owners == 1 or (mixed * kernel.size(owners) >> 32).eq(owner)):
@@ -48,8 +45,7 @@ def in_order(host: Host, updates: Updates) -> Tensor:
                         with when(at(updates.valid)[0] if updates.valid else True):
                             new = Pack.map(lambda x: x.to(updates.accumulator), at(updates.values))
                             result = Pack.map(updates.finish, at(old), new)
-                            kernel.write(target).store(at.address(old.address), result, at.lanes)
-    return kernel.result(target)
+                            kernel.write(old).store(at.address(old.address), result, at.lanes)
 
 
 def most_tables(host: Host, updates: Updates) -> int:
@@ -57,17 +53,14 @@ def most_tables(host: Host, updates: Updates) -> int:
     return host.machine.cores if updates.takes_any_order else _DETERMINISTIC_TABLES
 
 
-def private_tables(host: Host, updates: Updates) -> Tensor:
+def private_tables(host: Host, updates: Updates) -> None:
     """Accumulate into few destinations. Each core adds its share into a table of its own."""
-    shape = polys(updates.op.shape)
-    place = Position(INDEX, row_major(updates.at, shape))
-    size = clamp(volume(shape).on_host(), 0, CPU_TABLE_SIZE)
-    space = Space(updates.shape, [updates.values, place, *filter(None, [updates.valid])])
+    space, size = updates.space(updates.place), clamp(updates.size.on_host(), 0, CPU_TABLE_SIZE)
     tasks = clamp(space.count.on_host() // CPU_GRAIN, 1, most_tables(host, updates))
     each = ceil_div(space.count.on_host(), tasks)
-    tables = host.scratch(tasks * size, updates.accumulator)
-    with host.kernel("table", tasks, *space.extents(host)) as kernel:
-        table, slots, identity = kernel.write(tables), kernel.size(size), updates.identity(kernel)
+    tables = Tensor.empty([tasks * size], updates.accumulator)
+    with host.kernel("table", tasks, *space.extents) as kernel:
+        table, slots, identity = kernel.write(tables), kernel.size(size), updates.identity()
         base = kernel.group * slots
         for slot in for_range(base, base + slots):
             table[slot] = identity
@@ -76,6 +69,9 @@ def private_tables(host: Host, updates: Updates) -> Tensor:
             is_valid = reader(updates.valid)[0] if updates.valid else True
             reader.report()
             with when(is_valid):
-                slot, value = base + reader.address(place.address), reader(updates.values)[0]
+                slot, value = (
+                    base + reader.address(updates.place.address),
+                    reader(updates.values)[0],
+                )
                 table[slot] = updates.combine.apply(table[slot], value.to(updates.accumulator))
-    return merge_tables(host, updates, kernel.result(tables), tasks, size)
+    merge_tables(host, updates, tables, tasks, size)

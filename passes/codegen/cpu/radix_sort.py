@@ -1,6 +1,7 @@
 """The two kernels of a pass of the radix sort on the CPU."""
 
 from ...analysis.poly import ceil_div, larger
+from ...dialect.combine import Combine
 from ...dialect.order import key_type
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
@@ -17,13 +18,13 @@ def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
     return split_row(keys.length, ceil_div(host.machine.cores, larger(keys.rows, 1)), _LEAST_PART)
 
 
-def run(host: Host, step: RadixPass) -> RadixPass:
+def run(host: Host, step: RadixPass) -> None:
     tasks = groups_for(host, step.units, ceil_div(step.keys.length, step.parts))
-    return _place(host, *_count(host, step, tasks), tasks)
+    _place(host, step, _count(host, step, tasks), tasks)
 
 
-def _count(host: Host, step: RadixPass, tasks: Size) -> tuple[RadixPass, Tensor]:
-    counts = host.scratch(step.units * DIGITS, U32)
+def _count(host: Host, step: RadixPass, tasks: Size) -> Tensor:
+    counts = Tensor.empty([step.units * DIGITS], U32)
     with host.kernel("count_digits", tasks, *step.keys.extents) as kernel:
         seen = kernel.write(counts)
         with when(step.runs(kernel)):
@@ -36,19 +37,21 @@ def _count(host: Host, step: RadixPass, tasks: Size) -> tuple[RadixPass, Tensor]
                 for place in for_range(start, stop, 1, differing):
                     seen[base + read([place], differing)[0].to(kernel.word)] += 1
                 if step.measures:
-                    step.note_digits(kernel, step.digits_in(differing[0]))
-    return step.counted(kernel), kernel.result(counts)
+                    kernel.write(step.measures).atomic(
+                        Combine.MAXIMUM, 0, step.digits_in(differing[0])
+                    )
+    return counts
 
 
-def _place(host: Host, step: RadixPass, counts: Tensor, tasks: Size) -> RadixPass:
-    spare, slots = step.spare(), host.scratch(tasks * DIGITS, U32)
+def _place(host: Host, step: RadixPass, counts: Tensor, tasks: Size) -> None:
+    slots = Tensor.empty([tasks * DIGITS], U32)
     with host.kernel("place_digits", tasks, step.keys.extents[0]) as kernel:
-        seen, free = kernel.read(counts.value, U32), kernel.write(slots)
+        seen, free = kernel.read(counts), kernel.write(slots)
         base, parts, zero = kernel.group * DIGITS, kernel.size(step.parts), kernel.number(0)
         with when(step.runs(kernel)):
             for unit in for_each(kernel, step.units, tasks):
                 row, start, stop = step.bounds(kernel, unit)
-                store, before = step.storing(kernel, row, spare), [zero.to(U32)]
+                store, before = step.storing(kernel, row), [zero.to(U32)]
                 for digit in for_range(zero, DIGITS, 1, before):
                     first, sums = row * parts, before * 2  # Over the earlier parts, and over all.
                     for other in for_range(first, first + parts, 1, sums):
@@ -56,9 +59,8 @@ def _place(host: Host, step: RadixPass, counts: Tensor, tasks: Size) -> RadixPas
                         sums[:] = sums[0] + (other < unit).select(count, 0), sums[1] + count
                     free[base + digit], before[0] = sums
                 for place in for_range(start, stop):
-                    element = step.element(kernel, place)
+                    element = kernel.read(step.elements)[place]
                     bucket = base + step.digit(kernel, element).to(kernel.word)
                     slot = free[bucket]
                     free[bucket] = slot + 1
                     store(slot, element, step.position(kernel, row, place))
-    return step.placed(kernel, spare)

@@ -8,17 +8,16 @@ from ...dialect.combine import Combine, paired, unpaired
 from ...ir import builder
 from ...ir.control import Scalars, for_range
 from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
-from ..common.loops import along_row, for_each, groups_for, row_at, row_count
+from ..common.loops import along_row, for_each, groups_for
 from ..common.move import weight_of
-from ..common.reductions import ReductionJob, identity_of, term_of
+from ..common.reductions import ReductionJob, term_of
 from ..kernel import Host
 from ..space import Reader, Space
 
 _LANES_ALONG, _LANES_ACROSS = 16, 64  # Several registers, so that the additions overlap.
 
 
-def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
+def reduce_rows(host: Host, job: ReductionJob) -> None:
     across, along = job.across, job.along
     columns = lanes = 1
     if job.rows_are_interleaved and across.lanes(host, job.stored) > 1:
@@ -27,21 +26,20 @@ def reduce_rows(host: Host, job: ReductionJob) -> Tensor:
         lanes = _widest(along, _LANES_ALONG)
         lanes = lanes if len(along.runs) == 1 or along.width.is_multiple_of(lanes) else 1
     blocks = ceil_div(across.width.on_host(), columns)
-    each_part = row_count(across).on_host() * blocks
+    each_part = across.row_count.on_host() * blocks
     units = each_part * job.parts
     tasks = groups_for(host, units, job.span * (columns * weight_of(along)))
     with host.kernel("reduce", tasks, *job.extents) as kernel:
         for unit in for_each(kernel, units, tasks):
             part, unit = job.part_of(kernel, unit, each_part)
             number, block = kernel.divide(unit, kernel.size(blocks))
-            rows, start = row_at(kernel, across, number), block * columns
+            rows, start = across.row(kernel, number), block * columns
             if columns == 1:
                 _reduce(job, part, lanes, rows.moved({across.inner: start}, 1))
             else:
                 stop = (start + columns).min(kernel.size(across.width))
                 for row in along_row(rows, start, stop, columns):
                     _reduce(job, part, lanes, row)
-    return kernel.result(job.destination.tensor)
 
 
 def _widest(space: Space, most: int) -> int:
@@ -73,7 +71,7 @@ def _reduce(job: ReductionJob, part: Size, lanes: int, row: Reader) -> None:
             yield reader(place, 1)
 
     def one_pass(level: list[Reduction]) -> list[Scalar]:
-        carried = _split(level, [identity_of(kernel, each).splat(row.lanes) for each in level])
+        carried = _split(level, [each.combine.start(each.dtype).splat(row.lanes) for each in level])
         for at in sweep(level, carried):
             totals = zip(level, _joined(level, carried))
             added = [each.combine.apply(total, term_of(at, each)) for each, total in totals]

@@ -2,12 +2,11 @@
 
 from itertools import accumulate
 
-from ...analysis.expression import Expression, Load, nodes
+from ...analysis.expression import Expression, Load, loads
 from ...analysis.poly import ceil_div, larger
 from ...ir.control import for_range
 from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor
-from ..common.loops import for_each, groups_for, row_at, row_count
+from ..common.loops import for_each, groups_for
 from ..common.segments import Segments
 from ..kernel import Host
 from ..machine import CACHE_LINE
@@ -18,7 +17,7 @@ _BLOCK = 64  # Columns whose totals take half of AVX2's registers, in float32.
 _AHEAD = 16  # Items between the one that is added and the one whose row is prefetched.
 
 
-def reduce_segments(host: Host, segments: Segments) -> Tensor:
+def reduce_segments(host: Host, segments: Segments) -> None:
     space = segments.slice
     passes = _passes(space.width.static, space.lanes(host, segments.destination))
     each = (ceil_div(segments.items, larger(segments.count, 1)) + 1) * space.count.on_host()
@@ -27,15 +26,14 @@ def reduce_segments(host: Host, segments: Segments) -> Tensor:
         zero, width = kernel.number(0), kernel.number(space.width)
         for segment in for_each(kernel, segments.count, tasks):
             span = segments.bounds(kernel, segment)
-            for number in for_range(zero, kernel.size(row_count(space))):
-                row, stop = row_at(kernel, space, number), zero
+            for number in for_range(zero, kernel.size(space.row_count)):
+                row, stop = space.row(kernel, number), zero
                 for vectors, spared in passes:  # Each takes blocks of columns while they fit.
                     *offsets, step = accumulate(vectors, initial=0)
                     start, stop = stop, stop + (width - spared - stop) // step * step
                     for column in for_range(start, stop, step):
                         places = ({space.inner: column + offset} for offset in offsets)
                         _reduce(segments, segment, span, list(map(row.moved, places, vectors)))
-    return kernel.result(segments.target)
 
 
 def _passes(width: int | None, lanes: int) -> list[tuple[list[int], int]]:
@@ -56,7 +54,7 @@ def _reduce(
     segments: Segments, segment: Scalar, span: tuple[Scalar, Scalar], vectors: list[Reader]
 ) -> None:
     kernel = vectors[0].kernel
-    totals = [segments.start(kernel).splat(at.lanes) for at in vectors]
+    totals = [segments.start().splat(at.lanes) for at in vectors]
     for item in for_range(*span, 1, totals):
         later = (item + _AHEAD).min(kernel.number(segments.items) - 1)
         for at in vectors:
@@ -69,7 +67,7 @@ def _reduce(
 
 
 def _gathers(*roots: Expression) -> list[Load]:
-    return [node for node in nodes(*roots) if isinstance(node, Load) and node.address.lookups]
+    return [load for load in loads(*roots) if load.address.lookups]
 
 
 def _prefetch(at: Reader, values: Expression) -> None:
@@ -79,7 +77,7 @@ def _prefetch(at: Reader, values: Expression) -> None:
     """
     for load in _gathers(values):
         if at.is_vector(load) and not _gathers(*load.children()):
-            table = at.kernel.read(load.tensor, load.dtype, at.lanes)
+            table = at.kernel.read(load, at.lanes)
             start = at.address(load.address)
             for lane in range(0, at.lanes, CACHE_LINE // load.dtype.bytes):
                 table.prefetch(start + lane)

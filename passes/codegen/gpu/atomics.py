@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from ...analysis.expression import Address, Position
-from ...analysis.poly import ceil_div, clamp, polys, volume
+from ...analysis.expression import Address
+from ...analysis.poly import ceil_div, clamp
 from ...dialect.combine import Combine
 from ...ir.control import Scalars, choose, for_range, when
-from ...ir.dtypes import F32, I32, INDEX, U32
+from ...ir.dtypes import F32, I32, U32
 from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, even_share, share
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
@@ -26,28 +25,28 @@ _GOLDEN = 0x9E3779B1
 _RUN = 8  # Single elements that a thread takes in a round.
 
 
-def has_native_atomic(machine: Machine, updates: Updates) -> bool:
+def takes_atomics(machine: Machine, updates: Updates) -> bool:
+    """Return whether the machine has an atomic for these updates, and their order is free."""
+    is_extreme = updates.combine in (Combine.MAXIMUM, Combine.MINIMUM)
     if updates.dtype == F32:
-        is_extreme = updates.combine in (Combine.MAXIMUM, Combine.MINIMUM)
         is_sum = updates.combine is Combine.ADD and machine.has_float_atomics
-        return is_sum or (is_extreme and not updates.op.deterministic)
+        return (is_sum or is_extreme) and not updates.op.deterministic
     is_word = updates.dtype.is_integer and updates.dtype.bits == 32
-    return is_word and updates.combine in (Combine.ADD, Combine.MAXIMUM, Combine.MINIMUM)
+    return is_word and (is_extreme or updates.combine is Combine.ADD)
 
 
-def atomic(host: Host, updates: Updates) -> Tensor:
-    target, address = updates.destination.tensor, updates.destination.address
-    space = update_space(updates, address)
+def atomic(host: Host, updates: Updates) -> None:
+    space, address = updates.space(updates.destination), updates.destination.address
     count = space.count.on_host()
-    groups = clamp(
-        ceil_div(count, GROUP_SIZE * _per_round(updates)), 1, host.machine.tuning.atomic_groups
+    tuning, per_group = host.machine.tuning, GROUP_SIZE * _per_round(updates)
+    groups = clamp(ceil_div(count, per_group), 1, tuning.atomic_groups)
+    each, many = even_share(count, groups), tuning.contended_updates
+    may_contend = (
+        updates.has_slices_below(tuning.wide_slice) and (space.count.static or many) >= many
     )
-    each = even_share(count, groups)
-    many = host.machine.tuning.contended_updates
-    may_contend = updates.has_short_slices(host) and (space.count.static or many) >= many
-    with host.kernel("atomic", groups, *space.extents(host), volume(polys(target.shape))) as kernel:
+    with host.kernel("atomic", groups, *space.extents) as kernel:
         is_sum = updates.combine is Combine.ADD
-        buffer = kernel.write(target, as_floats=updates.dtype.is_float and is_sum)
+        buffer = kernel.write(updates.destination, as_floats=updates.dtype.is_float and is_sum)
         add: Add = partial(buffer.atomic, updates.combine)
         if updates.dtype.is_float and not is_sum:
             add = partial(_float_extreme, buffer, updates.combine)
@@ -55,7 +54,6 @@ def atomic(host: Host, updates: Updates) -> Tensor:
         cache = _cached(kernel, updates, space, address, span, add)
         with cache if may_contend else nullcontext(add) as add_to, when(kernel.is_running()):
             each_run(kernel, updates, space, address, span, add_to)
-    return kernel.result(target)
 
 
 def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scalar) -> None:
@@ -86,7 +84,7 @@ def _cached(
 
     If the sample holds no destination twice, none is hot, and the updates skip the look-up.
     """
-    thread, (start, stop), identity = kernel.thread, span, updates.identity(kernel)
+    thread, (start, stop), identity = kernel.thread, span, updates.identity()
     keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
     totals, repeats = SharedTotals(kernel, updates, GROUP_SIZE), kernel.shared(1)
 
@@ -128,13 +126,8 @@ def _cached(
         add(own, totals[thread])
 
 
-def update_space(updates: Updates, address: Address) -> Space:
-    roots = [updates.values, Position(INDEX, address), *filter(None, [updates.valid])]
-    return Space(updates.shape, roots)
-
-
 def _per_round(updates: Updates) -> int:
-    return _RUN if updates.count_over(updates.slice_dims) == 1 else UNROLL
+    return _RUN if updates.slice.count == 1 else UNROLL
 
 
 def _comes_in_runs(kernel: Kernel, space: Space, address: Address, span: Span) -> Scalar:
@@ -155,7 +148,7 @@ def each_run(
 
     Neighbouring threads take neighbouring updates, unless those come in runs: then one thread does.
     """
-    identity, (start, stop), each = updates.identity(kernel), span, _per_round(updates)
+    identity, (start, stop), each = updates.identity(), span, _per_round(updates)
     own, gap = kernel.thread, kernel.number(GROUP_SIZE)
     if each == _RUN:
         has_runs = _comes_in_runs(kernel, space, address, span)

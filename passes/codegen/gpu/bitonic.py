@@ -8,22 +8,13 @@ from ...analysis.poly import ceil_div, larger, log2_up
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar
-from ..common.sorted_rows import (
-    Entries,
-    Level,
-    Part,
-    Sorted,
-    earlier,
-    either,
-    entry_types,
-    precedes,
-)
+from ..common.sorted_rows import Entries, Level, Part, earlier, either, entry_types, precedes
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from .tiles import EACH, TILE, TILE_BITS
 
 
-def select(host: Host, level: Level) -> Sorted:
+def select(host: Host, level: Level) -> None:
     keep, units = level.kept.keep, level.rows.count * level.parts
     run_bits = log2_up(keep, TILE_BITS)
     # To keep only the first, a slot takes the best of several elements as they are loaded.
@@ -35,7 +26,6 @@ def select(host: Host, level: Level) -> Sorted:
         with when((tile.first_unit < kernel.size(units)) & (kernel.number(keep) > 0)):
             tile.select_first() if keep == 1 else tile.select_many()
             tile.store()
-    return level.kept.after(kernel)
 
 
 class _Tile:

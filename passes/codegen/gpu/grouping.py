@@ -3,17 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ...analysis.expression import Address, Apply, Expression, Position, here, row_major, structure
+from ...analysis.expression import Address, Apply, Expression, Position, element_of, structure
 from ...analysis.poly import ONE, Poly, Sizes, ceil_div
-from ...dialect.ops import Origin
 from ...dialect.order import ASCENDING, bisect
-from ...ir.bindings import Operation
 from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for, require_below
-from ..common.move import Destination, move
+from ..common.move import Store, move
 from ..common.radix import Keys, radix_sort
 from ..common.sorted_rows import Sorted
 from ..common.updates import Updates
@@ -39,9 +37,8 @@ class _LaterGrouping:
     """A later scatter's grouping, which an earlier scatter with the same keys can replace."""
 
     grouping: Grouping
-    dispatches: list[Operation]
-    origin: Origin
-    kernels: list[str]
+    host: Host
+    launches: slice  # Those of its host's that made it.
 
 
 def is_grouped_anyway(host: Host, updates: Updates) -> bool:
@@ -54,31 +51,37 @@ def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Groupin
     later: _LaterGrouping | None = host.groupings.pop(identity, None)
     if later and later.grouping.starts:
         wants_starts = True
-    first = len(host.kernels)
-    grouping = _sorted(host, checking)
+    first, count = len(host.kernels), checking.batch.count.on_host()
+    require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
+    require_below(host, checking.key_count.on_host(), MAX_KEYS, "slices in the target")
+    grouping = Grouping(Tensor.empty([count], U32), Tensor.empty([count], U32))
+    _sort(host, checking, grouping)
     if wants_starts is not False:
         with host.only_if(wants_starts):
-            grouping = replace(grouping, starts=_starts(host, grouping.keys, checking.key()[1]))
+            grouping = replace(grouping, starts=_starts(host, grouping.keys, checking.key_count))
     if later:
         _replace_later(host, later, grouping)
     if identity and not any(checking.op.checks()):
-        made, names = host.dispatches[first:], host.kernels[first:]
-        host.groupings[identity] = _LaterGrouping(grouping, made, host.origin, names)
+        host.groupings[identity] = _LaterGrouping(grouping, host, slice(first, len(host.kernels)))
     return grouping
 
 
 def _identity(host: Host, updates: Updates) -> object:
-    return _batch_shape(updates), updates.key()[1], structure(_key(updates.unchecked(host)))
+    return _batch_shape(updates), updates.key_count, structure(_key(updates.unchecked(host)))
 
 
 def _replace_later(host: Host, later: _LaterGrouping, grouping: Grouping) -> None:
     for old, new in zip(vars(later.grouping).values(), vars(grouping).values()):
         if old is not None:
-            old.value.replace_all_uses_with(new.value)
-    for dispatch in reversed(later.dispatches):
+            later.host.latest(old.value).replace_all_uses_with(host.latest(new.value))
+    for dispatch in reversed(later.host.dispatches[later.launches]):
         dispatch.erase()
-    listed, count = host.catalog.remarks.of(later.origin).kernels, len(later.kernels)
-    for first in [n for n in range(len(listed)) if listed[n : n + count] == later.kernels][:1]:
+    listed, names = (
+        host.catalog.remarks.of(later.host.origin).kernels,
+        later.host.kernels[later.launches],
+    )
+    count = len(names)
+    for first in [n for n in range(len(listed)) if listed[n : n + count] == names][:1]:
         listed[first : first + count] = ["the sort of an earlier scatter"]
 
 
@@ -88,27 +91,25 @@ def _batch_shape(updates: Updates) -> Sizes:
 
 def _starts(host: Host, keys: Tensor, key_count: Poly) -> Tensor:
     count = key_count.on_host() + 1
-    starts, groups = host.scratch(count, U32), groups_for(host, count)
+    starts, groups = Tensor.empty([count], U32), groups_for(host, count)
     with host.kernel("find_runs", groups, key_count + 1) as kernel:
-        source, length = kernel.read(keys.value, U32), kernel.number(keys.shape[0])
+        source, length = kernel.read(keys), kernel.number(keys.shape[0])
         for key in for_each(kernel, count, groups):
             search = partial(_first_place, source, length, key)
             kernel.write(starts)[key] = choose(length > 0, search, [length])[0]
-    return kernel.result(starts)
+    return starts
 
 
 def _first_place(keys: Buffer, length: Scalar, key: Scalar) -> Scalars:
     return [bisect(length, lambda item: keys[item] < key.to(U32))]
 
 
-def _sorted(host: Host, checking: Updates) -> Grouping:
-    count, key_count = checking.count_over(checking.batch_dims).on_host(), checking.key()[1]
-    require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
-    require_below(host, key_count.on_host(), MAX_KEYS, "slices in the target")
-    shape, key = _batch_shape(checking), _key(checking)
+def _sort(host: Host, checking: Updates, grouping: Grouping) -> None:
+    shape, key, count = _batch_shape(checking), _key(checking), grouping.keys.shape[0]
     if isinstance(count, int) and count <= _FEW:
-        whole = Destination(host.scratch(count, U32), row_major(here(shape), shape))
-        return _by_rank(host, move(host, "keys", shape, key, whole), count)
+        unsorted = Tensor.empty([count], U32)
+        move(host, "keys", shape, Store(key, element_of(unsorted, shape)))
+        return _by_rank(host, unsorted, count, grouping)
     space = Space(shape, [key])
 
     def read(kernel: Kernel, _: Scalar, places: Scalars) -> Scalars:
@@ -118,30 +119,26 @@ def _sorted(host: Host, checking: Updates) -> Grouping:
             reader.report()
         return found
 
-    bits, is_dynamic = (key_count.static or MAX_KEYS).bit_length(), key_count.static is None
-    keys = Keys(1, count, U32, ASCENDING, bits, read, space.extents(host), is_dynamic)
-    result = Sorted(host.scratch(count, U32), host.scratch(count, U32), count)
-    found = radix_sort(host, keys, result, gpu_radix)
-    assert found.elements and found.positions
-    return Grouping(found.elements, found.positions)
+    bits, is_dynamic = (
+        (checking.key_count.static or MAX_KEYS).bit_length(),
+        checking.key_count.static is None,
+    )
+    keys = Keys(1, count, U32, ASCENDING, bits, read, space.extents, is_dynamic)
+    radix_sort(host, keys, Sorted(grouping.keys, grouping.order, count), gpu_radix)
 
 
 def _key(updates: Updates) -> Expression:
-    address, key_count = updates.key()
-    key = Position(U32, address)
-    if updates.valid:
-        return Apply(U32, Scalar.select, (updates.valid, key, Position(U32, Address(key_count))))
-    return key
+    key, past_end = Position(U32, updates.key), Position(U32, Address(updates.key_count))
+    return Apply(U32, Scalar.select, (updates.valid, key, past_end)) if updates.valid else key
 
 
-def _by_rank(host: Host, keys: Tensor, count: int) -> Grouping:
-    in_order, order = host.scratch(count, U32), host.scratch(count, U32)
+def _by_rank(host: Host, keys: Tensor, count: int, grouping: Grouping) -> None:
     with host.kernel("rank", ceil_div(count, GROUP_SIZE), Poly.of(count)) as kernel:
-        own, source = kernel.group * GROUP_SIZE + kernel.thread, kernel.read(keys.value, U32)
+        own, source = kernel.group * GROUP_SIZE + kernel.thread, kernel.read(keys)
         with when(own < count):
             key, rank = source[own], [own.to(U32).like(0)]
             for other in for_range(kernel.number(0), count, 1, rank):
                 theirs = source[other]
                 rank[0] += ((theirs < key) | theirs.eq(key) & (other < own)).counted(U32)
-            kernel.write(in_order)[rank[0]], kernel.write(order)[rank[0]] = key, own
-    return Grouping(kernel.result(in_order), kernel.result(order))
+            kernel.write(grouping.keys)[rank[0]] = key
+            kernel.write(grouping.order)[rank[0]] = own

@@ -4,7 +4,10 @@ A group counts one part of a row, and a group moves one tile. Groups that run to
 next to each other, which keeps the lines that are partly written in the cache.
 """
 
-from ...analysis.poly import ceil_div, larger
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...analysis.poly import Poly, ceil_div, larger
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
 from ...ir.control import Scalars, choose, for_range, when
@@ -28,29 +31,30 @@ def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
     return split_row(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
 
 
-def run(host: Host, step: RadixPass) -> RadixPass:
+def run(host: Host, step: RadixPass) -> None:
     tiles = ceil_div(step.keys.length, TILE)  # In a row.
-    step, counts, before_tiles = _count(host, step, tiles)
+    counts, before_tiles = _count(host, step, tiles)
     is_many, sums = step.parts > _FEW_PARTS, None
     if is_many is not False:
         with host.only_if(is_many):
             sums = _scan(host, step, counts)
-    return _place(host, step, tiles, counts, before_tiles, sums)
+    _place(host, step, tiles, counts, before_tiles, sums)
 
 
-def _has_work(kernel: Kernel, step: RadixPass, groups: Size) -> Scalar:
-    return step.runs(kernel, kernel.group < kernel.size(groups))
+@contextmanager
+def _kernel(host: Host, step: RadixPass, name: str, groups: Size, *more: Poly) -> Iterator[Kernel]:
+    """Build a kernel that does nothing in a spare group, or in a pass that is not needed."""
+    with host.kernel(name, groups, step.keys.extents[0], *more) as kernel:  # noqa: SIM117
+        with when(step.runs(kernel, kernel.group < kernel.size(groups))):
+            yield kernel
 
 
-def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, Tensor, Tensor | None]:
+def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[Tensor, Tensor | None]:
     """Count the digits of each part and, if it has several tiles, those before each tile."""
-    counts, before = host.scratch(step.units * DIGITS, U32), None
+    counts, before = Tensor.empty([step.units * DIGITS], U32), None
     if step.span != TILE:
-        before = host.scratch(step.keys.rows * tiles * DIGITS, U32)
-    with (
-        host.kernel("count_digits", step.units, *step.keys.extents) as kernel,
-        when(_has_work(kernel, step, step.units)),
-    ):
+        before = Tensor.empty([step.keys.rows * tiles * DIGITS], U32)
+    with _kernel(host, step, "count_digits", step.units, *step.keys.extents) as kernel:
         seen, thread = kernel.shared(DIGITS + 1), kernel.thread
         seen[thread] = 0
         with when(thread.eq(0)):
@@ -77,21 +81,18 @@ def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[RadixPass, Tensor,
         kernel.write(counts)[kernel.group * DIGITS + thread] = seen[thread]
         if step.measures:
             with when(thread.eq(0)):
-                step.note_digits(kernel, seen[DIGITS])
-    return step.counted(kernel), kernel.result(counts), before and kernel.result(before)
+                kernel.write(step.measures).atomic(Combine.MAXIMUM, 0, seen[DIGITS])
+    return counts, before
 
 
 def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
     """Scan the parts' counts for each row and digit. The last entry is the row's total."""
     groups, each = step.keys.rows * DIGITS, _MAX_PARTS // GROUP_SIZE
-    sums = host.scratch(groups * (step.parts + 1), U32)
-    with (
-        host.kernel("scan_digits", groups, step.keys.extents[0]) as kernel,
-        when(_has_work(kernel, step, groups)),
-    ):
+    sums = Tensor.empty([groups * (step.parts + 1)], U32)
+    with _kernel(host, step, "scan_digits", groups) as kernel:
         (row, digit), parts = kernel.divide(kernel.group, DIGITS), kernel.number(step.parts)
         own = [kernel.thread * each + n for n in range(each)]
-        source = kernel.read(counts.value, U32)
+        source = kernel.read(counts)
         loaded = [
             (part < parts).select(source[(row * parts + part.min(parts - 1)) * DIGITS + digit], 0)
             for part in own
@@ -104,7 +105,7 @@ def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
             before += count
         with when(kernel.thread.eq(0)):
             result[base + parts * DIGITS] = total
-    return kernel.result(sums)
+    return sums
 
 
 def _counts_before(
@@ -115,13 +116,13 @@ def _counts_before(
     added = [zero, zero]
     for first in for_range(kernel.number(0), (parts <= _FEW_PARTS).select(parts, 0), EACH, added):
         for other in (first + n for n in range(EACH)):
-            source = kernel.read(counts.value, U32)
+            source = kernel.read(counts)
             count = source[(row * parts + other.min(parts - 1)) * DIGITS + thread]
             added[0] += (other < part).select(count, 0)
             added[1] += (other < parts).select(count, 0)
     if sums is None:
         return added
-    source, base = kernel.read(sums.value, U32), row * (parts + 1) * DIGITS + thread
+    source, base = kernel.read(sums), row * (parts + 1) * DIGITS + thread
     is_scanned = parts > _FEW_PARTS
     return choose(is_scanned, lambda: [source[base + n * DIGITS] for n in (part, parts)], added)
 
@@ -133,23 +134,20 @@ def _place(
     counts: Tensor,
     earlier: Tensor | None,
     sums: Tensor | None,
-) -> RadixPass:
-    spare, groups, dtype = step.spare(), step.keys.rows * tiles, step.keys.dtype
-    with (
-        host.kernel("place_digits", groups, step.keys.extents[0]) as kernel,
-        when(_has_work(kernel, step, groups)),
-    ):
+) -> None:
+    groups, dtype = step.keys.rows * tiles, step.keys.dtype
+    with _kernel(host, step, "place_digits", groups) as kernel:
         tile, length = _Tile(kernel), kernel.number(step.keys.length)
         row, number = kernel.divide(kernel.group, kernel.size(tiles))
         column = number * TILE
         count = (length - column).min(TILE).to(U32)
         places = [row * length + column + s.min(count - 1).to(kernel.word) for s in tile.striped]
-        elements = [step.element(kernel, place) for place in places]
+        elements = [kernel.read(step.elements)[place] for place in places]
         positions = [step.position(kernel, row, place) for place in places]
         part = column // kernel.size(step.span)
         before, total = _counts_before(kernel, step, counts, sums, row, part)
         if earlier:
-            before += kernel.read(earlier.value, U32)[kernel.group * DIGITS + kernel.thread]
+            before += kernel.read(earlier)[kernel.group * DIGITS + kernel.thread]
         tile.free[kernel.thread] = tile.scan(total)[0] + before
         digits = [
             (slot < count).select(step.digit(kernel, element), DIGITS - 1)
@@ -163,12 +161,11 @@ def _place(
         ]
         if step.result.positions:
             positions = tile.permute(positions, origins)
-        store = step.storing(kernel, row, spare)
+        store = step.storing(kernel, row)
         for slot, place, position, (low, *high) in zip(tile.striped, slots, positions, zip(*words)):
             whole = low.to(U64) | high[0].to(U64) << 32 if high else low
             with when(slot < count):
                 store(place, whole.to(unsigned(dtype.bits)).bits_as(dtype), position)
-    return step.placed(kernel, spare)
 
 
 class _Tile:

@@ -7,7 +7,7 @@ of barriers and too few groups to fill a GPU.
 from ...analysis.poly import ceil_div
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ..common.sorted_rows import Entries, Level, Sorted, entry_types, precedes
+from ..common.sorted_rows import Entries, Level, entry_types, precedes
 from ..kernel import Host
 from ..machine import GROUP_SIZE
 
@@ -22,7 +22,7 @@ def suits(level: Level) -> bool:
     return level.parts == 1 and length <= GROUP_SIZE and count * length**2 <= _MOST_COMPARISONS
 
 
-def select(host: Host, level: Level) -> Sorted:
+def select(host: Host, level: Level) -> None:
     assert isinstance(level.length, int)
     width = 1 << (level.length - 1).bit_length()
     groups, unroll = ceil_div(level.rows.count, GROUP_SIZE // width), min(width, _UNROLL)
@@ -40,4 +40,3 @@ def select(host: Host, level: Level) -> Sorted:
                 for other in [slots[kernel.thread - column + first + n] for n in range(unroll)]:
                     rank[0] += precedes(other, own).select(one, 0)
             part.keep(rank[0], own, rank[0] < kernel.number(level.kept.keep).to(U32))
-    return level.kept.after(kernel)

@@ -11,17 +11,17 @@ from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar, Size, constant
+from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host, Kernel
 from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
-from .butterfly import butterfly
+from .teams import Team
 from .tiles import EACH, PADDED_TILE, padded
 
 
-def scan(host: Host, op: Scan) -> Tensor:
+def scan(host: Host, op: Scan, result: Tensor) -> None:
     rows, groups = Rows(host, op.values, op.dim), host.machine.tuning.row_groups
     team_bits = log2_up(ceil_div(rows.length, EACH), GROUP_BITS)
     team_bits = smaller(team_bits, GROUP_BITS - log2_up(rows.stride, SIDE_BY_SIDE_BITS))
@@ -30,47 +30,34 @@ def scan(host: Host, op: Scan) -> Tensor:
     parts, span = split_row(rows.length, most, EACH << team_bits)
     grid, totals = ceil_div(rows.count * parts, teams), None
     if parts != 1:
-        totals = host.scratch(rows.count * parts, accumulator_of(rows.dtype))
+        totals = Tensor.empty([rows.count * parts], accumulator_of(rows.dtype))
         with host.only_if(parts > 1), host.kernel("sum_parts", grid, *rows.extents) as kernel:
-            team = _Team(kernel, rows, op.combine, team_bits, parts, span)
+            team = _Scanners(kernel, rows, op.combine, team_bits, parts, span)
             with when(team.has_work):
                 team.sum_part(totals)
-        totals = kernel.result(totals)
-    result = op.values.with_value(None)
     with host.kernel("scan", grid, *rows.extents) as kernel:
-        team = _Team(kernel, rows, op.combine, team_bits, parts, span)
+        team = _Scanners(kernel, rows, op.combine, team_bits, parts, span)
         with when(team.has_work):
             team.scan_part(totals, result)
-    return kernel.result(result)
 
 
-class _Team:
+class _Scanners(Team):
     def __init__(
         self, kernel: Kernel, rows: Rows, combine: Combine, bits: Size, parts: Size, span: Size
     ) -> None:
-        self._join = combine.apply
-        self._kernel, self._rows, self._bits = kernel, rows, kernel.size(bits)
-        self._size, thread = 1 << kernel.number(bits), kernel.thread
-        teams = GROUP_SIZE >> self._bits
-        self._low = GROUP_BITS - self._bits if rows.stride != 1 else 0
-        self._team = thread & teams - 1 if rows.stride != 1 else thread >> self._bits
-        self._member = thread >> self._low & self._size - 1
+        self._rows, self._join, self._zero = rows, combine.apply, combine.start(rows.dtype)
         self._count, self._span = kernel.number(rows.count), kernel.number(span)
-        units, length = self._count * kernel.size(parts), kernel.number(rows.length)
-        self.has_work = (kernel.group * teams < units) & (length > 0)
-        unit = kernel.group * teams + self._team
-        self._is_real, self._unit = unit < units, unit.min(units - 1)
-        self._part, self._number = kernel.divide(self._unit, self._count.max(1))
+        super().__init__(kernel, bits, self._count * kernel.size(parts), rows.stride != 1)
+        self.has_work = self.group_has_work & (kernel.number(rows.length) > 0)
+        self._part, self._row = kernel.divide(self.unit, self._count.max(1))
         self._start = self._part * self._span
-        self._stop = (self._start + self._span).min(length)
-        wide = accumulator_of(rows.dtype)
-        self._zero = constant(combine.identity(rows.dtype), wide)
+        self._stop = (self._start + self._span).min(kernel.number(rows.length))
 
     def _columns(self, offset: Scalar) -> list[Scalar]:
-        return [self._start + offset + self._member + self._size * n for n in range(EACH)]
+        return [self._start + offset + self.member + self.size * n for n in range(EACH)]
 
     def _load(self, offset: Scalar) -> list[Scalar]:
-        row, stop, zero = self._rows.row(self._kernel, self._number), self._stop, self._zero
+        row, stop, zero = self._rows.row(self.kernel, self._row), self._stop, self._zero
         return [
             (column < stop).blend(row(column.min(stop - 1)).to(zero.dtype), zero)
             for column in self._columns(offset)
@@ -79,32 +66,32 @@ class _Team:
     def _across(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """Return the sum over the team's earlier members, and over all."""
         sums = [value, self._zero]
-        for bit, (other,) in butterfly(self._kernel, self._low, self._low + self._bits, sums, 1):
-            is_later = (self._kernel.thread >> bit & 1).ne(0)
+        for bit, (other,) in self.butterfly(sums, 1):
+            is_later = (self.kernel.thread >> bit & 1).ne(0)
             sums[1] = is_later.blend(self._join(other, sums[1]), sums[1])
             sums[0] = self._join(is_later.blend(other, sums[0]), is_later.blend(sums[0], other))
         return sums[1], sums[0]
 
     def sum_part(self, totals: Tensor) -> None:
         own = [self._zero]
-        for offset in for_range(self._kernel.number(0), self._span, self._size * EACH, own):
+        for offset in for_range(self.kernel.number(0), self._span, self.size * EACH, own):
             own[0] = reduce(self._join, self._load(offset), own[0])
         _, total = self._across(own[0])
-        with when(self._is_real & self._member.eq(0)):
-            self._kernel.write(totals)[self._unit] = total
+        with when(self.is_real & self.member.eq(0)):
+            self.kernel.write(totals)[self.unit] = total
 
     def scan_part(self, totals: Tensor | None, result: Tensor) -> None:
-        kernel, rows, so_far = self._kernel, self._rows, [self._zero]
+        kernel, rows, so_far = self.kernel, self._rows, [self._zero]
         if totals:
-            source = kernel.read(totals.value, totals.dtype)
-            for part in for_range(self._member, self._part, self._size, so_far):
-                so_far[0] = self._join(so_far[0], source[part * self._count + self._number])
+            source = kernel.read(totals)
+            for part in for_range(self.member, self._part, self.size, so_far):
+                so_far[0] = self._join(so_far[0], source[part * self._count + self._row])
             _, so_far[0] = self._across(so_far[0])
         # The team loads neighbouring elements together, but each member sums a run of them.
-        tile, base = kernel.shared(PADDED_TILE, self._zero.dtype), self._team * self._size * EACH
-        striped = [padded((base + self._member + self._size * n).to(U32)) for n in range(EACH)]
-        blocked = [padded((base + self._member * EACH + n).to(U32)) for n in range(EACH)]
-        for offset in for_range(kernel.number(0), self._span, self._size * EACH, so_far):
+        tile, base = kernel.shared(PADDED_TILE, self._zero.dtype), self.number * self.size * EACH
+        striped = [padded((base + self.member + self.size * n).to(U32)) for n in range(EACH)]
+        blocked = [padded((base + self.member * EACH + n).to(U32)) for n in range(EACH)]
+        for offset in for_range(kernel.number(0), self._span, self.size * EACH, so_far):
             for slot, value in zip(striped, self._load(offset)):
                 tile[slot] = value
             kernel.barrier()
@@ -114,7 +101,7 @@ class _Team:
                 tile[slot] = self._join(so_far[0], self._join(before, own))
             kernel.barrier()
             for slot, column in zip(striped, self._columns(offset)):
-                with when(self._is_real & (column < self._stop)):
-                    address = address_of(kernel, self._number, column, rows.length, rows.stride)
+                with when(self.is_real & (column < self._stop)):
+                    address = address_of(kernel, self._row, column, rows.length, rows.stride)
                     kernel.write(result)[address] = tile[slot]
             so_far[0] = self._join(so_far[0], total)

@@ -51,7 +51,7 @@ class Threads:
     ) -> None:
         self._host, self._width, self._extents = host, space.count, extents
         lanes = space.lanes(host, destination, most=most_lanes)
-        self.lanes = lanes if destination.tensor in space.vector_tensors(lanes) else 1
+        self.lanes = lanes if destination.value in space.vector_tensors(lanes) else 1
 
     @contextmanager
     def kernel(self, name: str, count: Size, runs: Callable[[Kernel], Scalar]) -> Iterator[Thread]:
@@ -63,13 +63,13 @@ class Threads:
                 yield Thread(kernel, number, vector * self.lanes)
 
 
-def reduce_segments(host: Host, segments: Segments) -> Tensor:
+def reduce_segments(host: Host, segments: Segments) -> None:
     job, levels = _Job(host, segments), [_Level(1, None)]
     for block in () if segments.is_short else _BLOCKS:
         if (is_needed := segments.items >= block) is not False:
             with host.only_if(is_needed):
                 levels.append(job.total_blocks(levels[-1], block))
-    return job.total_segments(levels)
+    job.total_segments(levels)
 
 
 class _Job:
@@ -81,18 +81,18 @@ class _Job:
     def total_blocks(self, below: _Level, block: int) -> _Level:
         segments, count, each = self.segments, self.segments.items // block, block // below.block
         length = count * self.segments.slice.count.on_host()
-        totals = self.host.scratch(length, accumulator_of(segments.target.dtype))
+        totals = Tensor.empty([length], accumulator_of(segments.destination.dtype))
         with self._kernel("sum_blocks", count) as (kernel, number, column):
             at = segments.slice.reader(kernel, column, self.lanes)
             with when(segments.is_one_run(kernel, number * block, number * block + block - 1)):
-                total = Pack([segments.start(kernel)] * self.lanes)
+                total = Pack([segments.start()] * self.lanes)
                 self._add(at, column, below, total, number.like(each), lambda n: number * each + n)
                 first = number * kernel.size(segments.slice.count) + column
                 for lane, value in enumerate(total):
                     kernel.write(totals)[first + lane] = value
-        return _Level(block, kernel.result(totals))
+        return _Level(block, totals)
 
-    def total_segments(self, levels: list[_Level]) -> Tensor:
+    def total_segments(self, levels: list[_Level]) -> None:
         segments = self.segments
 
         def entry(first: Scalar, gap: Size, skipped: Size, n: Scalar) -> Scalar:
@@ -101,7 +101,7 @@ class _Job:
         with self._kernel("sum_segments", segments.count) as (kernel, segment, column):
             at = segments.slice.reader(kernel, column, self.lanes)
             span = start, stop = segments.bounds(kernel, segment)
-            total = Pack([segments.start(kernel)] * self.lanes)
+            total = Pack([segments.start()] * self.lanes)
             for level, above in zip(levels, [*levels[1:], None]):
                 # The entries from `start` to `stop`, but for those that the level above has.
                 ratio = above.block // level.block if above else 1
@@ -111,7 +111,6 @@ class _Job:
                 self._add(at, column, level, total, stop - start - skipped, own)
                 start, stop = inner_stop.like(inner_start), inner_stop.max(inner_start)
             segments.store(at, segment, span, total)
-        return kernel.result(segments.target)
 
     def _add(
         self, at: Reader, column: Scalar, level: _Level, total: Pack, count: Scalar, entry: _Entry
@@ -123,7 +122,7 @@ class _Job:
             number = entry(n)
             if level.totals is None:
                 return at.moved(segments.coordinates(kernel, number), self.lanes)(segments.values)
-            buffer = kernel.read(level.totals.value, level.totals.dtype)
+            buffer = kernel.read(level.totals)
             first = number * kernel.size(segments.slice.count) + column
             return Pack(buffer[first + lane] for lane in range(self.lanes))
 

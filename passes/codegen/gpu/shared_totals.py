@@ -15,7 +15,7 @@ class SharedTotals:
     """
 
     def __init__(self, kernel: Kernel, updates: Updates, count: int) -> None:
-        self._combine, self._identity = updates.combine, updates.identity(kernel)
+        self._combine, self._identity = updates.combine, updates.identity()
         self._is_native = updates.accumulator.is_integer and self._combine is not Combine.MULTIPLY
         self._slots = kernel.shared(count)
 

@@ -12,102 +12,82 @@ from functools import partial
 from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine
 from ...ir.control import for_range, when
-from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, branches
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..memory import Pack
-from ..space import Reader, Space
+from ..space import Reader
 from .grouping import MAX_KEYS, Grouping
 from .segments import Thread, Threads, add_range, joined
 
-_BLOCK, _UPPER_BLOCK = 32, 1024
-_TOP_LEVEL = 2  # It has one block, however long.
+_BLOCK = 32
+_BLOCKS = (_BLOCK, 1024, None)  # The top level has one block, however long.
 # Few threads work on an upper level, so each takes short vectors and has many loads in flight.
 _UPPER_LANES, _UPPER_UNROLL = 2, 32
 _WALKED_WIDTH = 8  # The fewest vectors in a slice for which a thread walks a whole block.
 
 
-def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> Tensor:
-    count = updates.count_over(updates.batch_dims)
+def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> None:
     runs, upper = (_Runs(host, updates, grouping, lanes) for lanes in (8, _UPPER_LANES))
     if updates.combine is Combine.REPLACE:
         return runs.write_last()
-    target, below, total = updates.destination.tensor, None, count.on_host()
-    stride = 1
-    for number in range(_TOP_LEVEL + 1):
-        block = _UPPER_BLOCK if number else _BLOCK
-        is_top = number == _TOP_LEVEL or (isinstance(total, int) and total <= stride * block)
-        level = runs.level(target, below, stride, None if is_top else block)
-        with host.only_if(number == 0 or total > stride):
-            level = upper.by_leaders(level) if below else runs.first_level(level)
-        target, below, stride = level.target, level.sums, stride * block
-        if is_top:
+    below, stride, total = None, 1, updates.batch.count.on_host()
+    for block in _BLOCKS:
+        level = _Level(below, stride, ceil_div(grouping.keys.shape[0], stride))
+        if block and not (isinstance(total, int) and total <= stride * block):
+            length = ceil_div(level.items, block) * updates.slice.count.on_host()
+            level = replace(level, block=block, sums=Tensor.empty([length], updates.accumulator))
+        with host.only_if(below is None or total > stride):
+            upper.by_leaders(level) if below else runs.first_level(level)
+        if level.block is None:
             break
-    return target
+        below, stride = level.sums, stride * level.block
 
 
 @dataclass(frozen=True)
 class _Level:
     """One level of the reduction, over the sorted updates or the sums of the level below."""
 
-    target: Tensor
     below: Tensor | None
     stride: int  # The sorted updates that an item stands for.
     items: Size
-    block: int | None  # None at the top.
-    sums: Tensor | None  # One for each block.
-
-    def after(self, kernel: Kernel) -> "_Level":
-        sums = self.sums and kernel.result(self.sums)
-        return replace(self, target=kernel.result(self.target), sums=sums)
+    block: int | None = None  # None at the top.
+    sums: Tensor | None = None  # One for each block.
 
 
 class _Runs:
     def __init__(self, host: Host, updates: Updates, grouping: Grouping, most_lanes: int) -> None:
         self._host, self._updates = host, updates
         self._keys, self._order = grouping.keys, grouping.order
-        self._old = updates.destination.as_load()
-        roots = [updates.values, self._old]
-        self._batch = Space(updates.shape, roots, updates.batch_dims)
-        self._slice = Space(updates.shape, roots, updates.slice_dims)
-        extents = [self._batch.count * self._slice.count, *self._slice.extents(host)]
+        self._old, self._batch, self._slice = updates.destination, updates.batch, updates.slice
+        extents = [self._batch.count * self._slice.count, *self._slice.extents]
         threads = Threads(host, self._slice, self._old, most_lanes, extents)
         self._lanes, self._kernel = threads.lanes, partial(threads.kernel, runs=Kernel.is_running)
         # Sums are kept in vectors of 16 bytes at most.
         self._sum_lanes = min(self._lanes, 16 // updates.accumulator.bytes)
 
-    def write_last(self) -> Tensor:
-        target, (count,) = self._updates.destination.tensor, self._keys.shape
+    def write_last(self) -> None:
+        (count,) = self._keys.shape
         with self._kernel("last_wins", count) as thread:
             kernel, place, _ = thread
             is_last = self._ends_run(kernel, place, kernel.number(count))
             with when(is_last & self._is_kept(kernel, self._key_at(kernel, place))):
                 reader = self._reader(thread, place)
                 values, address = reader(self._updates.values), reader.address(self._old.address)
-                kernel.write(target, self._lanes).store(address, values, self._lanes)
-        return kernel.result(target)
+                kernel.write(self._old, self._lanes).store(address, values, self._lanes)
 
-    def level(self, target: Tensor, below: Tensor | None, stride: int, block: int | None) -> _Level:
-        host, items, sums = self._host, ceil_div(self._keys.shape[0], stride), None
-        if block:
-            length = ceil_div(items, block) * self._slice.count.on_host()
-            sums = host.scratch(length, self._updates.accumulator)
-        return _Level(target, below, stride, items, block, sums)
-
-    def first_level(self, level: _Level) -> _Level:
+    def first_level(self, level: _Level) -> None:
         host = self._host
         vectors = self._slice.count.on_host() // self._lanes
         is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
         fills_gpu = level.items * vectors >= host.machine.tuning.walked_vectors
         is_walked = is_wide is not False and is_wide & fills_gpu
         for walks in branches(host, is_walked):
-            level = self._by_walking(level) if walks else self.by_leaders(level)
-        return level
+            self._by_walking(level) if walks else self.by_leaders(level)
 
-    def by_leaders(self, level: _Level) -> _Level:
+    def by_leaders(self, level: _Level) -> None:
         """Reduce with a thread for each item. A run's first thread in a block adds up the rest."""
         updates, stride = self._updates, level.stride
         with self._kernel("carry_runs" if level.below else "sum_runs", level.items) as thread:
@@ -128,7 +108,7 @@ class _Runs:
                 reader = self._reader(thread, item * stride)
                 address = reader.address(self._old.address)
                 is_inherited = item.eq(first) & continues
-                buffer = kernel.write(level.target, self._lanes)
+                buffer = kernel.write(self._old, self._lanes)
                 old = buffer.load_if(~is_inherited, address)
                 total = self._total(thread, level, self._end_of_run(thread, level, key, end))
                 if level.sums:
@@ -136,7 +116,6 @@ class _Runs:
                         self._leave_sum(thread, level.sums, block, total)
                 with when(~is_inherited):
                     buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
-        return level.after(kernel)
 
     def _end_of_run(self, thread: Thread, level: _Level, key: Scalar, end: Scalar) -> Scalar:
         longest = level.block or (level.items if isinstance(level.items, int) else 1 << 16)
@@ -149,7 +128,7 @@ class _Runs:
 
     def _total(self, thread: Thread, level: _Level, end: Scalar) -> Pack:
         """Add up the items from the thread's own to `end`."""
-        unroll, total = _UPPER_UNROLL if level.below else UNROLL, self._nothing(thread.kernel)
+        unroll, total = _UPPER_UNROLL if level.below else UNROLL, self._nothing()
 
         def load(item: Scalar) -> Pack:
             if level.below:
@@ -159,15 +138,15 @@ class _Runs:
         add_range(self._updates.combine, total, load, thread.number, end, unroll)
         return total
 
-    def _by_walking(self, level: _Level) -> _Level:
+    def _by_walking(self, level: _Level) -> None:
         """Reduce with a thread for each block. All have equal work, and several loads in flight."""
         updates, sums = self._updates, level.sums
         assert sums
         with self._kernel("walk_runs", ceil_div(level.items, _BLOCK)) as thread:
             kernel, first = thread.kernel, thread.number * _BLOCK
             end = (first + _BLOCK).min(kernel.size(level.items))
-            before, nothing = self._key_before(kernel, first), self._nothing(kernel)
-            buffer = kernel.write(level.target, self._lanes)
+            before, nothing = self._key_before(kernel, first), self._nothing()
+            buffer = kernel.write(self._old, self._lanes)
 
             def prepare(number: Scalar) -> Callable[[Pack], Pack]:
                 """Emit the loads now, and return a function that adds this item to the total."""
@@ -192,13 +171,12 @@ class _Runs:
             for start in for_range(first, end, UNROLL, total):
                 for commit in [prepare(start + n) for n in range(UNROLL)]:
                     total[:] = commit(total)
-        return level.after(kernel)
 
-    def _nothing(self, kernel: Kernel) -> Pack:
-        return Pack([self._updates.identity(kernel)] * self._lanes)
+    def _nothing(self) -> Pack:
+        return Pack([self._updates.identity()] * self._lanes)
 
     def _key_at(self, kernel: Kernel, place: Scalar) -> Scalar:
-        return kernel.read(self._keys.value, U32)[place]
+        return kernel.read(self._keys)[place]
 
     def _key_before(self, kernel: Kernel, place: Scalar) -> Scalar:
         return (place > 0).select(self._key_at(kernel, place.max(1) - 1), MAX_KEYS)
@@ -210,17 +188,17 @@ class _Runs:
 
     def _is_kept(self, kernel: Kernel, key: Scalar) -> Scalar | bool:
         updates = self._updates
-        return not updates.valid or key.to(kernel.word) < kernel.size(updates.key()[1])
+        return not updates.valid or key.to(kernel.word) < kernel.size(updates.key_count)
 
     def _reader(self, thread: Thread, place: Scalar) -> Reader:
         kernel = thread.kernel
-        origin = kernel.read(self._order.value, U32)[place].to(kernel.word)
+        origin = kernel.read(self._order)[place].to(kernel.word)
         at = self._batch.coordinates(kernel, origin)
         at |= self._slice.coordinates(kernel, thread.column)
         return Reader(kernel, self._slice, at, self._lanes)
 
     def _sum(self, thread: Thread, sums: Tensor, place: Scalar) -> Pack:
-        buffer = thread.kernel.read(sums.value, sums.dtype, self._sum_lanes)
+        buffer = thread.kernel.read(sums, self._sum_lanes)
         parts = [buffer.load(at, self._sum_lanes) for at in self._sum_addresses(thread, place)]
         return Pack(scalar for part in parts for scalar in part)
 

@@ -11,43 +11,41 @@ from ...analysis.poly import polys, volume
 from ...dialect.combine import Combine
 from ...dialect.ops import Compute, read_producer
 from ...ir.control import when
-from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..common.loops import branches
 from ..common.segments import Segments
 from ..common.updates import Updates
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..memory import Pack
-from ..space import Reader, Space
+from ..space import Reader
 from .grouping import Grouping, group
 from .segments import reduce_segments
 from .sorted_runs import reduce_runs
 
 
-def sorted_sums(host: Host, checking: Updates) -> Tensor:
+def sorted_sums(host: Host, checking: Updates) -> None:
     updates, fill = checking.unchecked(host), _fill_of(host, checking)
-    count, slices = updates.count_over(updates.batch_dims).on_host(), updates.key()[1].on_host()
+    count, slices = updates.batch.count.on_host(), updates.key_count.on_host()
     is_dense = updates.combine is not Combine.REPLACE and (
         count * 2 >= slices if fill else count >= slices * 2
     )
     grouping = group(host, checking, is_dense)
     fill = fill if is_dense is True else None
+    if fill:  # The kernel makes the target, and nothing else fills it.
+        host.written[updates.op.target.value] = updates.op.target.blank().value
     for dense in branches(host, is_dense):
         if dense:
-            target = reduce_segments(host, _Slices(host, updates, grouping, fill))
-            updates = replace(updates, op=replace(updates.op, target=target))
+            reduce_segments(host, _Slices(updates, grouping, fill))
         else:
-            target = reduce_runs(host, updates, grouping)
-    return target
+            reduce_runs(host, updates, grouping)
 
 
 def _fill_of(host: Host, updates: Updates) -> Expression | None:
     """Return the constant that a new target is filled with, if the kernel can do the filling."""
-    op, slices = updates.op, updates.count_over(updates.slice_dims)
+    op, slices = updates.op, updates.slice.count
     made = read_producer(op.target.value, Compute)
-    is_whole = updates.key()[1] * slices == volume(polys(op.target.shape))
+    is_whole = updates.key_count * slices == volume(polys(op.target.shape))
     if made is None or not is_whole or op.is_strided or host.condition is not True:
         return None
     if op.access.plan.slice_rank != len(updates.slice_dims):
@@ -57,38 +55,32 @@ def _fill_of(host: Host, updates: Updates) -> Expression | None:
 
 
 class _Slices(Segments):
-    def __init__(
-        self, host: Host, updates: Updates, grouping: Grouping, fill: Expression | None
-    ) -> None:
+    def __init__(self, updates: Updates, grouping: Grouping, fill: Expression | None) -> None:
         self._updates, self._grouping, self._fill = updates, grouping, fill
         self.values, self.combine = updates.values, updates.combine
-        self.items, self.count = grouping.keys.shape[0], updates.key()[1].on_host()
-        self.destination = updates.destination.as_load()
-        self.target = updates.op.target.with_value(None) if fill else updates.op.target
-        roots = [self.values, self.destination]
-        self._batch = Space(updates.shape, roots, updates.batch_dims)
-        self.slice = Space(updates.shape, roots, updates.slice_dims)
-        self.extents = [volume(updates.shape), *self.slice.extents(host)]
+        self.items, self.count = grouping.keys.shape[0], updates.key_count.on_host()
+        self.destination, self.slice = updates.destination, updates.slice
+        self.extents = [volume(updates.shape), *self.slice.extents]
 
-    def start(self, kernel: Kernel) -> Scalar:
-        return self._updates.identity(kernel)
+    def start(self) -> Scalar:
+        return self._updates.identity()
 
     def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
         assert self._grouping.starts
-        starts = kernel.read(self._grouping.starts.value, U32)
+        starts = kernel.read(self._grouping.starts)
         return starts[segment].to(kernel.word), starts[segment + 1].to(kernel.word)
 
     def is_one_run(self, kernel: Kernel, first: Scalar, last: Scalar) -> Scalar:
-        keys = kernel.read(self._grouping.keys.value, U32)
+        keys = kernel.read(self._grouping.keys)
         return keys[first].eq(keys[last])
 
     def coordinates(self, kernel: Kernel, item: Scalar) -> dict[int, Size]:
-        origin = kernel.read(self._grouping.order.value, U32)[item].to(kernel.word)
-        return self._batch.coordinates(kernel, origin)
+        origin = kernel.read(self._grouping.order)[item].to(kernel.word)
+        return self._updates.batch.coordinates(kernel, origin)
 
     def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
         kernel, updates, (start, stop) = at.kernel, self._updates, span
-        buffer = kernel.write(self.target, at.lanes)
+        buffer = kernel.write(self.destination, at.lanes)
         if self._fill:
             steps = tuple(s for s in self.destination.address.steps if s[0] in updates.slice_dims)
             address = segment * kernel.size(self.slice.count) + at.address(Address(steps=steps))
