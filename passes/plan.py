@@ -62,12 +62,16 @@ class Plan(Generic[Dynamic]):
         return [(dim, axis) for dim, axis in enumerate(self.axes) if isinstance(axis, Lookup)]
 
     @property
+    def index_dims(self) -> set[int]:
+        """The dimensions of the shape along which some index varies."""
+        return {a.dim for _, lookup in self.lookups for a in lookup.axes if isinstance(a, Along)}
+
+    @property
     def slice_rank(self) -> int:
         """How many trailing dimensions each index moves whole, as one slice."""
-        varying = {a.dim for _, lookup in self.lookups for a in lookup.axes if isinstance(a, Along)}
         rank = 0
         for axis, dim in zip(reversed(self.axes), reversed(range(len(self.shape)))):
-            if axis != Along(dim) or dim in varying:
+            if axis != Along(dim) or dim in self.index_dims:
                 break
             rank += 1
         return rank
@@ -227,9 +231,8 @@ class Planner(Generic[Dynamic]):
                 axes.append(Zero())
             else:
                 # A static size is equal, but IREE's scatter must not learn that from a type.
-                axes.append(
-                    Along(start + dim, Fit.PREFIX if isinstance(size, int) else Fit.STRETCH)
-                )
+                fit = Fit.PREFIX if isinstance(size, int) else Fit.STRETCH
+                axes.append(Along(start + dim, fit))
         return tuple(axes)
 
     def _joint(self, left: int | Dynamic, right: int | Dynamic) -> int | Dynamic:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ..dialect.access import Rule
 from ..dialect.combine import Combine
 from ..errors import Fault
-from ..ir.bindings import Value
-from ..ir.dtypes import BOOL, DType
+from ..ir.bindings import Value, reachable
+from ..ir.dtypes import DType
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from .poly import ONE, ZERO, Poly, Sizes
@@ -143,10 +143,6 @@ class Valid(Expression):
 
     coordinates: tuple[Coordinate, ...]
 
-    @staticmethod
-    def of(coordinates: Sequence[Coordinate]) -> Valid:
-        return Valid(BOOL, tuple(coordinates))
-
 
 @dataclass(frozen=True, eq=False)
 class Guarded(Expression):
@@ -176,13 +172,7 @@ class After(Expression):
 
 
 def nodes(*roots: Expression) -> Iterator[Expression]:
-    seen, waiting = set(), list(roots)
-    while waiting:
-        node = waiting.pop()
-        if node not in seen:
-            seen.add(node)
-            waiting += node.children()
-            yield node
+    return reachable(roots, Expression.children)
 
 
 def loads(*roots: Expression) -> list[Load]:

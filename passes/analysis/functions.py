@@ -1,12 +1,37 @@
-"""Finds the functions and blocks that get our kernels."""
+"""Finds a module's functions and kernels, and the blocks that hold `tmi` ops."""
 
 from collections.abc import Iterator
 
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, nested
-from ..ir.symbols import symbol_name, symbols
+from ..ir.bindings import Block, Operation, attributes, body, nested, operations
 
 STOCK_SUFFIX = "$async"
+
+
+def symbol_name(operation: Operation) -> str:
+    return str(operation.attributes["sym_name"].value)
+
+
+def symbols(module: Operation, *names: str) -> list[Operation]:
+    """Return the ops of these names that stand directly in the module."""
+    return [op for op in operations(body(module)) if op.name in names]
+
+
+def outermost(root: Operation, name: str) -> list[Operation]:
+    """Return the ops of this name. It does not look inside them, which saves time."""
+    return [op for op in nested(root, opaque=name) if op.name == name]
+
+
+def public_functions(module: Operation) -> list[Operation]:
+    defined = [op for op in symbols(module, "func.func", "util.func") if len(op.regions[0].blocks)]
+    visibilities = [getattr(attributes(op).get("sym_visibility"), "value", None) for op in defined]
+    return [op for op, seen in zip(defined, visibilities) if seen in (None, "public")]
+
+
+def kernels_in(module: Operation, name: str, *, ours: bool) -> list[Operation]:
+    """Return the functions of this op name that are our kernels, or else those that are IREE's."""
+    functions = outermost(module, name)
+    return [each for each in functions if symbol_name(each).startswith(ops.KERNEL_PREFIX) == ours]
 
 
 def entry_points(module: Operation) -> dict[str, tuple[Operation, Operation]]:

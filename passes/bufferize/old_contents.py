@@ -7,9 +7,13 @@ from ..codegen.fusion import can_fuse
 from ..dialect import ops
 from ..dialect.remarks import Remarks
 from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, made_by, producer
+from ..ir.bindings import Block, Operation, Value, made_by, producer, reachable
 
 _MAX_STEPS = 3  # Elementwise ops that are sure to be fused into the write.
+
+
+def _views_of(value: Value) -> list[Value]:
+    return [reader.result for reader in views.readers(value) if views.is_view_of(reader, value)]
 
 
 class OldContents:
@@ -18,14 +22,8 @@ class OldContents:
 
     def consumers(self, root: Value) -> list[tuple[Operation, Value]]:
         """Return each op that reads `root`, with the view that it reads, in program order."""
-        found, waiting = [], [root]
-        while waiting:
-            view = waiting.pop()
-            for reader in views.readers(view):
-                if views.is_view_of(reader, view):
-                    waiting.append(reader.result)
-                else:
-                    found.append((reader, view))
+        pairs = [(op, view) for view in reachable([root], _views_of) for op in views.readers(view)]
+        found = [(reader, view) for reader, view in pairs if not views.is_view_of(reader, view)]
         by_order = cmp_to_key(lambda one, other: -1 if self._precedes(one, other) else 1)
         return sorted(found, key=lambda pair: by_order(pair[0]))
 
@@ -61,12 +59,11 @@ class OldContents:
         waiting = [root]
         while waiting:
             view = waiting.pop()
-            following = [reader for reader in views.readers(view) if views.is_view_of(reader, view)]
-            is_whole = views.without_reshapes(view) == root
-            if not is_whole and not all(views.can_step_back(op.result) for op in following):
-                self._copy_after(view)
+            following = _views_of(view)
+            if views.without_reshapes(view) == root or all(map(views.can_step_back, following)):
+                waiting += following
             else:
-                waiting += [reader.result for reader in following]
+                self._copy_after(view)
 
     def _reduction_of(self, generic: views.Elementwise, write: Operation) -> Operation | None:
         """Return the reduction that fuses this op and runs before the write, if there is one."""

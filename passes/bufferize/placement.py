@@ -23,9 +23,9 @@ from ..ir.bindings import (
     nested,
     operations,
     producer,
+    reachable,
     users,
 )
-from ..ir.cleanup import replace_op
 from ..ir.control import require
 from ..ir.dtypes import BOOL
 from ..ir.scalar import Scalar
@@ -41,8 +41,8 @@ def place_buffers(module: Operation) -> None:
     with editing_remarks(module) as remarks:
         for _, function in entry_points(module).values():
             for block in inner_blocks(function):
-                Placement(block, remarks).decide()
-            written = Placement(body(function), remarks).decide()
+                Placement(function, block, remarks).decide()
+            written = Placement(function, body(function), remarks).decide()
             _keep_arguments_alive(function, written)
 
 
@@ -64,11 +64,9 @@ def _assert_in_place(function: Operation, argument: Value, contents: Value) -> N
         encoding = imported.attributes["target_encoding"]  # The check folds only with this one.
         operands = [contents, *dynamic_sizes(views.tensor_of(contents).shape)]
         view = builder.value("hal.tensor.export", operands, argument.type, source_encoding=encoding)
-        buffers = [
-            builder.value("hal.buffer_view.buffer", [value], builder.type("!hal.buffer"))
-            for value in (argument, view)
-        ]
-        is_same = Scalar(builder.value("util.cmp.eq", buffers, builder.type("i1")), BOOL)
+        both = argument, view
+        buffers = [builder.value("hal.buffer_view.buffer", [v], "!hal.buffer") for v in both]
+        is_same = Scalar.of("util.cmp.eq", buffers, BOOL)
         require(is_same, "internal error: a write in place went to a copy of the argument")
 
 
@@ -87,6 +85,15 @@ def _folded_inputs(value: Value) -> list[Value]:
     return [v for v in operands if hasattr(v.type, "shape")]
 
 
+def _origins(value: Value) -> set[Value]:
+    """Return the tensors that `value` might be a view of, once `x * 1` and the like fold."""
+
+    def sources(base: Value) -> list[Value]:
+        return [views.base_of(v) for v in _folded_inputs(base) if _count(v) == _count(base)]
+
+    return set(reachable([views.base_of(value)], sources))
+
+
 def _count(tensor: Value) -> tuple[int, int]:
     """Return the product of the static sizes, and the number of dynamic ones."""
     static = [size for size in tensor.type.shape if size >= 0]
@@ -102,12 +109,9 @@ def _history(value: Value) -> list[Value]:
 
 
 class Placement:
-    def __init__(self, block: Block, remarks: Remarks) -> None:
+    def __init__(self, function: Operation, block: Block, remarks: Remarks) -> None:
         self._block, self._remarks = block, remarks
         self._old = OldContents(block, remarks)
-        function = block.owner.operation
-        while function.name != "util.func":
-            function = function.parent
         self._stores_globals = any(op.name == "util.global.store" for op in nested(function))
         self._owned: set[Value] = set()  # Later contents of owned arguments.
 
@@ -119,18 +123,15 @@ class Placement:
         for alias, imported in zip(aliases, imports):
             self._own(alias, imported)
         self._separate_results()
-        writes = [self._choose_buffer(op) for op in self._placed(ops.Write)]
+        writes = [self._choose_buffer(op) for op in ops.among(operations(self._block), ops.Write)]
         for operation in filter(None, writes):
             self._old.protect(operation)
         written = {}
         for alias in aliases:
             if 0 not in alias.result.type.shape:
                 written[_storage_of(alias)] = views.without_reshapes(alias.operands[0])
-            replace_op(alias, written.get(_storage_of(alias), alias.operands[0]))
+            builder.replace_op(alias, written.get(_storage_of(alias), alias.operands[0]))
         return written
-
-    def _placed(self, kind: type[ops.Op]) -> list[Operation]:
-        return [op for op in operations(self._block) if ops.is_a(op, kind)]
 
     def _import_for(self, alias: Operation) -> Value:
         source = alias.operands[0]
@@ -160,24 +161,13 @@ class Placement:
     def _separate_results(self) -> None:
         """Drop the copy of each result, unless IREE could then return one buffer twice."""
         seen: set[Value] = set()
-        for operation in self._placed(ops.Result):
+        for operation in ops.among(operations(self._block), ops.Result):
             value = operation.operands[0]
-            origins = self._origins(value)
+            origins = _origins(value)
             is_shared = any(made_by(v, *_OUTSIDE) or v in self._owned for v in origins)
             if not is_shared and not origins & seen:
-                replace_op(operation, value)
+                builder.replace_op(operation, value)
             seen |= origins
-
-    def _origins(self, value: Value) -> set[Value]:
-        """Return the tensors that `value` might be a view of, once `x * 1` and the like fold."""
-        seen: set[Value] = set()
-        waiting = [value]
-        while waiting:
-            value = views.base_of(waiting.pop())
-            if value not in seen:
-                seen.add(value)
-                waiting += [v for v in _folded_inputs(value) if _count(v) == _count(value)]
-        return seen
 
     def _choose_buffer(self, operation: Operation) -> Operation | None:
         """Rewrite a write so that its operand is a tensor whose buffer it may change."""
@@ -229,7 +219,7 @@ class Placement:
         if not ops.is_a(operation, ops.Op) or root in self._owned:
             return False
         consumers = [op for op, _ in self._old.consumers(root)]
-        writes = [op for op in consumers if ops.is_a(op, ops.Write)]
+        writes = ops.among(consumers, ops.Write)
         if {op for op in writes if views.without_reshapes(op.operands[0]) == root} != {
             consumers[-1]
         }:

@@ -1,20 +1,16 @@
 """The pass `tmi-to-iree-input`: lowers all but the `tmi` ops, and resolves their dynamic sizes."""
 
-from ..analysis.functions import entry_points
+from ..analysis.functions import entry_points, public_functions, symbols
 from ..analysis.views import size_of
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
 from ..ir import builder, torch_values
 from ..ir.bindings import Operation, nested, ops_named, producer
-from ..ir.cleanup import load_dialects, replace_op, simplify
-from ..ir.dtypes import INDEX
-from ..ir.scalar import as_scalar, known_number
-from ..ir.symbols import symbols
+from ..ir.scalar import index_value, known_number
 from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable
 from ..torch_dialect.blockers import naming_blockers
-from ..torch_dialect.prepare import public_functions
 from ..upstream.f64_demotion import demote_f64_to_f32
 from ..upstream.float8_as_bytes import float8_as_bytes
 from ..upstream.folded_constants import hide_constants
@@ -25,7 +21,7 @@ _NOT_TUNED = "IREE's own, as its function is not an entry point"
 
 
 def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> None:
-    load_dialects(module.context)
+    builder.load_dialects()
     if options.fresh_results:
         _mark_results(module)
     _lower_untuned(module)
@@ -70,11 +66,11 @@ def _mark_results(module: Operation) -> None:
 def _resolve_sizes(module: Operation) -> None:
     """Replace each `tensor.dim` of a `tmi` op's result. MLIR's passes cannot see through it."""
     while True:
-        simplify(module)
+        builder.simplify(module)
         asked = ops_named(module, "tensor.dim")
         asked = [op for op in asked if ops.is_a(producer(op.operands[0]), ops.Op)]
         if not asked and not drop_clamps_at_zero(module):
             return
         for operation in builder.visit(asked):
             size = size_of(operation.operands[0], known_number(operation.operands[1]))
-            replace_op(operation, as_scalar(size, INDEX).value)
+            builder.replace_op(operation, index_value(size))

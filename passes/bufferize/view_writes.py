@@ -8,7 +8,6 @@ from ..analysis.poly import polys
 from ..dialect import ops
 from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, attributes, made_by, operations, producer
-from ..ir.cleanup import erase_with_inputs
 from ..ir.dtypes import BY_BUILTIN
 
 
@@ -35,7 +34,7 @@ def _insert_after_write(write: Operation) -> None:
     final.operands[1] = insert.result
     if views.without_reshapes(final.operands[0]) == again:
         final.result.replace_all_uses_with(insert.result)
-        erase_with_inputs(final, *views.RESHAPES, extract.name)
+        builder.erase_with_inputs(final, *views.RESHAPES, extract.name)
     _insert_after_write(insert)
 
 
@@ -70,7 +69,7 @@ def _reshaped(value: Value, like: Value) -> Value:
 
 def join_views(block: Block) -> None:
     """Make each insert a write of ours, and aim each write through as many views as can be."""
-    for operation in [op for op in operations(block) if ops.is_a(op, ops.Write)]:
+    for operation in ops.among(operations(block), ops.Write):
         _insert_after_write(operation)
     erased: set[int] = set()  # Hashes of results, since touching an erased op crashes.
     for number, operation in [(hash(op.results[0]), op) for op in operations(block) if op.results]:

@@ -35,8 +35,8 @@ _NEAR = 1024  # Checks share a launch if they are at most this many ops apart.
 _WAITS = "tmi.waits"  # A temporary mark on a branch or a loop whose kernels use the status.
 
 
-def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
-    """Replace the block's `tmi` ops with dispatches. Return the status after the last one."""
+def dispatch_block(catalog: Catalog, block: Block, status: Status) -> dict[Value, Value]:
+    """Replace the block's `tmi` ops with dispatches. Return the last form of what they borrow."""
     overwritten = overwritten_in(block)
     waiting = operations(block)
     groupings: dict[object, Any] = {}
@@ -73,7 +73,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> Status:
                 writes.remove(each)
             catalog.checked.discard(each)
             erase_unread(each)
-    return _pass_on_borrowed(catalog, block, status)
+    return _pass_on_borrowed(block, status)
 
 
 def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
@@ -101,12 +101,12 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     """
     with builder.before(operations(block)[0]):
         first = outer.imported_again()
-    last = dispatch_block(catalog, block, first)
-    if last.halt.value == first.halt.value:
+    latest = dispatch_block(catalog, block, first)
+    if first.halt not in latest:
         first.erase()
         return False
     with builder.before(operations(block)[-1]):
-        last.awaited()
+        first.awaited(latest)
     return True
 
 
@@ -165,7 +165,7 @@ def _verify_with_like_ones(
     verify(host, checks)
 
 
-def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:
+def _pass_on_borrowed(block: Block, status: Status) -> dict[Value, Value]:
     """Thread each borrowed tensor from one dispatch to the next, so that IREE never clones it."""
     latest: dict[Value, Value] = {}
     for operation in operations(block):
@@ -180,8 +180,6 @@ def _pass_on_borrowed(catalog: Catalog, block: Block, status: Status) -> Status:
             del operation.attributes[BORROWED]
         elif _WAITS in operation.attributes:
             with builder.before(operation):
-                after = status.following(latest).awaited()
-            latest[status.halt.value] = after.halt.value
-            latest[status.report.value] = after.report.value
+                status.awaited(latest)
             del operation.attributes[_WAITS]
-    return status.following(latest)
+    return latest

@@ -5,21 +5,21 @@ buffer `halt`, which stops all later writes in place, and fills the host-visible
 `f(arguments...)` makes both buffers, waits, and fails with the check's message.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..analysis.functions import STOCK_SUFFIX
+from ..analysis.functions import STOCK_SUFFIX, symbol_name
 from ..ir import builder
 from ..ir.bindings import Operation, Value, body, operations, producer, users
-from ..ir.cleanup import replace_op
 from ..ir.control import require
-from ..ir.dtypes import I32, I64, INDEX
-from ..ir.scalar import Scalar, constant
+from ..ir.dtypes import I32, I64, U32
+from ..ir.scalar import Scalar, constant, index_value
 from ..ir.tensor import Tensor, dynamic_sizes
 from ..upstream.barriers import opaque
 
 QUEUED_SUFFIX = "$queued"
 STATUS_WORDS = 16
+STATUS = Tensor(None, U32, (STATUS_WORDS,))  # The type of either buffer.
 # Words of the report: the fault's number from 1, then two 64-bit numbers for its message.
 FAULT_WORD, VALUE_WORD, LIMIT_WORD = 0, 2, 4
 
@@ -37,48 +37,40 @@ def import_tensor(view: Value, like: Tensor, wait: Value) -> Value:
     return builder.segmented("hal.tensor.import", segments, [result], encoding).result
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(NamedTuple):
     """The `halt` and `report` buffers, as tensors at some point of a function."""
 
-    halt: Tensor
-    report: Tensor
-    arguments: tuple[Value, Value, Value]  # The buffers' views, and the function's wait fence.
+    halt: Value
+    report: Value
+    arguments: Sequence[Value]  # The buffers' views, and the function's wait fence.
 
     @classmethod
     def imported(cls, halt: Value, report: Value, wait: Value) -> "Status":
-        like = Tensor(None, I32, (STATUS_WORDS,))
-        tensors = [like.with_value(import_tensor(v, like, wait)) for v in (halt, report)]
-        return cls(tensors[0], tensors[1], (halt, report, wait))
+        first, second = (import_tensor(view, STATUS, wait) for view in (halt, report))
+        return cls(first, second, (halt, report, wait))
 
     def imported_again(self) -> "Status":
         """Import the buffers anew, behind a barrier. IREE would merge equal imports, and clone."""
-        (*views, wait) = self.arguments
-        halt, report = (opaque(v) for v in views)
-        return Status.imported(halt, report, wait)
+        halt, report, wait = self.arguments
+        return Status.imported(opaque(halt), opaque(report), wait)
 
     def erase(self) -> None:
         """Erase the imports of a status that was never used."""
-        for value in (self.halt.value, self.report.value, *self.arguments[:2]):
+        for value in (self.halt, self.report, *self.arguments[:2]):
             producer(value).erase()
 
-    def following(self, latest: Mapping[Value, Value]) -> "Status":
-        halt, report = (
-            t.with_value(latest.get(t.value, t.value)) for t in (self.halt, self.report)
-        )
-        return replace(self, halt=halt, report=report)
+    def awaited(self, latest: dict[Value, Value]) -> None:
+        """Have the host wait for the kernels that used the status, and update `latest`."""
+        device = builder.value("hal.devices.get", [index_value(0)], "!hal.device")
+        fence = builder.value("hal.fence.create", [device], "!hal.fence", flags=0)
+        tensors = [latest.get(value, value) for value in (self.halt, self.report)]
+        latest[self.halt], latest[self.report] = _signalling(fence, tensors)
+        builder.value("hal.fence.await", [constant(-1, I32).value, fence], "i32", flags=0)
 
-    def awaited(self) -> "Status":
-        """Have the host wait for the kernels that used the status so far."""
-        tensors = [self.halt.value, self.report.value]
-        first = constant(0, INDEX).value
-        device = builder.value("hal.devices.get", [first], builder.type("!hal.device"))
-        flags = builder.integer(0)
-        fence = builder.value("hal.fence.create", [device], builder.type("!hal.fence"), flags=flags)
-        barrier = builder.op("hal.tensor.barrier", [*tensors, fence], [v.type for v in tensors])
-        forever = constant(-1, I32).value
-        builder.value("hal.fence.await", [forever, fence], forever.type, flags=flags)
-        return self.following(dict(zip(tensors, barrier.results)))
+
+def _signalling(fence: Value, tensors: Sequence[Value]) -> Sequence[Value]:
+    """Signal the fence once these tensors are ready. Return them as they are afterwards."""
+    return [*builder.op("hal.tensor.barrier", [*tensors, fence], [v.type for v in tensors]).results]
 
 
 def add_status(function: Operation) -> Status:
@@ -93,19 +85,14 @@ def add_status(function: Operation) -> Status:
         old.replace_all_uses_with(new)
         block.erase_argument(old.arg_number)
     results = function.attributes["function_type"].value.results
-    signature = builder.ir().FunctionType.get(
-        [argument.type for argument in block.arguments], results
-    )
-    function.attributes["function_type"] = builder.ir().TypeAttr.get(signature)
+    changes = {
+        "sym_name": symbol_name(function).removesuffix(STOCK_SUFFIX) + QUEUED_SUFFIX,
+        "function_type": builder.signature(block.arguments.types, results),
+        "iree.reflection": {"iree.abi.model": "coarse-fences"},  # IREE's tools then pass fences.
+    }
     if "arg_attrs" in function.attributes:
-        kept = list(function.attributes["arg_attrs"])[: len(arguments)]
-        function.attributes["arg_attrs"] = builder.to_attribute(
-            kept + [builder.attribute("{}")] * 4
-        )
-    name = function.attributes["sym_name"].value.removesuffix(STOCK_SUFFIX) + QUEUED_SUFFIX
-    function.attributes["sym_name"] = builder.to_attribute(name)
-    # This has IREE's tools pass the two fences.
-    function.attributes["iree.reflection"] = builder.attribute('{iree.abi.model = "coarse-fences"}')
+        changes["arg_attrs"] = [*function.attributes["arg_attrs"]][: len(arguments)] + [{}] * 4
+    builder.annotate(function, changes)
     with builder.before(operations(block)[0]):
         return Status.imported(halt, report, new_wait)
 
@@ -117,10 +104,7 @@ def join_at_exit(function: Operation, tensors: Sequence[Value]) -> list[Value]:
     joined = [value for value in old.operands if value != signal]
     everything = list(dict.fromkeys([*joined, *tensors]))
     with builder.before(old):
-        barrier = builder.op(
-            "hal.tensor.barrier", [*everything, signal], [v.type for v in everything]
-        )
-    after = dict(zip(everything, barrier.results))
+        after = dict(zip(everything, _signalling(signal, everything)))
     for value, result in zip(joined, old.results):
         result.replace_all_uses_with(after[value])
     old.erase()
@@ -136,31 +120,25 @@ def check_in_wrapper(wrapper: Operation, messages: Sequence[str]) -> None:
     with builder.before(call):
         # Host-visible memory serves for both: this entry point is for tools, not for speed.
         (_, halt), (report, report_view) = (_zeroed(device) for _ in range(2))
-        queued = builder.op(
-            "util.call",
-            [*arguments, halt, report_view, wait, signal],
-            [result.type for result in call.results],
-            {"callee": builder.ir().FlatSymbolRefAttr.get(callee)},
-        )
-    replace_op(call, *queued.results)
+        operands = [*arguments, halt, report_view, wait, signal]
+        symbol = builder.ir().FlatSymbolRefAttr.get(callee)
+        queued = builder.op("util.call", operands, call.results.types, {"callee": symbol})
+    builder.replace_op(call, *queued.results)
     with builder.before(steps["util.return"]):
-        offset = constant(FAULT_WORD * I32.bytes, INDEX).value
-        loaded = builder.value("hal.buffer.load", [report, offset], builder.type("i32"))
+        offset = index_value(FAULT_WORD * I32.bytes)
+        loaded = Scalar.of("hal.buffer.load", [report, offset], I32)
         for number, message in enumerate(messages, 1):
-            require(Scalar(loaded, I32).ne(number), message)
+            require(loaded.ne(number), message)
 
 
 def _zeroed(device: Value) -> tuple[Value, Value]:
-    def index(number: int) -> Value:
-        return constant(number, INDEX).value
-
-    length = index(STATUS_WORDS * I32.bytes)
-    allocator = builder.value("hal.device.allocator", [device], builder.type("!hal.allocator"))
+    length = index_value(STATUS_WORDS * I32.bytes)
+    allocator = builder.value("hal.device.allocator", [device], "!hal.allocator")
     memory, usage = (constant(bits, I32).value for bits in (_HOST_MEMORY, _MAPPED_USAGE))
     operands = [allocator, constant(-1, I64).value, memory, usage, length]
-    buffer = builder.value("hal.allocator.allocate", operands, builder.type("!hal.buffer"))
+    buffer = builder.value("hal.allocator.allocate", operands, "!hal.buffer")
     for word in range(STATUS_WORDS):
-        builder.op("hal.buffer.store", [constant(0, I32).value, buffer, index(4 * word)])
+        builder.op("hal.buffer.store", [constant(0, I32).value, buffer, index_value(4 * word)])
     element, encoding = (constant(code, I32).value for code in (_INT32, _ROW_MAJOR))
-    operands = [buffer, index(0), length, element, encoding, index(STATUS_WORDS)]
-    return buffer, builder.value("hal.buffer_view.create", operands, builder.type(_VIEW))
+    operands = [buffer, index_value(0), length, element, encoding, index_value(STATUS_WORDS)]
+    return buffer, builder.value("hal.buffer_view.create", operands, _VIEW)

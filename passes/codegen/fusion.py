@@ -35,10 +35,19 @@ from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
 from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
 from ..ir import builder
-from ..ir.bindings import Operation, Value, attributes, body, made_by, operations, producer
-from ..ir.dtypes import BY_BUILTIN, C64, F64, I64, INDEX
+from ..ir.bindings import (
+    Operation,
+    Value,
+    attributes,
+    body,
+    made_by,
+    operations,
+    producer,
+    reachable,
+)
+from ..ir.dtypes import BOOL, BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.scalar import Scalar, Size
-from ..ir.tensor import Tensor, dtype_of
+from ..ir.tensor import Tensor, dtype_of, is_splat
 from ..options import Bounds
 from ..plan import Along, Axis, Direct, Fit
 from .bodies import Body
@@ -96,13 +105,14 @@ class Fuser:
         # checks of each term so far.
         self._checks: dict[tuple[Operation, int], dict[object, list[Expression]]] = {}
 
-    def express(self, tensor: Tensor, at: Sequence[Address]) -> Expression:
-        expression = self._operand(tensor, at, 0)
-        if len(self._bound | self._tensors(expression)) > self._limit:
-            expression = _as_dtype(
-                self._load(views.Place(tensor.value, polys(tensor.shape), at)), tensor
-            )
-        self._bound |= self._tensors(expression)
+    def express(self, tensor: Tensor, at: Sequence[Address], depth: int = 0) -> Expression:
+        """Express an element. At depth 0 it is the kernel's operand, and its tensors are bound."""
+        expression = self._operand(tensor, at, depth)
+        if not depth:
+            if len(self._bound | self._tensors(expression)) > self._limit:
+                place = views.Place(tensor.value, polys(tensor.shape), at)
+                expression = _as_dtype(self._load(place), tensor)
+            self._bound |= self._tensors(expression)
         return expression
 
     @property
@@ -116,29 +126,12 @@ class Fuser:
 
     def checked_by(self, root: Expression) -> list[Operation]:
         """Return the gathers all of whose indices this expression checks."""
-        sure, waiting = set(), [root]
-        while waiting:
-            if (node := waiting.pop()) not in sure:
-                sure.add(node)
-                waiting += [node.valid] if isinstance(node, Guarded) else node.children()
+        sure = {*reachable([root], lambda n: [n.valid] if type(n) is Guarded else n.children())}
         return [
             gather
             for (gather, needed), terms in self._checks.items()
             if sum(map(sure.issuperset, terms.values())) == needed
         ]
-
-    def follow(
-        self, axes: Sequence[Axis], shape: Sequence[Size], at: Sequence[Address]
-    ) -> list[Address]:
-        """Return the coordinates that the direct axes give, and zero for the looked-up ones."""
-
-        def coordinate(axis: Axis | Direct, size: Size) -> Address:
-            if not isinstance(axis, Along):
-                return Address()
-            moves = clamp(size - 1, 0, 1) if axis.fit is Fit.STRETCH else 1
-            return at[axis.dim] * Poly.of(moves)
-
-        return [coordinate(axis, size) for axis, size in zip(axes, shape, strict=True)]
 
     def locate(
         self,
@@ -146,17 +139,12 @@ class Fuser:
         shape: Sequence[Size],
         at: Sequence[Address],
         checks: Sequence[Check | None] = (),
-        depth: int | None = None,
+        depth: int = 0,
     ) -> tuple[list[Address], list[Coordinate]]:
         """Return where an access points in a tensor of `shape`, and make the given checks."""
-        located, coordinates = self.follow(access.plan.axes, shape, at), []
+        located, coordinates = _follow(access.plan.axes, shape, at), []
         for number, (dim, axes, index) in enumerate(access.lookups):
-            there = self.follow(axes, index.tensor.shape, at)
-            found = (
-                self._operand(index.tensor, there, depth)
-                if depth
-                else self.express(index.tensor, there)
-            )
+            found = self.express(index.tensor, _follow(axes, index.tensor.shape, at), depth)
             check, size = checks[number] if checks else None, Poly.of(shape[dim])
             coordinate = self._known.setdefault(
                 (found, size, index.rule, check and check.fault),
@@ -186,14 +174,12 @@ class Fuser:
         self, operation: Operation, op: Gather, at: Sequence[Address], depth: int
     ) -> Expression:
         source, access = op.source, op.access
-        followed = {a.dim for _, x in access.plan.lookups for a in x.axes if isinstance(a, Along)}
-        fixed = {dim: at[dim] for dim in sorted(followed) if _is_fixed(at[dim])}
+        fixed = {dim: at[dim] for dim in sorted(access.plan.index_dims) if _is_fixed(at[dim])}
         terms = volume(Poly.of(access.plan.shape[dim]) for dim in fixed).static or 0
         is_checking = not depth or (0 < terms <= self._terms and self._can_check(operation, op, at))
-        located, coordinates = self.locate(
-            access, source.shape, at, op.checks() if is_checking else (), depth
-        )
-        element = self._operand(source, located, depth) if depth else self.express(source, located)
+        wanted = op.checks() if is_checking else ()
+        located, coordinates = self.locate(access, source.shape, at, wanted, depth)
+        element = self.express(source, located, depth)
         # A dynamic dimension may be empty, and then there is no safe element to read instead.
         unsafe = [
             coordinate
@@ -202,7 +188,7 @@ class Fuser:
             or (index.rule.bounds is Bounds.ERROR and coordinate.size.static is None)
         ]
         if unsafe:
-            element = Guarded(element.dtype, Valid.of(unsafe), element)
+            element = Guarded(element.dtype, Valid(BOOL, tuple(unsafe)), element)
         checks: list[Expression] = [c.index for c in coordinates if isinstance(c.index, Checked)]
         if is_checking:
             self._checks.setdefault((operation, terms), {})[*fixed.items()] = checks
@@ -215,7 +201,7 @@ class Fuser:
         """
 
         def sees_all(axes: Sequence[Direct], shape: Sequence[Size]) -> bool:
-            there = self.follow(axes, shape, at)
+            there = _follow(axes, shape, at)
             moving = [size for size, address in zip(shape, there) if not _is_fixed(address)]
             return self._count(there) == volume(polys(moving))
 
@@ -229,9 +215,7 @@ class Fuser:
         """Count the kernel's positions, or the distinct elements that they reach at `at`."""
         if self.shape is None or any(address.lookups for address in at or ()):
             return None
-        return volume(
-            self.shape[dim] for dim in (_dims(at) if at is not None else range(len(self.shape)))
-        )
+        return volume(self.shape if at is None else [self.shape[dim] for dim in _dims(at)])
 
     def _search(self, op: Search, at: Sequence[Address], depth: int) -> Expression:
         along = [*at[: op.edges.rank - 1], Address.along(SEARCHED)]
@@ -309,11 +293,8 @@ class Fuser:
             self._spare_ops -= is_exclusive
             deeper = depth + 1 if is_exclusive else max(depth + 1, _MAX_DEPTH - _CHEAP_DEPTH)
             found = self.elementwise(generic, place, is_exclusive, deeper)
-            return (
-                found
-                if is_exclusive or (_is_cheap(found) and not _stores_a_step(found, value))
-                else None
-            )
+            is_worth_it = is_exclusive or (_is_cheap(found) and not _stores_a_step(found, value))
+            return found if is_worth_it else None
         if is_exclusive and made_by(value, "tensor.concat"):
             return self._concatenation(operation, place, depth + 1)
         op = read_producer(value, Lazy) if is_exclusive else None
@@ -356,26 +337,23 @@ class Fuser:
         for number in sorted(range(len(inputs)), key=lambda n: -len(self._tensors(inputs[n]))):
             if len(frozenset().union(*map(self._tensors, inputs))) > self._limit:
                 inputs[number] = self._load(places[number])
-        function = Body(generic)
+        function, dtype = Body(generic), dtype_of(place.value)
         inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
         inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
         inputs.append(Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.
-        return Apply(
-            dtype_of(place.value), function, tuple(inputs), function.vectorizes, function.cost
-        )
+        return Apply(dtype, function, tuple(inputs), function.vectorizes, function.cost)
 
     def _inputs(self, generic: views.Elementwise, place: views.Place) -> list[views.Place]:
-        def input_place(operand: Value, dims: list[int | Address]) -> views.Place:
-            shape = tuple(
-                place.shape[dim] if isinstance(dim, int) else Poly.of(views.size_of(operand, own))
+        found = []
+        for number, dims in generic.inputs.items():
+            operand = generic.operation.operands[number]
+            shape = polys(
+                place.shape[dim] if isinstance(dim, int) else views.size_of(operand, own)
                 for own, dim in enumerate(dims)
             )
-            return views.Place(
-                operand, shape, [place.at[d] if isinstance(d, int) else d for d in dims]
-            )
-
-        operands = generic.operation.operands
-        return [input_place(operands[number], dims) for number, dims in generic.inputs.items()]
+            at = [place.at[dim] if isinstance(dim, int) else dim for dim in dims]
+            found.append(views.Place(operand, shape, at))
+        return found
 
     def _tensors(self, node: Expression) -> frozenset[Value]:
         if node not in self._loaded:
@@ -404,6 +382,15 @@ class Fuser:
         return self._feeds[value]
 
 
+def _follow(axes: Sequence[Axis], shape: Sequence[Size], at: Sequence[Address]) -> list[Address]:
+    """Return the coordinates that the direct axes give, and zero for the looked-up ones."""
+    found = []
+    for axis, size in zip(axes, shape, strict=True):
+        moves = clamp(size - 1, 0, 1) if isinstance(axis, Along) and axis.fit is Fit.STRETCH else 1
+        found.append(at[axis.dim] * Poly.of(moves) if isinstance(axis, Along) else Address())
+    return found
+
+
 def _count(op: Lazy) -> Poly:
     return volume(polys(op.results()[0].shape))
 
@@ -419,9 +406,8 @@ def _dims(at: Sequence[Address]) -> set[int]:
 def _is_cheap(root: Expression) -> bool:
     every = list(nodes(root))
     is_plain = not any(isinstance(node, Reduction | Bisection) for node in every)
-    return (
-        is_plain and len(loads(root)) <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
-    )
+    is_short = len(loads(root)) <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
+    return is_plain and is_short
 
 
 def _stores_a_step(root: Expression, value: Value) -> bool:
@@ -452,9 +438,8 @@ def _uniform(value: Value) -> Number | None:
         scalar = fill.operands[0]
         is_passed = str(scalar.type) == dtype.builtin and _can_pass(scalar)
         return Number(dtype, scalar) if is_passed else None
-    literal = made_by(value, "arith.constant")
-    if literal and getattr(literal.attributes["value"], "is_splat", False) and dtype != C64:
-        return Number(dtype, literal.attributes["value"].get_splat_value().value)
+    if is_splat(value) and dtype != C64:
+        return Number(dtype, producer(value).attributes["value"].get_splat_value().value)
     return None
 
 

@@ -23,7 +23,7 @@ from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType
 from ..ir.scalar import Scalar, Size, as_scalar, constant, index_value
 from ..ir.tensor import Tensor, dynamic_sizes
 from ..upstream.barriers import barrier, opaque
-from .entry import FAULT_WORD, LIMIT_WORD, STATUS_WORDS, VALUE_WORD, Status
+from .entry import FAULT_WORD, LIMIT_WORD, STATUS, STATUS_WORDS, VALUE_WORD, Status
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
 from .wide_division import avoid_wide_division
@@ -78,9 +78,6 @@ class Host:
     def latest(self, tensor: Value) -> Value:
         return self.written.get(tensor, tensor)
 
-    def is_new(self, tensor: Value) -> bool:
-        return made_by(self.latest(tensor), "tensor.empty") is not None
-
     @contextmanager
     def only_if(self, condition: Scalar | bool) -> Iterator[None]:
         """Run the kernels built inside only if the condition holds. Our driver skips the launch."""
@@ -121,19 +118,16 @@ class Host:
 class Kernel:
     def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
         self.host, self.machine = host, host.machine
-        self.word = U32 if self.machine.is_gpu and all(map(self._fits_32_bits, extents)) else U64
+        self._unknown = dict.fromkeys(extent for extent in extents if extent.static is None)
+        self._is_huge = any((extent.static or 0) >= MAX_32_BIT_ELEMENTS for extent in extents)
+        fits = not self._is_huge and (self.machine.index_bits == 32 or not self._unknown)
+        self.word, self._passed = (U32, I32) if self.machine.is_gpu and fits else (U64, I64)
         self._arguments: dict[tuple[Value, str], Value] = {}  # By the host's value, and the type.
         self._tied: dict[Value, bool] = {}  # True for a borrowed tensor: tied, but only read.
-        self._extents, self._passed = extents, I64 if self.word == U64 else I32
         self._buffers: dict[Value, Buffer] = {}
         self._scalars: dict[tuple[Value, DType], Scalar] = {}
         self._numbers: dict[int, Value] = {}
         self._on_host = builder.ir().InsertionPoint.current
-
-    def _fits_32_bits(self, extent: Poly) -> bool:
-        if extent.static is None:
-            return self.machine.index_bits == 32
-        return extent.static < MAX_32_BIT_ELEMENTS
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -147,7 +141,7 @@ class Kernel:
         with builder.region(self._function) as self._block:
             self._begin()
             yield
-            if self.machine.family is Family.SPIRV and self.host.status.halt.value in self._tied:
+            if self.machine.family is Family.SPIRV and self.host.status.halt in self._tied:
                 # Constant indices can fold all else away, and Metal needs a buffer in each kernel.
                 with when((self.group | self.thread).eq(0)):
                     self._status(self.host.status.halt)[STATUS_WORDS - 1] = 0
@@ -169,12 +163,11 @@ class Kernel:
 
     def each_width(self) -> Iterator[None]:
         """Build the caller's loop body once for each width of address that a call may need."""
-        unknown = dict.fromkeys(extent for extent in self._extents if extent.static is None)
-        if self.word == U32 or any((n.static or 0) >= MAX_32_BIT_ELEMENTS for n in self._extents):
+        if self.word == U32 or self._is_huge:
             yield
             return
-        fits = reduce(Scalar.__and__, (self.wide_size(n) < MAX_32_BIT_ELEMENTS for n in unknown))
-        group, thread = self.group, self.thread
+        each = [self.wide_size(extent) < MAX_32_BIT_ELEMENTS for extent in self._unknown]
+        fits, group, thread = reduce(Scalar.__and__, each), self.group, self.thread
         for self.word, applies in ((U32, fits), (U64, ~fits)):
             with when(applies):
                 self.group, self.thread = group.to(self.word), thread.to(self.word)
@@ -272,9 +265,9 @@ class Kernel:
         """Make this core's earlier stores visible to the others, also those past the cache."""
         builder.op("llvm.fence", [], [], {"ordering": _SEQ_CST})
 
-    def _status(self, tensor: Tensor) -> Buffer:
-        self._tied.setdefault(tensor.value, True)
-        return self.read(replace(tensor, dtype=U32))
+    def _status(self, value: Value) -> Buffer:
+        self._tied.setdefault(value, True)
+        return self.read(STATUS.with_value(value))
 
     def is_running(self) -> Scalar:
         """Return whether no check has failed so far."""
@@ -289,10 +282,6 @@ class Kernel:
             report[FAULT_WORD] = number
             for word, wide in ((VALUE_WORD, value.to(I64)), (LIMIT_WORD, self.wide_size(limit))):
                 report[word], report[word + 1] = wide.to(U32), (wide >> 32).to(U32)
-
-    def divide(self, number: Scalar, divisor: Size) -> tuple[Scalar, Scalar]:
-        quotient = number // divisor
-        return quotient, number - quotient * divisor
 
     def dispatch(self, name: str, groups: Size) -> None:
         host = self.host
@@ -327,9 +316,8 @@ class Kernel:
             "tied_operands": [builder.integer(place, "index") for place in places],
             BORROWED: builder.integers([int(self._tied[value]) for value in tied]),
         }
-        operation = builder.segmented(
-            "flow.dispatch", segments, [v.type for v in results], settings
-        )
+        types = [value.type for value in results]
+        operation = builder.segmented("flow.dispatch", segments, types, settings)
         after = {old: new for old, new in zip(results, operation.results) if not self._tied[old]}
         host.written |= after | {key: after.get(old, old) for key, old in host.written.items()}
         host.kernels.append(name)
@@ -360,8 +348,8 @@ class Kernel:
         op = "_".join(re.findall("[A-Za-z0-9]+", self.host.origin.op))  # Valid in C++ and PTX.
         symbol = names[text] = f"{KERNEL_PREFIX}{op}_{name}_{len(names)}"
         for operation in (self._executable, self._export, self._function):
-            operation.attributes["sym_name"] = builder.to_attribute(symbol)
-        self._executable.attributes["sym_visibility"] = builder.to_attribute("private")
+            builder.annotate(operation, {"sym_name": symbol})
+        builder.annotate(self._executable, {"sym_visibility": "private"})
         self._export.attributes["function_ref"] = builder.ir().FlatSymbolRefAttr.get(symbol)
         with builder.region(self._export, [builder.type("index")] * 2) as block:
             builder.op("stream.return", [*block.arguments, index_value(1)])

@@ -6,6 +6,10 @@ from enum import Enum, auto
 GROUP_SIZE = 256  # Threads in a GPU kernel's group.
 GROUP_BITS = GROUP_SIZE.bit_length() - 1
 SIDE_BY_SIDE_BITS = 5  # Up to 32 interleaved rows share a group, which coalesces its loads.
+# The tile that a group sorts or scans. With 64-bit keys and their positions, 24 KiB of Metal's 32.
+TILE_BITS = 11
+TILE = 1 << TILE_BITS
+EACH, PADDED_TILE = TILE // GROUP_SIZE, TILE + TILE // 32
 CACHE_LINE = 64  # Bytes, on the CPU.
 MAX_GRID = 65535  # Groups along one axis of the grid, as Vulkan guarantees it.
 # Below this many elements, 32 bits hold every address and every thread's overshoot.

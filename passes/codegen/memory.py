@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from ..dialect.combine import Combine
@@ -11,7 +11,7 @@ from ..ir import builder
 from ..ir.bindings import Value
 from ..ir.control import Scalars, choose
 from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
-from ..ir.scalar import Scalar, Size, as_scalar
+from ..ir.scalar import Scalar, Size, as_scalar, index_value
 from .machine import Family, Machine
 
 ALIGNMENT = 16  # Bytes; of the start of each buffer whose loads say `is_aligned`.
@@ -37,11 +37,9 @@ class Pack(list[Scalar]):
         first, *others = scalars
         result = first.splat(len(others) + 1)
         for lane, scalar in enumerate(others, 1):
-            place = {"static_position": builder.integers([lane])}
-            insert = builder.op(
-                "vector.insert", [scalar.value, result.value], [result.value.type], place
-            )
-            result = Scalar(insert.result, first.dtype, result.lanes)
+            operands, at = [scalar.value, result.value], builder.integers([lane])
+            value = builder.value("vector.insert", operands, result.value.type, static_position=at)
+            result = replace(result, value=value)
         return result
 
 
@@ -61,7 +59,7 @@ class Buffer:
     is_shared: bool = False
 
     def _index(self, address: Size) -> Value:
-        return as_scalar(address // self.lanes, INDEX).value
+        return index_value(address // self.lanes)
 
     def __getitem__(self, address: Size) -> Scalar:
         return self.load(address, 1)[0]
@@ -81,17 +79,13 @@ class Buffer:
 
     def prefetch(self, address: Size) -> None:
         """Prefetch on the CPU. Any address will do, since a prefetch never faults."""
-        flag = builder.ir().BoolAttr.get
-        hints = {"isWrite": flag(False), "isDataCache": flag(True)}
-        hints["localityHint"] = builder.integer(3, "i32")  # Into every level of the cache.
+        everywhere = builder.integer(3, "i32")  # Into every level of the cache.
+        hints = {"isWrite": False, "isDataCache": True, "localityHint": everywhere}
         builder.op("memref.prefetch", [self.memref, self._index(address)], [], hints)
 
     def _load_word(self, address: Size, lanes: int) -> Scalar:
-        part, count = self._word(lanes)
         name = "vector.load" if lanes > self.lanes else "memref.load"
-        operands = [self.memref, self._index(address)]
-        word = builder.value(name, operands, builder.scalar_type(part, count))
-        return Scalar(word, part, count)
+        return Scalar.of(name, [self.memref, self._index(address)], *self._word(lanes))
 
     def _unpacked(self, word: Scalar) -> Pack:
         part, parts = word.dtype, [word]
@@ -105,15 +99,11 @@ class Buffer:
 
     def store(self, address: Size, pack: Pack, lanes: int, *, past_cache: bool = False) -> None:
         """Store a pack. With `past_cache` it must be aligned, and be followed by a fence."""
-        part, count = self._word(lanes)
         word = pack.word
-        if word is None or word.type != builder.scalar_type(part, count):
+        if word is None or word.type != builder.scalar_type(*self._word(lanes)):
             word = self._packed(pack, lanes).value
         name = "vector.store" if lanes > self.lanes else "memref.store"
-        hints = {}
-        if past_cache:
-            hints["nontemporal"] = builder.ir().BoolAttr.get(True)
-            hints["alignment"] = builder.integer(ALIGNMENT)
+        hints = {"nontemporal": True, "alignment": ALIGNMENT} if past_cache else {}
         builder.op(name, [word, self.memref, self._index(address)], [], hints)
 
     def _word(self, lanes: int) -> tuple[DType, int]:
@@ -146,36 +136,26 @@ class Buffer:
         """Emit an atomic. `operation` and `number` are spelled as in PTX."""
         if self.machine.family is Family.CUDA:
             return self._ptx_atomic(f"{operation}.{number}32", address, update)
-        kind = builder.integer(_ATOMIC_KINDS[operation, number])
         operands = [update.value, self.memref, self._index(address)]
-        old = builder.value("memref.atomic_rmw", operands, update.value.type, kind=kind)
-        return Scalar(old, update.dtype)
+        kind = _ATOMIC_KINDS[operation, number]
+        return Scalar.of("memref.atomic_rmw", operands, update.dtype, kind=kind)
 
     def _ptx_atomic(self, operation: str, address: Size, update: Scalar) -> Scalar:
         """Emit an atomic as PTX, since MLIR's become fenced, system-wide swap loops on CUDA."""
-        index = builder.type("index")
-        pointer_of = "memref.extract_aligned_pointer_as_index"
-        start = builder.value(pointer_of, [self.memref], index)
-        offset: Size = as_scalar(address, I64)
+        base, offset = self.memref, as_scalar(address, I64)
         if not self.is_shared:
-            base = builder.ir().MemRefType.get([], self.memref.type.element_type)
-            layout = builder.op(
-                "memref.extract_strided_metadata", [self.memref], [base, *[index] * 3]
-            )
-            start = builder.value(pointer_of, [layout.results[0]], index)
-            offset = Scalar(layout.results[1], INDEX).to(I64) + offset
-        pointer = Scalar(start, INDEX).to(I64) + offset * U32.bytes
+            types = [f"memref<{base.type.element_type}>", *["index"] * 3]
+            base, first, *_ = builder.op("memref.extract_strided_metadata", [base], types).results
+            offset = Scalar(first, INDEX).to(I64) + offset
+        start = Scalar.of("memref.extract_aligned_pointer_as_index", [base], INDEX)
+        operands = [(start.to(I64) + offset * U32.bytes).value, update.value]
         register = "f" if update.dtype.is_float else "r"
         space = "shared" if self.is_shared else "global"
-        old = builder.value(
-            "llvm.inline_asm",
-            [pointer.value, update.value],
-            update.value.type,
-            asm_string=f"atom.{space}.{operation} $0, [$1], $2;",
-            constraints=f"={register},l,{register},~{{memory}}",
-            has_side_effects=builder.ir().UnitAttr.get(),
-        )
-        return Scalar(old, update.dtype)
+        code = {
+            "asm_string": f"atom.{space}.{operation} $0, [$1], $2;",
+            "constraints": f"={register},l,{register},~{{memory}}",
+        }
+        return Scalar.of("llvm.inline_asm", operands, update.dtype, **code, has_side_effects=None)
 
 
 def flags_as_bits(flags: Scalars, lanes: int) -> Scalar:
@@ -184,6 +164,11 @@ def flags_as_bits(flags: Scalars, lanes: int) -> Scalar:
     if 1 < first.lanes < 8:  # With AVX-512, LLVM can fail to select a mask of less than a byte.
         flags = [first.lane(number) for number in range(lanes)]
     elif first.lanes > 1:
-        word = builder.value("vector.bitcast", [first.value], builder.type(f"vector<1xi{lanes}>"))
+        word = builder.value("vector.bitcast", [first.value], f"vector<1xi{lanes}>")
         return Scalar(word, unsigned(lanes)).lane(0).to(U32)
     return reduce(Scalar.__or__, (flags[n % len(flags)].to(U32) << n for n in range(lanes)))
+
+
+def padded(slot: Scalar) -> Scalar:
+    """Leave a gap after every 32 slots of threadgroup memory, which avoids bank conflicts."""
+    return slot + (slot >> 5)

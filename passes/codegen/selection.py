@@ -33,9 +33,8 @@ from .gpu.atomics import atomic, takes_atomics
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
 from .gpu.tables import TABLE_SIZE, WINDOW, table
-from .gpu.tiles import TILE
 from .kernel import Host
-from .machine import MAX_32_BIT_ELEMENTS
+from .machine import MAX_32_BIT_ELEMENTS, TILE
 
 Kernels = Callable[[Host, Updates], None]
 # A row of the table. The first that suits is taken, at run time if sizes are dynamic.

@@ -106,7 +106,7 @@ class Space:
         """Return the coordinates of the `flat`-th position, or with `rows` of that row."""
         runs, found = self.runs[:-1] if rows else self.runs, {}
         for dim, size in reversed(runs[1:]):
-            flat, found[dim] = kernel.divide(flat, kernel.size(size))
+            flat, found[dim] = divmod(flat, kernel.size(size))
         return {**found, runs[0][0]: flat} if runs else {}
 
     @property

@@ -1,24 +1,21 @@
 """Removes 64-bit division from our SPIR-V kernels, since it is very slow on Apple GPUs."""
 
 from ..ir import builder
-from ..ir.bindings import Operation, made_by, ops_named
+from ..ir.bindings import Operation, ops_named
 from ..ir.control import choose, for_range
 from ..ir.dtypes import U32, U64
-from ..ir.scalar import Scalar, constant
+from ..ir.scalar import Scalar, constant, known_number
 
 
 def avoid_wide_division(function: Operation) -> None:
-    for division in ops_named(function, "arith.divui"):
+    for division in builder.visit(ops_named(function, "arith.divui")):
         if str(division.result.type) == "i64":
-            with builder.before(division):
-                number, divisor = (Scalar(value, U64) for value in division.operands)
-                division.result.replace_all_uses_with(_divide(number, divisor).value)
-            division.erase()
+            number, divisor = (Scalar(value, U64) for value in division.operands)
+            builder.replace_op(division, _divide(number, divisor).value)
 
 
 def _divide(number: Scalar, divisor: Scalar) -> Scalar:
-    known = made_by(divisor.value, "arith.constant")
-    by = known.attributes["value"].value if known else 0
+    by = known_number(divisor.value) or 0
     if by > 0 and by.bit_count() == 1:
         return number >> by.bit_length() - 1
     narrow = (number.to(U32) // divisor.to(U32).max(1)).to(U64)

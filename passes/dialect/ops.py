@@ -5,6 +5,7 @@ They print in MLIR's generic form; docs/dialect.md has an example of each.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
@@ -268,6 +269,10 @@ def place(op: Op) -> list[Tensor]:
 
 def is_a(operation: Operation | None, kind: type[Op]) -> bool:
     return operation is not None and issubclass(OPS.get(operation.name, object), kind)
+
+
+def among(operations: Iterable[Operation], kind: type[Op] = Op) -> list[Operation]:
+    return [operation for operation in operations if is_a(operation, kind)]
 
 
 def read(operation: Operation | None, kind: type[Kind]) -> Kind | None:

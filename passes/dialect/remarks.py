@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..ir import builder
-from ..ir.bindings import Attribute, Operation, attributes
+from ..ir.bindings import Operation, attributes
 from .ops import Origin
 
 ATTRIBUTE = "tmi.remarks"
@@ -35,11 +34,8 @@ class Remarks(list[Remark]):
 
 
 def read_remarks(root: Operation) -> Remarks:
-    def plain(attribute: Attribute) -> Any:
-        return attribute.value if hasattr(attribute, "value") else [*map(plain, attribute)]
-
     entries = attributes(_module_of(root)).get(ATTRIBUTE, ())
-    return Remarks(Remark(**{each.name: plain(each.attr) for each in entry}) for entry in entries)
+    return Remarks(Remark(**builder.from_attribute(entry)) for entry in entries)
 
 
 @contextmanager

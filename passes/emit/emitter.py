@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from ..analysis.poly import ceil_div
 from ..dialect import ops
-from ..dialect.access import Access, Check, Index, Rule
+from ..dialect.access import OR_ZERO, TRUSTED, Access, Check, Index, Rule
 from ..dialect.combine import Combine, accumulator_of, from_ordered_bits, ordered_bits
 from ..dialect.order import ASCENDING, Order
-from ..errors import ONLY_MOVED, Declined
+from ..errors import ONLY_MOVED, Declined, Fault
 from ..ir import linalg
 from ..ir.control import require
 from ..ir.dtypes import C64, I32, I64, INDEX, DType, signed
 from ..ir.scalar import Operand, Scalar, Size, as_scalar
-from ..ir.tensor import Tensor, TensorLike
+from ..ir.tensor import Tensor, TensorLike, common_dtype
 from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
 
@@ -241,3 +241,30 @@ class Emitter:
         for check in access.checks(self.op, tensor.shape, always=always):
             if check is not None and check.active != 0:
                 self.check(check)
+
+    def pick(self, source: Tensor, index: Tensor, rule: Rule = TRUSTED, dim: int = 0) -> Tensor:
+        """Gather slices across `dim`, at indices that the pattern has made itself."""
+        return self.gather(self.access(source, Index(index, rule), dim), source)
+
+    def shifted(self, source: Tensor, by: int, length: Size | None = None, dim: int = 0) -> Tensor:
+        """Shift along `dim`: position `n` gets what `n + by` held, or zero past either end."""
+        length = source.shape[dim] if length is None else length
+        return self.pick(source, linalg.positions([length], first=by), OR_ZERO, dim)
+
+    def ends_from(self, starts: Tensor, total: Size) -> Tensor:
+        """Return each segment's end, which is the next one's start, or `total` for the last."""
+        (count,) = starts.shape
+
+        def end(following: Scalar, size: Scalar) -> Scalar:
+            return (linalg.position(0) + 1).eq(count).select(size, following.to(I64))
+
+        return linalg.elementwise(end, I64, self.shifted(starts, 1), self.full([count], total, I64))
+
+    def require_within(
+        self, tensor: Tensor, low: Size, high: Size, text: str, subject: str = "another number"
+    ) -> None:
+        """Check that all elements are in `[low, high]`. `text` and `subject` make a `Fault`."""
+        self.check(Check(tensor, low, high + 1, Fault(self.op, text, subject), high))
+
+    def of_one_dtype(self, *operands: TensorLike) -> list[Tensor]:
+        return [self.as_tensor(operand, common_dtype(*operands)) for operand in operands]

@@ -78,7 +78,7 @@ def unravel(place: Scalar, shape: Sequence[Size], dim: int) -> Scalar:
     """Return the coordinate along `dim` of a place in row-major order."""
     size, step = (
         max(n, 1) if isinstance(n, int) else n.to(place.dtype).max(1)
-        for n in (shape[dim], product(list(shape[dim + 1 :])))
+        for n in (shape[dim], product(shape[dim + 1 :]))
     )
     turns = (place if place.dtype == INDEX else place.seen_as(unsigned(place.dtype.bits))) // step
     return (turns % size if dim else turns).seen_as(place.dtype)

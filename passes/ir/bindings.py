@@ -2,7 +2,7 @@
 
 import importlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 # Neither copy has type stubs.
@@ -97,6 +97,16 @@ def nested(operation: Operation, opaque: str = "") -> Iterator[Operation]:
 
 def ops_named(root: Operation, *names: str) -> list[Operation]:
     return [op for op in nested(root) if op.name in names]
+
+
+def reachable(roots: Iterable[Any], following: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """Yield the roots, and all that `following` leads to from them, once each."""
+    seen, waiting = set(), list(roots)
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += following(node)
+            yield node
 
 
 def attributes(operation: Operation) -> dict[str, Attribute]:

@@ -1,6 +1,6 @@
-"""Creates ops by name, at the current insertion point and location.
+"""Creates ops by name, at the current insertion point and location, and erases what they replace.
 
-As with MLIR's own bindings, `with` blocks say where that is. Every pass runs inside `working_on`.
+As in MLIR's own bindings, `with` blocks say where ops go. Every pass runs inside `working_on`.
 """
 
 import itertools
@@ -10,10 +10,23 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from .bindings import Attribute, Block, Operation, Type, Value, bindings
+from .bindings import (
+    Attribute,
+    Block,
+    Operation,
+    Type,
+    Value,
+    bindings,
+    is_unused,
+    made_by,
+    nested,
+    run_pipeline,
+)
 from .dtypes import DType
 
 DYNAMIC = -(2**63)  # MLIR's mark for a size that only a call will tell.
+_PURE = ("arith.", "tensor.", "linalg.", "tm_tensor.")
+_PURE_IN_IREE = ("iree_linalg_ext.scatter", "iree_linalg_ext.sort")
 
 
 class _Session:
@@ -97,6 +110,14 @@ def to_attribute(value: Any) -> Attribute:
     return value
 
 
+def from_attribute(given: Attribute) -> Any:
+    """Convert an attribute back to what `to_attribute` took."""
+    if isinstance(given, bindings(given).DictAttr):
+        return {entry.name: from_attribute(entry.attr) for entry in given}
+    is_list = isinstance(given, bindings(given).ArrayAttr)
+    return [*map(from_attribute, given)] if is_list else getattr(given, "value", None)
+
+
 def annotate(operation: Operation, attributes: Mapping[str, Any]) -> None:
     """Set attributes of an op, from what `to_attribute` takes."""
     for name, given in attributes.items():
@@ -126,9 +147,8 @@ def segmented(
     """Create an op that has several variadic groups of operands."""
     sizes = ir().DenseI32ArrayAttr.get([len(segment) for segment in segments])
     operands = [value for segment in segments for value in segment]
-    return op(
-        name, operands, results, {**(attributes or {}), "operandSegmentSizes": sizes}, regions
-    )
+    named = {**(attributes or {}), "operandSegmentSizes": sizes}
+    return op(name, operands, results, named, regions)
 
 
 def value(name: str, operands: Sequence[Value], result: Type, /, **attributes: Attribute) -> Value:
@@ -175,3 +195,41 @@ def replacing(value: Value) -> Iterator[Callable[[Value], None]]:
 
     with after(value.owner):
         yield replace_with
+
+
+def load_dialects() -> None:
+    """Load the dialects that we build. Only running a pass that needs `tm_tensor` loads it."""
+    context = ir().Context.current
+    context.allow_unregistered_dialects = True  # For our own ops.
+    needed = ("tm_tensor.scatter", "torch_c.to_i64", "scf.if", "cf.assert", "complex.re")
+    if not all(map(context.is_registered_operation, needed)):
+        stub = ir().Module.parse("func.func @stub() { return }")
+        passes = "convert-torch-to-tmtensor,convert-torch-to-linalg,convert-torch-to-scf"
+        run_pipeline(stub.operation, f"builtin.module(func.func({passes}))")
+
+
+def simplify(module: Operation) -> None:
+    run_pipeline(module, "builtin.module(resolve-shaped-type-result-dims,canonicalize,cse)")
+
+
+def replace_op(operation: Operation, *values: Value) -> None:
+    for result, value in zip(operation.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    operation.erase()
+
+
+def erase_with_inputs(operation: Operation, *names: str) -> None:
+    """Erase `operation`, and the ops of these names that only it used."""
+    waiting = [operation]
+    while waiting:
+        last = waiting.pop()
+        sources = [made_by(value, *names) for value in dict.fromkeys(last.operands)]
+        last.erase()
+        waiting += [source for source in sources if source is not None and is_unused(source)]
+
+
+def erase_unused(root: Operation) -> None:
+    """Erase the ops on builtin tensors and numbers whose results nothing uses."""
+    for operation in reversed([op for op in nested(root, opaque="linalg.generic") if op.results]):
+        if operation.name.startswith(_PURE + _PURE_IN_IREE) and is_unused(operation):
+            operation.erase()

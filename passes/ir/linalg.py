@@ -23,7 +23,7 @@ def is_affine(axes: Sequence[Direct]) -> bool:
 
 def position(dim: int) -> Scalar:
     """Return the coordinate along `dim` of the element that the enclosing body computes."""
-    return Scalar(builder.value("linalg.index", [], builder.type("index"), dim=dim), INDEX)
+    return Scalar.of("linalg.index", [], INDEX, dim=dim)
 
 
 def coordinate(axis: Direct, size: Size) -> Size:

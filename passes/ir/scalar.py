@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, overload
+from typing import Any, TypeAlias
 
 from . import builder, float8
 from .bindings import Attribute, Value, made_by
@@ -113,13 +113,19 @@ class Scalar:
 
     def __floordiv__(self, other: Operand) -> Scalar:
         """Divide integers, rounding down. Sizes and addresses are never negative."""
-        left, right = (self, self) if other == 1 else self._with(other)
-        if other == 1 or left.dtype == INDEX or left.dtype.is_unsigned:
-            return self if other == 1 else left.apply("arith.divui", right)
+        if other == 1:
+            return self
+        left, right = self._with(other)
+        if left.dtype == INDEX or left.dtype.is_unsigned:
+            return left.apply("arith.divui", right)
         return left.divide(right if isinstance(other, Scalar) else other, floor=True)[0]
 
+    def __divmod__(self, other: Operand) -> tuple[Scalar, Scalar]:
+        quotient = self // other
+        return quotient, self - quotient * other
+
     def __mod__(self, other: Operand) -> Scalar:
-        return self - self // other * other
+        return divmod(self, other)[1]
 
     def divide(self, divisor: Operand, *, floor: bool) -> tuple[Scalar, Scalar]:
         """Return the quotient and the remainder of integers. A zero divisor counts as 1.
@@ -181,18 +187,19 @@ class Scalar:
     def is_finite(self) -> Scalar:
         return self.bits() << 1 < INFINITY_BITS[self.dtype] << 1
 
-    def min(self, other: Operand) -> Scalar:
-        """Return the minimum, or a NaN. Without both tests, NVIDIA's Vulkan driver loses one."""
+    def _extreme(self, name: str, other: Operand) -> Scalar:
+        """Take "min" or "max", or a NaN. Without both tests, NVIDIA's Vulkan driver loses one."""
         left, right = self._with(other)
         if left.dtype.is_float:
-            return ((right < left) & ~left.is_nan() | right.is_nan()).select(right, left)
-        return left.apply("arith.minsi" if left.dtype.is_signed else "arith.minui", right)
+            wins = right < left if name == "min" else right > left
+            return (wins & ~left.is_nan() | right.is_nan()).select(right, left)
+        return left.apply(f"arith.{name}{'si' if left.dtype.is_signed else 'ui'}", right)
+
+    def min(self, other: Operand) -> Scalar:
+        return self._extreme("min", other)
 
     def max(self, other: Operand) -> Scalar:
-        left, right = self._with(other)
-        if left.dtype.is_float:
-            return ((right > left) & ~left.is_nan() | right.is_nan()).select(right, left)
-        return left.apply("arith.maxsi" if left.dtype.is_signed else "arith.maxui", right)
+        return self._extreme("max", other)
 
     def select(self, if_true: Scalar, if_false: Operand) -> Scalar:
         if_false = if_true.like(if_false)
@@ -280,15 +287,14 @@ Size: TypeAlias = Scalar | int  # A dynamic size has dtype INDEX.
 def constant(number: int | float, dtype: DType) -> Scalar:
     if dtype == C64 or dtype.is_float8:
         return constant(number, F32).to(dtype)
-    result = builder.scalar_type(dtype)
     if dtype.is_float:
         attribute = float_attribute(number, dtype)
     elif dtype == BOOL:
         attribute = bool(number)
     else:
         half = 1 << dtype.bits - 1
-        attribute = builder.ir().IntegerAttr.get(result, (int(number) + half) % (2 * half) - half)
-    return Scalar(builder.value("arith.constant", [], result, value=attribute), dtype)
+        attribute = builder.integer((int(number) + half) % (2 * half) - half, dtype.builtin)
+    return Scalar.of("arith.constant", [], dtype, value=attribute)
 
 
 def index_value(size: Size) -> Value:
@@ -313,11 +319,7 @@ def as_scalar(number: Operand, dtype: DType) -> Scalar:
     return number.to(dtype) if isinstance(number, Scalar) else constant(number, dtype)
 
 
-@overload
-def product(sizes: tuple[int, ...] | list[int]) -> int: ...
-@overload
-def product(sizes: tuple[Size, ...] | list[Size]) -> Size: ...
-def product(sizes: tuple[Size, ...] | list[Size] | list[int]) -> Size:
+def product(sizes: Sequence[Size]) -> Size:
     result: Size = math.prod(size for size in sizes if isinstance(size, int))
     for size in sizes:
         if isinstance(size, Scalar) and result != 0:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from ..plan import show
 from . import builder
 from .bindings import Attribute, Value, made_by
-from .dtypes import BY_BUILTIN, INDEX, DType
-from .scalar import Operand, Scalar, Size, as_scalar, constant, product
+from .dtypes import BY_BUILTIN, F32, I64, INDEX, DType, category, promoted
+from .scalar import Operand, Scalar, Size, index_value, product
 
 Shape = tuple[Size, ...]
 
@@ -29,8 +29,7 @@ def is_splat(tensor: Value) -> bool:
 
 
 def dim_of(tensor: Value, dim: int) -> Scalar:
-    operands = [tensor, constant(dim, INDEX).value]
-    return Scalar(builder.value("tensor.dim", operands, builder.type("index")), INDEX)
+    return Scalar.of("tensor.dim", [tensor, index_value(dim)], INDEX)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +72,7 @@ class Tensor:
         return Tensor(value, self.dtype, self.shape)
 
     def element(self, coordinates: Sequence[Size] = ()) -> Scalar:
-        operands = [self.value, *(as_scalar(c, INDEX).value for c in coordinates)]
-        value = builder.value("tensor.extract", operands, builder.scalar_type(self.dtype))
-        return Scalar(value, self.dtype)
+        return Scalar.of("tensor.extract", [self.value, *map(index_value, coordinates)], self.dtype)
 
     def _apply(self, name: str, shape: Sequence[Size], *sizes: Value, **named: Attribute) -> Tensor:
         """Apply an op of the tensor dialect that gives these elements under another shape."""
@@ -105,7 +102,7 @@ class Tensor:
             return self.with_shape(shape)
         if 0 in shape:
             return Tensor.empty(shape, self.dtype)
-        whole = self.with_shape([product(list(part)) for part in parts]) if self.rank else self
+        whole = self.with_shape([product(part) for part in parts]) if self.rank else self
         groups = _runs([len(part) for part in parts]) if self.rank else []
         named = {"reassociation": groups, "static_output_shape": builder.integers(shape)}
         return whole._apply("expand_shape", shape, *dynamic_sizes(shape), **named)
@@ -175,3 +172,16 @@ def _unit_groups(shape: Sequence[Size]) -> list[list[Size]]:
             groups.append([])
         groups[-1].append(size)
     return groups if any(size != 1 for size in shape) else []
+
+
+def common_dtype(*operands: TensorLike) -> DType:
+    """Promote as PyTorch does: a 0-d tensor or a number counts only if its category is higher."""
+
+    def ranked(x: TensorLike) -> tuple[int, DType]:
+        if isinstance(x, Tensor):
+            return min(x.rank, 1), x.dtype
+        return -1, F32 if (x.dtype.is_float if isinstance(x, Scalar) else type(x) is float) else I64
+
+    (rank, dtype), (other_rank, other) = sorted(map(ranked, operands), key=lambda kind: -kind[0])
+    is_promoted = rank == other_rank or category(other) > category(dtype)
+    return promoted(dtype, other) if is_promoted else dtype

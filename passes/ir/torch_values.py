@@ -103,7 +103,7 @@ def number(value: Value) -> Operand:
     if str(value.type) not in _NUMBERS:
         raise Declined(f"expected an int, a float or a bool, not {value.type}")
     dtype, name = _NUMBERS[str(value.type)]
-    return Scalar(builder.value(f"torch_c.to_{name}", [value], builder.type(name)), dtype)
+    return Scalar(builder.value(f"torch_c.to_{name}", [value], name), dtype)
 
 
 def to_builtin(value: Value) -> Tensor:
@@ -139,7 +139,7 @@ def literal(number: int | float) -> Value:
     """Return a `!torch.int` or a `!torch.float` constant."""
     kind = "int" if isinstance(number, int) else "float"
     value = number if kind == "int" else float_attribute(number, F64)
-    return builder.value(f"torch.constant.{kind}", [], builder.type(f"!torch.{kind}"), value=value)
+    return builder.value(f"torch.constant.{kind}", [], f"!torch.{kind}", value=value)
 
 
 def is_tensor(value: Value) -> bool:

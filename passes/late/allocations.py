@@ -1,10 +1,9 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
+from ..analysis.functions import symbols
 from ..ir import builder
 from ..ir.bindings import Operation, attributes, body, operations, ops_named, users
-from ..ir.cleanup import replace_op
 from ..ir.scalar import known_number
-from ..ir.symbols import symbols
 
 POOL_MODULE = "tmi"  # The runtime's module, from which a program imports its memory.
 POOLED_BY_IREE = 64 << 20  # Bytes. IREE's queues allocate a larger buffer afresh.
@@ -48,7 +47,7 @@ def pool_large_results(module: Operation) -> None:
 def _replace_alloca(alloca: Operation) -> None:
     device, affinity, _, _, _, memory, usage, size = alloca.operands
     with builder.before(alloca):
-        allocator = builder.value("hal.device.allocator", [device], builder.type("!hal.allocator"))
+        allocator = builder.value("hal.device.allocator", [device], "!hal.allocator")
         operands = [allocator, affinity, memory, usage, size]
         buffer = builder.value("hal.allocator.allocate", operands, alloca.result.type)
     releases = [op for op in users(alloca.result) if op.name == "hal.device.queue.dealloca"]
@@ -71,7 +70,7 @@ def allocate_on_host(module: Operation) -> None:
         buffers = [builder.value("stream.resource.alloc", [size], m.type, **named) for m in memory]
         if earlier.type != ready.type:
             earlier = builder.value("stream.timepoint.immediate", [], ready.type)
-        replace_op(operation, *buffers, earlier)
+        builder.replace_op(operation, *buffers, earlier)
 
 
 def use_runtime_pool(module: Operation) -> None:
@@ -80,12 +79,10 @@ def use_runtime_pool(module: Operation) -> None:
         for operation in builder.visit(ops_named(function, *_POOLED)):
             name, operands = _POOLED[operation.name], list(operation.operands)
             if name == "allocate":
-                operands[-1] = builder.value(
-                    "arith.index_castui", operands[-1:], builder.type("i64")
-                )
+                operands[-1] = builder.value("arith.index_castui", operands[-1:], "i64")
             callee = builder.ir().FlatSymbolRefAttr.get(f"{POOL_MODULE}.{name}")
             call = builder.value("util.call", operands, operation.result.type, callee=callee)
-            replace_op(operation, call)
+            builder.replace_op(operation, call)
     template = builder.ir().Module.parse(_DECLARATIONS, module.context)
     for function in operations(template.body):
         function.clone(builder.ir().InsertionPoint(body(module)))

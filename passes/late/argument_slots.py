@@ -5,16 +5,19 @@ when a bounds check folds away. IREE 3.14's driver sets that slot anyway, which 
 define. A load whose result is unused keeps the slot, and SPIRV-Cross writes no statement for it.
 """
 
+from ..analysis.functions import outermost, symbol_name, symbols
 from ..ir import builder
 from ..ir.bindings import Operation, body, is_unused, nested, operations, ops_named
-from ..ir.symbols import outermost, symbol_name, symbols
 
 _BUFFER = "!spirv.ptr<!spirv.struct<(!spirv.rtarray<i32, stride=4> [0])>, StorageBuffer>"
 _ELEMENT = "!spirv.ptr<i32, StorageBuffer>"
 
 
 def keep_argument_slots(module: Operation) -> None:
-    """Add an unused load for each missing slot. It must follow every pass that removes accesses."""
+    """Keep a slot for each buffer of a Metal shader, also one that the shader never touches.
+
+    It must follow every pass that removes accesses.
+    """
     counts = {}
     for dispatch in nested(module, opaque="hal.executable"):
         if dispatch.name == "stream.cmd.dispatch":
@@ -36,7 +39,7 @@ def _bindings_in_use(function: Operation) -> set[int]:
 
 
 def _touch(function: Operation, binding: int) -> None:
-    name, kind = f"{symbol_name(function)}_unused_{binding}", builder.type(_BUFFER)
+    name, kind = f"{symbol_name(function)}_unused_{binding}", _BUFFER
     zero, slot = builder.integer(0, "i32"), builder.integer(binding, "i32")
     with builder.before(function):
         variable = {"sym_name": name, "descriptor_set": zero, "binding": slot}

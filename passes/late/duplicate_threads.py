@@ -4,10 +4,9 @@ IREE can size a group along an axis that it then spreads no work over, as in som
 and 3-D convolutions. Each thread along that axis adds the same terms to the same sums.
 """
 
-from ..dialect.ops import KERNEL_PREFIX
+from ..analysis.functions import kernels_in, outermost, symbol_name
 from ..ir import builder
 from ..ir.bindings import Operation, nested, users
-from ..ir.symbols import outermost, symbol_name
 
 _AXES = {0, 1, 2}
 # The ops that hold a group's size, with their attributes for the kernel's name and for that size.
@@ -19,11 +18,9 @@ _SIZES = {
 
 def drop_duplicate_threads(module: Operation) -> None:
     for variant in outermost(module, "hal.executable.variant"):
-        inside = list(nested(variant, opaque="spirv.func"))
-        for function in (op for op in inside if op.name == "spirv.func"):
-            name = symbol_name(function)
-            if not name.startswith(KERNEL_PREFIX) and (idle := _AXES - _axes_in_use(function)):
-                _shrink(inside, name, idle)
+        for function in kernels_in(variant, "spirv.func", ours=False):
+            if idle := _AXES - _axes_in_use(function):
+                _shrink(variant, symbol_name(function), idle)
 
 
 def _axes_in_use(function: Operation) -> set[int]:
@@ -43,9 +40,9 @@ def _axes_in_use(function: Operation) -> set[int]:
     return found
 
 
-def _shrink(inside: list[Operation], name: str, idle: set[int]) -> None:
+def _shrink(variant: Operation, name: str, idle: set[int]) -> None:
     """Set the group size to 1 along the idle axes, in both the shader and its launch."""
-    named = [(op, *_SIZES[op.name]) for op in inside if op.name in _SIZES]
+    named = [(op, *_SIZES[op.name]) for op in nested(variant, "spirv.func") if op.name in _SIZES]
     places = [(op, key) for op, symbol, key in named if op.attributes[symbol].value == name]
     assert len(places) == 2, f"the group size of {name} is not where IREE 3.14 has it"
     for operation, key in places:

@@ -8,7 +8,6 @@ import struct
 
 from ..ir import builder
 from ..ir.bindings import Operation, Type, Value, made_by, ops_named
-from ..ir.cleanup import replace_op
 
 _ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
 _RELATIONS = {"Equal": "IEqual", "NotEqual": "INotEqual", **{name: f"S{name}" for name in _ORDERS}}
@@ -33,7 +32,7 @@ def decide_on_bits(module: Operation) -> None:
     for operation in builder.visit(ops_named(module, *_NAMES)):
         kind = operation.operands[-1].type
         if str(getattr(kind, "element_type", kind)) in ("f16", "f32"):
-            replace_op(operation, _Bits(kind).rewrite(operation.name, *operation.operands))
+            builder.replace_op(operation, _Bits(kind).rewrite(operation.name, *operation.operands))
 
 
 class _Bits:

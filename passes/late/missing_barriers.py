@@ -8,10 +8,9 @@ reached by all threads, so an `if` around both ops is first cut in two.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..dialect.ops import KERNEL_PREFIX
+from ..analysis.functions import kernels_in
 from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, body, made_by, nested, operations
-from ..ir.symbols import outermost, symbol_name
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
 _SHARED = ("Workgroup", "StorageBuffer")
@@ -27,8 +26,8 @@ class _Access(NamedTuple):
 
 
 def add_missing_barriers(module: Operation) -> None:
-    for function in outermost(module, "spirv.func"):
-        inside = [] if symbol_name(function).startswith(KERNEL_PREFIX) else list(nested(function))
+    for function in kernels_in(module, "spirv.func", ours=False):
+        inside = list(nested(function))
         if any(map(_is_thread_id, inside)) and not any("Barrier" in op.name for op in inside):
             _separate(body(function), function)
 

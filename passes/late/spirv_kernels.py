@@ -1,16 +1,13 @@
 """Removes two costs from our SPIR-V kernels: IREE 3.14's atomic fences and 64-bit divisions."""
 
-from ..dialect.ops import KERNEL_PREFIX
+from ..analysis.functions import kernels_in
 from ..ir import builder
 from ..ir.bindings import Operation, Value, nested
-from ..ir.cleanup import replace_op
 from ..ir.scalar import known_number
-from ..ir.symbols import outermost, symbol_name
 
 
 def finish_kernels(module: Operation) -> None:
-    functions = outermost(module, "spirv.func")
-    kernels = [f for f in functions if symbol_name(f).startswith(KERNEL_PREFIX)]
+    kernels = kernels_in(module, "spirv.func", ours=True)
     for operation in [op for kernel in kernels for op in nested(kernel)]:
         if operation.name.startswith(("spirv.Atomic", "spirv.EXT.Atomic")):
             # Barriers order our memory, and Mesa 22 takes an atomic's fence for one.
@@ -19,7 +16,7 @@ def finish_kernels(module: Operation) -> None:
             divisor = known_number(operation.operands[1], "spirv.Constant") or 0
             if divisor > 0 and divisor.bit_count() == 1:  # IREE makes these for buffer offsets.
                 with builder.before(operation):
-                    replace_op(operation, _shifted(operation.operands[0], divisor))
+                    builder.replace_op(operation, _shifted(operation.operands[0], divisor))
 
 
 def _shifted(number: Value, divisor: int) -> Value:

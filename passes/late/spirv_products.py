@@ -1,12 +1,11 @@
 """Repairs the products and reductions that IREE 3.14 cannot lower to SPIR-V."""
 
-from ..dialect.ops import KERNEL_PREFIX
+from ..analysis.functions import kernels_in
 from ..ir import builder, linalg
 from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
 from ..ir.dtypes import BF16, U16
 from ..ir.linalg import is_generic_reduction
 from ..ir.scalar import Scalar
-from ..ir.symbols import outermost, symbol_name
 from ..ir.tensor import Tensor
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
@@ -45,8 +44,7 @@ def pass_bfloat16_as_integers(module: Operation) -> None:
 
 def _functions(module: Operation) -> list[Operation]:
     """Return IREE's own kernels that reduce."""
-    every = outermost(module, "func.func")
-    functions = [each for each in every if not symbol_name(each).startswith(KERNEL_PREFIX)]
+    functions = kernels_in(module, "func.func", ours=False)
     for function in functions:
         if any(op.name.endswith("matmul") for op in nested(function)):
             run_pipeline(function, _GENERALIZE)  # As IREE does next.

@@ -2,8 +2,11 @@
 
 import re
 
-from ..ir.bindings import Operation, bindings, body, made_by, nested, operations
-from ..ir.symbols import outermost, symbols
+from ..analysis.functions import outermost, symbols
+from ..ir import builder
+from ..ir.bindings import Operation, made_by, nested, operations
+from ..ir.dtypes import I32
+from ..ir.scalar import constant
 from .findings import note
 
 _QUEUE = "hal.device.queue."
@@ -14,14 +17,6 @@ _OPTIONAL = {
     "StorageBuffer8BitAccess": "storage_buffer_8bit_access",
     "StorageBuffer16BitAccess": "storage_buffer_16bit_access",
 }
-_WAIT = """
-util.func private @wait(%fence: !hal.fence) {
-  %forever = arith.constant -1 : i32
-  %status = hal.fence.await until([%fence]) timeout_millis(%forever) flags("None") : i32
-  util.status.check_ok %status, "the device failed"
-  util.return
-}
-"""
 
 
 def declare_buffers_writable(module: Operation) -> None:
@@ -44,6 +39,7 @@ def note_features(module: Operation) -> None:
 
 
 def note_queue_order(module: Operation) -> None:
+    """Note whether the queue runs calls in order, so that the runtime needs no fence between."""
     note(module, is_in_order=_keeps_to_one_queue(module))
 
 
@@ -73,15 +69,13 @@ def wait_where_needed(module: Operation) -> None:
     raising a timeline semaphore. Two threads that do so at once can raise it out of order, and Mesa
     then declares the device lost. And a loop that ran ahead would hold every round's memory.
     """
-    template = bindings(module).Operation.parse(_WAIT, context=module.context)
-    steps = operations(body(template))[:-1]
     for submission in [op for op in nested(module) if op.name.startswith(_QUEUE)]:
         fences = [value for value in submission.operands if str(value.type) == "!hal.fence"]
         function = submission.parent
         is_straight = function.name == "util.func" and len(function.regions[0].blocks) == 1
         is_direct = submission.name.removeprefix(_QUEUE) in ("execute", "barrier", "copy", "fill")
         if fences and not (is_straight and is_direct):  # The wait fence, then the signal fence.
-            place = bindings(module).InsertionPoint.after(submission)
-            forever, wait, check = (step.clone(place).operation for step in steps)
-            wait.operands[0], wait.operands[1] = forever.result, fences[-1]
-            check.operands[0] = wait.result
+            with builder.after(submission):
+                operands = [constant(-1, I32).value, fences[-1]]
+                status = builder.value("hal.fence.await", operands, "i32", flags=0)
+                builder.op("util.status.check_ok", [status], [], {"message": "the device failed"})

@@ -3,10 +3,10 @@
 It plans them for a 64-bit sum of narrower terms, such as that of 4,096 int32.
 """
 
+from ..analysis.functions import outermost
 from ..ir import builder
 from ..ir.bindings import Operation, nested
 from ..ir.linalg import is_generic_reduction
-from ..ir.symbols import outermost
 
 _VARIANT = "hal.executable.variant"
 _LIMITS = "wgp = <"
@@ -14,9 +14,10 @@ _NO_WIDE_LOADS = "max_load_instruction_bits = 4"
 
 
 def forbid_wide_shuffles(module: Operation) -> None:
-    """Tell such a kernel that the device cannot load a whole term at once.
+    """Keep IREE from using shuffles in a 64-bit reduction on CUDA.
 
-    IREE's `setReductionConfig` then declines it. Saying that there are no shuffles does nothing.
+    The kernel's target is made to say that it cannot load a whole term at once, so IREE's
+    `setReductionConfig` declines it. Saying that there are no shuffles does nothing.
     """
     for variant in outermost(module, _VARIANT):
         if any(map(_is_wide, nested(variant))):
@@ -24,7 +25,7 @@ def forbid_wide_shuffles(module: Operation) -> None:
 
 
 def restore_targets(module: Operation) -> None:
-    """Undo `forbid_wide_shuffles`, since the driver loads the kernels of only one target."""
+    """Give all CUDA kernels the same target again, since the driver loads those of only one."""
     for variant in outermost(module, _VARIANT):
         _respell_target(variant, f", {_NO_WIDE_LOADS}", "")
 

@@ -21,7 +21,7 @@ _MOST = 8
 
 
 def join_accumulations(module: Operation, options: Options) -> None:
-    waiting = [op for op in nested(module) if ops.is_a(op, ops.Scatter)]
+    waiting = ops.among(nested(module), ops.Scatter)
     keeps_order = options.target in (None, "cpu")
     with editing_remarks(module) as remarks:
         while waiting:

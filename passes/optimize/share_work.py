@@ -1,17 +1,16 @@
 """The pass `tmi-share-work`: merges equal ops, and drops checks and sorting that nothing needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..analysis import views
 from ..analysis.functions import entry_points, inner_blocks
-from ..analysis.poly import Poly
+from ..analysis.poly import Poly, polys
 from ..analysis.ranges import range_of
 from ..dialect import ops
 from ..dialect.access import TRUSTED, Check, Index
 from ..dialect.remarks import Remarks, editing_remarks
 from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, attributes, body, made_by, operations, producer
-from ..ir.cleanup import replace_op, simplify
 
 _PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 
@@ -25,16 +24,15 @@ def share_work(module: Operation) -> None:
     with editing_remarks(module) as remarks:
         # Once two counts are one, so are the sizes and the tensors that are made from them.
         while any([_merge_equal_ops(block, remarks) for block in blocks()]):
-            simplify(module)
+            builder.simplify(module)
         for block in blocks():
-            made: list[_EarlierCheck] = []
-            for operation in operations(block):
+            made: dict[Value, list[Check]] = {}  # By the tensor all of whose elements they cover.
+            for operation in builder.visit(ops.among(operations(block))):
                 op = ops.read(operation, ops.Op)
-                with builder.before(operation):
-                    if isinstance(op, ops.Gather | ops.Scatter):
-                        _drop_needless_checks(operation, op, made)
-                    elif isinstance(op, ops.Sort):
-                        _keep_only_what_is_read(operation, op)
+                if isinstance(op, ops.Gather | ops.Scatter):
+                    _drop_needless_checks(operation, op, made)
+                elif isinstance(op, ops.Sort):
+                    _keep_only_what_is_read(operation, op)
 
 
 def _merge_equal_ops(block: Block, remarks: Remarks) -> bool:
@@ -44,15 +42,13 @@ def _merge_equal_ops(block: Block, remarks: Remarks) -> bool:
         op = ops.read(operation, ops.Op)
         is_new = not isinstance(op, ops.Write) or made_by(op.target.value, "tensor.empty")
         if isinstance(op, _PURE) and is_new:
-            meaning = [
-                (n, a) for n, a in attributes(operation).items() if n not in ("op", "remark")
-            ]
-            key = operation.name, *operation.operands, *meaning
+            meaning = attributes(operation) | {"op": None, "remark": None}
+            key = operation.name, *operation.operands, frozenset(meaning.items())
             earlier: Operation = first.setdefault(key, operation)
             if earlier != operation:
                 kind = op.name.removeprefix(ops.PREFIX)
                 remarks.of(op.origin).kernels.append(f"the {kind} of an earlier op")
-                replace_op(operation, *earlier.results)
+                builder.replace_op(operation, *earlier.results)
                 has_merged = True
     return has_merged
 
@@ -74,26 +70,17 @@ def _keep_only_what_is_read(operation: Operation, op: ops.Sort) -> None:
         views.erase_unread(operation)
 
 
-@dataclass(frozen=True)
-class _EarlierCheck:
-    """An earlier check of the block, which covers every element of `tensor`."""
-
-    tensor: Value
-    check: Check
-
-    def implies(self, tensor: Value, later: Check) -> bool:
-        own, active = self.check, Poly.of(self.check.active)
-        # An op that moves no element checks nothing.
-        is_active = any(
-            active.is_zero_with(Poly.of(n)) for n in (later.active, later.tensor.count())
-        )
-        is_narrower = own.low == 0 or later.low != 0  # Otherwise they are both minus the size.
-        is_same = self.tensor == tensor and Poly.of(own.high) == Poly.of(later.high)
-        return is_same and is_narrower and is_active
+def _implies(earlier: Check, later: Check) -> bool:
+    """Return whether a check of the same elements makes a later one needless."""
+    # An op that moves no element checks nothing.
+    active, counts = Poly.of(earlier.active), polys([later.active, later.tensor.count()])
+    is_narrower = earlier.low == 0 or later.low != 0  # Otherwise they are both minus the size.
+    is_same = Poly.of(earlier.high) == Poly.of(later.high)
+    return is_same and is_narrower and any(map(active.is_zero_with, counts))
 
 
 def _drop_needless_checks(
-    operation: Operation, op: ops.Gather | ops.Scatter, made: list[_EarlierCheck]
+    operation: Operation, op: ops.Gather | ops.Scatter, made: dict[Value, list[Check]]
 ) -> None:
     def settled(index: Index, check: Check | None) -> Index:
         if check is None:
@@ -102,9 +89,9 @@ def _drop_needless_checks(
         whole = _same_elements(index.tensor.value)
         if known and known[0] >= 0 and isinstance(check.high, int) and known[1] < check.high:
             return replace(index, rule=TRUSTED)
-        if any(earlier.implies(whole, check) for earlier in made):
+        if any(_implies(earlier, check) for earlier in made.get(whole, ())):
             return index.verified()
-        made.append(_EarlierCheck(whole, check))
+        made.setdefault(whole, []).append(check)
         return index
 
     indices = tuple(map(settled, op.access.indices, op.checks()))

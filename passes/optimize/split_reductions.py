@@ -9,7 +9,6 @@ from ..analysis.poly import ceil_div, larger, smaller
 from ..dialect import ops
 from ..ir import builder
 from ..ir.bindings import Operation, nested
-from ..ir.cleanup import replace_op
 from ..ir.scalar import Size, product
 
 _GROUPS = 1024  # Enough to fill a GPU.
@@ -18,14 +17,12 @@ _LEAST_WORK, _MOST_WORK = 1 << 13, 1 << 17  # Elements for one group.
 
 
 def split_reductions(module: Operation) -> None:
-    for operation in [op for op in nested(module) if ops.is_a(op, ops.Reduce)]:
-        with builder.before(operation):
-            op = ops.read(operation, ops.Reduce)
-            if op is None or op.parts is not None or (parts := _parts_for(op)) is None:
-                continue
+    for operation in builder.visit(ops.among(nested(module), ops.Reduce)):
+        op = ops.read(operation, ops.Reduce)
+        if op and op.parts is None and (parts := _parts_for(op)) is not None:
             (partial,) = ops.place(replace(op, parts=parts))
             (total,) = ops.place(replace(op, values=partial, dims=(0,)))
-        replace_op(operation, total.value)
+            builder.replace_op(operation, total.value)
 
 
 def _parts_for(op: ops.Reduce) -> Size | None:

@@ -22,7 +22,6 @@ from ..ir.bindings import (
     operations,
     users,
 )
-from ..ir.cleanup import load_dialects, replace_op
 from ..ir.tensor import Tensor
 from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
 from ..options import Options
@@ -88,7 +87,7 @@ def apply_patterns(
         return False
 
     with editing_remarks(root) as remarks:
-        load_dialects(root.context)
+        builder.load_dialects()
         patterns = rewrite.RewritePatternSet()
         for name in {op.name for op in nested(root) if find(torch_name(op))}:
             patterns.add(name, match_and_rewrite)
@@ -201,4 +200,4 @@ def _forward_contents(mutable: Value) -> None:
         elif contents is None:
             contents = access.result
         else:
-            replace_op(access, contents)
+            builder.replace_op(access, contents)

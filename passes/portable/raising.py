@@ -13,7 +13,6 @@ from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
 from ..ir import builder, linalg
 from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
-from ..ir.cleanup import erase_unused, load_dialects, replace_op
 from ..ir.dtypes import BY_BUILTIN, unsigned
 from ..ir.tensor import Shape, Tensor, dtype_of
 from ..options import Options
@@ -25,11 +24,11 @@ _WHOLE = (Hint.GATHER, Hint.SELECT, Hint.REDUCE, Hint.COUNT, Hint.SEARCH, Hint.S
 
 def raise_portable(root: Operation, options: Options) -> None:
     """Raise every op in `root`. `options` apply only to the scatters of other front ends."""
-    load_dialects(root.context)
+    builder.load_dialects()
     for guard in builder.visit(op for op in nested(root) if Hint.GUARD in op.attributes):
         source = next(iter([*inputs_of(guard), *reads_of(guard)]), None)
         if source is not None and source.type.rank == guard.result.type.rank:
-            replace_op(guard, _cast(source, guard.result))
+            builder.replace_op(guard, _cast(source, guard.result))
     with editing_remarks(root) as remarks:
         raising = _Raising(options, remarks)
         for operation in builder.visit(nested(root, opaque="linalg.generic")):
@@ -37,7 +36,11 @@ def raise_portable(root: Operation, options: Options) -> None:
     for operation in [op for op in raising.replaced if not op.results]:
         operation.erase()
     if raising.replaced:
-        erase_unused(root)
+        builder.erase_unused(root)
+
+
+def _tensor(value: Value, is_unsigned: bool = False) -> Tensor:
+    return Tensor.of(value, unsigned(dtype_of(value).bits) if is_unsigned else None)
 
 
 def _cast(value: Value, like: Value) -> Value:
@@ -92,14 +95,14 @@ class _Raising:
         generic = hinted_producer(flags, Hint.OUTSIDE) if flags is not None else None
         if generic is None or (source := source_of(generic)) is None:
             return
-        op = check_at(generic, self._tensor(source))
+        op = check_at(generic, _tensor(source))
         origin = self._emitter(op.origin, assertion, op.check.tensor).origin
         self._checks.append((ops.create(replace(op, origin=origin)), op.check))
         self.replaced.append(assertion)
 
     def _absorb_checks(self, name: str, access: Access) -> None:
         """Erase the separate checks of an access's indices, since the access makes them itself."""
-        for (dim, _), index in zip(access.plan.lookups, access.indices):
+        for dim, _, index in access.lookups:
             wanted = Fault.bad_index(name, dim), without_reshapes(index.tensor.value)
             for number, (operation, check) in reversed(list(enumerate(self._checks))):
                 is_same = (check.fault, without_reshapes(check.tensor.value)) == wanted
@@ -114,16 +117,16 @@ class _Raising:
         note = note_at(generic, hint)
         inputs, reads = inputs_of(generic), reads_of(generic)
         emitter = partial(self._emitter, note.origin, generic)
-        tensor = partial(self._tensor, is_unsigned=note.is_unsigned)
+        tensor = partial(_tensor, is_unsigned=note.is_unsigned)
         match hint, [*inputs, *reads]:
             case Hint.GATHER, [*_, table] if reads and table.type.rank == len(note.axes):
-                shape = self._tensor(generic.operands[-1]).shape
+                shape = _tensor(generic.operands[-1]).shape
                 if access := access_of(note, shape, inputs, reads[:-1]):
                     source, indices = unpadded(table), [i.tensor for i in access.indices]
                     self._absorb_checks(note.origin.op, access)
                     return [emitter(source, *indices).gather(access, source)]
             case Hint.SELECT, _ if len(inputs) == 3:
-                mask, values, target = map(self._tensor, inputs)
+                mask, values, target = map(_tensor, inputs)
                 return [emitter(target, mask).select(mask, values, target)]
             case Hint.REDUCE, [last] if (first := reduced_by(generic, last, note.dims)) is not None:
                 emit = emitter(values := tensor(first))
@@ -135,12 +138,12 @@ class _Raising:
                 values, edges = tensor(first), tensor(last)
                 return [emitter(edges, values).search(edges, values, right=note.right)]
             case Hint.SEGMENTS, [_, _, table] if len(reads) == 1:
-                values, (starts, ends) = tensor(table), map(self._tensor, inputs)
+                values, (starts, ends) = tensor(table), map(_tensor, inputs)
                 return [emitter(values, starts).reduce_segments(values, starts, ends, note.combine)]
         return []
 
     def _compute(self, generic: Operation) -> None:
-        values = self._tensor(generic.operands[-1]).with_value(generic.result)
+        values = _tensor(generic.operands[-1]).with_value(generic.result)
         emit = self._emitter(note_at(generic, Hint.COMPUTE).origin, generic, values)
         with builder.replacing(generic.result) as replace_with:
             replace_with(emit.compute(values).value)
@@ -149,7 +152,7 @@ class _Raising:
     def _rows(self, operation: Operation, hint: Hint) -> None:
         """Raise a sort or a scan of our own."""
         note, dim = note_at(operation, hint), operation.attributes["dimension"].value
-        rows = self._tensor(operation.operands[0], note.is_unsigned)
+        rows = _tensor(operation.operands[0], note.is_unsigned)
         emit = self._emitter(note.origin, operation, rows)
         if hint is Hint.SORT:
             self._replace_op(operation, *emit.sort(rows, dim, note.order))
@@ -161,17 +164,17 @@ class _Raising:
         if (found := order_of(operation)) is None:
             return
         first, *others = list(operation.operands)[: len(operation.results)]
-        keys, dim = self._tensor(first, found[1]), operation.attributes["dimension"].value
+        keys, dim = _tensor(first, found[1]), operation.attributes["dimension"].value
         self._latest = None
         emit = self._emitter(ops.Origin("sort", 0), operation, keys)
         ordered, places = emit.sort(keys, dim, found[0])
         access = Access(emit.plan.pointwise(keys.shape, dim, keys.shape), (Index(places, TRUSTED),))
-        moved = [emit.gather(access, self._tensor(x).with_shape(keys.shape)) for x in others]
+        moved = [emit.gather(access, _tensor(x).with_shape(keys.shape)) for x in others]
         self._replace_op(operation, ordered, *moved)
 
     def _foreign(self, scatter: Operation) -> Emitter:
         self._latest = None
-        updates, table, *_, original = map(self._tensor, scatter.operands)
+        updates, table, *_, original = map(_tensor, scatter.operands)
         return self._emitter(ops.Origin("scatter", 0), scatter, original, table, updates)
 
     def _scatter(self, scatter: Operation) -> None:
@@ -192,7 +195,7 @@ class _Raising:
         elif Hint.TABLE in marks:
             written = self._planned(scatter, made, target, combine)
         if written is None:
-            last, whole = scatter, replace(self._tensor(original), dtype=dtype)
+            last, whole = scatter, replace(_tensor(original), dtype=dtype)
             is_ours = Hint.TABLE in marks or Hint.SLOTS in marks
             rule = TRUSTED if is_ours else Rule(wraps=False, bounds=self._options.bounds)
             access, values = access_by_columns(scatter, rule)
@@ -207,7 +210,7 @@ class _Raising:
         original, readers = list(scatter.operands)[-1], users(scatter.result)
         padding = hinted_producer(original, Hint.PADDED)
         if padding is None or len(readers) != 1 or Hint.UNPADDED not in readers[0].attributes:
-            return scatter, self._tensor(original)
+            return scatter, _tensor(original)
         tensor = unpadded(original)
         if padding.name == "linalg.fill":
             sizes = [size.on_host() for size in Slice.of(readers[0]).sizes]
@@ -220,7 +223,7 @@ class _Raising:
         note = note_at(table, Hint.TABLE)
         if hinted_producer(target.value, Hint.PADDED) or target.rank != len(note.axes):
             return None
-        batch = self._tensor(list(table.operands)[-1]).shape[:-1]
+        batch = _tensor(list(table.operands)[-1]).shape[:-1]
         shape = (*batch, *target.shape[len(scatter.attributes["dimension_map"]) :])
         access = access_of(note, shape, inputs_of(table), reads_of(table))
         if access is None:
@@ -236,15 +239,11 @@ class _Raising:
             return None
         mask, values = without_reshapes(inputs[0]), without_reshapes(scatter.operands[0])
         origin = note_at(slots, Hint.SLOTS).origin
-        emit = self._emitter(origin, slots, self._tensor(values), self._tensor(mask))
+        emit = self._emitter(origin, slots, _tensor(values), _tensor(mask))
         counted = self._counted.get(mask)
         if counted is None or producer(counted.total.value).block != scatter.block:
-            counted = emit.count(self._tensor(mask))
-        return emit.compact_into(counted, self._tensor(values), target)
-
-    def _tensor(self, value: Value, is_unsigned: bool = False) -> Tensor:
-        dtype = unsigned(dtype_of(value).bits) if is_unsigned else None
-        return Tensor.of(value, dtype)
+            counted = emit.count(_tensor(mask))
+        return emit.compact_into(counted, _tensor(values), target)
 
 
 def inputs_of(generic: Operation) -> list[Value]:

@@ -78,7 +78,7 @@ def segment_reduce(op: SegmentReduce, guards: bool) -> Tensor:
         rest = [linalg.position(dim) for dim in range(1, values.rank)]
         length = as_scalar(values.shape[0], I64)
         start, stop = (bound.to(I64).min(length).max(0).to(INDEX) for bound in bounds)
-        total = [constant(op.combine.identity(values.dtype), wide)]
+        total = [op.combine.start(values.dtype)]
         for item in for_range(start, stop, 1, total):
             total[0] = op.combine.apply(total[0], values.element([item, *rest]).to(wide))
         return total[0].to(values.dtype)

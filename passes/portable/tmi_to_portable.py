@@ -8,7 +8,6 @@ from ..dialect.remarks import drop_remarks
 from ..errors import Declined
 from ..ir import builder, linalg
 from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
-from ..ir.cleanup import erase_with_inputs, load_dialects
 from ..ir.control import require
 from ..ir.dtypes import I32, I64
 from ..ir.scalar import Scalar, as_scalar
@@ -29,14 +28,14 @@ def lower_tmi(root: Operation, options: Options) -> None:
 
 def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
     lowering = _Lowering(guards)
-    load_dialects(root.context)
+    builder.load_dialects()
     if guards:
         private_copies.copy_unchanged_parts(root)
     blocks = [op.block for op in nested(root) if ops.is_a(op, ops.Op)]
     for block in [b for n, b in enumerate(blocks) if not n or b != blocks[n - 1]]:
         lowering.lower_block(block)
     for count in lowering.counts:
-        erase_with_inputs(count, *_SIZES)
+        builder.erase_with_inputs(count, *_SIZES)
     if guards:
         private_copies.copy_shifted_parts(root)
         private_copies.copy_old_contents(root)
@@ -56,7 +55,7 @@ class _Lowering:
             if ops.is_a(operation, ops.Count):
                 self.counts.append(operation)
             else:
-                erase_with_inputs(operation, *_SIZES)
+                builder.erase_with_inputs(operation, *_SIZES)
         if found and self._guards:  # Only now are all readers known.
             private_copies.copy_what_is_shared(block)
             keep_strided_reads_scalar(block)

@@ -136,8 +136,7 @@ def _index_table(access: Access, target: Tensor, batch_rank: int, depth: int) ->
 
 
 def _index_inputs(access: Access) -> list[linalg.Input]:
-    pairs = zip(access.indices, access.plan.lookups)
-    return [(index.tensor, lookup.axes) for index, (_, lookup) in pairs]
+    return [(index.tensor, axes) for _, axes, index in access.lookups]
 
 
 def _with_one_batch_dim(tensor: Tensor, batch_rank: int) -> Tensor:

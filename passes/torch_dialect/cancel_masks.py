@@ -2,7 +2,6 @@
 
 from ..ir import builder, torch_values
 from ..ir.bindings import Operation, Value, attributes, made_by, ops_named, producer
-from ..ir.cleanup import erase_with_inputs
 from ..ir.torch_values import TorchType
 from ..options import Options
 
@@ -64,7 +63,7 @@ def _cancel(write: Operation) -> None:
     operands = [target, indices, widened[values], accumulate]
     aligned = builder.value("torch.operator", operands, write.result.type, name=_ALIGNED)
     write.result.replace_all_uses_with(aligned)
-    erase_with_inputs(write, *(step.name for step in steps))
+    builder.erase_with_inputs(write, *(step.name for step in steps))
 
 
 def _rank_after_mask(indices: Value, whole: TorchType) -> int | None:

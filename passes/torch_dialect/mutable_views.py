@@ -21,11 +21,9 @@ _RESHAPES = [f"torch.aten.{n}" for n in "view unsqueeze squeeze squeeze.dim unfl
 _VIEWS = (*_PUT_BACK, *_OWN_INVERSE, *_RESHAPES, "torch.aten.permute")
 # Views that cannot be put back, or that may be copies.
 _OTHER_VIEWS = [
-    *(
-        f"torch.aten.{n}"
-        for n in "expand expand_as diagonal unfold as_strided narrow view_as".split()
-    ),
+    *(f"torch.aten.{n}" for n in "expand expand_as diagonal unfold as_strided narrow".split()),
     *(f"torch.aten.{n}" for n in "reshape flatten.using_ints contiguous movedim.int".split()),
+    "torch.aten.view_as",
 ]
 _LIST, _NEW = "torch.prim.ListConstruct", "torch.copy.to_tensor"
 
@@ -179,7 +177,7 @@ class _Functionalizer:
         else:
             order = [int(constant_of(dim) or 0) % rank for dim in torch_values.items(rest[0])]
             name, items = view.name, [literal(order.index(dim)) for dim in range(rank)]
-        listed = builder.value(_LIST, items, builder.type("!torch.list<int>"))
+        listed = builder.value(_LIST, items, "!torch.list<int>")
         return builder.value(name, [part, listed], whole.type)
 
     def _out_of_place(self, operation: Operation) -> Value:

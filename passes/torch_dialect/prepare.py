@@ -1,5 +1,6 @@
 """The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
 
+from ..analysis.functions import public_functions
 from ..errors import Refusal
 from ..ir import builder
 from ..ir.bindings import (
@@ -13,8 +14,6 @@ from ..ir.bindings import (
     run_pipeline,
     users,
 )
-from ..ir.cleanup import replace_op
-from ..ir.symbols import symbols
 from ..ir.torch_values import literal, torch_name
 from ..options import Options
 from ..patterns.registry import PATTERNS
@@ -47,18 +46,12 @@ def _to_complex32(module: Operation) -> list[Operation]:
     return [op for op in conversions if any("complex<f16>" in str(r.type) for r in op.results)]
 
 
-def public_functions(module: Operation) -> list[Operation]:
-    defined = [op for op in symbols(module, "func.func", "util.func") if len(op.regions[0].blocks)]
-    visibilities = [getattr(attributes(op).get("sym_visibility"), "value", None) for op in defined]
-    return [op for op, seen in zip(defined, visibilities) if seen in (None, "public")]
-
-
 def _drop_symbolic_shapes(module: Operation) -> None:
     """Erase symbolic shapes, which IREE reads as a promise that no size is zero."""
     offsets = [op for op in nested(module) if torch_name(op) == "torch.aten.sym_storage_offset"]
     for offset in builder.visit(offsets):
         if all(user.name == "torch.aten.ge.int" for user in users(offset.result)):
-            replace_op(offset, literal(0))  # Export only asserts that it is not negative.
+            builder.replace_op(offset, literal(0))  # Export only asserts that it is not negative.
     for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
         for operation in filter(is_unused, ops_named(module, name)):
             operation.erase()
@@ -83,8 +76,8 @@ def _drop_none_results(function: Operation) -> None:
     for old in builder.visit(ops_named(function, "func.return")):
         builder.op(old.name, [old.operands[n] for n in kept])
         old.erase()
-    new = builder.ir().FunctionType.get(kind.inputs, [kind.results[n] for n in kept])
-    function.attributes["function_type"] = builder.ir().TypeAttr.get(new)
+    results = [kind.results[n] for n in kept]
+    function.attributes["function_type"] = builder.signature(kind.inputs, results)
     if "res_attrs" in function.attributes:
         del function.attributes["res_attrs"]
 
@@ -104,5 +97,5 @@ def _as_func(function: Operation) -> None:
     function.erase()
     last = operations(body(new))[-1]
     with builder.before(last):
-        builder.op("func.return", list(last.operands))
+        builder.op("func.return", last.operands)
     last.erase()

@@ -2,7 +2,6 @@
 
 from ..ir import builder
 from ..ir.bindings import Operation, Value, nested
-from ..ir.cleanup import replace_op
 
 _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"
 
@@ -21,4 +20,4 @@ def drop_barriers(module: Operation) -> None:
     """Remove our barriers, since host code that has one cannot be replayed."""
     for operation in list(nested(module, opaque="flow.executable")):
         if operation.name == _BARRIER and _MARK in operation.attributes:
-            replace_op(operation, operation.operands[0])
+            builder.replace_op(operation, operation.operands[0])

@@ -41,11 +41,10 @@ def refuse_demotion(module: Operation) -> None:
     kinds = {value.type for op in dispatches for value in (*op.operands, *op.results)}
     if not any(str(getattr(kind, "element_type", "")) == F64.builtin for kind in kinds):
         return
-    signature = builder.ir().TypeAttr.get(builder.ir().FunctionType.get([], []))
+    signature = builder.signature([])
     with builder.ir().InsertionPoint(body(module)):
         initializer = builder.op("util.initializer", [], [], {"function_type": signature}, 1)
     with builder.region(initializer):
         above_one = constant(1 + 2**-40, F64).value  # In float32 it is 1.
-        kept = opaque(above_one)
-        require(Scalar(kept, F64) > 1.0, _MESSAGE)
+        require(Scalar(opaque(above_one), F64) > 1.0, _MESSAGE)
         builder.op("util.return")

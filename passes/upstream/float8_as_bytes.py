@@ -7,7 +7,6 @@ and results keep their float8 encoding.
 from ..errors import ONLY_MOVED, Declined, source_line
 from ..ir import builder
 from ..ir.bindings import Operation, Value, nested, ops_named
-from ..ir.cleanup import replace_op
 from ..ir.dtypes import E4M3, E5M2, U8
 from ..ir.tensor import Tensor, dynamic_sizes, is_splat
 
@@ -40,7 +39,7 @@ def float8_as_bytes(module: Operation) -> None:
                 value.set_type(_as_bytes(value))
     for cast in ops_named(module, *_BITCASTS):
         if cast.result.type == cast.operands[0].type:
-            replace_op(cast, cast.operands[0])
+            builder.replace_op(cast, cast.operands[0])
 
 
 def _name_of(value: Value) -> str | None:

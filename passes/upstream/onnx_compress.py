@@ -2,7 +2,6 @@
 
 from ..ir import builder
 from ..ir.bindings import Operation, ops_named
-from ..ir.cleanup import replace_op
 from ..ir.torch_values import TorchType, literal
 
 _MESSAGE = "Compress: the condition does not select as many elements as the result's type has"
@@ -19,7 +18,7 @@ def repair_compress(root: Operation) -> None:
         if declared.shape[0] is not None:
             found = builder.value("torch.aten.size.int", [rows, zero], zero.type)
             operands = [found, literal(declared.shape[0])]
-            agrees = builder.value("torch.aten.eq.int", operands, builder.type("!torch.bool"))
+            agrees = builder.value("torch.aten.eq.int", operands, "!torch.bool")
             builder.op("torch.runtime.assert", [agrees], [], {"message": _MESSAGE})
         operands = [rows, literal(1), zero]
-        replace_op(old, builder.value("torch.aten.select.int", operands, vector))
+        builder.replace_op(old, builder.value("torch.aten.select.int", operands, vector))

@@ -6,7 +6,7 @@ of an assertion. It also removes any plain copy, and merges equal ones.
 
 from ..dialect.hints import Hint, marked
 from ..ir import builder, linalg, torch_values
-from ..ir.bindings import Block, Operation, Value, made_by, operations, ops_named, users
+from ..ir.bindings import Block, Operation, Value, made_by, operations, ops_named, reachable, users
 from ..ir.scalar import Scalar
 from ..ir.tensor import Tensor
 from ..ir.torch_values import OVERWRITE, READ
@@ -97,12 +97,8 @@ def copy_old_contents(root: Operation) -> None:
 
 def _bypasses(old: Value, writes: list[Operation]) -> bool:
     """Return whether something reads the old contents, and the new ones do not come from them."""
-    seen, waiting = set(), _readers(old)
-    while waiting:
-        if (reader := waiting.pop()) not in seen:
-            seen.add(reader)
-            waiting += [user for result in reader.results for user in users(result)]
-    return bool(seen) and seen.isdisjoint(writes)
+    later = set(reachable(_readers(old), lambda op: [u for r in op.results for u in users(r)]))
+    return bool(later) and later.isdisjoint(writes)
 
 
 def _forks_before_a_write(value: Value) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ..analysis.functions import symbols
 from ..ir import builder
 from ..ir.bindings import (
     Operation,
@@ -14,9 +15,7 @@ from ..ir.bindings import (
     ops_named,
     run_pipeline,
 )
-from ..ir.cleanup import replace_op
 from ..ir.dtypes import signed
-from ..ir.symbols import symbols
 from ..ir.torch_values import OVERWRITE, TorchType, constant_of
 
 _DECOMPOSITIONS = "torch-decompose-complex-ops{legal-ops={"
@@ -58,10 +57,12 @@ def hiding_from_folders(module: Operation) -> Iterator[None]:
         elif name == "torch.aten.eq.int" and 0 in map(constant_of, operands):
             with builder.before(operation):  # `size == 0` would become an assertion that it is not.
                 differs = builder.value("torch.aten.ne.int", operands, operation.result.type)
-                replace_op(operation, builder.value("torch.aten.__not__", [differs], differs.type))
+                builder.replace_op(
+                    operation, builder.value("torch.aten.__not__", [differs], differs.type)
+                )
     yield
     for anchor in ops_named(module, _ANCHOR):
-        replace_op(anchor, *anchor.operands)
+        builder.replace_op(anchor, *anchor.operands)
 
 
 def _gives_a_constant(operation: Operation) -> bool:

@@ -6,7 +6,6 @@ from ..analysis.poly import ONE, ZERO, polys
 from ..analysis.views import Slice, tensor_of
 from ..ir import builder
 from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer
-from ..ir.cleanup import replace_op
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, known_number
 
@@ -20,7 +19,7 @@ def drop_clamps_at_zero(module: Operation) -> bool:
     for clamp in ops_named(module, "arith.minsi", "arith.maxsi"):
         size, bound = clamp.operands
         if known_number(bound) == 0 and _is_size(size):
-            replace_op(clamp, bound if clamp.name == "arith.minsi" else size)
+            builder.replace_op(clamp, bound if clamp.name == "arith.minsi" else size)
             found = True
     return found
 
@@ -39,7 +38,7 @@ def drop_whole_slices(module: Operation, resolve_sizes: Callable[[], None]) -> N
             holder.erase()
             insert = producer(result)
             if insert and _may_be_whole(insert) and Slice.of(insert).sizes == polys(shape):
-                replace_op(insert, insert.operands[0])
+                builder.replace_op(insert, insert.operands[0])
 
 
 def _may_be_whole(insert: Operation) -> bool:

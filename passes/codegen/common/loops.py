@@ -108,7 +108,7 @@ class GroupScan:
     def __call__(self, value: Scalar) -> tuple[Scalar, Scalar]:
         """Return the sum over the earlier threads, and the sum over all."""
         kernel, zero, within = self._kernel, value.like(0), [value.like(0)]
-        run, place = kernel.divide(kernel.thread, _RUN)
+        run, place = divmod(kernel.thread, _RUN)
         self._values[kernel.thread] = value
         kernel.barrier()
         for n in for_range(kernel.number(0), _RUN, 1, within):

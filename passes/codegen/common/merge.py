@@ -40,7 +40,7 @@ def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, leng
             for key in for_range(kernel.number(0), size):
                 store(key, summed(key, kernel.number(0)))
         else:
-            part, column = kernel.divide(kernel.thread, _COLUMNS)
+            part, column = divmod(kernel.thread, _COLUMNS)
             key, sums = kernel.group * _COLUMNS + column, kernel.shared(GROUP_SIZE, tables.dtype)
             sums[kernel.thread] = summed(key.min(size - 1), part)
             kernel.barrier()

@@ -14,6 +14,7 @@ from ...analysis.expression import (
     varies_along,
 )
 from ...analysis.poly import Sizes, ceil_div
+from ...ir.bindings import made_by
 from ...ir.control import for_range, when
 from ...ir.scalar import Scalar
 from ..kernel import Host
@@ -62,7 +63,8 @@ class _Move:
             return store
 
         self._host, self._space, self._lanes, self._old = host, space, lanes, olds[0]
-        self._stores, self._in_place = [*map(blended, stores)], not host.is_new(olds[0].value)
+        self._stores = [*map(blended, stores)]
+        self._in_place = not made_by(host.latest(olds[0].value), "tensor.empty")
 
     def _prepare(self, reader: Reader, past_cache: bool) -> Callable[[Scalar | bool], None]:
         """Emit the loads now, and return a function that emits the stores."""
@@ -120,7 +122,7 @@ class _Move:
                 applies = isinstance(is_large, bool) or (is_large if past_cache else ~is_large)
                 with when(is_running & applies):
                     for unit in for_range(*share(kernel, units, each)):
-                        number, block = kernel.divide(unit, kernel.size(blocks))
+                        number, block = divmod(unit, kernel.size(blocks))
                         row = space.row(kernel, number)
                         row.hoist({space.inner})
                         row.report()

@@ -56,7 +56,7 @@ class RadixPass:
 
     def bounds(self, kernel: Kernel, unit: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         """Return the unit's row, and where its part starts and stops in the source."""
-        row, part = kernel.divide(unit, kernel.size(self.parts))
+        row, part = divmod(unit, kernel.size(self.parts))
         length, span = kernel.size(self.keys.length), kernel.size(self.span)
         start = (part * span).min(length)
         return row, row * length + start, row * length + (start + span).min(length)
@@ -136,7 +136,6 @@ def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> N
     for number in range(keys.passes):
         following = elements.blank(), result.positions and Tensor.empty(elements.shape, U32)
         spare = Sorted(*following, keys.length) if number < keys.passes - 1 else None
-        kernels.run(
-            host, RadixPass(keys, parts, span, result, elements, positions, spare, needed, number)
-        )
+        step = RadixPass(keys, parts, span, result, elements, positions, spare, needed, number)
+        kernels.run(host, step)
         elements, positions = following

@@ -49,7 +49,7 @@ class ReductionJob:
 
     def part_of(self, kernel: Kernel, unit: Scalar, each: Size) -> tuple[Size, Scalar]:
         """Return the part that a unit of work is in, and its number among that part's `each`."""
-        return (0, unit) if self.parts == 1 else kernel.divide(unit, kernel.size(each))
+        return (0, unit) if self.parts == 1 else divmod(unit, kernel.size(each))
 
     def bounds(self, kernel: Kernel, part: Size) -> tuple[Scalar, Scalar]:
         if self.parts == 1:

@@ -39,5 +39,5 @@ class Rows:
 
 def address_of(kernel: Kernel, row: Scalar, column: Scalar, length: Size, stride: Size) -> Scalar:
     """Return an element's address in a result whose rows have this length and stride."""
-    outer, inner = kernel.divide(row, kernel.size(stride)) if stride != 1 else (row, 0)
+    outer, inner = divmod(row, kernel.size(stride)) if stride != 1 else (row, 0)
     return (outer * kernel.size(length) + column.to(kernel.word)) * kernel.size(stride) + inner

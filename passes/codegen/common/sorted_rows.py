@@ -83,25 +83,18 @@ class Level:
     span: Size  # The length of a part.
     kept: Sorted
 
-    def filler(self, kernel: Kernel, bits: int = -1) -> list[Scalar]:
+    def filler(self, bits: int = -1) -> list[Scalar]:
         return [constant(bits, dtype) for dtype in entry_types(self.rows.dtype)]
 
-    def part(self, kernel: Kernel, unit: Scalar) -> "Part":
-        part, number = kernel.divide(unit, kernel.size(self.rows.count))
-        start = part * kernel.size(self.span)
-        stop = (start + kernel.size(self.span)).min(kernel.size(self.length))
-        return Part(self, kernel, self.rows.row(kernel, number), number, part, start, stop)
 
-
-@dataclass(frozen=True)
 class Part:
-    level: Level
-    kernel: Kernel
-    row: Callable[..., Scalar]
-    number: Scalar  # The row's number.
-    part: Scalar
-    start: Scalar
-    stop: Scalar
+    """The part of a row that the `unit`-th unit of work of a level takes."""
+
+    def __init__(self, level: Level, kernel: Kernel, unit: Scalar) -> None:
+        self.part, self.number = divmod(unit, kernel.size(level.rows.count))  # The row's number.
+        self.start = self.part * kernel.size(level.span)
+        self.stop = (self.start + kernel.size(level.span)).min(kernel.size(level.length))
+        self.level, self.kernel, self.row = level, kernel, level.rows.row(kernel, self.number)
 
     def entry(self, column: Scalar) -> list[Scalar]:
         """Load the entry at a column. Past the end of the part, return one that sorts last."""
@@ -115,7 +108,7 @@ class Part:
         key = level.order.key(self.row(position))
         is_wide = key.dtype == U64
         words = [key, position.to(U32)] if is_wide else [key.to(U64) << 32 | position.to(U64)]
-        return either(is_real, words, level.filler(kernel))
+        return either(is_real, words, level.filler())
 
     def keep(self, slot: Scalar, entry: Scalars, allowed: Scalar | bool = True) -> None:
         level, kernel, position = self.level, self.kernel, entry[-1].to(U32)

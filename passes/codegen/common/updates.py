@@ -8,7 +8,7 @@ from ...analysis.views import address_in
 from ...dialect.access import Index
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scatter
-from ...ir.dtypes import INDEX
+from ...ir.dtypes import BOOL, INDEX
 from ...ir.scalar import Scalar, constant, known_number
 from ...options import Bounds
 from ...plan import Along
@@ -25,19 +25,19 @@ class Updates:
         if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
             access = replace(access, indices=tuple(map(_unchecked, access.indices)))
         self.op, self.combine, self.dtype = op, op.combine, op.target.dtype
-        self.accumulator = (
-            self.dtype if op.combine is Combine.REPLACE else accumulator_of(self.dtype)
-        )
+        is_plain = op.combine is Combine.REPLACE
+        self.accumulator = self.dtype if is_plain else accumulator_of(self.dtype)
         self.shape = shape = polys(access.plan.shape)
-        at, coordinates = fuser.locate(
-            access, op.shape, here(shape), op.checks() if checking else ()
-        )
+        checks = op.checks() if checking else ()
+        at, coordinates = fuser.locate(access, op.shape, here(shape), checks)
         unsure = [
             coordinate
             for coordinate, (dim, _, index) in zip(coordinates, access.lookups)
             if index.rule.needs_check or index.rule.may_miss(op.shape[dim])
         ]
-        self.valid = Valid.of(unsure) if unsure else None  # False for an update to be left out.
+        self.valid = (
+            Valid(BOOL, tuple(unsure)) if unsure else None
+        )  # False for an update to be left out.
         self.values = fuser.express(op.values, here(shape))
         self.destination = Load(self.dtype, address_in(op, at), op.target.value, is_aligned)
         # The number of each update's element in the written view, and how many that has.
@@ -80,9 +80,8 @@ class Updates:
     def identity(self) -> Scalar:
         """Return what totals start from. A float sum's is -0.0, which changes no float."""
         is_float_sum = self.combine is Combine.ADD and self.dtype.is_float
-        return constant(
-            -0.0 if is_float_sum else self.combine.identity(self.dtype), self.accumulator
-        )
+        number = -0.0 if is_float_sum else self.combine.identity(self.dtype)
+        return constant(number, self.accumulator)
 
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
         """Combine an element of the target with its accumulated updates."""

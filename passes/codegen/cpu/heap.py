@@ -25,13 +25,13 @@ def select(host: Host, level: Level) -> None:
     is_contiguous = level.rows.stride == 1 and level.candidates is None
     with host.kernel("heap", tasks, *level.rows.extents) as kernel:
         heap = Entries([*map(kernel.write, heaps)], kernel.group * kernel.size(room))
-        zero, count, least = kernel.number(0), kernel.number(keep), level.filler(kernel, 0)
+        zero, count, least = kernel.number(0), kernel.number(keep), level.filler(0)
         # Below the heap lie entries that precede all others, so that no step needs a bound.
         for slot in for_range(zero, kernel.size(room)):
             heap[slot] = least
         with when(count > 0):
             for unit in for_each(kernel, units, tasks):
-                part, worst = level.part(kernel, unit), level.filler(kernel)
+                part, worst = Part(level, kernel, unit), level.filler()
                 for slot in for_range(zero, count):
                     heap[slot] = worst
                 _offer_all(heap, part, worst, lanes if is_contiguous else 1)

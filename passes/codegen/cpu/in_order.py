@@ -34,7 +34,7 @@ def in_order(host: Host, updates: Updates) -> None:
     fixed = tuple(pair for pair in old.address.lookups if space.inner not in varies_along(pair[0]))
     start_of_row = Address(steps=old.address.steps, lookups=fixed)
     with host.kernel("in_order", owners * bands, *space.extents) as kernel:
-        owner, band = kernel.divide(kernel.group, bands)
+        owner, band = divmod(kernel.group, bands)
         with when(kernel.is_running()):
             for number in for_range(kernel.number(0), kernel.size(space.row_count)):
                 row = space.row(kernel, number)
@@ -69,9 +69,7 @@ def private_tables(host: Host, updates: Updates) -> None:
             is_valid = reader(updates.valid)[0] if updates.valid else True
             reader.report()
             with when(is_valid):
-                slot, value = (
-                    base + reader.address(updates.place.address),
-                    reader(updates.values)[0],
-                )
-                table[slot] = updates.combine.apply(table[slot], value.to(updates.accumulator))
+                slot = base + reader.address(updates.place.address)
+                value = reader(updates.values)[0].to(updates.accumulator)
+                table[slot] = updates.combine.apply(table[slot], value)
     merge_tables(host, updates, tables, tasks, size)

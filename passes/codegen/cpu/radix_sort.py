@@ -37,9 +37,8 @@ def _count(host: Host, step: RadixPass, tasks: Size) -> Tensor:
                 for place in for_range(start, stop, 1, differing):
                     seen[base + read([place], differing)[0].to(kernel.word)] += 1
                 if step.measures:
-                    kernel.write(step.measures).atomic(
-                        Combine.MAXIMUM, 0, step.digits_in(differing[0])
-                    )
+                    digits = step.digits_in(differing[0])
+                    kernel.write(step.measures).atomic(Combine.MAXIMUM, 0, digits)
     return counts
 
 

@@ -32,7 +32,7 @@ def reduce_rows(host: Host, job: ReductionJob) -> None:
     with host.kernel("reduce", tasks, *job.extents) as kernel:
         for unit in for_each(kernel, units, tasks):
             part, unit = job.part_of(kernel, unit, each_part)
-            number, block = kernel.divide(unit, kernel.size(blocks))
+            number, block = divmod(unit, kernel.size(blocks))
             rows, start = across.row(kernel, number), block * columns
             if columns == 1:
                 _reduce(job, part, lanes, rows.moved({across.inner: start}, 1))

@@ -34,7 +34,7 @@ def scan(host: Host, op: Scan, result: Tensor) -> None:
         with host.kernel(name, tasks, *rows.extents) as kernel:
             buffer = kernel.write(written)
             for unit in for_each(kernel, units, tasks):
-                number, part = kernel.divide(unit, kernel.size(parts))
+                number, part = divmod(unit, kernel.size(parts))
                 row, so_far = rows.row(kernel, number), [constant(nothing, wide)]
                 if sums:
                     source = kernel.read(sums)

@@ -1,4 +1,4 @@
-"""Accumulates single elements on a GPU, with atomics on the target."""
+"""Accumulates single elements on a GPU, with atomics on the target or in threadgroup memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -7,7 +7,7 @@ from functools import partial
 from ...analysis.expression import Address
 from ...analysis.poly import ceil_div, clamp
 from ...dialect.combine import Combine
-from ...ir.control import Scalars, choose, for_range, when
+from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import F32, I32, U32
 from ...ir.scalar import Scalar
 from ..common.loops import UNROLL, even_share, share
@@ -16,7 +16,6 @@ from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
 from ..memory import Buffer
 from ..space import Space
-from .shared_totals import SharedTotals
 
 Add = Callable[[Scalar, Scalar], object]  # Combines a total with what an address holds.
 Span = tuple[Scalar, Scalar]
@@ -41,9 +40,8 @@ def atomic(host: Host, updates: Updates) -> None:
     tuning, per_group = host.machine.tuning, GROUP_SIZE * _per_round(updates)
     groups = clamp(ceil_div(count, per_group), 1, tuning.atomic_groups)
     each, many = even_share(count, groups), tuning.contended_updates
-    may_contend = (
-        updates.has_slices_below(tuning.wide_slice) and (space.count.static or many) >= many
-    )
+    is_narrow = updates.has_slices_below(tuning.wide_slice)
+    may_contend = is_narrow and (space.count.static or many) >= many
     with host.kernel("atomic", groups, *space.extents) as kernel:
         is_sum = updates.combine is Combine.ADD
         buffer = kernel.write(updates.destination, as_floats=updates.dtype.is_float and is_sum)
@@ -99,9 +97,8 @@ def _cached(
         return keeper, places[keeper].eq(where)
 
     def add_nearby(where: Scalar, total: Scalar) -> None:
-        keeper, is_kept = choose(
-            is_hot, partial(look_up, where), [thread.to(U32), thread.ne(thread)]
-        )
+        nowhere = [thread.to(U32), thread.ne(thread)]
+        keeper, is_kept = choose(is_hot, partial(look_up, where), nowhere)
         with when(is_kept):
             totals.add(keeper, total)
         with when(~is_kept):
@@ -176,3 +173,45 @@ def each_run(
             where = following
         pending[:] = where, total
     flush(pending[0], pending[1], True)
+
+
+class SharedTotals:
+    """Totals in threadgroup memory, for any commutative combination of 32-bit numbers.
+
+    Where no atomic combines them, threads swap them by `and` and `max`, since IREE lowers neither
+    an exchange nor a compare-and-swap to SPIR-V. A slot then holds its total's bits xor the
+    identity's, so that zero means empty.
+    """
+
+    def __init__(self, kernel: Kernel, updates: Updates, count: int) -> None:
+        self._combine, self._identity = updates.combine, updates.identity()
+        self._is_native = updates.accumulator.is_integer and self._combine is not Combine.MULTIPLY
+        self._slots = kernel.shared(count)
+
+    def clear(self, slot: Scalar) -> None:
+        self._slots[slot] = self._encoded(self._identity)
+
+    def __getitem__(self, slot: Scalar) -> Scalar:
+        return self._decoded(self._slots[slot])
+
+    def add(self, slot: Scalar, total: Scalar) -> None:
+        if self._is_native:
+            self._slots.atomic(self._combine, slot, total)
+            return
+
+        def step(held: Scalars) -> tuple[Scalar, Scalars]:
+            # Take what is there, and offer the sum. If another thread was quicker, the slot
+            # keeps one of the two, and the other is ours to add.
+            taken = self._decoded(self._slots.take(slot))
+            offered = self._encoded(self._combine.apply(taken, self._decoded(held[0])))
+            left = self._slots.atomic(Combine.MAXIMUM, slot, offered).min(offered)
+            return left.eq(0), [left]
+
+        repeat_until([self._encoded(total)], step)
+
+    def _encoded(self, total: Scalar) -> Scalar:
+        return total.bits() if self._is_native else total.bits() ^ self._identity.bits()
+
+    def _decoded(self, bits: Scalar) -> Scalar:
+        plain = bits if self._is_native else bits ^ self._identity.bits()
+        return plain.bits_as(self._identity.dtype)

@@ -10,8 +10,7 @@ from ...ir.dtypes import U32
 from ...ir.scalar import Scalar
 from ..common.sorted_rows import Entries, Level, Part, earlier, either, entry_types, precedes
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE
-from .tiles import EACH, TILE, TILE_BITS
+from ..machine import EACH, GROUP_SIZE, TILE, TILE_BITS
 
 
 def select(host: Host, level: Level) -> None:
@@ -39,7 +38,7 @@ class _Tile:
 
     def _part(self, own: Scalar) -> Part:
         unit = self.first_unit + own.to(self._kernel.word)
-        return self._level.part(self._kernel, unit.min(self._last_unit))
+        return Part(self._level, self._kernel, unit.min(self._last_unit))
 
     def _interleaved(self, number: Scalar) -> tuple[Scalar, Scalar]:
         """Return the row and the column of the `number`-th element, where rows alternate."""
@@ -57,7 +56,7 @@ class _Tile:
         return sites
 
     def select_first(self) -> None:
-        kernel, sites, filler = self._kernel, self._sites(), self._level.filler(self._kernel)
+        kernel, sites, filler = self._kernel, self._sites(), self._level.filler()
         best = filler * EACH
         words = [slice(n * len(filler), (n + 1) * len(filler)) for n in range(EACH)]
         span, width = kernel.size(self._level.span), self._width.to(kernel.word)
@@ -117,7 +116,7 @@ class _Tile:
         kernel, is_dense = self._kernel, self._level.rows.stride == 1
         keep = kernel.number(self._level.kept.keep).to(U32)
         for number in for_range(self._thread, self._height * keep, GROUP_SIZE):
-            own, slot = kernel.divide(number, keep) if is_dense else self._interleaved(number)
+            own, slot = divmod(number, keep) if is_dense else self._interleaved(number)
             is_real = self.first_unit + own.to(kernel.word) <= self._last_unit
             self._part(own).keep(slot, self._slots[own << self._width_bits | slot], is_real)
 

@@ -76,10 +76,8 @@ def _replace_later(host: Host, later: _LaterGrouping, grouping: Grouping) -> Non
             later.host.latest(old.value).replace_all_uses_with(host.latest(new.value))
     for dispatch in reversed(later.host.dispatches[later.launches]):
         dispatch.erase()
-    listed, names = (
-        host.catalog.remarks.of(later.host.origin).kernels,
-        later.host.kernels[later.launches],
-    )
+    listed = host.catalog.remarks.of(later.host.origin).kernels
+    names = later.host.kernels[later.launches]
     count = len(names)
     for first in [n for n in range(len(listed)) if listed[n : n + count] == names][:1]:
         listed[first : first + count] = ["the sort of an earlier scatter"]
@@ -119,10 +117,8 @@ def _sort(host: Host, checking: Updates, grouping: Grouping) -> None:
             reader.report()
         return found
 
-    bits, is_dynamic = (
-        (checking.key_count.static or MAX_KEYS).bit_length(),
-        checking.key_count.static is None,
-    )
+    key_count = checking.key_count.static
+    bits, is_dynamic = (key_count or MAX_KEYS).bit_length(), key_count is None
     keys = Keys(1, count, U32, ASCENDING, bits, read, space.extents, is_dynamic)
     radix_sort(host, keys, Sorted(grouping.keys, grouping.order, count), gpu_radix)
 

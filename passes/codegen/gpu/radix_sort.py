@@ -17,9 +17,8 @@ from ...ir.tensor import Tensor
 from ..common.loops import GroupScan, split_row
 from ..common.radix import DIGIT_BITS, DIGITS, Keys, RadixPass
 from ..kernel import Host, Kernel
-from ..machine import GROUP_SIZE
-from ..memory import Buffer
-from .tiles import EACH, PADDED_TILE, TILE, TILE_BITS, padded
+from ..machine import EACH, GROUP_SIZE, PADDED_TILE, TILE, TILE_BITS
+from ..memory import Buffer, padded
 
 _FEW_PARTS = 32  # Up to here each group adds up the counts itself, which saves a kernel.
 _MAX_PARTS = 4 * GROUP_SIZE
@@ -90,7 +89,7 @@ def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
     groups, each = step.keys.rows * DIGITS, _MAX_PARTS // GROUP_SIZE
     sums = Tensor.empty([groups * (step.parts + 1)], U32)
     with _kernel(host, step, "scan_digits", groups) as kernel:
-        (row, digit), parts = kernel.divide(kernel.group, DIGITS), kernel.number(step.parts)
+        (row, digit), parts = divmod(kernel.group, DIGITS), kernel.number(step.parts)
         own = [kernel.thread * each + n for n in range(each)]
         source = kernel.read(counts)
         loaded = [
@@ -138,7 +137,7 @@ def _place(
     groups, dtype = step.keys.rows * tiles, step.keys.dtype
     with _kernel(host, step, "place_digits", groups) as kernel:
         tile, length = _Tile(kernel), kernel.number(step.keys.length)
-        row, number = kernel.divide(kernel.group, kernel.size(tiles))
+        row, number = divmod(kernel.group, kernel.size(tiles))
         column = number * TILE
         count = (length - column).min(TILE).to(U32)
         places = [row * length + column + s.min(count - 1).to(kernel.word) for s in tile.striped]

@@ -7,7 +7,7 @@ of barriers and too few groups to fill a GPU.
 from ...analysis.poly import ceil_div
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ..common.sorted_rows import Entries, Level, entry_types, precedes
+from ..common.sorted_rows import Entries, Level, Part, entry_types, precedes
 from ..kernel import Host
 from ..machine import GROUP_SIZE
 
@@ -28,8 +28,8 @@ def select(host: Host, level: Level) -> None:
     groups, unroll = ceil_div(level.rows.count, GROUP_SIZE // width), min(width, _UNROLL)
     with host.kernel("rank", groups, *level.rows.extents) as kernel:
         count = kernel.number(level.rows.count)
-        row, column = kernel.divide(kernel.group * GROUP_SIZE + kernel.thread, width)
-        part = level.part(kernel, row.min(count - 1))
+        row, column = divmod(kernel.group * GROUP_SIZE + kernel.thread, width)
+        part = Part(level, kernel, row.min(count - 1))
         slots = Entries([kernel.shared(GROUP_SIZE, word) for word in entry_types(level.rows.dtype)])
         slots[kernel.thread] = own = part.entry(column)
         kernel.barrier()

@@ -16,9 +16,9 @@ from ...ir.tensor import Tensor
 from ..common.loops import split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host, Kernel
-from ..machine import GROUP_BITS, GROUP_SIZE, SIDE_BY_SIDE_BITS
+from ..machine import EACH, GROUP_BITS, GROUP_SIZE, PADDED_TILE, SIDE_BY_SIDE_BITS
+from ..memory import padded
 from .teams import Team
-from .tiles import EACH, PADDED_TILE, padded
 
 
 def scan(host: Host, op: Scan, result: Tensor) -> None:
@@ -49,7 +49,7 @@ class _Scanners(Team):
         self._count, self._span = kernel.number(rows.count), kernel.number(span)
         super().__init__(kernel, bits, self._count * kernel.size(parts), rows.stride != 1)
         self.has_work = self.group_has_work & (kernel.number(rows.length) > 0)
-        self._part, self._row = kernel.divide(self.unit, self._count.max(1))
+        self._part, self._row = divmod(self.unit, self._count.max(1))
         self._start = self._part * self._span
         self._stop = (self._start + self._span).min(kernel.number(rows.length))
 

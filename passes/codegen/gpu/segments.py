@@ -59,7 +59,7 @@ class Threads:
         with self._host.kernel(name, ceil_div(threads, GROUP_SIZE), *self._extents) as kernel:
             thread = kernel.group * GROUP_SIZE + kernel.thread
             with when((thread < kernel.size(threads)) & runs(kernel)):
-                number, vector = kernel.divide(thread, kernel.size(self._width) // self.lanes)
+                number, vector = divmod(thread, kernel.size(self._width) // self.lanes)
                 yield Thread(kernel, number, vector * self.lanes)
 
 

@@ -2,20 +2,20 @@
 
 from copy import copy
 
-from ...analysis.poly import ceil_div, clamp
+from ...analysis.poly import ceil_div, clamp, log2_up
 from ...ir.control import for_range, when
-from ...ir.dtypes import INDEX, U32
-from ...ir.scalar import Scalar, Size, constant
+from ...ir.dtypes import U32
+from ...ir.scalar import Scalar
 from ...ir.tensor import Tensor
 from ..common.loops import even_share, share, strided
 from ..common.merge import merge_tables
 from ..common.updates import Updates
 from ..kernel import Host
-from .atomics import each_run
-from .shared_totals import SharedTotals
+from .atomics import SharedTotals, each_run
 
 WINDOW = 4096  # Slots of threadgroup memory: half of what Metal has.
 TABLE_SIZE = 4 * WINDOW
+_COPY_BITS = 5
 
 
 def table(host: Host, updates: Updates) -> None:
@@ -30,10 +30,12 @@ def table(host: Host, updates: Updates) -> None:
     most = host.machine.tuning.table_groups
     parts = ceil_div(clamp(ceil_div(count, WINDOW), 1, most), window_count)
     each = even_share(count, parts)
-    tables, repeats = Tensor.empty([parts * length], updates.accumulator), _copies(window_length)
+    tables = Tensor.empty([parts * length], updates.accumulator)
+    # A small table is kept in as many copies as fit, so that neighbours do not contend.
+    repeats = 1 << _COPY_BITS >> log2_up(ceil_div(window_length, WINDOW >> _COPY_BITS), _COPY_BITS)
     with host.kernel("table", parts * window_count, *space.extents) as kernel:
         size, width, copies = map(kernel.size, (length, window_length, repeats))
-        part, window = kernel.divide(kernel.group, kernel.size(window_count))
+        part, window = divmod(kernel.group, kernel.size(window_count))
         own = copy(updates)  # A group's part of a 64-bit count fits in 32 bits.
         own.accumulator = U32 if updates.accumulator.bits > 32 else updates.accumulator
         room, identity = width * copies, own.identity()
@@ -55,15 +57,3 @@ def table(host: Host, updates: Updates) -> None:
                 total[0] = combine.apply(total[0], slots[number * width + key - window * width])
             kernel.write(tables)[part * size + key] = total[0].to(tables.dtype)
     merge_tables(host, updates, tables, parts, length)
-
-
-def _copies(size: Size) -> Size:
-    """Return how many copies of a small table to keep, so that neighbours do not contend."""
-    copies: Size = 1
-    for more in (2, 4, 8, 16, 32):
-        fits = size <= WINDOW // more
-        if isinstance(fits, Scalar):
-            copies = fits.select(constant(more, INDEX), copies)
-        elif fits:
-            copies = more
-    return copies

@@ -8,7 +8,6 @@ from ...dialect.access import NEAREST, OR_ZERO
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.order import equal
 from ...emit.emitter import Emitter
-from ...emit.vectors import ends_from, pick, require_within, shifted
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.bindings import Operation
@@ -44,8 +43,8 @@ class _Bags:
 
         def bounds() -> tuple[Tensor, Tensor]:
             if has_last:
-                return shifted(emit, offsets, 0, count - 1), shifted(emit, offsets, 1, count - 1)
-            return offsets, ends_from(emit, offsets, length)
+                return emit.shifted(offsets, 0, count - 1), emit.shifted(offsets, 1, count - 1)
+            return offsets, emit.ends_from(offsets, length)
 
         def size(start: Scalar, end: Scalar, length: Scalar) -> Scalar:
             follows = linalg.position(0).ne(0) | start.eq(0)
@@ -54,7 +53,7 @@ class _Bags:
         starts, ends = bounds()
         sizes = linalg.elementwise(size, I64, starts, ends, emit.full(starts.shape, length, I64))
         template = "the offsets must start at 0, never fall, and stay within the {limit} ids"
-        require_within(emit, sizes, 0, length, template)
+        emit.require_within(sizes, 0, length, template)
         self.emit, self.ids, self.padding = emit, ids, padding
         self.starts, self.ends = bounds()  # Made anew, so that each use can be fused.
 
@@ -116,7 +115,7 @@ def embedding_bag(
     for kind, make in zip(wanted[1:], makers):
         made = make() if kind else None
         if kind and made and kind.shape[0] not in (None, made.shape[0]):
-            made = shifted(emit, made, 0, kind.shape[0])
+            made = emit.shifted(made, 0, kind.shape[0])
         results.append(linalg.converted(made, kind.dtype) if kind and made else None)
     return results
 
@@ -140,14 +139,14 @@ def embedding_bag_backward(
     if sparse or by_frequency:
         raise Declined("neither `sparse` nor `scale_grad_by_freq` is supported")
     count, width = gradient.shape
-    table, sizes = emit.full([rows, width], 0, gradient.dtype), shifted(emit, sizes, 0, count)
+    table, sizes = emit.full([rows, width], 0, gradient.dtype), emit.shifted(sizes, 0, count)
     if mode == Mode.MAX:
         values = _by_row(lambda x, size: (size > 0).blend(x, 0), gradient, sizes)
         access = points_access(emit, table, 0, emit.conform(chosen, gradient.shape))
         return emit.scatter(access, table, values, Combine.ADD)
     if mode == Mode.MEAN:
         gradient = _by_row(_mean, gradient, sizes)
-    values = pick(emit, gradient, _bag_of_each(emit, ids, offsets), OR_ZERO)
+    values = emit.pick(gradient, _bag_of_each(emit, ids, offsets), OR_ZERO)
     if weights:
         values = _by_row(Scalar.__mul__, values, emit.conform(weights, ids.shape))
     values = _unless_padding(values, ids, padding)
@@ -166,7 +165,7 @@ def embedding_bag_weights_backward(
     padding: int,
 ) -> Tensor:
     wide, rows = accumulator_of(table.dtype), embedding(emit, table, ids)
-    given = pick(emit, gradient, _bag_of_each(emit, ids, offsets), OR_ZERO)
+    given = emit.pick(gradient, _bag_of_each(emit, ids, offsets), OR_ZERO)
     given = emit.conform(given, rows.shape)
     products = linalg.elementwise(lambda x, y: x.to(wide) * y.to(wide), wide, rows, given)
     sums = emit.reduce(products, Combine.ADD, [1])
@@ -212,15 +211,15 @@ def _maximum(bags: _Bags, table: Tensor, *, with_ids: bool) -> tuple[Tensor, Ten
     numbers = emit.elementwise(lambda x: x.is_nan().blend(x.like(-math.inf), x), rows)
     largest = bags.reduce(numbers, Combine.MAXIMUM)
     places = bags.reduce(linalg.positions(ids.shape), Combine.MINIMUM)
-    firsts = pick(emit, table, pick(emit, ids, places, OR_ZERO), NEAREST)
+    firsts = emit.pick(table, emit.pick(ids, places, OR_ZERO), NEAREST)
     everywhere = linalg.identity(2)
     inputs = [(largest, everywhere), (firsts, everywhere), (places, [Along(0)])]
     result = linalg.generate(largest.shape, dtype, inputs, settled)
     if not with_ids:
         return result, None
-    own = pick(emit, result, _bag_of_each(emit, ids, bags.starts), NEAREST)
-    matches = linalg.elementwise(where_largest, I64, pick(emit, table, ids, NEAREST), own)
-    return result, pick(emit, ids, bags.reduce(matches, Combine.MINIMUM), OR_ZERO)
+    own = emit.pick(result, _bag_of_each(emit, ids, bags.starts), NEAREST)
+    matches = linalg.elementwise(where_largest, I64, emit.pick(table, ids, NEAREST), own)
+    return result, emit.pick(ids, bags.reduce(matches, Combine.MINIMUM), OR_ZERO)
 
 
 def _mean(total: Scalar, size: Scalar) -> Scalar:

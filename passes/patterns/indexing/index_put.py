@@ -12,7 +12,6 @@ from ...emit.masks import (
     first_places,
     sole_mask,
 )
-from ...emit.vectors import require_within
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.dtypes import I64
@@ -132,5 +131,5 @@ def _counted(emit: Emitter, mask: Tensor, count: int) -> list[Index]:
     """Index by a mask whose count the values give, so that the host need not wait for it."""
     counted = emit.count(mask)
     template = "the mask has {value} set elements, but there are {limit} values"
-    require_within(emit, counted.total, count, count, template, "another number of")
+    emit.require_within(counted.total, count, count, template, "another number of")
     return coordinates(emit, first_places(emit, counted, count, 0), mask.shape)

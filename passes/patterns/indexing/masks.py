@@ -4,7 +4,6 @@ from ...analysis.poly import smaller
 from ...dialect.access import OR_ZERO, Index
 from ...emit.emitter import Emitter
 from ...emit.masks import as_mask, coordinates, first_places, set_places, unravel
-from ...emit.vectors import require_within
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, I64, DType
@@ -34,7 +33,7 @@ def masked_scatter(emit: Emitter, target: Tensor, mask: Tensor, source: Tensor) 
     flat, source = target.flatten(), of_dtype(source, target).flatten()
     counted, supply, room = emit.count(mask), source.count(), flat.count()
     template = "the mask has {value} set elements, but the source has only {limit}"
-    require_within(emit, counted.total, 0, supply, template, "more")
+    emit.require_within(counted.total, 0, supply, template, "more")
     used = smaller(supply, room)
     access = emit.access(flat, Index(first_places(emit, counted, used, -1), OR_ZERO))
     values = emit.follow(source, [Along(0, Fit.EQUAL if used == supply else Fit.PREFIX)], [used])

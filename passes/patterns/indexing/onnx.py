@@ -6,7 +6,6 @@ from ...dialect.access import TRUSTED, Index
 from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
 from ...emit.masks import advanced_access, set_places
-from ...emit.vectors import pick
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.bindings import Operation, producer
@@ -119,8 +118,8 @@ def unique(
     firsts = emit.scatter(access, later, emit.positions(inverse.shape), Combine.MINIMUM)
     if not sorted:
         firsts, order = emit.sort(firsts, 0)
-        values = pick(emit, values, order, dim=wrap_dim(axis or 0, values.rank))
-        inverse, counts = pick(emit, emit.sort(order, 0)[1], inverse), pick(emit, counts, order)
+        values = emit.pick(values, order, dim=wrap_dim(axis or 0, values.rank))
+        inverse, counts = emit.pick(emit.sort(order, 0)[1], inverse), emit.pick(counts, order)
     return _as_declared(emit, wanted, [values, firsts, inverse, counts])
 
 

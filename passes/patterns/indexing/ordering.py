@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ...dialect.order import Order
 from ...emit.emitter import Emitter
-from ...emit.vectors import shifted
 from ...ir.scalar import Size
 from ...ir.tensor import Tensor
 from ...plan import Relation, show, wrap_dim
@@ -42,28 +41,31 @@ def kthvalue(emit: Emitter, keys: Tensor, k: int, dim: int, keepdim: bool) -> Se
     from_the_top = isinstance(length, int) and 2 * k > length + 1
     keep = length - k + 1 if isinstance(length, int) and from_the_top else k
     results = emit.sort(table, dim, Order(from_the_top), keep)
-    return [_reduced(shifted(emit, r, keep - 1, 1, dim), keys, dim, keepdim) for r in results]
+    return [_reduced(emit.shifted(r, keep - 1, 1, dim), keys, dim, keepdim) for r in results]
 
 
 @pattern("argmax")
 def argmax(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool = False) -> Tensor:
-    return _first(emit, keys, dim, keepdim, Order(descending=True))
+    return first_in_order(emit, keys, dim, keepdim, Order(descending=True))[1]
 
 
 @pattern("argmin")
 def argmin(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool = False) -> Tensor:
-    return _first(emit, keys, dim, keepdim, Order(nan_is_least=True))
+    return first_in_order(emit, keys, dim, keepdim, Order(nan_is_least=True))[1]
 
 
-def _first(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool, order: Order) -> Tensor:
+def first_in_order(
+    emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool, order: Order
+) -> list[Tensor]:
+    """Return the first key along `dim`, or of all, and its position."""
     table = keys.flatten() if dim is None else keys.at_least_1d()
     along = wrap_dim(dim or 0, table.rank)
     message = f"cannot reduce over no elements, in shape {show(keys.shape)}"
     emit.plan.require(1, Relation.AT_MOST, table.shape[along], message)
-    _, places = emit.sort(table, along, order, 1)
+    results = emit.sort(table, along, order, 1)
     if dim is None:
-        return places.reshape([1] * keys.rank if keepdim else [])
-    return _reduced(places, keys, along, keepdim)
+        return [result.reshape([1] * keys.rank if keepdim else []) for result in results]
+    return [_reduced(result, keys, along, keepdim) for result in results]
 
 
 def _reduced(result: Tensor, keys: Tensor, dim: int, keepdim: bool) -> Tensor:

@@ -4,7 +4,6 @@ from ...dialect.access import NEAREST
 from ...dialect.combine import Combine
 from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Emitter
-from ...emit.vectors import of_one_dtype, pick, require_within
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
@@ -35,7 +34,7 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    edges, values = of_one_dtype(emit, edges, values)
+    edges, values = emit.of_one_dtype(edges, values)
     message = f"cannot search {edges} for {show(values.shape)}"
     if not edges.rank or edges.dtype == C64 or side not in (None, "left", "right"):
         raise Declined(message)
@@ -62,7 +61,7 @@ def bucketize(
 def isin(
     emit: Emitter, values: TensorLike, members: TensorLike, unique: bool, invert: bool
 ) -> Tensor:
-    values, members = of_one_dtype(emit, values, members)
+    values, members = emit.of_one_dtype(values, members)
     if members.is_empty:
         return emit.full(values.shape, invert, BOOL)
     edges, _ = emit.sort(members.flatten(), 0, ASCENDING)
@@ -73,7 +72,7 @@ def isin(
     def found(value: Scalar, member: Scalar, place: Scalar, count: Scalar) -> Scalar:
         return (equal(value, member) & (place < count)) ^ int(invert)
 
-    nearest = pick(emit, edges, places, NEAREST)
+    nearest = emit.pick(edges, places, NEAREST)
     return linalg.elementwise(found, BOOL, values, nearest, places, count)
 
 
@@ -82,16 +81,16 @@ def repeat_interleave(emit: Emitter, counts: Tensor, output_size: Size | None) -
     """Repeat each position as often as its count says."""
     if counts.rank != 1 or counts.dtype not in (I32, I64):
         raise Declined(f"expected a vector of counts, not {counts}")
-    require_within(emit, counts, 0, _MAX_COUNT, "repeats must be from 0 to {limit}, not {value}")
+    emit.require_within(counts, 0, _MAX_COUNT, "repeats must be from 0 to {limit}, not {value}")
     # The host must not allocate for counts that fail the check.
     fit = emit.elementwise(lambda n: ((n >= 0) & (n <= _MAX_COUNT)).select(n, 0), counts, dtype=I64)
     ends = emit.scan(fit, 0)
-    total = pick(emit, ends, emit.full([], counts.shape[0] - 1, I64), NEAREST)
+    total = emit.pick(ends, emit.full([], counts.shape[0] - 1, I64), NEAREST)
     if output_size is None:
         output_size = 0 if counts.is_empty else total.element().to(INDEX)
     else:
         template = "the repeats add up to {value}, but output_size is {limit}"
-        require_within(emit, total, output_size, output_size, template)
+        emit.require_within(total, output_size, output_size, template)
     places = emit.search(ends, linalg.positions([output_size]), right=True)
     return linalg.converted(places, counts.dtype)
 

@@ -5,7 +5,6 @@ import math
 from ...dialect.access import OR_ZERO
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
-from ...emit.vectors import pick, require_within, shifted
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import I64
@@ -39,17 +38,17 @@ def segment_reduce(
     given = linalg.converted(emit.conform(given, [*outer, given.shape[-1]], message), I64)
     given = given.reshape([rows, given.shape[-1]])
     if offsets:
-        starts, ends = (shifted(emit, given, by, count, 1) for by in (0, 1))
+        starts, ends = (emit.shifted(given, by, count, 1) for by in (0, 1))
     else:
         ends = emit.scan(given, 1)
-        starts = shifted(emit, ends, -1, dim=1)
+        starts = emit.shifted(ends, -1, dim=1)
         if not unsafe:
             template = "the lengths add up to {value}, but the data has {limit} along the axis"
             last = emit.full([1], count - 1, I64)
-            require_within(emit, pick(emit, ends, last, OR_ZERO, 1), length, length, template)
+            emit.require_within(emit.pick(ends, last, OR_ZERO, 1), length, length, template)
     sizes = linalg.elementwise(Scalar.__sub__, I64, ends, starts)
     for tensor in (sizes, starts, ends):
-        require_within(emit, tensor, 0, length, "a segment reaches {value}, outside 0 to {limit}")
+        emit.require_within(tensor, 0, length, "a segment reaches {value}, outside 0 to {limit}")
 
     def overall(place: Scalar, stride: Scalar) -> Scalar:
         return linalg.position(0).to(I64) * stride + place

@@ -3,7 +3,6 @@
 from ...dialect.access import NEAREST, TRUSTED, Index
 from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Emitter
-from ...emit.vectors import ends_from, pick
 from ...errors import Declined
 from ...ir import linalg
 from ...ir.dtypes import BOOL, C64, I64
@@ -48,7 +47,7 @@ def find_unique(
         values = firsts = emit.compact(counted, keys)
     else:
         firsts = emit.compact(counted, order or everywhere)
-        values = pick(emit, tensor, firsts, NEAREST, along)
+        values = emit.pick(tensor, firsts, NEAREST, along)
 
     # What the call did not ask for is declared to be empty.
     inverse = counts = Tensor.empty([0], I64)
@@ -65,12 +64,12 @@ def find_unique(
     if asked[2]:
         room = Tensor.empty(firsts.shape, I64)
         starts = emit.compact_into(counted, everywhere, room)
-        counts = linalg.elementwise(Scalar.__sub__, I64, ends_from(emit, starts, length), starts)
+        counts = linalg.elementwise(Scalar.__sub__, I64, emit.ends_from(starts, length), starts)
     return values, inverse, counts
 
 
 def _begins_run(emit: Emitter, keys: Tensor) -> Tensor:
-    before = pick(emit, keys, linalg.positions(keys.shape, first=-1), NEAREST)
+    before = emit.pick(keys, linalg.positions(keys.shape, first=-1), NEAREST)
 
     def begins(key: Scalar, previous: Scalar) -> Scalar:
         return linalg.position(0).eq(0) | ~equal(key, previous)
@@ -101,7 +100,7 @@ def _keys_of_slices(emit: Emitter, tensor: Tensor, dim: int) -> Tensor:
         width = (width + 1) // 2
         rows = linalg.positions([width])
         high, low = (
-            pick(emit, ranks, linalg.elementwise(part, I64, rows), NEAREST)
+            emit.pick(ranks, linalg.elementwise(part, I64, rows), NEAREST)
             for part in (lambda row: row * 2, lambda row: row * 2 + 1)
         )
         base = emit.full(high.shape, length * 2, I64)

@@ -147,8 +147,8 @@ def _has_few_updates(target: Tensor, values: Tensor) -> bool:
 def _count_slices(emit: Emitter, access: Access, target: Tensor) -> Tensor:
     """Count each element's updates. A dimension along which the count is equal has size 1."""
     plan = access.plan
-    varying = {a.dim for _, lookup in plan.lookups for a in lookup.axes if isinstance(a, Along)}
-    whole = {a.dim for a in plan.axes if isinstance(a, Along) and a.fit is Fit.EQUAL} - varying
+    whole = {a.dim for a in plan.axes if isinstance(a, Along) and a.fit is Fit.EQUAL}
+    whole -= plan.index_dims
     shape = tuple(1 if dim in whole else size for dim, size in enumerate(plan.shape))
     axes = zip(plan.axes, target.shape)
     sizes = [1 if isinstance(axis, Along) and axis.dim in whole else size for axis, size in axes]

@@ -6,7 +6,6 @@ from ...analysis.poly import smaller
 from ...dialect.access import NEAREST, OR_ZERO
 from ...dialect.combine import Combine, accumulator_of
 from ...emit.emitter import Emitter
-from ...emit.vectors import pick
 from ...ir import linalg
 from ...ir.dtypes import F32, I64, INDEX
 from ...ir.scalar import Scalar, Size, as_scalar
@@ -38,7 +37,7 @@ def avg_pool3d(
         if ceil_mode:  # No window starts in the padding at the end.
             count = smaller(count, (size + (pad - 1)) // step + 1)
         places = window_places(emit, count, width, step, -pad)
-        sums = emit.reduce(pick(emit, sums, places, OR_ZERO, along), Combine.ADD, [along + 1])
+        sums = emit.reduce(emit.pick(sums, places, OR_ZERO, along), Combine.ADD, [along + 1])
         margin = pad * counts_padding
         inside = emit.elementwise(lambda at: (at >= -margin) & (at < size + margin), places)  # noqa: B023
         counts.append(emit.reduce(inside, Combine.ADD, [1]).reshape([count, *[1] * (-1 - dim)]))
@@ -61,7 +60,7 @@ def nearest_exact(
             size = int(old * scale)
         elif size is None and isinstance(old, Scalar):
             size = (old.to(F32) * scale).to(I64).to(INDEX)
-        tensor = pick(emit, tensor, _nearest(emit, old, size, scale), NEAREST, dim)
+        tensor = emit.pick(tensor, _nearest(emit, old, size, scale), NEAREST, dim)
     return tensor
 
 
@@ -97,5 +96,5 @@ def _joined_with_earlier(emit: Emitter, total: Tensor, dim: int, distance: int) 
         return exists.blend(top + gap.math("exp").math("log1p"), own)
 
     places = linalg.positions([total.shape[dim]], first=-distance)
-    earlier = pick(emit, total, places, NEAREST, dim)
+    earlier = emit.pick(total, places, NEAREST, dim)
     return linalg.elementwise(logaddexp, total.dtype, total, earlier)

@@ -6,7 +6,6 @@ from ...analysis.poly import larger, smaller
 from ...dialect.access import TRUSTED, Access, Index
 from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
-from ...emit.vectors import pick
 from ...errors import Declined, IndexMessage
 from ...ir import linalg, torch_values
 from ...ir.bindings import Operation, made_by
@@ -98,7 +97,7 @@ def roll(emit: Emitter, tensor: Tensor, shifts: list[Size], dims: list[int]) -> 
         return roll(emit, tensor.flatten(), shifts, [0]).reshape(tensor.shape)
     for shift, dim in zip(shifts, dims, strict=True):
         size = tensor.shape[wrap_dim(dim, tensor.rank)]
-        tensor = pick(emit, tensor, _rolled_places(emit, size, shift), dim=dim)
+        tensor = emit.pick(tensor, _rolled_places(emit, size, shift), dim=dim)
     return tensor
 
 
@@ -117,7 +116,7 @@ def flip(emit: Emitter, tensor: Tensor, dims: list[int]) -> Tensor:
     for dim in (wrap_dim(dim, tensor.rank) for dim in dims if tensor.rank):
         last = tensor.shape[dim] - 1
         backward = emit.elementwise(lambda here: -here + last, emit.positions([last + 1]))  # noqa: B023
-        tensor = pick(emit, tensor, backward.with_shape([tensor.shape[dim]]), dim=dim)
+        tensor = emit.pick(tensor, backward.with_shape([tensor.shape[dim]]), dim=dim)
     return tensor
 
 

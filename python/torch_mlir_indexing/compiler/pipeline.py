@@ -7,7 +7,7 @@ from ..errors import CompileError
 from ..manifest import Manifest
 from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PASSES, PASSES, TUNER_NAME, run_steps
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
-from ..passes.codegen.make_kernels import Summary
+from ..passes.codegen.make_kernels import summary_of
 from ..passes.dialect.remarks import read_remarks
 from ..passes.errors import Declined, Refusal, Refused
 from ..passes.ir.bindings import Operation, bytecode_of
@@ -16,7 +16,7 @@ from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME
 from ..passes.torch_dialect.blockers import blockers
-from ..passes.torch_dialect.prepare import public_functions
+from ..passes.analysis.functions import public_functions
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS, needed_processor, why_not_built
 from .diagnostics import as_compile_error
@@ -115,9 +115,7 @@ class Compilation:
         if refusals:
             raise Refused([*refusals, *blockers(module)])
         if job.tune:
-            summary = Summary.of(module)
-            manifest.work = summary.most_work
-            manifest.queued, manifest.faults = list(summary.work), summary.faults
+            manifest.queued, manifest.faults, manifest.work = summary_of(module)
         else:
             with working_on(module):
                 to_plain_iree_input(module, demote_f64=demote_f64)

@@ -12,7 +12,7 @@ from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested,
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.linalg import is_generic_reduction
 from ..passes.ir.torch_values import READ, TorchType
-from ..passes.torch_dialect.prepare import public_functions
+from ..passes.analysis.functions import public_functions
 
 _NUMBERS = {"!torch.int": "int", "!torch.float": "float", "!torch.bool": "bool"}
 _PARAMETER = ".parameter.named<"
