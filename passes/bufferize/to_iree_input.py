@@ -11,9 +11,9 @@ from ..options import Options
 from ..portable.raising import raise_portable
 from ..portable.tmi_to_portable import tmi_to_portable
 from ..torch_dialect.blockers import naming_blockers
+from ..upstream.barriers import hide_constants
 from ..upstream.f64_demotion import demote_f64_to_f32
 from ..upstream.float8_as_bytes import float8_as_bytes
-from ..upstream.folded_constants import hide_constants
 from ..upstream.torch_input import convert_to_iree_input
 from ..upstream.whole_slices import drop_clamps_at_zero, drop_whole_slices
 

@@ -12,6 +12,7 @@ from ..errors import declining_at
 from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, is_unused, operations
 from ..ir.tensor import Tensor
+from . import new_tensors
 from .common import compaction
 from .common.check import verify
 from .common.move import Store, move
@@ -21,13 +22,6 @@ from .entry import Status
 from .fusion import Fuser
 from .joined_writes import write_together, writes_to_join
 from .kernel import BORROWED, Catalog, Host
-from .new_tensors import (
-    fill_concatenation,
-    fill_elementwise,
-    fill_lazy,
-    stays_aligned,
-    work_after_lazy_ops,
-)
 from .selection import kernels_for, scatter
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
@@ -41,7 +35,7 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> dict[Value
     waiting = operations(block)
     groupings: dict[object, Any] = {}
     writes = [op for op in waiting if ops.is_a(op, ops.Write) or blocks_with_ops(op)]
-    fusing = work_after_lazy_ops(block)
+    fusing = new_tensors.work_after_lazy_ops(block)
     while waiting:
         operation = waiting.pop()
         if writes and writes[-1] is operation:
@@ -82,7 +76,11 @@ def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
     if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
         operation.erase()
     elif may_fuse and readers(operation.result):
-        fill = fill_concatenation if operation.name == "tensor.concat" else fill_elementwise
+        fill = (
+            new_tensors.fill_concatenation
+            if operation.name == "tensor.concat"
+            else new_tensors.fill_elementwise
+        )
         with builder.before(operation), declining_at(operation.location):
             result = fill(host, operation)
         if result is not None:
@@ -114,14 +112,14 @@ def _build_kernels(host: Host, op: ops.Op, results: list[Tensor], earlier: list[
     """Build the kernels that write the op's results."""
     (operation,), kernels = host.lowered, kernels_for(host)
     wanted = [new if readers(old) else None for old, new in zip(operation.results, results)]
-    is_read, is_aligned = any(wanted), stays_aligned(operation)
+    is_read, is_aligned = any(wanted), new_tensors.stays_aligned(operation)
     match op:
         case ops.Verify() | ops.Gather() if not is_read:
             if operation not in host.catalog.checked:
                 _verify_with_like_ones(host, op, earlier)
             host.kernels += ["gather, fused into its user"] * isinstance(op, ops.Gather)
         case ops.Lazy() if is_read:
-            fill_lazy(host, operation, op, *results)
+            new_tensors.fill_lazy(host, operation, op, *results)
         case ops.Assign(_, target):
             fuser, shape = Fuser(host), polys(op.shape)
             mask = fuser.express(op.mask, here(shape)) if op.mask else None

@@ -2,17 +2,9 @@
 
 from dataclasses import replace
 
+from ..analysis import views
 from ..analysis.expression import Address, Expression, Load, element_of, here, row_major
 from ..analysis.poly import Sizes, polys
-from ..analysis.views import (
-    Elementwise,
-    Place,
-    is_view_of,
-    readers,
-    sizes_as_typed,
-    tensor_of,
-    viewed,
-)
 from ..dialect import ops
 from ..ir.bindings import Block, Operation, Value, operations, producer
 from ..ir.scalar import Size
@@ -36,10 +28,10 @@ def work_after_lazy_ops(block: Block) -> set[Value]:
         elif operation.name == "tensor.concat":
             found.update(operation.results if reached.issuperset(operation.operands) else ())
         elif len(operation.results) == 1 and not reached.isdisjoint(operation.operands):
-            generic = Elementwise.of(operation)
+            generic = views.Elementwise.of(operation)
             if generic and not generic.is_view and can_fuse(generic):
                 found.add(operation.result)
-            if operation.result in found or viewed(operation.result) is not None:
+            if operation.result in found or views.viewed(operation.result) is not None:
                 reached.add(operation.result)
     return found
 
@@ -57,12 +49,12 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, result: Tensor) ->
 
 def fill_elementwise(host: Host, operation: Operation) -> Tensor | None:
     """Make a kernel for an elementwise op that fuses one of ours. Otherwise return None."""
-    like, generic = tensor_of(operation.result), Elementwise.of(operation)
+    like, generic = views.tensor_of(operation.result), views.Elementwise.of(operation)
     if like.is_empty or generic is None:
         return None
     shape = polys(like.shape)
     fuser = Fuser(host, shape)
-    values = fuser.elementwise(generic, Place(like.value, shape, here(shape)))
+    values = fuser.elementwise(generic, views.Place(like.value, shape, here(shape)))
     if (origin := _origin(host, fuser, values)) is None:
         return None
     host.origin, result = origin, like.blank()
@@ -74,12 +66,12 @@ def fill_elementwise(host: Host, operation: Operation) -> Tensor | None:
 def fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
     """Have the kernel that makes each part store it straight into the result."""
     dim = operation.attributes["dim"].value
-    parts = [*map(tensor_of, operation.operands)]
+    parts = [*map(views.tensor_of, operation.operands)]
     if any(part.is_empty or not isinstance(part.shape[dim], int) for part in parts):
         return None
     sizes = [*parts[0].shape]
     sizes[dim] = sum(part.shape[dim] for part in parts)
-    result = Tensor.empty(sizes_as_typed(operation.result, sizes), parts[0].dtype)
+    result = Tensor.empty(views.sizes_as_typed(operation.result, sizes), parts[0].dtype)
     start, is_aligned = Address(), stays_aligned(operation)
     for part in parts:
         shape, made = polys(part.shape), producer(part.value)
@@ -87,7 +79,7 @@ def fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
         into = Load(result.dtype, row_major(at, polys(sizes)), result.value, is_aligned)
         op = ops.read(made, ops.Op)
         own = replace(host, origin=op.origin if op else host.origin, kernels=[])
-        is_alone = readers(part.value) == [operation] and host.follows_last_write(made)
+        is_alone = views.readers(part.value) == [operation] and host.follows_last_write(made)
         if isinstance(op, ops.SegmentReduce) and is_alone:
             kernels_for(host).reduce_segments(own, Ranges(own, op, into))
         else:
@@ -120,10 +112,10 @@ def _fill(
 def stays_aligned(operation: Operation) -> bool:
     """Return whether the op's results start aligned. IREE may put one anywhere in a larger one."""
     for value in operation.results:
-        for reader in readers(value):
+        for reader in views.readers(value):
             is_inserted = reader.name == "tensor.insert_slice" and reader.operands[0] == value
             if is_inserted or reader.name in ("tensor.concat", "tensor.pad", "flow.tensor.update"):
                 return False
-            if is_view_of(reader, value) and not stays_aligned(reader):
+            if views.is_view_of(reader, value) and not stays_aligned(reader):
                 return False
     return True

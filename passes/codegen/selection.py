@@ -15,7 +15,6 @@ from .common.check import verify
 from .common.move import Store, move
 from .common.reductions import ReductionJob
 from .common.segments import Segments
-from .common.sorted_rows import Level
 from .common.sorting import SortKernels
 from .common.updates import Updates
 from .cpu import heap
@@ -24,11 +23,11 @@ from .cpu import reduce as cpu_reduce
 from .cpu import scan as cpu_scan
 from .cpu import segments as cpu_segments
 from .cpu.in_order import CPU_TABLE_SIZE, in_order, most_tables, private_tables
-from .gpu import bitonic, rank_sort
 from .gpu import radix_sort as gpu_radix
 from .gpu import reduce as gpu_reduce
 from .gpu import scan as gpu_scan
 from .gpu import segments as gpu_segments
+from .gpu import tile_sort
 from .gpu.atomics import atomic, takes_atomics
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
@@ -118,10 +117,6 @@ def _always(host: Host, updates: Updates) -> bool:
     return True
 
 
-def _select_on_gpu(host: Host, level: Level) -> None:
-    (rank_sort.select if rank_sort.suits(level) else bitonic.select)(host, level)
-
-
 @dataclass(frozen=True)
 class KernelTable:
     scatters: Sequence[Choice]
@@ -148,7 +143,7 @@ ON_CPU = (
 )
 _GPU = KernelTable(
     ON_GPU,
-    SortKernels(_select_on_gpu, gpu_radix, TILE, TILE // 2, (TILE, 4 * TILE)),
+    SortKernels(tile_sort.select, gpu_radix, TILE, TILE // 2, (TILE, 4 * TILE)),
     gpu_scan.scan,
     gpu_reduce.reduce_rows,
     gpu_segments.reduce_segments,

@@ -26,8 +26,7 @@ from ..ir.tensor import Tensor
 from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
 from ..options import Options
 from ..plan import show
-from ..upstream.masked_select_bound import drop_wrong_bounds
-from ..upstream.onnx_compress import repair_compress
+from ..upstream.imported_ops import drop_wrong_bounds, repair_compress
 from .loading import describe, failing_line
 from .operands import is_used, read_arguments, results_of, written_operands
 from .registry import PATTERNS, Pattern, find, load_installed

@@ -1,4 +1,4 @@
-"""The pass `tmi-prepare-input`: brings what front ends make to the form that the patterns take."""
+"""The passes that run torch-mlir's own conversions, before the patterns and after them."""
 
 from ..analysis.functions import public_functions
 from ..errors import Refusal
@@ -18,12 +18,15 @@ from ..ir.torch_values import literal, torch_name
 from ..options import Options
 from ..patterns.registry import PATTERNS
 from ..patterns.torch_to_tmi import apply_patterns
-from ..upstream.onnx_compress import repair_compress
+from ..upstream.imported_ops import repair_compress
+from ..upstream.torch_input import decomposition_steps, hiding_from_folders
+from .blockers import naming_blockers
 
 _NO_COMPLEX32 = "complex32 is not supported: use complex64"
 
 
 def prepare_input(module: Operation, options: Options) -> list[Refusal]:
+    """Bring what front ends make to the form that the patterns take."""
     refusals = []
     _drop_symbolic_shapes(module)
     if any(op.name == "func.call" for op in nested(module)):
@@ -37,6 +40,17 @@ def prepare_input(module: Operation, options: Options) -> list[Refusal]:
         elif _takes_plain_tensors(function):
             _as_func(function)
     return refusals + [Refusal(op.location, _NO_COMPLEX32) for op in _to_complex32(module)]
+
+
+def decompose_and_repair(module: Operation, options: Options) -> list[Refusal]:
+    """Run torch-mlir's decompositions, and then our repairs.
+
+    `layer_norm`, for one, comes apart into sums, which must be ours too.
+    """
+    whole = [name.removeprefix("torch.") for name, each in PATTERNS.items() if each.is_repair]
+    with naming_blockers(module), hiding_from_folders(module):
+        run_pipeline(module, decomposition_steps(module, [n for n in whole if n[-1] != "*"]))
+    return apply_patterns(module, options, lambda pattern, name: pattern.is_repair)
 
 
 def _to_complex32(module: Operation) -> list[Operation]:

@@ -111,9 +111,7 @@ _TUNING = (
     NamedPass("tmi-prepare-input", "torch_dialect.prepare:prepare_input", _MEANING),
     *_TO_TMI,
     NamedPass("tmi-raise-portable", "portable.raising:raise_portable", _MEANING),
-    NamedPass(
-        "torch-decompose-and-repair", "torch_dialect.decompose:decompose_and_repair", _MEANING
-    ),
+    NamedPass("torch-decompose-and-repair", "torch_dialect.prepare:decompose_and_repair", _MEANING),
     NamedPass(
         "tmi-to-iree-input",
         ".compiler.target_passes:convert",

@@ -66,7 +66,7 @@ def test_a_write_through_windows_keeps_the_gaps():
     assert x.all()
 
 
-@workaround("passes/upstream/masked_select_bound.py")
+@workaround("passes/upstream/imported_ops.py")
 def test_a_mask_may_select_more_than_the_input_has():
     args = torch.ones(3), torch.ones(2, 3, dtype=torch.bool)
     functional(lambda _, x, mask: x.masked_select(mask), *args).module()(*args)

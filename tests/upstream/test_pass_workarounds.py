@@ -195,7 +195,7 @@ func.func @main(%x: tensor<4xf64>) -> tensor<4xf64> {
 }""")
 
 
-@workaround("passes/upstream/onnx_compress.py")
+@workaround("passes/upstream/imported_ops.py")
 def test_compress_converts_to_a_nonzero_that_pytorch_has():
     text = """
 func.func @main(%x: !torch.vtensor<[3],f32>, %c: !torch.vtensor<[3],i1>) -> !torch.vtensor<[2],f32>
@@ -235,7 +235,7 @@ def test_a_spirv_atomic_has_no_fence():
     assert b"AcquireRelease" not in text
 
 
-@workaround("passes/codegen/gpu/shared_totals.py")
+@workaround("passes/codegen/gpu/atomics.py")
 def test_an_atomic_exchange_reaches_spirv():
     compiled(KERNEL.format("assign"), "vulkan")
 
@@ -310,7 +310,7 @@ func.func @main(%x: tensor<2x4096xi32>, %start: tensor<2xi64>) -> tensor<2xi64> 
     compiled(text, "cuda")
 
 
-@workaround("passes/upstream/folded_constants.py")
+@workaround("passes/upstream/barriers.py")
 def test_a_global_that_is_reset_keeps_its_initial_value():
     result, _ = called("""
 util.global private mutable @total = dense<[1.0, 2.0]> : tensor<2xf32>
@@ -326,7 +326,7 @@ func.func @main() -> tensor<2xf32> {
 
 
 @pytest.mark.skipif(bool(why_not_built("cuda")), reason=str(why_not_built("cuda")))
-@workaround("passes/upstream/folded_constants.py")
+@workaround("passes/upstream/barriers.py")
 def test_a_uniform_operand_stays_out_of_constant_memory():
     text = """
 func.func @main(%x: tensor<256x256xf32>, %start: tensor<256x257xf32>) -> tensor<256x257xf32> {

@@ -30,10 +30,6 @@ class Keys:
     extents: list[Poly]
     may_share_digits: bool = False  # The upper digits are often the same throughout.
 
-    @property
-    def passes(self) -> int:
-        return max((self.bits + DIGIT_BITS - 1) // DIGIT_BITS, 1)
-
 
 @dataclass(frozen=True)
 class RadixPass:
@@ -127,15 +123,15 @@ class RadixPass:
 
 def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> None:
     """Sort stably with a machine's `kernels`. The first reads every key, and checks indices."""
-    needed = None
-    if keys.may_share_digits and keys.passes > 1:
+    needed, passes = None, (max(keys.bits, 1) + DIGIT_BITS - 1) // DIGIT_BITS
+    if keys.may_share_digits and passes > 1:
         needed = Tensor.empty([1], U32)
         move(host, "fill", (), Store(Number(U32, 1), element_of(needed, ())))
     elements, positions = Tensor.empty([keys.rows * keys.length], keys.dtype), None
     parts, span = kernels.parts_of(host, keys)
-    for number in range(keys.passes):
+    for number in range(passes):
         following = elements.blank(), result.positions and Tensor.empty(elements.shape, U32)
-        spare = Sorted(*following, keys.length) if number < keys.passes - 1 else None
+        spare = Sorted(*following, keys.length) if number < passes - 1 else None
         step = RadixPass(keys, parts, span, result, elements, positions, spare, needed, number)
         kernels.run(host, step)
         elements, positions = following

@@ -1,7 +1,7 @@
 """Describes segments to the kernels: runs of items that are each combined into one slice."""
 
-from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Protocol
 
 from ...analysis.expression import Expression, Load, here
 from ...analysis.poly import Poly, polys, volume
@@ -20,7 +20,7 @@ _SHORT = 32  # Items in a segment, on average.
 _LITTLE_WORK = 1 << 23  # Elements. From here on, two more launches are a small part of the time.
 
 
-class Segments(ABC):
+class Segments(Protocol):
     items: Size
     count: Size
     values: Expression
@@ -28,25 +28,21 @@ class Segments(ABC):
     slice: Space
     destination: Load
     extents: list[Poly]
-    is_short = False  # Its segments are not worth the launches that keep a long one parallel.
+    is_short: bool = False  # Its segments are not worth the launches that keep a long one parallel.
 
     def start(self) -> Scalar:
         """Return the identity that each total starts from."""
         return self.combine.start(self.destination.dtype)
 
-    @abstractmethod
     def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
         """Return the segment's first item, and the one past its last."""
 
-    @abstractmethod
     def is_one_run(self, kernel: Kernel, first: Scalar, last: Scalar) -> Scalar:
         """Return whether these two items belong to the same segment."""
 
-    @abstractmethod
     def coordinates(self, kernel: Kernel, item: Scalar) -> dict[int, Size]:
         """Return the coordinates of the item's values."""
 
-    @abstractmethod
     def store(self, at: Reader, segment: Scalar, span: tuple[Scalar, Scalar], total: Pack) -> None:
         """Store a segment's total, for the elements of the slice that `at` points to."""
 

@@ -6,9 +6,8 @@ that lie within one segment. The thread takes those totals, and the items at eit
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from itertools import pairwise
 
 from ...analysis.expression import Load
 from ...analysis.poly import Poly, ceil_div
@@ -18,7 +17,7 @@ from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.segments import Segments
-from ..kernel import Host, Kernel
+from ..kernel import Host
 from ..machine import GROUP_SIZE
 from ..memory import Pack
 from ..space import Reader, Space
@@ -29,104 +28,96 @@ _Entry = Callable[[Scalar], Scalar]
 _Load = Callable[[Scalar], Pack]
 
 
-@dataclass(frozen=True)
-class _Level:
-    block: int  # The items that one of its entries stands for.
-    totals: Tensor | None  # None for the items themselves.
-
-
-class Thread(NamedTuple):
-    """One thread's work: a vector of the slice of an item, a block or a segment."""
-
-    kernel: Kernel
-    number: Scalar
-    column: Scalar
-
-
 class Threads:
     """Builds kernels that have a thread for each vector of a number of slices."""
 
     def __init__(
         self, host: Host, space: Space, destination: Load, most_lanes: int, extents: list[Poly]
     ) -> None:
-        self._host, self._width, self._extents = host, space.count, extents
+        self.host, self.slice, self._extents = host, space, extents
         lanes = space.lanes(host, destination, most=most_lanes)
         self.lanes = lanes if destination.value in space.vector_tensors(lanes) else 1
 
+    def has_work(self) -> Scalar:
+        return self.kernel.is_running()
+
     @contextmanager
-    def kernel(self, name: str, count: Size, runs: Callable[[Kernel], Scalar]) -> Iterator[Thread]:
-        threads = count * (self._width.on_host() // self.lanes)
-        with self._host.kernel(name, ceil_div(threads, GROUP_SIZE), *self._extents) as kernel:
-            thread = kernel.group * GROUP_SIZE + kernel.thread
-            with when((thread < kernel.size(threads)) & runs(kernel)):
-                number, vector = divmod(thread, kernel.size(self._width) // self.lanes)
-                yield Thread(kernel, number, vector * self.lanes)
+    def building(self, name: str, count: Size) -> Iterator[Scalar]:
+        """Yield the number of a thread's slice. Meanwhile `kernel` and `column` are its own."""
+        threads = count * (self.slice.count.on_host() // self.lanes)
+        with self.host.kernel(name, ceil_div(threads, GROUP_SIZE), *self._extents) as kernel:
+            self.kernel, thread = kernel, kernel.group * GROUP_SIZE + kernel.thread
+            with when((thread < kernel.size(threads)) & self.has_work()):
+                number, vector = divmod(thread, kernel.size(self.slice.count) // self.lanes)
+                self.column = vector * self.lanes
+                yield number
+
+    def addresses(self, number: Scalar, step: int = 1) -> list[Scalar]:
+        """Return where the thread's lanes are in the `number`-th slice of a scratch tensor."""
+        first = number * self.kernel.size(self.slice.count) + self.column
+        return [first + lane for lane in range(0, self.lanes, step)]
 
 
 def reduce_segments(host: Host, segments: Segments) -> None:
-    job, levels = _Job(host, segments), [_Level(1, None)]
+    job = _Job(host, segments)
     for block in () if segments.is_short else _BLOCKS:
         if (is_needed := segments.items >= block) is not False:
             with host.only_if(is_needed):
-                levels.append(job.total_blocks(levels[-1], block))
-    job.total_segments(levels)
+                job.total_blocks(block)
+    job.total_segments()
 
 
-class _Job:
+class _Job(Threads):
     def __init__(self, host: Host, segments: Segments) -> None:
-        threads = Threads(host, segments.slice, segments.destination, 8, segments.extents)
-        self.host, self.segments, self.lanes = host, segments, threads.lanes
-        self._kernel = partial(threads.kernel, runs=lambda own: own.number(segments.count) > 0)
+        super().__init__(host, segments.slice, segments.destination, 8, segments.extents)
+        self.segments = segments
+        # Each level's totals, by the items that one of them stands for. First come the items.
+        self._levels: dict[int, Tensor | None] = {1: None}
 
-    def total_blocks(self, below: _Level, block: int) -> _Level:
-        segments, count, each = self.segments, self.segments.items // block, block // below.block
-        length = count * self.segments.slice.count.on_host()
-        totals = Tensor.empty([length], accumulator_of(segments.destination.dtype))
-        with self._kernel("sum_blocks", count) as (kernel, number, column):
-            at = segments.slice.reader(kernel, column, self.lanes)
-            with when(segments.is_one_run(kernel, number * block, number * block + block - 1)):
+    def has_work(self) -> Scalar:
+        return self.kernel.number(self.segments.count) > 0
+
+    def total_blocks(self, block: int) -> None:
+        segments, below = self.segments, max(self._levels)
+        count, each = segments.items // block, block // below
+        length, dtype = count * self.slice.count.on_host(), segments.destination.dtype
+        totals = self._levels[block] = Tensor.empty([length], accumulator_of(dtype))
+        with self.building("sum_blocks", count) as number:
+            at = self.slice.reader(self.kernel, self.column, self.lanes)
+            with when(segments.is_one_run(self.kernel, number * block, number * block + block - 1)):
                 total = Pack([segments.start()] * self.lanes)
-                self._add(at, column, below, total, number.like(each), lambda n: number * each + n)
-                first = number * kernel.size(segments.slice.count) + column
-                for lane, value in enumerate(total):
-                    kernel.write(totals)[first + lane] = value
-        return _Level(block, totals)
+                self._add(at, below, total, number.like(each), lambda n: number * each + n)
+                for address, value in zip(self.addresses(number), total):
+                    self.kernel.write(totals)[address] = value
 
-    def total_segments(self, levels: list[_Level]) -> None:
-        segments = self.segments
-
+    def total_segments(self) -> None:
         def entry(first: Scalar, gap: Size, skipped: Size, n: Scalar) -> Scalar:
             return (first + n < gap).select(first + n, first + n + skipped)
 
-        with self._kernel("sum_segments", segments.count) as (kernel, segment, column):
-            at = segments.slice.reader(kernel, column, self.lanes)
-            span = start, stop = segments.bounds(kernel, segment)
-            total = Pack([segments.start()] * self.lanes)
-            for level, above in zip(levels, [*levels[1:], None]):
+        with self.building("sum_segments", self.segments.count) as segment:
+            at = self.slice.reader(self.kernel, self.column, self.lanes)
+            span = start, stop = self.segments.bounds(self.kernel, segment)
+            total = Pack([self.segments.start()] * self.lanes)
+            for block, above in pairwise([*self._levels, 0]):
                 # The entries from `start` to `stop`, but for those that the level above has.
-                ratio = above.block // level.block if above else 1
+                ratio = above // block or 1
                 inner_start, inner_stop = ceil_div(start, ratio), stop // ratio
                 skipped = (inner_stop.max(inner_start) - inner_start) * ratio if above else 0
                 own = partial(entry, start, inner_start * ratio, skipped)
-                self._add(at, column, level, total, stop - start - skipped, own)
+                self._add(at, block, total, stop - start - skipped, own)
                 start, stop = inner_stop.like(inner_start), inner_stop.max(inner_start)
-            segments.store(at, segment, span, total)
+            self.segments.store(at, segment, span, total)
 
-    def _add(
-        self, at: Reader, column: Scalar, level: _Level, total: Pack, count: Scalar, entry: _Entry
-    ) -> None:
+    def _add(self, at: Reader, block: int, total: Pack, count: Scalar, entry: _Entry) -> None:
         """Add `count` entries of a level to `total`."""
-        segments, kernel = self.segments, at.kernel
+        segments, kernel, totals = self.segments, self.kernel, self._levels[block]
 
         def load(n: Scalar) -> Pack:
-            number = entry(n)
-            if level.totals is None:
-                return at.moved(segments.coordinates(kernel, number), self.lanes)(segments.values)
-            buffer = kernel.read(level.totals)
-            first = number * kernel.size(segments.slice.count) + column
-            return Pack(buffer[first + lane] for lane in range(self.lanes))
+            if totals:
+                return Pack(kernel.read(totals)[address] for address in self.addresses(entry(n)))
+            return at.moved(segments.coordinates(kernel, entry(n)), self.lanes)(segments.values)
 
-        unroll = _UPPER_UNROLL if level.totals else UNROLL
+        unroll = _UPPER_UNROLL if totals else UNROLL
         add_range(segments.combine, total, load, count.like(0), count, unroll)
 
 

@@ -7,20 +7,19 @@ same with blocks of 1,024 sums. So skewed indices stay parallel.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
-from ...analysis.poly import ceil_div
+from ...analysis.poly import ceil_div, volume
 from ...dialect.combine import Combine
 from ...ir.control import for_range, when
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, branches
 from ..common.updates import Updates
-from ..kernel import Host, Kernel
+from ..kernel import Host
 from ..memory import Pack
 from ..space import Reader
 from .grouping import MAX_KEYS, Grouping
-from .segments import Thread, Threads, add_range, joined
+from .segments import Threads, add_range, joined
 
 _BLOCK = 32
 _BLOCKS = (_BLOCK, 1024, None)  # The top level has one block, however long.
@@ -57,112 +56,107 @@ class _Level:
     sums: Tensor | None = None  # One for each block.
 
 
-class _Runs:
+class _Runs(Threads):
     def __init__(self, host: Host, updates: Updates, grouping: Grouping, most_lanes: int) -> None:
-        self._host, self._updates = host, updates
-        self._keys, self._order = grouping.keys, grouping.order
-        self._old, self._batch, self._slice = updates.destination, updates.batch, updates.slice
-        extents = [self._batch.count * self._slice.count, *self._slice.extents]
-        threads = Threads(host, self._slice, self._old, most_lanes, extents)
-        self._lanes, self._kernel = threads.lanes, partial(threads.kernel, runs=Kernel.is_running)
+        self._updates, self._grouping, self._old = updates, grouping, updates.destination
+        extents = [volume(updates.shape), *updates.slice.extents]
+        super().__init__(host, updates.slice, self._old, most_lanes, extents)
         # Sums are kept in vectors of 16 bytes at most.
-        self._sum_lanes = min(self._lanes, 16 // updates.accumulator.bytes)
+        self._sum_lanes = min(self.lanes, 16 // updates.accumulator.bytes)
 
     def write_last(self) -> None:
-        (count,) = self._keys.shape
-        with self._kernel("last_wins", count) as thread:
-            kernel, place, _ = thread
-            is_last = self._ends_run(kernel, place, kernel.number(count))
-            with when(is_last & self._is_kept(kernel, self._key_at(kernel, place))):
-                reader = self._reader(thread, place)
+        (count,) = self._grouping.keys.shape
+        with self.building("last_wins", count) as place:
+            is_last = self._ends_run(place, self.kernel.number(count))
+            with when(is_last & self._is_kept(self._key_at(place))):
+                reader = self._reader(place)
                 values, address = reader(self._updates.values), reader.address(self._old.address)
-                kernel.write(self._old, self._lanes).store(address, values, self._lanes)
+                self.kernel.write(self._old, self.lanes).store(address, values, self.lanes)
 
     def first_level(self, level: _Level) -> None:
-        host = self._host
-        vectors = self._slice.count.on_host() // self._lanes
+        vectors = self.slice.count.on_host() // self.lanes
         is_wide = level.sums is not None and vectors >= _WALKED_WIDTH
-        fills_gpu = level.items * vectors >= host.machine.tuning.walked_vectors
+        fills_gpu = level.items * vectors >= self.host.machine.tuning.walked_vectors
         is_walked = is_wide is not False and is_wide & fills_gpu
-        for walks in branches(host, is_walked):
+        for walks in branches(self.host, is_walked):
             self._by_walking(level) if walks else self.by_leaders(level)
 
     def by_leaders(self, level: _Level) -> None:
         """Reduce with a thread for each item. A run's first thread in a block adds up the rest."""
         updates, stride = self._updates, level.stride
-        with self._kernel("carry_runs" if level.below else "sum_runs", level.items) as thread:
-            kernel, item, _ = thread
-            block = first = kernel.number(0)
-            end = kernel.number(level.items)
+        with self.building("carry_runs" if level.below else "sum_runs", level.items) as item:
+            block = first = self.kernel.number(0)
+            end = self.kernel.number(level.items)
             if level.block:
                 block = item // level.block
                 first = block * level.block
                 end = (first + level.block).min(end)
-            key = self._key_at(kernel, item * stride)
-            continues = key.eq(self._key_before(kernel, item * stride))
+            key = self._key_at(item * stride)
+            continues = key.eq(self._key_before(item * stride))
             leads = item.eq(first) | ~continues
             if level.below:  # Only a block that continues a run has left a sum.
-                follows = key.eq(self._key_before(kernel, (item.max(1) - 1) * stride))
+                follows = key.eq(self._key_before((item.max(1) - 1) * stride))
                 leads = continues & (item.eq(first) | ~follows)
-            with when(leads & self._is_kept(kernel, key)):
-                reader = self._reader(thread, item * stride)
+            with when(leads & self._is_kept(key)):
+                reader = self._reader(item * stride)
                 address = reader.address(self._old.address)
                 is_inherited = item.eq(first) & continues
-                buffer = kernel.write(self._old, self._lanes)
+                buffer = self.kernel.write(self._old, self.lanes)
                 old = buffer.load_if(~is_inherited, address)
-                total = self._total(thread, level, self._end_of_run(thread, level, key, end))
+                total = self._total(level, item, self._end_of_run(level, item, key, end))
                 if level.sums:
                     with when(is_inherited):
-                        self._leave_sum(thread, level.sums, block, total)
+                        self._leave_sum(level.sums, block, total)
                 with when(~is_inherited):
-                    buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
+                    buffer.store(address, Pack.map(updates.finish, old, total), self.lanes)
 
-    def _end_of_run(self, thread: Thread, level: _Level, key: Scalar, end: Scalar) -> Scalar:
+    def _end_of_run(self, level: _Level, item: Scalar, key: Scalar, end: Scalar) -> Scalar:
         longest = level.block or (level.items if isinstance(level.items, int) else 1 << 16)
-        steps, last = (longest - 1).bit_length(), [thread.number]
+        steps, last = (longest - 1).bit_length(), [item]
         for step in for_range(end.like(0), steps, 1, last):
             further = (last[0] + (end.like(1) << steps - 1 - step)).min(end - 1)
-            belongs = self._key_at(thread.kernel, further * level.stride).eq(key)
+            belongs = self._key_at(further * level.stride).eq(key)
             last[0] = belongs.select(further, last[0])
         return last[0] + 1
 
-    def _total(self, thread: Thread, level: _Level, end: Scalar) -> Pack:
-        """Add up the items from the thread's own to `end`."""
+    def _total(self, level: _Level, start: Scalar, end: Scalar) -> Pack:
+        """Add up the items from `start` to `end`."""
         unroll, total = _UPPER_UNROLL if level.below else UNROLL, self._nothing()
 
         def load(item: Scalar) -> Pack:
-            if level.below:
-                return self._sum(thread, level.below, item)
-            return self._reader(thread, item)(self._updates.values)
+            if not level.below:
+                return self._reader(item)(self._updates.values)
+            buffer, lanes = self.kernel.read(level.below, self._sum_lanes), self._sum_lanes
+            return Pack(x for at in self.addresses(item, lanes) for x in buffer.load(at, lanes))
 
-        add_range(self._updates.combine, total, load, thread.number, end, unroll)
+        add_range(self._updates.combine, total, load, start, end, unroll)
         return total
 
     def _by_walking(self, level: _Level) -> None:
         """Reduce with a thread for each block. All have equal work, and several loads in flight."""
         updates, sums = self._updates, level.sums
         assert sums
-        with self._kernel("walk_runs", ceil_div(level.items, _BLOCK)) as thread:
-            kernel, first = thread.kernel, thread.number * _BLOCK
+        with self.building("walk_runs", ceil_div(level.items, _BLOCK)) as block:
+            kernel, first = self.kernel, block * _BLOCK
             end = (first + _BLOCK).min(kernel.size(level.items))
-            before, nothing = self._key_before(kernel, first), self._nothing()
-            buffer = kernel.write(self._old, self._lanes)
+            before, nothing = self._key_before(first), self._nothing()
+            buffer = kernel.write(self._old, self.lanes)
 
             def prepare(number: Scalar) -> Callable[[Pack], Pack]:
                 """Emit the loads now, and return a function that adds this item to the total."""
                 item = number.min(end - 1)
-                key, reader = self._key_at(kernel, item), self._reader(thread, item)
-                ends_run = (number < end) & self._ends_run(kernel, item, end)
-                writes = ends_run & key.ne(before) & self._is_kept(kernel, key)
+                key, reader = self._key_at(item), self._reader(item)
+                ends_run = (number < end) & self._ends_run(item, end)
+                writes = ends_run & key.ne(before) & self._is_kept(key)
                 value, address = reader(updates.values), reader.address(self._old.address)
                 old = buffer.load_if(writes, address)
 
                 def commit(total: Pack) -> Pack:
                     total = joined(self._updates.combine, total, value, number < end)
                     with when(writes):
-                        buffer.store(address, Pack.map(updates.finish, old, total), self._lanes)
+                        buffer.store(address, Pack.map(updates.finish, old, total), self.lanes)
                     with when(ends_run & key.eq(before)):
-                        self._leave_sum(thread, sums, thread.number, total)
+                        self._leave_sum(sums, block, total)
                     return Pack.map(ends_run.select, nothing, total)
 
                 return commit
@@ -173,40 +167,30 @@ class _Runs:
                     total[:] = commit(total)
 
     def _nothing(self) -> Pack:
-        return Pack([self._updates.identity()] * self._lanes)
+        return Pack([self._updates.identity()] * self.lanes)
 
-    def _key_at(self, kernel: Kernel, place: Scalar) -> Scalar:
-        return kernel.read(self._keys)[place]
+    def _key_at(self, place: Scalar) -> Scalar:
+        return self.kernel.read(self._grouping.keys)[place]
 
-    def _key_before(self, kernel: Kernel, place: Scalar) -> Scalar:
-        return (place > 0).select(self._key_at(kernel, place.max(1) - 1), MAX_KEYS)
+    def _key_before(self, place: Scalar) -> Scalar:
+        return (place > 0).select(self._key_at(place.max(1) - 1), MAX_KEYS)
 
-    def _ends_run(self, kernel: Kernel, item: Scalar, end: Scalar) -> Scalar:
+    def _ends_run(self, item: Scalar, end: Scalar) -> Scalar:
         following = (item + 1).min(end - 1)
-        differs = self._key_at(kernel, following).ne(self._key_at(kernel, item))
+        differs = self._key_at(following).ne(self._key_at(item))
         return following.eq(item) | differs
 
-    def _is_kept(self, kernel: Kernel, key: Scalar) -> Scalar | bool:
-        updates = self._updates
+    def _is_kept(self, key: Scalar) -> Scalar | bool:
+        updates, kernel = self._updates, self.kernel
         return not updates.valid or key.to(kernel.word) < kernel.size(updates.key_count)
 
-    def _reader(self, thread: Thread, place: Scalar) -> Reader:
-        kernel = thread.kernel
-        origin = kernel.read(self._order)[place].to(kernel.word)
-        at = self._batch.coordinates(kernel, origin)
-        at |= self._slice.coordinates(kernel, thread.column)
-        return Reader(kernel, self._slice, at, self._lanes)
+    def _reader(self, place: Scalar) -> Reader:
+        origin = self.kernel.read(self._grouping.order)[place].to(self.kernel.word)
+        at = self._updates.batch.coordinates(self.kernel, origin)
+        at |= self.slice.coordinates(self.kernel, self.column)
+        return Reader(self.kernel, self.slice, at, self.lanes)
 
-    def _sum(self, thread: Thread, sums: Tensor, place: Scalar) -> Pack:
-        buffer = thread.kernel.read(sums, self._sum_lanes)
-        parts = [buffer.load(at, self._sum_lanes) for at in self._sum_addresses(thread, place)]
-        return Pack(scalar for part in parts for scalar in part)
-
-    def _leave_sum(self, thread: Thread, sums: Tensor, block: Scalar, total: Pack) -> None:
-        buffer, lanes = thread.kernel.write(sums, self._sum_lanes), self._sum_lanes
-        for part, address in enumerate(self._sum_addresses(thread, block)):
+    def _leave_sum(self, sums: Tensor, block: Scalar, total: Pack) -> None:
+        buffer, lanes = self.kernel.write(sums, self._sum_lanes), self._sum_lanes
+        for part, address in enumerate(self.addresses(block, lanes)):
             buffer.store(address, Pack(total[part * lanes : (part + 1) * lanes]), lanes)
-
-    def _sum_addresses(self, thread: Thread, place: Scalar) -> list[Scalar]:
-        first = place * thread.kernel.size(self._slice.count) + thread.column
-        return [first + lane for lane in range(0, self._lanes, self._sum_lanes)]

@@ -2,16 +2,8 @@
 
 from ...dialect.access import CLAMPED, OR_ZERO, Check, Index
 from ...dialect.combine import Combine
+from ...emit import masks
 from ...emit.emitter import Emitter
-from ...emit.masks import (
-    Indices,
-    access_for,
-    advanced_access,
-    as_mask,
-    coordinates,
-    first_places,
-    sole_mask,
-)
 from ...errors import Declined, Fault
 from ...ir import linalg
 from ...ir.dtypes import I64
@@ -24,20 +16,20 @@ from ..registry import pattern
 @pattern("index_put", "index_put.hacked_twin", "_index_put_impl")
 @pattern("_unsafe_index_put", "_unsafe_index_put.hacked_twin")
 def index_put(
-    emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool = False
+    emit: Emitter, target: Tensor, indices: masks.Indices, values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """Lower `target[indices] = values`, where None is a slice. Return the new contents."""
     combine = Combine.ADD if accumulate else Combine.REPLACE
     values, access = of_dtype(values, target), None
-    if masked := sole_mask(emit, indices, target):
+    if masked := masks.sole_mask(emit, indices, target):
         mask, first = masked
         trailing = target.rank - first - mask.rank
         count = values.shape[-trailing - 1] if values.rank > trailing else 1
         if count == 1:
             return _select(emit, target, mask, first, values, combine)
         if isinstance(count, int):
-            access = access_for(emit, target, [*[None] * first, *_counted(emit, mask, count)])
-    access = access or advanced_access(emit, target, indices)
+            access = masks.access_for(emit, target, [*[None] * first, *_counted(emit, mask, count)])
+    access = access or masks.advanced_access(emit, target, indices)
     return emit.scatter(access, target, emit.broadcast(values, access.plan.shape), combine)
 
 
@@ -45,7 +37,7 @@ def masked_index_put(
     emit: Emitter,
     target: Tensor,
     mask: Tensor,
-    indices: Indices,
+    indices: masks.Indices,
     values: Tensor,
     accumulate: bool = False,
 ) -> Tensor:
@@ -64,28 +56,28 @@ def masked_index_put(
 
         return Index(emit.elementwise(coordinate, index, mask, dtype=I64), OR_ZERO)
 
-    mask = as_mask(mask)
+    mask = masks.as_mask(mask)
     masked = [kept(dim, index) if index else None for dim, index in enumerate(indices)]
-    access = access_for(emit, target, masked)
+    access = masks.access_for(emit, target, masked)
     values = emit.broadcast(of_dtype(values, target), access.plan.shape)
     return emit.scatter(access, target, values, Combine.ADD if accumulate else Combine.REPLACE)
 
 
 @pattern("_unsafe_masked_index_put_accumulate")
 def clamped_index_add(
-    emit: Emitter, target: Tensor, mask: Tensor, indices: Indices, values: Tensor
+    emit: Emitter, target: Tensor, mask: Tensor, indices: masks.Indices, values: Tensor
 ) -> Tensor:
-    access = access_for(emit, target, [Index(i, CLAMPED) if i else None for i in indices])
-    terms = emit.elementwise(lambda x, is_set: is_set.blend(x, 0), values, as_mask(mask))
+    access = masks.access_for(emit, target, [Index(i, CLAMPED) if i else None for i in indices])
+    terms = emit.elementwise(lambda x, is_set: is_set.blend(x, 0), values, masks.as_mask(mask))
     return emit.scatter(access, target, emit.broadcast(terms, access.plan.shape), Combine.ADD)
 
 
 @pattern("index_put.aligned")
 def index_put_aligned(
-    emit: Emitter, target: Tensor, indices: Indices, values: Tensor, accumulate: bool
+    emit: Emitter, target: Tensor, indices: masks.Indices, values: Tensor, accumulate: bool
 ) -> Tensor:
     """Lower `x[mask] = values[mask]` to a select. Only `cancel_masks` makes this op."""
-    masked = sole_mask(emit, indices, target)
+    masked = masks.sole_mask(emit, indices, target)
     assert masked is not None
     message = f"shapes {show(values.shape)} and {show(target.shape)} must agree under one mask"
     emit.plan.same(values.shape, target.shape, message)
@@ -132,4 +124,4 @@ def _counted(emit: Emitter, mask: Tensor, count: int) -> list[Index]:
     counted = emit.count(mask)
     template = "the mask has {value} set elements, but there are {limit} values"
     emit.require_within(counted.total, count, count, template, "another number of")
-    return coordinates(emit, first_places(emit, counted, count, 0), mask.shape)
+    return masks.coordinates(emit, masks.first_places(emit, counted, count, 0), mask.shape)

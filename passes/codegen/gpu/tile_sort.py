@@ -1,4 +1,4 @@
-"""Sorts and selects in threadgroup memory, by a bitonic network.
+"""Sorts and selects in threadgroup memory, by a bitonic network or by ranking.
 
 A tile holds several short rows, or a stretch of a long one. Runs as long as what is kept are
 sorted. Then pairs of runs are merged, dropping the worse half of each, until one is left.
@@ -12,8 +12,13 @@ from ..common.sorted_rows import Entries, Level, Part, earlier, either, entry_ty
 from ..kernel import Host, Kernel
 from ..machine import EACH, GROUP_SIZE, TILE, TILE_BITS
 
+_MOST_COMPARISONS = 1 << 25
+_UNROLL = 8
+
 
 def select(host: Host, level: Level) -> None:
+    if _suits_ranking(level):
+        return _by_ranking(host, level)
     keep, units = level.kept.keep, level.rows.count * level.parts
     run_bits = log2_up(keep, TILE_BITS)
     # To keep only the first, a slot takes the best of several elements as they are loaded.
@@ -25,6 +30,38 @@ def select(host: Host, level: Level) -> None:
         with when((tile.first_unit < kernel.size(units)) & (kernel.number(keep) > 0)):
             tile.select_first() if keep == 1 else tile.select_many()
             tile.store()
+
+
+def _suits_ranking(level: Level) -> bool:
+    count, length = level.rows.count, level.length
+    if not isinstance(count, int) or not isinstance(length, int) or level.kept.keep == 1:
+        return False
+    return level.parts == 1 and length <= GROUP_SIZE and count * length**2 <= _MOST_COMPARISONS
+
+
+def _by_ranking(host: Host, level: Level) -> None:
+    """Sort a few short rows: each thread counts the entries that precede its own.
+
+    That is quadratic, but has one barrier and a thread for each element, where a network has dozens
+    of barriers and too few groups to fill a GPU.
+    """
+    assert isinstance(level.length, int)
+    width = 1 << (level.length - 1).bit_length()
+    groups, unroll = ceil_div(level.rows.count, GROUP_SIZE // width), min(width, _UNROLL)
+    with host.kernel("rank", groups, *level.rows.extents) as kernel:
+        count = kernel.number(level.rows.count)
+        row, column = divmod(kernel.group * GROUP_SIZE + kernel.thread, width)
+        part = Part(level, kernel, row.min(count - 1))
+        slots = Entries([kernel.shared(GROUP_SIZE, word) for word in entry_types(level.rows.dtype)])
+        slots[kernel.thread] = own = part.entry(column)
+        kernel.barrier()
+        one = kernel.number(1).to(U32)
+        with when((row < count) & (column < level.length)):
+            rank = [one.like(0)]
+            for first in for_range(kernel.number(0), level.length, unroll, rank):
+                for other in [slots[kernel.thread - column + first + n] for n in range(unroll)]:
+                    rank[0] += precedes(other, own).select(one, 0)
+            part.keep(rank[0], own, rank[0] < kernel.number(level.kept.keep).to(U32))
 
 
 class _Tile:
