@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..dialect.access import Rule
+from ..dialect.access import Check, Rule
 from ..dialect.combine import Combine
-from ..errors import Fault
 from ..ir.bindings import Value, reachable
 from ..ir.dtypes import DType
 from ..ir.scalar import Scalar
@@ -154,13 +153,10 @@ class Guarded(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Checked(Expression):
-    """Evaluates to `inner`, and fails the call unless that is in `range(low, high)`."""
+    """Evaluates to `inner`, and fails the call unless that passes the check."""
 
     inner: Expression
-    low: Poly
-    high: Poly
-    limit: Poly
-    fault: Fault
+    check: Check
 
 
 @dataclass(frozen=True, eq=False)

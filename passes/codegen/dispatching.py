@@ -7,7 +7,6 @@ from ..analysis.functions import blocks_with_ops
 from ..analysis.poly import polys
 from ..analysis.views import address_in, erase_unread, overwritten_in, readers
 from ..dialect import ops
-from ..dialect.access import Check
 from ..errors import declining_at
 from ..ir import builder
 from ..ir.bindings import Block, Operation, Value, is_unused, operations
@@ -76,13 +75,8 @@ def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
     if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
         operation.erase()
     elif may_fuse and readers(operation.result):
-        fill = (
-            new_tensors.fill_concatenation
-            if operation.name == "tensor.concat"
-            else new_tensors.fill_elementwise
-        )
         with builder.before(operation), declining_at(operation.location):
-            result = fill(host, operation)
+            result = new_tensors.fill_fusing(host, operation)
         if result is not None:
             operation.result.replace_all_uses_with(host.latest(result.value))
             host.catalog.remarks.of(host.origin).kernels[:0] = host.kernels
@@ -146,19 +140,16 @@ def _verify_with_like_ones(
 ) -> None:
     """Make an op's checks, and in the same launch those of like ops since the last write."""
 
-    def checks_of(each: ops.Verify | ops.Gather) -> list[Check]:
-        return [each.check] if isinstance(each, ops.Verify) else [*filter(None, each.checks())]
-
     def form(each: ops.Verify | ops.Gather) -> object:
-        return [(check.fault, polys(check.tensor.shape)) for check in checks_of(each)]
+        return [(check.fault, polys(check.tensor.shape)) for check in each.checks() if check]
 
-    checks = checks_of(op)
-    for operation in reversed(earlier[-_NEAR:] if checks else []):
+    checks = [*op.checks()]
+    for operation in reversed(earlier[-_NEAR:] if any(checks) else []):
         if operation.name == "tensor.extract" or not host.follows_last_write(operation):
             break  # The host must not use a size, nor a write begin, before an earlier check.
         other = ops.read(operation, type(op))
         if other and operation not in host.catalog.checked and form(other) == form(op):
-            checks[:0] = checks_of(other)
+            checks[:0] = other.checks()
             host.catalog.checked.add(operation)
     verify(host, checks)
 

@@ -146,10 +146,9 @@ class Fuser:
         for number, (dim, axes, index) in enumerate(access.lookups):
             found = self.express(index.tensor, _follow(axes, index.tensor.shape, at), depth)
             check, size = checks[number] if checks else None, Poly.of(shape[dim])
-            coordinate = self._known.setdefault(
-                (found, size, index.rule, check and check.fault),
-                Coordinate(INDEX, checked(found, check) if check else found, size, index.rule),
-            )
+            key = found, size, index.rule, check and check.fault
+            found = Checked(found.dtype, found, check) if check else found
+            coordinate = self._known.setdefault(key, Coordinate(INDEX, found, size, index.rule))
             assert isinstance(coordinate, Coordinate)
             coordinates.append(coordinate)
             located[dim] = Address.at(coordinate)
@@ -461,11 +460,6 @@ def _listed(tensor: Value, place: views.Place) -> Expression | None:
         return found
 
     return Apply(dtype, element, (Position(INDEX, place.address),), False)
-
-
-def checked(inner: Expression, check: Check) -> Checked:
-    low, high, limit = polys([check.low, check.high, check.limit])
-    return Checked(inner.dtype, inner, low, high, limit, check.fault)
 
 
 def _is_aligned(tensor: Value) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from ..analysis.expression import Load
 from ..analysis.poly import Poly, ceil_div
 from ..analysis.views import tensor_of
+from ..dialect.access import Check
 from ..dialect.combine import Combine, paired
 from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
@@ -89,14 +90,10 @@ class Host:
     @contextmanager
     def kernel(self, name: str, groups: Size, *extents: Poly) -> Iterator[Kernel]:
         """Build and dispatch a kernel. `extents` bound its addresses, and set their width."""
-        if (
-            self.machine.is_gpu
-            and self.machine.index_bits == 32
-            and not self.machine.has_our_driver
-        ):
+        is_plain = not self.machine.has_our_driver  # Then the module must guard itself.
+        if is_plain and self.machine.is_gpu and self.machine.index_bits == 32:
             self._require_32_bits(extents)
-        is_guarded = isinstance(self.condition, Scalar) and not self.machine.has_our_driver
-        flag = as_scalar(self.condition, I32) if is_guarded else None
+        flag = self.condition.to(I32) if is_plain and isinstance(self.condition, Scalar) else None
         kernel = Kernel(self, extents)
         with kernel.building(), when(kernel.scalar(flag.value, I32).ne(0) if flag else True):
             yield kernel
@@ -182,9 +179,9 @@ class Kernel:
         """Pass a size from the host into this kernel. A static one stays a Python number."""
         return Poly.of(size).evaluate(lambda atom: self.scalar(atom, self.word))
 
-    def wide_size(self, size: Poly) -> Scalar:
+    def wide_size(self, size: Size | Poly) -> Scalar:
         """Pass a size in as a signed 64-bit scalar, to compare indices with."""
-        return as_scalar(size.evaluate(lambda atom: self.scalar(atom, I64)), I64)
+        return as_scalar(Poly.of(size).evaluate(lambda atom: self.scalar(atom, I64)), I64)
 
     def scalar(self, value: Value, dtype: DType) -> Scalar:
         """Pass a scalar from the host into this kernel."""
@@ -273,10 +270,10 @@ class Kernel:
         """Return whether no check has failed so far."""
         return self._status(self.host.status.halt)[0].eq(0)
 
-    def fail(self, fault: Fault, limit: Poly, value: Scalar) -> None:
+    def fail(self, check: Check, value: Scalar) -> None:
         """Halt the program. The first thread to do so writes the report."""
-        faults = self.host.catalog.faults
-        number = faults.setdefault((fault, limit.static), len(faults) + 1)
+        faults, limit = self.host.catalog.faults, Poly.of(check.limit)
+        number = faults.setdefault((check.fault, limit.static), len(faults) + 1)
         halt, report = self._status(self.host.status.halt), self._status(self.host.status.report)
         with when(halt.atomic(Combine.MAXIMUM, 0, constant(1, U32)).eq(0)):
             report[FAULT_WORD] = number

@@ -47,8 +47,10 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, result: Tensor) ->
     _fill(host, _NAMES.get(type(op), "map"), fuser, shape, Store(values, whole), parts)
 
 
-def fill_elementwise(host: Host, operation: Operation) -> Tensor | None:
-    """Make a kernel for an elementwise op that fuses one of ours. Otherwise return None."""
+def fill_fusing(host: Host, operation: Operation) -> Tensor | None:
+    """Make kernels for an op of IREE's that fuses one of ours. Otherwise return None."""
+    if operation.name == "tensor.concat":
+        return _fill_concatenation(host, operation)
     like, generic = views.tensor_of(operation.result), views.Elementwise.of(operation)
     if like.is_empty or generic is None:
         return None
@@ -63,7 +65,7 @@ def fill_elementwise(host: Host, operation: Operation) -> Tensor | None:
     return result
 
 
-def fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
+def _fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
     """Have the kernel that makes each part store it straight into the result."""
     dim = operation.attributes["dim"].value
     parts = [*map(views.tensor_of, operation.operands)]
@@ -105,8 +107,7 @@ def _fill(
     if not reductions_in(store.values):
         return move(host, name, shape, store)
     assert fuser.shape is not None
-    job = ReductionJob(fuser.shape, fuser.rows, store.values, store.destination, parts or 1)
-    kernels_for(host).reduce_rows(host, job)
+    kernels_for(host).reduce_rows(host, ReductionJob(fuser.shape, fuser.rows, store, parts or 1))
 
 
 def stays_aligned(operation: Operation) -> bool:

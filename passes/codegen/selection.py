@@ -143,14 +143,14 @@ ON_CPU = (
 )
 _GPU = KernelTable(
     ON_GPU,
-    SortKernels(tile_sort.select, gpu_radix, TILE, TILE // 2, (TILE, 4 * TILE)),
+    SortKernels(tile_sort.select, gpu_radix, TILE, (TILE, 4 * TILE)),
     gpu_scan.scan,
     gpu_reduce.reduce_rows,
     gpu_segments.reduce_segments,
 )
 _CPU = KernelTable(
     ON_CPU,
-    SortKernels(heap.select, cpu_radix, heap.SHORT_ROW, TILE // 2, (heap.LEAST_PART,)),
+    SortKernels(heap.select, cpu_radix, heap.SHORT_ROW, (heap.LEAST_PART,)),
     cpu_scan.scan,
     cpu_reduce.reduce_rows,
     cpu_segments.reduce_segments,

@@ -26,6 +26,7 @@ from ..analysis.expression import (
 )
 from ..analysis.poly import ONE, Poly, Sizes, volume
 from ..analysis.views import shape_of
+from ..dialect.access import Check
 from ..dialect.order import bisect, bisect_unrolled, goes_after
 from ..ir.control import choose, when
 from ..ir.dtypes import C64, I64, U64
@@ -129,7 +130,7 @@ class Reader:
         self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
         self._known: dict[Expression, Pack] = {}
         self._validity: dict[Coordinate, Scalar] = {}
-        self._failures: list[tuple[Scalar, Checked, Scalar]] = []  # Flag, check and value.
+        self._failures: list[tuple[Scalar, Check, Scalar]] = []  # Flag, check and value.
 
     def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
         """Return a reader moved along dimensions that nothing evaluated so far depends on."""
@@ -153,7 +154,7 @@ class Reader:
         with when(len(flags) < 2 or reduce(Scalar.__or__, flags)):
             for has_failed, check, value in self._failures:
                 with when(has_failed):
-                    self.kernel.fail(check.fault, check.limit, value)
+                    self.kernel.fail(check, value)
         self._failures.clear()
 
     def is_vector(self, load: Load) -> bool:
@@ -203,11 +204,11 @@ class Reader:
                 return Pack([self._bisect(node).to(I64)])
             case Guarded():
                 return self._guarded(node)
-            case Checked(_, inner, low, high):
+            case Checked(_, inner, check):
                 value = self(inner)[0].to(I64)
-                start, stop = self.kernel.wide_size(low), self.kernel.wide_size(high)
+                start, stop = self.kernel.wide_size(check.low), self.kernel.wide_size(check.high)
                 is_outside = (value - start).seen_as(U64) >= (stop - start).seen_as(U64)
-                self._failures.append((is_outside, node, value))
+                self._failures.append((is_outside, check, value))
                 return self(inner)
         raise AssertionError(f"unknown expression {node}")
 

@@ -58,6 +58,9 @@ class Verify(Op, name="check"):
 
     check: Check
 
+    def checks(self) -> tuple[Check | None, ...]:
+        return (self.check,)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lazy(Op):

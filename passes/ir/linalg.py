@@ -10,6 +10,7 @@ from .scalar import Operand, Scalar, Size, as_scalar
 from .tensor import Tensor
 
 Input = tuple[Tensor, Sequence[Direct]]
+Body = Callable[..., Scalar]
 
 
 def identity(rank: int) -> tuple[Along, ...]:
@@ -41,12 +42,16 @@ def read(tensor: Tensor, axes: Sequence[Direct]) -> Scalar:
 
 
 def generate(
-    shape: Sequence[Size], dtype: DType, inputs: Sequence[Input], element: Callable[..., Scalar]
+    shape: Sequence[Size], dtype: DType, operands: Sequence[Input | Tensor], element: Body
 ) -> Tensor:
-    """Build a tensor whose elements are `element` of the inputs' elements."""
+    """Build a tensor whose elements are `element` of the operands' elements.
+
+    An operand with no axes follows the leading dimensions.
+    """
     result = Tensor.empty(shape, dtype)
     if result.is_empty:
         return result
+    inputs = [(x, identity(x.rank)) if isinstance(x, Tensor) else x for x in operands]
     mapped = [(tensor, axes) for tensor, axes in inputs if is_affine(axes)]
 
     def compute(*scalars: Scalar) -> Scalar:
@@ -56,11 +61,9 @@ def generate(
     return generic(shape, mapped, (result, identity(len(shape))), compute)
 
 
-def elementwise(element: Callable[..., Scalar], dtype: DType, *tensors: Tensor) -> Tensor:
-    """Apply `element` to tensors that all have one shape."""
-    first = tensors[0]
-    inputs = [(tensor, identity(first.rank)) for tensor in tensors]
-    return generate(first.shape, dtype, inputs, element)
+def elementwise(element: Body, dtype: DType, *tensors: Tensor) -> Tensor:
+    """Apply `element` to tensors that have the first one's shape, or its leading dimensions."""
+    return generate(tensors[0].shape, dtype, tensors, element)
 
 
 def full(shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
@@ -86,7 +89,7 @@ def generic(
     shape: Sequence[Size],
     inputs: Sequence[Input],
     output: Input,
-    body: Callable[..., Scalar],
+    body: Body,
     sizes: Sequence[Scalar] = (),
 ) -> Tensor:
     """Build a `linalg.generic`, in which the loops that the output does not follow reduce.
@@ -114,7 +117,7 @@ def generic(
     return result.with_value(operation.result)
 
 
-def add_body(operation: Operation, dtypes: Sequence[DType], body: Callable[..., Scalar]) -> None:
+def add_body(operation: Operation, dtypes: Sequence[DType], body: Body) -> None:
     """Fill the region of a linalg or `tm_tensor` op with a function of scalars of these dtypes."""
     with builder.region(operation, [builder.scalar_type(dtype) for dtype in dtypes]) as block:
         scalars = [Scalar(value, dtype) for value, dtype in zip(block.arguments, dtypes)]

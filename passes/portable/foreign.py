@@ -77,12 +77,11 @@ def access_by_columns(scatter: Operation, rule: Rule) -> tuple[Access, Tensor]:
 
 def _with_offsets(starts: Tensor, length: Size) -> Tensor:
     """Return the coordinates of slices that begin at `starts`."""
-    inputs = [(starts, linalg.identity(starts.rank))]
 
     def element(start: Scalar) -> Scalar:
         return start.to(I64) + linalg.position(starts.rank).to(I64)
 
-    return linalg.generate([*starts.shape, length], I64, inputs, element)
+    return linalg.generate([*starts.shape, length], I64, [starts], element)
 
 
 def order_of(sort: Operation) -> tuple[Order, bool] | None:

@@ -11,7 +11,6 @@ from ..ir.control import Scalars, choose, for_range
 from ..ir.dtypes import I64, INDEX
 from ..ir.scalar import Scalar, as_scalar, constant
 from ..ir.tensor import Tensor
-from ..plan import Along
 from ..upstream.hidden_zeros import also_reading, hard_to_inline
 from ..upstream.provenance import is_argument
 from . import levels
@@ -83,6 +82,5 @@ def segment_reduce(op: SegmentReduce, guards: bool) -> Tensor:
             total[0] = op.combine.apply(total[0], values.element([item, *rest]).to(wide))
         return total[0].to(values.dtype)
 
-    inputs = [(bound, [Along(0)]) for bound in (op.starts, op.ends)]
-    result = linalg.generate(like.shape, like.dtype, inputs, reduced)
+    result = linalg.generate(like.shape, like.dtype, [op.starts, op.ends], reduced)
     return marked(result, Hint.SEGMENTS, op)

@@ -62,12 +62,11 @@ class _Lowering:
 
     def _lower(self, operation: Operation) -> list[Tensor]:
         op = ops.read(operation, ops.Op)
-        if isinstance(op, ops.Gather | ops.Scatter):
+        if isinstance(op, ops.Gather | ops.Scatter | ops.Verify):
             for check in filter(None, op.checks()):
                 self._check(ops.Verify(op.origin, check))
         match op:
             case ops.Verify():
-                self._check(op)
                 return []
             case ops.Compute(_, values):
                 is_computed = made_by(values.value, "linalg.generic")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...analysis.expression import here, varies_along
+from ...analysis.expression import Checked, here, varies_along
 from ...analysis.poly import ceil_div, clamp, polys
 from ...dialect.access import Check
 from ...ir.scalar import Scalar
-from ..fusion import Fuser, checked
+from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..space import Reader, Space
@@ -29,7 +29,7 @@ def _verify_some(host: Host, waiting: list[Check]) -> None:
     while waiting and not fuser.is_full and len(jobs) < (_MOST if is_static else _MOST_DYNAMIC):
         check = waiting.pop(0)
         shape = polys(check.tensor.shape)
-        node = checked(fuser.express(check.tensor, here(shape)), check)
+        node = Checked(check.tensor.dtype, fuser.express(check.tensor, here(shape)), check)
         # An index that was broadcast is checked only once.
         space = Space(shape, [node], varies_along(node))
         is_static &= all(size.static is not None for size in space.extents)

@@ -7,7 +7,7 @@ Then it stores one element, or, as softmax does, a whole row.
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from ...analysis.expression import Expression, Load, Reduction, loads, nodes
+from ...analysis.expression import Expression, Reduction, loads, nodes
 from ...analysis.poly import Sizes, ceil_div, volume
 from ...dialect.combine import accumulator_of
 from ...ir.scalar import Scalar, Size
@@ -15,29 +15,23 @@ from ..kernel import Kernel
 from ..memory import Pack
 from ..space import Reader, Space
 from .loops import share
+from .move import Store
 
 _SPAN_STEP = 64  # A part's length is a multiple of this, and so of every vector's.
 
 
 class ReductionJob:
-    def __init__(
-        self,
-        shape: Sizes,
-        rows: Sequence[int],
-        values: Expression,
-        destination: Load,
-        parts: Size = 1,
-    ) -> None:
+    def __init__(self, shape: Sizes, rows: Sequence[int], store: Store, parts: Size) -> None:
         """Describe the job. With `parts`, the destination has a leading dimension for them."""
-        self.values, self.stored, self.parts = values, destination, parts
-        self.rows, roots = set(rows), [destination, values]
+        self.values, self.stored, self.parts = store.values, store.destination, parts
+        self.rows, roots = set(rows), [self.stored, self.values]
         self.across = Space(shape, roots, set(range(len(shape))) - self.rows)
         self.along = Space(shape, roots, self.rows)
         self.count, self.length = self.across.count.on_host(), self.along.count.on_host()
         self.span = ceil_div(ceil_div(self.length, parts), _SPAN_STEP) * _SPAN_STEP
         self.stores_rows = self.stored.address.step(self.along.inner) != 0
         self.extents = [volume(shape), *self.along.extents]
-        self.levels = _levels(values)
+        self.levels = _levels(self.values)
 
     @property
     def rows_are_interleaved(self) -> bool:

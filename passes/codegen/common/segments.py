@@ -65,7 +65,7 @@ class Ranges(Segments):
 
     def _bound(self, kernel: Kernel, rows: Rows, segment: Scalar) -> Scalar:
         number = rows.row(kernel, segment)(segment).to(I64)
-        return number.min(kernel.wide_size(Poly.of(self.items))).max(0).to(kernel.word)
+        return number.min(kernel.wide_size(self.items)).max(0).to(kernel.word)
 
     def bounds(self, kernel: Kernel, segment: Scalar) -> tuple[Scalar, Scalar]:
         start = self._bound(kernel, self._starts, segment)

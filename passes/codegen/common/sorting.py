@@ -10,7 +10,7 @@ from ...ir.dtypes import U32
 from ...ir.scalar import Scalar, Size
 from ...ir.tensor import Tensor
 from ..kernel import Host
-from ..machine import MAX_32_BIT_ELEMENTS
+from ..machine import MAX_32_BIT_ELEMENTS, TILE
 from .loops import branches, require_below, split_row
 from .radix import Keys, radix_sort
 from .rows import Rows
@@ -26,7 +26,6 @@ class SortKernels:
     select: Callable[[Host, Level], None]  # It sorts short rows, and selects from long ones.
     radix: ModuleType
     short_row: int
-    most_selected: int  # To keep more of a long row, the whole row is sorted.
     least_parts: tuple[int, ...]  # The shortest part of a row, for each level of a selection.
 
 
@@ -38,12 +37,10 @@ def sort(host: Host, op: Sort, wanted: list[Tensor | None], kernels: SortKernels
     whole = Level(rows, op.order, None, rows.length, 1, rows.length, result)
     if is_short is True:
         return kernels.select(host, whole)
-    keep = op.keep
-    if isinstance(keep, int) and keep <= kernels.most_selected and _is_few(host, keep, rows.length):
+    if isinstance(op.keep, int) and _is_few(host, op.keep, rows.length):
         return _select(host, whole, kernels)
-    dtype = rows.dtype
+    dtype, sizes = rows.dtype, (rows.count, rows.length)
     may_share = dtype.is_integer and dtype.bits > 16
-    sizes = rows.count, rows.length
     keys = Keys(*sizes, dtype, op.order, dtype.bits, rows.read, rows.extents, may_share)
     for holds in branches(host, is_short):
         if holds:
@@ -54,7 +51,8 @@ def sort(host: Host, op: Sort, wanted: list[Tensor | None], kernels: SortKernels
 
 def _is_few(host: Host, keep: int, length: Size) -> bool:
     """Return whether selecting beats sorting. On the CPU, a heap of much of a row does not."""
-    return host.machine.is_gpu or isinstance(length, Scalar) or keep * 4 <= length
+    is_small_part = host.machine.is_gpu or isinstance(length, Scalar) or keep * 4 <= length
+    return is_small_part and keep <= TILE // 2
 
 
 def _select(host: Host, whole: Level, kernels: SortKernels) -> None:

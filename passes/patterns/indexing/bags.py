@@ -15,11 +15,12 @@ from ...ir.dtypes import I64
 from ...ir.scalar import Operand, Scalar, Size, as_scalar
 from ...ir.tensor import Tensor
 from ...ir.torch_values import torch_name
-from ...plan import Along, Relation, show
+from ...plan import Relation, show
 from ..operands import Wanted
 from ..registry import Tensors, pattern
 from ..repairs.reductions import norm
 from .reads import embedding, points_access, rows_access
+from .writes import mean
 
 # In this form a negative `padding` counts from the end. In the others it means none.
 _WITH_PADDING = "embedding_bag.padding_idx"
@@ -103,10 +104,10 @@ def embedding_bag(
         if weights:
             message = f"the weights are not of shape {show(ids.shape)}"
             weights = emit.conform(weights, ids.shape, message)
-            rows = _by_row(lambda x, weight: x * weight.to(wide), rows, weights)
+            rows = linalg.elementwise(lambda x, weight: x * weight.to(wide), wide, rows, weights)
         result = bags.reduce(rows, Combine.ADD)
         if mode == Mode.MEAN:
-            result = _by_row(_mean, result, bags.sizes())
+            result = linalg.elementwise(mean, result.dtype, result, bags.sizes())
 
     # The other results are for the gradients. PyTorch leaves out or pads what it will not read.
     makers: list[Callable[[], Tensor]]
@@ -141,14 +142,15 @@ def embedding_bag_backward(
     count, width = gradient.shape
     table, sizes = emit.full([rows, width], 0, gradient.dtype), emit.shifted(sizes, 0, count)
     if mode == Mode.MAX:
-        values = _by_row(lambda x, size: (size > 0).blend(x, 0), gradient, sizes)
+        values = linalg.elementwise(lambda x, n: (n > 0).blend(x, 0), table.dtype, gradient, sizes)
         access = points_access(emit, table, 0, emit.conform(chosen, gradient.shape))
         return emit.scatter(access, table, values, Combine.ADD)
     if mode == Mode.MEAN:
-        gradient = _by_row(_mean, gradient, sizes)
+        gradient = linalg.elementwise(mean, gradient.dtype, gradient, sizes)
     values = emit.pick(gradient, _bag_of_each(emit, ids, offsets), OR_ZERO)
     if weights:
-        values = _by_row(Scalar.__mul__, values, emit.conform(weights, ids.shape))
+        weights = emit.conform(weights, ids.shape)
+        values = linalg.elementwise(Scalar.__mul__, table.dtype, values, weights)
     values = _unless_padding(values, ids, padding)
     return emit.scatter(rows_access(emit, table, ids, wraps=False), table, values, Combine.ADD)
 
@@ -186,7 +188,8 @@ def embedding_renorm(
         size, limit = size.to(wide), as_scalar(max_norm, wide)
         return (size > limit).blend((x.to(wide) * (limit / (size + 1e-7))).to(x.dtype), x)
 
-    values = _by_row(scaled, rows, norm(emit, table.dtype, rows, power, 1, keepdim=False))
+    norms = norm(emit, table.dtype, rows, power, 1, keepdim=False)
+    values = linalg.elementwise(scaled, table.dtype, rows, norms)
     return emit.scatter(access.verified(), table, values)
 
 
@@ -212,9 +215,7 @@ def _maximum(bags: _Bags, table: Tensor, *, with_ids: bool) -> tuple[Tensor, Ten
     largest = bags.reduce(numbers, Combine.MAXIMUM)
     places = bags.reduce(linalg.positions(ids.shape), Combine.MINIMUM)
     firsts = emit.pick(table, emit.pick(ids, places, OR_ZERO), NEAREST)
-    everywhere = linalg.identity(2)
-    inputs = [(largest, everywhere), (firsts, everywhere), (places, [Along(0)])]
-    result = linalg.generate(largest.shape, dtype, inputs, settled)
+    result = linalg.elementwise(settled, dtype, largest, firsts, places)
     if not with_ids:
         return result, None
     own = emit.pick(result, _bag_of_each(emit, ids, bags.starts), NEAREST)
@@ -222,19 +223,8 @@ def _maximum(bags: _Bags, table: Tensor, *, with_ids: bool) -> tuple[Tensor, Ten
     return result, emit.pick(ids, bags.reduce(matches, Combine.MINIMUM), OR_ZERO)
 
 
-def _mean(total: Scalar, size: Scalar) -> Scalar:
-    wide = accumulator_of(total.dtype)
-    return (size > 1).blend((total.to(wide) / size.max(1).to(wide)).to(total.dtype), total)
-
-
 def _unless_padding(rows: Tensor, ids: Tensor, padding: Size, instead: float = 0) -> Tensor:
     def element(value: Scalar, id_: Scalar) -> Scalar:
         return id_.to(I64).ne(as_scalar(padding, I64)).blend(value, instead)
 
-    return _by_row(element, rows, ids)
-
-
-def _by_row(element: Callable[[Scalar, Scalar], Scalar], rows: Tensor, vector: Tensor) -> Tensor:
-    """Apply `element` to each element of the rows, and to its row's element of the vector."""
-    inputs = [(rows, linalg.identity(rows.rank)), (vector, (Along(0),))]
-    return linalg.generate(rows.shape, rows.dtype, inputs, element)
+    return linalg.elementwise(element, rows.dtype, rows, ids)

@@ -92,8 +92,7 @@ def one_hot(emit: Emitter, index: Tensor, classes: Size, dtype: DType) -> Tensor
         hot, valid = rule.coordinate(number, as_scalar(classes, I64), I64)
         return (valid & hot.eq(linalg.position(index.rank).to(I64))).to(dtype)
 
-    inputs = [(index, linalg.identity(index.rank))]
-    return linalg.generate([*index.shape, classes], dtype, inputs, element)
+    return linalg.generate([*index.shape, classes], dtype, [index], element)
 
 
 def _count(emit: Emitter, index: Index, bins: Size) -> Tensor:

@@ -82,5 +82,4 @@ def _coordinate_rows(emit: Emitter, places: Tensor, mask: Tensor, padding: int) 
             chosen = column.eq(dim).select(unravel(place.max(0), mask.shape, dim), chosen)
         return (place >= 0).select(chosen.to(I64), padding)
 
-    shape, inputs = (*places.shape, mask.rank), [(places, [Along(0)])]
-    return emit.compute(linalg.generate(shape, I64, inputs, coordinate))
+    return emit.compute(linalg.generate((*places.shape, mask.rank), I64, [places], coordinate))

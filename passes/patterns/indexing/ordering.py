@@ -46,26 +46,23 @@ def kthvalue(emit: Emitter, keys: Tensor, k: int, dim: int, keepdim: bool) -> Se
 
 @pattern("argmax")
 def argmax(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool = False) -> Tensor:
-    return first_in_order(emit, keys, dim, keepdim, Order(descending=True))[1]
+    return _first(emit, keys, dim, keepdim, Order(descending=True))
 
 
 @pattern("argmin")
 def argmin(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool = False) -> Tensor:
-    return first_in_order(emit, keys, dim, keepdim, Order(nan_is_least=True))[1]
+    return _first(emit, keys, dim, keepdim, Order(nan_is_least=True))
 
 
-def first_in_order(
-    emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool, order: Order
-) -> list[Tensor]:
-    """Return the first key along `dim`, or of all, and its position."""
+def _first(emit: Emitter, keys: Tensor, dim: int | None, keepdim: bool, order: Order) -> Tensor:
     table = keys.flatten() if dim is None else keys.at_least_1d()
     along = wrap_dim(dim or 0, table.rank)
     message = f"cannot reduce over no elements, in shape {show(keys.shape)}"
     emit.plan.require(1, Relation.AT_MOST, table.shape[along], message)
-    results = emit.sort(table, along, order, 1)
+    _, places = emit.sort(table, along, order, 1)
     if dim is None:
-        return [result.reshape([1] * keys.rank if keepdim else []) for result in results]
-    return [_reduced(result, keys, along, keepdim) for result in results]
+        return places.reshape([1] * keys.rank if keepdim else [])
+    return _reduced(places, keys, along, keepdim)
 
 
 def _reduced(result: Tensor, keys: Tensor, dim: int, keepdim: bool) -> Tensor:

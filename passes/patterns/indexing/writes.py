@@ -130,7 +130,7 @@ def reduce_into(
     totals = emit.scatter(access.verified(), start, values, combine)
 
     def finish(total: Scalar, count: Scalar, old: Scalar) -> Scalar:
-        result = _mean(total, count + int(include_self)) if is_mean else total
+        result = mean(total, count + int(include_self)) if is_mean else total
         return result if include_self else (count > 0).blend(result, old)
 
     return emit.compute(linalg.elementwise(finish, target.dtype, totals, counts, target))
@@ -156,7 +156,8 @@ def _count_slices(emit: Emitter, access: Access, target: Tensor) -> Tensor:
     return emit.scatter(narrow, emit.full(sizes, 0, I32), 1, Combine.ADD)
 
 
-def _mean(total: Scalar, count: Scalar) -> Scalar:
+def mean(total: Scalar, count: Scalar) -> Scalar:
+    """Divide a total by its count. With a count of 0 it stays."""
     dtype, count = total.dtype, count.max(1)
     if dtype.is_float or dtype == C64:
         wide = F32 if dtype.bits < 32 else dtype

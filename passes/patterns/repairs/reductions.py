@@ -14,7 +14,6 @@ from ...ir.dtypes import BOOL, F32, U8, U64, DType
 from ...ir.scalar import Operand, Scalar, Size, product
 from ...ir.tensor import Tensor
 from ...plan import Relation, show, wrap_dim
-from ..indexing.ordering import first_in_order
 from ..operands import Wanted
 from ..registry import Tensors
 from .common import pointwise, refuse_complex, repair
@@ -53,9 +52,7 @@ def trace(emit: Emitter, dtype: DType, matrix: Tensor) -> Tensor:
 @repair("amax", "amin", "max", "min")
 def extreme(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     along = _dims(tensor, dims)
-    refuse_complex(tensor.dtype)
-    message = f"cannot reduce over no elements, in shape {show(tensor.shape)}"
-    emit.plan.require(1, Relation.AT_MOST, _count(tensor, along), message)
+    _require_elements(emit, tensor, along)
     return emit.reduce(tensor, _COMBINES[emit.op], along, keepdim)
 
 
@@ -66,9 +63,12 @@ def extreme_and_place(
     """Return the extreme and its position. torch-mlir overlooks a NaN."""
     if wanted[1] is None:
         return extreme(emit, tensor, dim, keepdim), None
-    refuse_complex(tensor.dtype)
+    along = _dims(tensor, dim)
+    _require_elements(emit, tensor, along)
     order = Order(descending=emit.op == "max", nan_is_least=emit.op == "min")
-    return first_in_order(emit, tensor, dim, keepdim, order)
+    sizes = [1 if own in along else size for own, size in enumerate(tensor.shape)]
+    shape = [size for own, size in enumerate(sizes) if keepdim or own not in along]
+    return [result.reshape(shape) for result in emit.sort(tensor.at_least_1d(), dim, order, 1)]
 
 
 @repair("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
@@ -188,3 +188,9 @@ def _widened(tensor: Tensor) -> Tensor:
 def _mean(emit: Emitter, wide: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
     sums = emit.reduce(wide, Combine.ADD, dims, keepdim)
     return pointwise(emit, Scalar.__truediv__, sums, _count(wide, dims), common=wide.dtype)
+
+
+def _require_elements(emit: Emitter, tensor: Tensor, dims: Sequence[int]) -> None:
+    refuse_complex(tensor.dtype)
+    message = f"cannot reduce over no elements, in shape {show(tensor.shape)}"
+    emit.plan.require(1, Relation.AT_MOST, _count(tensor, dims), message)
