@@ -262,7 +262,7 @@ def reshaped_like(tensor: Tensor, like: Value, shape: Shape) -> Value:
     """Reshape a tensor to the type of `like`, whose sizes are `shape`."""
     sizes = dynamic_sizes(tensor.shape), dynamic_sizes(sizes_as_typed(like, shape))
     operands = [[tensor.value], *sizes]
-    return builder.segmented("flow.tensor.reshape", operands, [like.type]).result
+    return builder.op("flow.tensor.reshape", operands, [like.type]).result
 
 
 def sizes_as_typed(value: Value, shape: Sequence[Size]) -> Shape:

@@ -34,7 +34,7 @@ def import_tensor(view: Value, like: Tensor, wait: Value) -> Value:
     result = builder.tensor_type(like.shape, like.dtype)
     segments = [[view], dynamic_sizes(like.shape), [wait], []]
     encoding = {"target_encoding": builder.ir().TypeAttr.get(result)}
-    return builder.segmented("hal.tensor.import", segments, [result], encoding).result
+    return builder.op("hal.tensor.import", segments, [result], encoding).result
 
 
 class Status(NamedTuple):

@@ -50,7 +50,6 @@ from ..ir.scalar import Scalar, Size
 from ..ir.tensor import Tensor, dtype_of, is_splat
 from ..options import Bounds
 from ..plan import Along, Axis, Direct, Fit
-from .bodies import Body
 from .kernel import Host
 
 # Metal has 16 bindings. A kernel that only makes a tensor needs one for it, and two for the status.
@@ -60,6 +59,7 @@ _CHEAP_LOADS, _CHEAP_COST, _CHEAP_DEPTH = 3, 48, 8
 _MAX_LISTED = 16  # Elements of a constant that goes into a kernel's code.
 _MAX_UNROLLED = 8  # Elements of a row that one thread combines with no loop.
 _MAX_PARTS, _MAX_CONCATENATED = 4, 1 << 16
+_MATH_COST = 8  # Instructions for an op of the math dialect.
 
 
 def can_fuse(generic: views.Elementwise) -> bool:
@@ -67,7 +67,7 @@ def can_fuse(generic: views.Elementwise) -> bool:
     operation = generic.operation
     inner = [str(result.type) for op in operations(body(operation)) for result in op.results]
     outer = [str(value.type.element_type) for value in operation.operands]
-    return ("f64" not in inner or "f64" in outer) and all(map(_can_pass, Body(generic).captured))
+    return ("f64" not in inner or "f64" in outer) and all(map(_can_pass, _Body(generic).captured))
 
 
 def is_small_concatenation(counts: Sequence[int]) -> bool:
@@ -79,6 +79,49 @@ def _can_pass(scalar: Value) -> bool:
     """Return whether a scalar of the host's can be passed to a kernel."""
     is_constant = made_by(scalar, "arith.constant") is not None
     return is_constant or BY_BUILTIN[str(scalar.type)] not in (C64, F64)
+
+
+class _Body:
+    """Replays a generic's body, on its inputs' elements, loop counters and captured scalars."""
+
+    def __init__(self, generic: views.Elementwise) -> None:
+        block = body(generic.operation)
+        *steps, self._yield = operations(block)
+        counters = [op for op in steps if op.name == "linalg.index"]
+        self._steps = [op for op in steps if op.name != "linalg.index"]
+        self.loops: list[int] = [op.attributes["dim"].value for op in counters]
+        inside = {*block.arguments, *(result for op in steps for result in op.results)}
+        used = [value for op in (*steps, self._yield) for value in op.operands]
+        self.captured: list[Value] = list(dict.fromkeys(v for v in used if v not in inside))
+        self._parameters = [block.arguments[place] for place in generic.inputs]
+        self._parameters += [op.result for op in counters] + self.captured
+        self.vectorizes = not any("complex" in str(value.type) for value in (*inside, *used))
+        self.cost = sum(_MATH_COST if op.name.startswith("math.") else 1 for op in self._steps)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Body) and self._yield == other._yield
+
+    def __hash__(self) -> int:
+        return hash(self._yield)
+
+    def __call__(self, *scalars: Scalar) -> Scalar:
+        known = dict(zip(self._parameters, scalars))
+        for step in self._steps:
+            operands = [known[value] for value in step.operands]
+            dtypes = [BY_BUILTIN[str(result.type)] for result in step.results]
+            lanes = max((operand.lanes for operand in operands), default=1)
+            if step.name == "arith.select" and (dtypes[0].is_float or dtypes[0] == C64):
+                # Fast math may assume that no float is infinite, even one that is only chosen.
+                results = [operands[0].blend(*operands[1:])]
+            elif step.name == "arith.extui" and operands[0].dtype == BOOL:
+                results = [operands[0].counted(dtypes[0])]
+            else:
+                values = [operand.splat(lanes).value for operand in operands]
+                types = [builder.scalar_type(dtype, lanes) for dtype in dtypes]
+                copy = builder.op(step.name, values, types, attributes(step))
+                results = [Scalar(v, d, lanes) for v, d in zip(copy.results, dtypes)]
+            known.update(zip(step.results, results))
+        return known[self._yield.operands[0]]
 
 
 class Fuser:
@@ -336,7 +379,7 @@ class Fuser:
         for number in sorted(range(len(inputs)), key=lambda n: -len(self._tensors(inputs[n]))):
             if len(frozenset().union(*map(self._tensors, inputs))) > self._limit:
                 inputs[number] = self._load(places[number])
-        function, dtype = Body(generic), dtype_of(place.value)
+        function, dtype = _Body(generic), dtype_of(place.value)
         inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
         inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
         inputs.append(Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.

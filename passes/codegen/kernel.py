@@ -240,7 +240,7 @@ class Kernel:
         """Allocate memory that the threads of a group share."""
         memref = f"memref<{count}xi{dtype.bits}, #gpu.address_space<workgroup>>"
         with self._at_entry:
-            value = builder.segmented("memref.alloc", [[], []], [memref]).result
+            value = builder.op("memref.alloc", [[], []], [memref]).result
         return Buffer(self.machine, value, dtype, is_shared=True)
 
     def barrier(self) -> None:
@@ -314,7 +314,7 @@ class Kernel:
             BORROWED: builder.integers([int(self._tied[value]) for value in tied]),
         }
         types = [value.type for value in results]
-        operation = builder.segmented("flow.dispatch", segments, types, settings)
+        operation = builder.op("flow.dispatch", segments, types, settings)
         after = {old: new for old, new in zip(results, operation.results) if not self._tied[old]}
         host.written |= after | {key: after.get(old, old) for key, old in host.written.items()}
         host.kernels.append(name)

@@ -28,10 +28,9 @@ from .gpu import reduce as gpu_reduce
 from .gpu import scan as gpu_scan
 from .gpu import segments as gpu_segments
 from .gpu import tile_sort
-from .gpu.atomics import atomic, takes_atomics
+from .gpu.atomics import TABLE_SIZE, WINDOW, atomic, table, takes_atomics
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
-from .gpu.tables import TABLE_SIZE, WINDOW, table
 from .kernel import Host
 from .machine import MAX_32_BIT_ELEMENTS, TILE
 

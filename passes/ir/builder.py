@@ -131,24 +131,13 @@ def op(
     attributes: Mapping[str, Attribute] | None = None,
     regions: int = 0,
 ) -> Operation:
-    """Create an op. A result's type may be given by its spelling."""
+    """Create an op. A type may be given by its spelling, and variadic operands as lists."""
     named = {key: to_attribute(value) for key, value in (attributes or {}).items()}
+    if len(operands) and isinstance(operands[0], list):
+        named["operandSegmentSizes"] = ir().DenseI32ArrayAttr.get([*map(len, operands)])
+        operands = [value for group in operands for value in group]
     types = [*map(type, results)]
     return ir().Operation.create(name, types, [*operands], named, regions=regions).operation
-
-
-def segmented(
-    name: str,
-    segments: Sequence[Sequence[Value]],
-    results: Sequence[Type],
-    attributes: Mapping[str, Attribute] | None = None,
-    regions: int = 0,
-) -> Operation:
-    """Create an op that has several variadic groups of operands."""
-    sizes = ir().DenseI32ArrayAttr.get([len(segment) for segment in segments])
-    operands = [value for segment in segments for value in segment]
-    named = {**(attributes or {}), "operandSegmentSizes": sizes}
-    return op(name, operands, results, named, regions)
 
 
 def value(name: str, operands: Sequence[Value], result: Type, /, **attributes: Attribute) -> Value:

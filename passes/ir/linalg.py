@@ -71,7 +71,7 @@ def full(shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
     if result.is_empty:
         return result
     scalar = as_scalar(number, dtype).value
-    fill = builder.segmented("linalg.fill", [[scalar], [result.value]], [result.value.type], {}, 1)
+    fill = builder.op("linalg.fill", [[scalar], [result.value]], [result.value.type], {}, 1)
     add_body(fill, [dtype] * 2, lambda number, _: number)
     return result.with_value(fill.result)
 
@@ -112,7 +112,7 @@ def generic(
     }
     given: list[Tensor | Scalar] = [*operands, *scalars]
     segments = [[each.value for each in given], [result.value]]
-    operation = builder.segmented("linalg.generic", segments, [result.value.type], settings, 1)
+    operation = builder.op("linalg.generic", segments, [result.value.type], settings, 1)
     add_body(operation, [*(each.dtype for each in given), result.dtype], body)
     return result.with_value(operation.result)
 

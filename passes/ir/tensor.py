@@ -153,7 +153,7 @@ class Tensor:
         name = "tensor.extract_slice" if len(tensors) == 1 else "tensor.insert_slice"
         operands = [*([tensor.value] for tensor in tensors), *map(dynamic_sizes, lists.values())]
         static = {f"static_{key}": builder.integers(numbers) for key, numbers in lists.items()}
-        result = builder.segmented(name, operands, [builder.tensor_type(shape, self.dtype)], static)
+        result = builder.op(name, operands, [builder.tensor_type(shape, self.dtype)], static)
         return replace(self, value=result.result, shape=shape)
 
 

@@ -17,7 +17,7 @@ from .tensor import Tensor
 _TENSOR_TYPE = re.compile(r"!torch\.(v?)tensor<\[([\d?,]*)\],(.+)>")
 _CONSTANTS = tuple(f"torch.constant.{kind}" for kind in ("int", "float", "bool", "str", "number"))
 READ, OVERWRITE = "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"  # Of mutable tensors.
-_NUMBERS = {"!torch.int": (I64, "i64"), "!torch.float": (F64, "f64"), "!torch.bool": (BOOL, "i1")}
+_NUMBERS = {"!torch.int": I64, "!torch.float": F64, "!torch.bool": BOOL}
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,8 @@ def number(value: Value) -> Operand:
     value = plain(value)
     if str(value.type) not in _NUMBERS:
         raise Declined(f"expected an int, a float or a bool, not {value.type}")
-    dtype, name = _NUMBERS[str(value.type)]
-    return Scalar(builder.value(f"torch_c.to_{name}", [value], name), dtype)
+    dtype = _NUMBERS[str(value.type)]
+    return Scalar.of(f"torch_c.to_{dtype.builtin}", [value], dtype)
 
 
 def to_builtin(value: Value) -> Tensor:

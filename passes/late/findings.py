@@ -11,8 +11,7 @@ _PREFIX = "tmi.found."
 
 def note(module: Operation, **findings: Any) -> None:
     """Store each value as JSON, under the name of its field in the manifest."""
-    for name, value in findings.items():
-        module.attributes[_PREFIX + name] = builder.to_attribute(json.dumps(value))
+    builder.annotate(module, {_PREFIX + name: json.dumps(v) for name, v in findings.items()})
 
 
 def take_findings(module: Operation) -> dict[str, Any]:

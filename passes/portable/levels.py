@@ -58,7 +58,7 @@ def scan(tensor: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
     sums, last = (linalg.full(shape, 0, dtype) for shape in (tensor.shape, others))
     outputs, settings = [sums.value, last.value], {"dimension": dim, "inclusive": True}
     types = [output.type for output in outputs]
-    operation = builder.segmented("tm_tensor.scan", [[tensor.value], outputs], types, settings, 1)
+    operation = builder.op("tm_tensor.scan", [[tensor.value], outputs], types, settings, 1)
     linalg.add_body(operation, [dtype] * 2, combine.apply)
     return sums.with_value(operation.results[0])
 

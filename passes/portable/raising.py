@@ -12,7 +12,7 @@ from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
 from ..ir import builder, linalg
-from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, users
+from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, through, users
 from ..ir.dtypes import BY_BUILTIN, unsigned
 from ..ir.tensor import Shape, Tensor, dtype_of
 from ..options import Options
@@ -91,7 +91,7 @@ class _Raising:
     def _check(self, assertion: Operation) -> None:
         condition = made_by(assertion.operands[0], "arith.cmpi")
         read = condition and made_by(condition.operands[0], "tensor.extract")
-        flags = before_partials(read.operands[0]) if read else None
+        flags = before_partials(read.operands[0], *RESHAPES) if read else None
         generic = hinted_producer(flags, Hint.OUTSIDE) if flags is not None else None
         if generic is None or (source := source_of(generic)) is None:
             return
@@ -131,7 +131,7 @@ class _Raising:
             case Hint.REDUCE, [last] if (first := reduced_by(generic, last, note.dims)) is not None:
                 emit = emitter(values := tensor(first))
                 return emit.place(ops.Reduce(emit.origin, values, note.combine, note.dims))
-            case Hint.COUNT, [last] if (first := before_partials(last)) is not None:
+            case Hint.COUNT, [last] if (first := before_partials(last, *RESHAPES)) is not None:
                 self._counted[first] = emitter(mask := tensor(first)).count(mask)
                 return [self._counted[first].total]
             case Hint.SEARCH, [first, last] if first.type.shape == generic.result.type.shape:
@@ -264,21 +264,16 @@ def source_of(generic: Operation) -> Value | None:
     return sources[0] if len(sources) == 1 else None
 
 
-def before_partials(value: Value | None) -> Value | None:
-    """Return the tensor that the steps of a reduction began with, under its own shape."""
-    while value is not None:
-        step = hinted_producer(value := without_reshapes(value), Hint.PARTIAL)
-        if step is None:
-            break
+def before_partials(value: Value | None, *skipped: str) -> Value | None:
+    """Return the tensor that the steps of a reduction began with, looking through these ops."""
+    while value is not None and (step := hinted_producer(through(value, *skipped), Hint.PARTIAL)):
         value = source_of(step)
-    return value
+    return None if value is None else through(value, *skipped)
 
 
 def reduced_by(generic: Operation, source: Value, dims: tuple[int, ...] | None) -> Value | None:
     """Return the tensor that a reduction began with, if it still has those dimensions."""
-    source = before_partials(source) if dims is None else source
-    while source is not None and (step := hinted_producer(source, Hint.PARTIAL)):
-        source = source_of(step)
+    source = before_partials(source, *(RESHAPES if dims is None else ()))
     # Another pass may have dropped dimensions of size 1.
     is_lost = source is None or (dims and source.type.rank != generic.result.type.rank + len(dims))
     return None if is_lost else source

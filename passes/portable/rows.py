@@ -21,7 +21,7 @@ def sort(op: Sort, guards: bool) -> list[Tensor]:
     rows = [op.keys, linalg.positions(op.keys.shape, op.dim)]
     values = [(hard_to_inline(tensor) if guards else tensor).value for tensor in rows]
     types, dimension = [value.type for value in values], {"dimension": op.dim}
-    operation = builder.segmented("tm_tensor.sort", [[], values], types, dimension, 1)
+    operation = builder.op("tm_tensor.sort", [[], values], types, dimension, 1)
 
     def precedes(one: Scalar, other: Scalar, first: Scalar, second: Scalar) -> Scalar:
         one, other = op.order.key(one), op.order.key(other)

@@ -92,7 +92,7 @@ def tm_scatter(
     operands = [[updates.value, indices.value], [original.value]]
     # IREE ignores any other map than the identity.
     settings = {"dimension_map": builder.integers(range(depth)), "unique_indices": not is_ordered}
-    operation = builder.segmented("tm_tensor.scatter", operands, [original.value.type], settings, 1)
+    operation = builder.op("tm_tensor.scatter", operands, [original.value.type], settings, 1)
     dtypes = [original.dtype] * 2
     linalg.add_body(operation, dtypes, lambda new, old: combine.apply(old, new))
     return original.with_value(operation.result)

@@ -57,4 +57,4 @@ def _bitcast(value: Value, kind: Value) -> Value:
         return builder.value("arith.bitcast", [value], kind)
     value.context.get_dialect_descriptor("flow")
     sizes = dynamic_sizes(Tensor.of(value, E4M3).shape)
-    return builder.segmented("flow.tensor.bitcast", [[value], sizes, sizes], [kind]).result
+    return builder.op("flow.tensor.bitcast", [[value], sizes, sizes], [kind]).result

@@ -1,16 +1,19 @@
-"""Accumulates single elements on a GPU, with atomics on the target or in threadgroup memory."""
+"""Accumulates on a GPU with atomics: on the target, or on a private table for each group."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from functools import partial
 
 from ...analysis.expression import Address
-from ...analysis.poly import ceil_div, clamp
+from ...analysis.poly import ceil_div, clamp, log2_up
 from ...dialect.combine import Combine
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import F32, I32, U32
 from ...ir.scalar import Scalar
-from ..common.loops import UNROLL, even_share, share
+from ...ir.tensor import Tensor
+from ..common.loops import UNROLL, even_share, share, strided
+from ..common.merge import merge_tables
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
@@ -22,6 +25,9 @@ Span = tuple[Scalar, Scalar]
 
 _GOLDEN = 0x9E3779B1
 _RUN = 8  # Single elements that a thread takes in a round.
+WINDOW = 4096  # Slots of threadgroup memory: half of what Metal has.
+TABLE_SIZE = 4 * WINDOW
+_COPY_BITS = 5
 
 
 def takes_atomics(machine: Machine, updates: Updates) -> bool:
@@ -51,7 +57,48 @@ def atomic(host: Host, updates: Updates) -> None:
         span = share(kernel, space.count, each)
         cache = _cached(kernel, updates, space, address, span, add)
         with cache if may_contend else nullcontext(add) as add_to, when(kernel.is_running()):
-            each_run(kernel, updates, space, address, span, add_to)
+            _each_run(kernel, updates, space, address, span, add_to)
+
+
+def table(host: Host, updates: Updates) -> None:
+    """Accumulate in a table for each group, and then add up the tables in a second kernel.
+
+    A larger target is cut into windows, and the groups of each window go through all the updates.
+    """
+    address, length = updates.place.address, clamp(updates.size.on_host(), 0, TABLE_SIZE)
+    space, combine = updates.space(updates.place), updates.combine
+    window_count = clamp(ceil_div(length, WINDOW), 1, TABLE_SIZE // WINDOW)
+    window_length, count = ceil_div(length, window_count), space.count.on_host()
+    most = host.machine.tuning.table_groups
+    parts = ceil_div(clamp(ceil_div(count, WINDOW), 1, most), window_count)
+    each = even_share(count, parts)
+    tables = Tensor.empty([parts * length], updates.accumulator)
+    # A small table is kept in as many copies as fit, so that neighbours do not contend.
+    repeats = 1 << _COPY_BITS >> log2_up(ceil_div(window_length, WINDOW >> _COPY_BITS), _COPY_BITS)
+    with host.kernel("table", parts * window_count, *space.extents) as kernel:
+        size, width, copies = map(kernel.size, (length, window_length, repeats))
+        part, window = divmod(kernel.group, kernel.size(window_count))
+        own = copy(updates)  # A group's part of a 64-bit count fits in 32 bits.
+        own.accumulator = U32 if updates.accumulator.bits > 32 else updates.accumulator
+        room, identity = width * copies, own.identity()
+        slots = _SharedTotals(kernel, own, room if isinstance(room, int) else WINDOW)
+        for slot in strided(kernel, kernel.number(0), room):
+            slots.clear(slot)
+        kernel.barrier()
+
+        def add(key: Scalar, total: Scalar) -> None:
+            place = key if window_count == 1 else key - window * width
+            with when(window_count == 1 or place < width):
+                slots.add((kernel.thread & copies - 1) * width + place, total)
+
+        _each_run(kernel, own, space, address, share(kernel, space.count, each, part), add)
+        kernel.barrier()
+        for key in strided(kernel, *share(kernel, length, window_length, window)):
+            total = [identity]
+            for number in for_range(kernel.number(0), copies, 1, total):
+                total[0] = combine.apply(total[0], slots[number * width + key - window * width])
+            kernel.write(tables)[part * size + key] = total[0].to(tables.dtype)
+    merge_tables(host, updates, tables, parts, length)
 
 
 def _float_extreme(buffer: Buffer, combine: Combine, where: Scalar, update: Scalar) -> None:
@@ -84,7 +131,7 @@ def _cached(
     """
     thread, (start, stop), identity = kernel.thread, span, updates.identity()
     keepers, places = kernel.shared(GROUP_SIZE), kernel.shared(GROUP_SIZE, kernel.word)
-    totals, repeats = SharedTotals(kernel, updates, GROUP_SIZE), kernel.shared(1)
+    totals, repeats = _SharedTotals(kernel, updates, GROUP_SIZE), kernel.shared(1)
 
     def slot_of(where: Scalar) -> Scalar:
         return where.to(U32) * _GOLDEN >> 33 - GROUP_SIZE.bit_length()
@@ -138,7 +185,7 @@ def _comes_in_runs(kernel: Kernel, space: Space, address: Address, span: Span) -
     return choose(start + 4 < stop, sample, [start.ne(start)])[0]
 
 
-def each_run(
+def _each_run(
     kernel: Kernel, updates: Updates, space: Space, address: Address, span: Span, add: Add
 ) -> None:
     """Call `add` once for each run of a thread's updates to one element, so skew costs little.
@@ -175,7 +222,7 @@ def each_run(
     flush(pending[0], pending[1], True)
 
 
-class SharedTotals:
+class _SharedTotals:
     """Totals in threadgroup memory, for any commutative combination of 32-bit numbers.
 
     Where no atomic combines them, threads swap them by `and` and `max`, since IREE lowers neither

@@ -31,13 +31,12 @@ def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
 
 
 def run(host: Host, step: RadixPass) -> None:
-    tiles = ceil_div(step.keys.length, TILE)  # In a row.
-    counts, before_tiles = _count(host, step, tiles)
+    counts, before_tiles = _count(host, step)
     is_many, sums = step.parts > _FEW_PARTS, None
     if is_many is not False:
         with host.only_if(is_many):
             sums = _scan(host, step, counts)
-    _place(host, step, tiles, counts, before_tiles, sums)
+    _place(host, step, counts, before_tiles, sums)
 
 
 @contextmanager
@@ -48,9 +47,10 @@ def _kernel(host: Host, step: RadixPass, name: str, groups: Size, *more: Poly) -
             yield kernel
 
 
-def _count(host: Host, step: RadixPass, tiles: Size) -> tuple[Tensor, Tensor | None]:
+def _count(host: Host, step: RadixPass) -> tuple[Tensor, Tensor | None]:
     """Count the digits of each part and, if it has several tiles, those before each tile."""
     counts, before = Tensor.empty([step.units * DIGITS], U32), None
+    tiles = ceil_div(step.keys.length, TILE)  # In a row.
     if step.span != TILE:
         before = Tensor.empty([step.keys.rows * tiles * DIGITS], U32)
     with _kernel(host, step, "count_digits", step.units, *step.keys.extents) as kernel:
@@ -127,13 +127,9 @@ def _counts_before(
 
 
 def _place(
-    host: Host,
-    step: RadixPass,
-    tiles: Size,
-    counts: Tensor,
-    earlier: Tensor | None,
-    sums: Tensor | None,
+    host: Host, step: RadixPass, counts: Tensor, earlier: Tensor | None, sums: Tensor | None
 ) -> None:
+    tiles = ceil_div(step.keys.length, TILE)
     groups, dtype = step.keys.rows * tiles, step.keys.dtype
     with _kernel(host, step, "place_digits", groups) as kernel:
         tile, length = _Tile(kernel), kernel.number(step.keys.length)
