@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 from ..dialect.access import Check, Rule
 from ..dialect.combine import Combine
-from ..ir.bindings import Value, reachable
-from ..ir.dtypes import DType
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor
+from ..ir import DType, Scalar, Tensor, Value
+from ..ir.bindings import reachable
 from .poly import ONE, ZERO, Poly, Sizes
 
 SEARCHED = -2  # The dimension along which a binary search moves. No kernel's space has it.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, attributes, body, nested, operations
+from ..ir import Block, Operation
+from ..ir.bindings import attributes, body, nested, operations
 
 STOCK_SUFFIX = "$async"
 

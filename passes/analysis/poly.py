@@ -6,9 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from ..ir.bindings import Value, made_by
+from ..ir import Scalar, Size, Value
+from ..ir.bindings import made_by
 from ..ir.dtypes import INDEX
-from ..ir.scalar import Scalar, Size, known_number
+from ..ir.scalar import known_number
 
 Monomial = tuple[Value, ...]
 

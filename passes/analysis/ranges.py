@@ -5,7 +5,8 @@ from collections.abc import Callable
 from itertools import product
 
 from ..dialect import ops
-from ..ir.bindings import Operation, Value, body, operations, producer
+from ..ir import Operation, Value
+from ..ir.bindings import body, operations, producer
 from ..ir.dtypes import BY_BUILTIN
 from ..ir.scalar import known_number
 from .views import Elementwise, base_of

@@ -8,22 +8,11 @@ from itertools import combinations
 from typing import Any
 
 from ..dialect import ops
-from ..ir import builder
-from ..ir.bindings import (
-    Attribute,
-    Block,
-    Operation,
-    Value,
-    body,
-    made_by,
-    operations,
-    producer,
-    through,
-    users,
-)
+from ..ir import Block, Operation, Scalar, Size, Tensor, Value, builder
+from ..ir.bindings import Attribute, body, made_by, operations, producer, through, users
 from ..ir.dtypes import BY_BUILTIN, INDEX
-from ..ir.scalar import Scalar, Size, as_scalar
-from ..ir.tensor import Shape, Tensor, dim_of, dtype_of, dynamic_sizes
+from ..ir.scalar import as_scalar
+from ..ir.tensor import Shape, dim_of, dtype_of, dynamic_sizes
 from .expression import Address, row_major
 from .poly import Poly, Sizes, polys, volume
 

@@ -6,8 +6,8 @@ from ..analysis import views
 from ..codegen.fusion import can_fuse
 from ..dialect import ops
 from ..dialect.remarks import Remarks
-from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, made_by, producer, reachable
+from ..ir import Block, Operation, Value, builder
+from ..ir.bindings import made_by, producer, reachable
 
 _MAX_STEPS = 3  # Elementwise ops that are sure to be fused into the write.
 

@@ -13,22 +13,10 @@ from ..analysis.functions import entry_points, inner_blocks
 from ..codegen.entry import import_tensor, join_at_exit
 from ..dialect import ops
 from ..dialect.remarks import Remarks, editing_remarks
-from ..ir import builder, linalg
-from ..ir.bindings import (
-    Block,
-    Operation,
-    Value,
-    body,
-    made_by,
-    nested,
-    operations,
-    producer,
-    reachable,
-    users,
-)
+from ..ir import Block, Operation, Scalar, Value, builder, linalg
+from ..ir.bindings import body, made_by, nested, operations, producer, reachable, users
 from ..ir.control import require
 from ..ir.dtypes import BOOL
-from ..ir.scalar import Scalar
 from ..ir.tensor import dynamic_sizes, is_splat
 from .old_contents import OldContents
 from .view_writes import join_views

@@ -4,8 +4,8 @@ from ..analysis.functions import entry_points, public_functions, symbols
 from ..analysis.views import size_of
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
-from ..ir import builder, torch_values
-from ..ir.bindings import Operation, nested, ops_named, producer
+from ..ir import Operation, builder, torch_values
+from ..ir.bindings import nested, ops_named, producer
 from ..ir.scalar import index_value, known_number
 from ..options import Options
 from ..portable.raising import raise_portable

@@ -6,8 +6,8 @@ from ..analysis import views
 from ..analysis.expression import here
 from ..analysis.poly import polys
 from ..dialect import ops
-from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, attributes, made_by, operations, producer
+from ..ir import Block, Operation, Value, builder
+from ..ir.bindings import attributes, made_by, operations, producer
 from ..ir.dtypes import BY_BUILTIN
 
 

@@ -8,9 +8,8 @@ from ..analysis.poly import polys
 from ..analysis.views import address_in, erase_unread, overwritten_in, readers
 from ..dialect import ops
 from ..errors import declining_at
-from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, is_unused, operations
-from ..ir.tensor import Tensor
+from ..ir import Block, Operation, Tensor, Value, builder
+from ..ir.bindings import is_unused, operations
 from . import new_tensors
 from .common import compaction
 from .common.check import verify

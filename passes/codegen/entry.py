@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis.functions import STOCK_SUFFIX, symbol_name
-from ..ir import builder
-from ..ir.bindings import Operation, Value, body, operations, producer, users
+from ..ir import Operation, Scalar, Tensor, Value, builder
+from ..ir.bindings import body, operations, producer, users
 from ..ir.control import require
 from ..ir.dtypes import I32, I64, U32
-from ..ir.scalar import Scalar, constant, index_value
-from ..ir.tensor import Tensor, dynamic_sizes
+from ..ir.scalar import constant, index_value
+from ..ir.tensor import dynamic_sizes
 from ..upstream.barriers import opaque
 
 QUEUED_SUFFIX = "$queued"

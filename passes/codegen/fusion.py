@@ -9,45 +9,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..analysis import expression as ex
 from ..analysis import views
-from ..analysis.expression import (
-    SEARCHED,
-    Address,
-    After,
-    Apply,
-    Bisection,
-    Checked,
-    Coordinate,
-    Expression,
-    Guarded,
-    Load,
-    Number,
-    Position,
-    Reduction,
-    Valid,
-    cost_of,
-    loads,
-    nodes,
-    row_major,
-)
+from ..analysis.expression import Address, Expression, Load
 from ..analysis.poly import Poly, Sizes, clamp, polys, volume
 from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
 from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
-from ..ir import builder
-from ..ir.bindings import (
-    Operation,
-    Value,
-    attributes,
-    body,
-    made_by,
-    operations,
-    producer,
-    reachable,
-)
+from ..ir import Operation, Scalar, Size, Tensor, Value, builder
+from ..ir.bindings import attributes, body, made_by, operations, producer, reachable
 from ..ir.dtypes import BOOL, BY_BUILTIN, C64, F64, I64, INDEX
-from ..ir.scalar import Scalar, Size
-from ..ir.tensor import Tensor, dtype_of, is_splat
+from ..ir.tensor import dtype_of, is_splat
 from ..options import Bounds
 from ..plan import Along, Axis, Direct, Fit
 from .kernel import Host
@@ -165,11 +137,11 @@ class Fuser:
 
     def fused_ops(self, root: Expression) -> list[Operation]:
         """Return the `tmi` ops that this expression does the work of."""
-        return [self._lazy[node] for node in nodes(root) if node in self._lazy]
+        return [self._lazy[node] for node in ex.nodes(root) if node in self._lazy]
 
     def checked_by(self, root: Expression) -> list[Operation]:
         """Return the gathers all of whose indices this expression checks."""
-        sure = {*reachable([root], lambda n: [n.valid] if type(n) is Guarded else n.children())}
+        sure = {*reachable([root], lambda n: [n.valid] if type(n) is ex.Guarded else n.children())}
         return [
             gather
             for (gather, needed), terms in self._checks.items()
@@ -183,16 +155,16 @@ class Fuser:
         at: Sequence[Address],
         checks: Sequence[Check | None] = (),
         depth: int = 0,
-    ) -> tuple[list[Address], list[Coordinate]]:
+    ) -> tuple[list[Address], list[ex.Coordinate]]:
         """Return where an access points in a tensor of `shape`, and make the given checks."""
         located, coordinates = _follow(access.plan.axes, shape, at), []
         for number, (dim, axes, index) in enumerate(access.lookups):
             found = self.express(index.tensor, _follow(axes, index.tensor.shape, at), depth)
             check, size = checks[number] if checks else None, Poly.of(shape[dim])
             key = found, size, index.rule, check and check.fault
-            found = Checked(found.dtype, found, check) if check else found
-            coordinate = self._known.setdefault(key, Coordinate(INDEX, found, size, index.rule))
-            assert isinstance(coordinate, Coordinate)
+            found = ex.Checked(found.dtype, found, check) if check else found
+            coordinate = self._known.setdefault(key, ex.Coordinate(INDEX, found, size, index.rule))
+            assert isinstance(coordinate, ex.Coordinate)
             coordinates.append(coordinate)
             located[dim] = Address.at(coordinate)
         return located, coordinates
@@ -230,11 +202,11 @@ class Fuser:
             or (index.rule.bounds is Bounds.ERROR and coordinate.size.static is None)
         ]
         if unsafe:
-            element = Guarded(element.dtype, Valid(BOOL, tuple(unsafe)), element)
-        checks: list[Expression] = [c.index for c in coordinates if isinstance(c.index, Checked)]
+            element = ex.Guarded(element.dtype, ex.Valid(BOOL, tuple(unsafe)), element)
+        checks: list[Expression] = [c.index for c in coordinates if isinstance(c.index, ex.Checked)]
         if is_checking:
             self._checks.setdefault((operation, terms), {})[*fixed.items()] = checks
-        return After(element.dtype, tuple(checks), element)
+        return ex.After(element.dtype, tuple(checks), element)
 
     def _can_check(self, operation: Operation, op: Gather, at: Sequence[Address]) -> bool:
         """Return whether this kernel sees every index, with no write between it and the gather.
@@ -260,10 +232,10 @@ class Fuser:
         return volume(self.shape if at is None else [self.shape[dim] for dim in _dims(at)])
 
     def _search(self, op: Search, at: Sequence[Address], depth: int) -> Expression:
-        along = [*at[: op.edges.rank - 1], Address.along(SEARCHED)]
+        along = [*at[: op.edges.rank - 1], Address.along(ex.SEARCHED)]
         edge = self._operand(op.edges, along, depth, is_exclusive=False)
         value = self._operand(op.values, at, depth)
-        return Bisection(I64, value, edge, Poly.of(op.edges.shape[-1]), op.right)
+        return ex.Bisection(I64, value, edge, Poly.of(op.edges.shape[-1]), op.right)
 
     def _reduce(self, op: Reduce, at: Sequence[Address], depth: int) -> Expression | None:
         dtype, sizes = op.values.dtype, polys(op.values.shape)
@@ -283,15 +255,17 @@ class Fuser:
             self._terms *= length
             terms = tuple(term([Address(Poly.of(n)) for n in row]) for row in every)
             self._terms //= length
-            return Apply(dtype, total, terms, cost=len(terms))
+            return ex.Apply(dtype, total, terms, cost=len(terms))
         may_reduce = self.may_reduce and op.parts is None and self._count(at) == _count(op)
         if (depth and not may_reduce) or not self._take_rows(at, [sizes[dim] for dim in along]):
             return None
         assert self.shape is not None
         row = [Address.along(dim) for dim in self.rows]
         everywhere = sorted({*_dims(at), *self.rows})
-        address = row_major([*map(Address.along, everywhere)], [self.shape[d] for d in everywhere])
-        return Reduction(dtype, address, term(row), op.combine)
+        address = ex.row_major(
+            [*map(Address.along, everywhere)], [self.shape[d] for d in everywhere]
+        )
+        return ex.Reduction(dtype, address, term(row), op.combine)
 
     def _take_rows(self, at: Sequence[Address], sizes: list[Poly]) -> bool:
         """Claim the dimensions that `at` does not vary along as rows. Return whether they fit."""
@@ -356,13 +330,13 @@ class Fuser:
             return None
         start, found = 0, None
         for part, shape in zip(operation.operands, shapes):
-            position = Position(I64, place.at[dim])
-            within = Apply(I64, lambda x, start=start: x - start, (position,), False)
+            position = ex.Position(I64, place.at[dim])
+            within = ex.Apply(I64, lambda x, start=start: x - start, (position,), False)
             at = [*place.at]
-            at[dim] = Address.at(Coordinate(INDEX, within, Poly.of(shape[dim]), NEAREST))
+            at[dim] = Address.at(ex.Coordinate(INDEX, within, Poly.of(shape[dim]), NEAREST))
             own = self._express(views.Place(part, polys(shape), at), True, depth)
             inputs = (within, own, found or own)
-            found = Apply(own.dtype, lambda n, new, old: (n >= 0).blend(new, old), inputs, False)
+            found = ex.Apply(own.dtype, lambda n, new, old: (n >= 0).blend(new, old), inputs, False)
             start += shape[dim]
         return found if found and len(self._tensors(found)) <= self._limit else None
 
@@ -380,10 +354,10 @@ class Fuser:
             if len(frozenset().union(*map(self._tensors, inputs))) > self._limit:
                 inputs[number] = self._load(places[number])
         function, dtype = _Body(generic), dtype_of(place.value)
-        inputs += [Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
-        inputs += [Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
-        inputs.append(Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.
-        return Apply(dtype, function, tuple(inputs), function.vectorizes, function.cost)
+        inputs += [ex.Position(INDEX, place.at[generic.loops[loop]]) for loop in function.loops]
+        inputs += [ex.Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
+        inputs.append(ex.Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.
+        return ex.Apply(dtype, function, tuple(inputs), function.vectorizes, function.cost)
 
     def _inputs(self, generic: views.Elementwise, place: views.Place) -> list[views.Place]:
         found = []
@@ -446,15 +420,15 @@ def _dims(at: Sequence[Address]) -> set[int]:
 
 
 def _is_cheap(root: Expression) -> bool:
-    every = list(nodes(root))
-    is_plain = not any(isinstance(node, Reduction | Bisection) for node in every)
-    is_short = len(loads(root)) <= _CHEAP_LOADS and cost_of(root) <= _CHEAP_COST + len(every)
+    every = list(ex.nodes(root))
+    is_plain = not any(isinstance(node, ex.Reduction | ex.Bisection) for node in every)
+    is_short = len(ex.loads(root)) <= _CHEAP_LOADS and ex.cost_of(root) <= _CHEAP_COST + len(every)
     return is_plain and is_short
 
 
 def _stores_a_step(root: Expression, value: Value) -> bool:
     """Whether a tensor as large as `value` would be stored only to work `value` out again."""
-    alike = [load.value for load in loads(root) if load.value.type.shape == value.type.shape]
+    alike = [load.value for load in ex.loads(root) if load.value.type.shape == value.type.shape]
     steps = [producer(x) for x in alike if len(views.readers(x)) == 1]
     return any(is_a(step, Gather) or views.Elementwise.of(step) for step in steps)
 
@@ -465,13 +439,13 @@ def _as_dtype(expression: Expression, tensor: Tensor) -> Expression:
         return expression
     if isinstance(expression, Load):
         return replace(expression, dtype=tensor.dtype)
-    return Apply(tensor.dtype, lambda x: x.seen_as(tensor.dtype), (expression,))
+    return ex.Apply(tensor.dtype, lambda x: x.seen_as(tensor.dtype), (expression,))
 
 
-def _uniform(value: Value) -> Number | None:
+def _uniform(value: Value) -> ex.Number | None:
     dtype = dtype_of(value)
     if made_by(value, "tensor.empty"):
-        return Number(dtype, 0)
+        return ex.Number(dtype, 0)
     fill = made_by(value, "linalg.fill", "tensor.splat", "tensor.from_elements")
     generic = views.Elementwise.of(producer(value))
     if generic and not generic.inputs and len(steps := operations(body(generic.operation))) == 1:
@@ -479,9 +453,9 @@ def _uniform(value: Value) -> Number | None:
     if fill and (fill.name != "tensor.from_elements" or len(fill.operands) == 1):
         scalar = fill.operands[0]
         is_passed = str(scalar.type) == dtype.builtin and _can_pass(scalar)
-        return Number(dtype, scalar) if is_passed else None
+        return ex.Number(dtype, scalar) if is_passed else None
     if is_splat(value) and dtype != C64:
-        return Number(dtype, producer(value).attributes["value"].get_splat_value().value)
+        return ex.Number(dtype, producer(value).attributes["value"].get_splat_value().value)
     return None
 
 
@@ -502,7 +476,7 @@ def _listed(tensor: Value, place: views.Place) -> Expression | None:
             found = address.eq(number).blend(other, found)
         return found
 
-    return Apply(dtype, element, (Position(INDEX, place.address),), False)
+    return ex.Apply(dtype, element, (ex.Position(INDEX, place.address),), False)
 
 
 def _is_aligned(tensor: Value) -> bool:

@@ -4,7 +4,8 @@ from ..analysis.expression import loads
 from ..analysis.poly import polys
 from ..dialect import ops
 from ..dialect.combine import Combine
-from ..ir.bindings import Operation, users
+from ..ir import Operation
+from ..ir.bindings import users
 from .common.check import verify
 from .common.move import Store, move
 from .common.updates import Updates

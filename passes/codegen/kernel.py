@@ -17,12 +17,12 @@ from ..dialect.combine import Combine, paired
 from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
 from ..errors import Declined, Fault
-from ..ir import builder
-from ..ir.bindings import Operation, Value, attributes, body, made_by
+from ..ir import DType, Operation, Scalar, Size, Tensor, Value, builder
+from ..ir.bindings import attributes, body, made_by
 from ..ir.control import require, when
-from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64, DType
-from ..ir.scalar import Scalar, Size, as_scalar, constant, index_value
-from ..ir.tensor import Tensor, dynamic_sizes
+from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64
+from ..ir.scalar import as_scalar, constant, index_value
+from ..ir.tensor import dynamic_sizes
 from ..upstream.barriers import barrier, opaque
 from .entry import FAULT_WORD, LIMIT_WORD, STATUS, STATUS_WORDS, VALUE_WORD, Status
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine

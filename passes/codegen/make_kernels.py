@@ -2,8 +2,8 @@
 
 from ..analysis.functions import entry_points
 from ..dialect.remarks import editing_remarks
-from ..ir import builder
-from ..ir.bindings import Operation, body, operations
+from ..ir import Operation, builder
+from ..ir.bindings import body, operations
 from ..ir.control import INDEX_ERRORS
 from ..upstream.f64_demotion import refuse_demotion
 from .dispatching import dispatch_block

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from ..dialect.combine import Combine
-from ..ir import builder
-from ..ir.bindings import Value
+from ..ir import DType, Scalar, Size, Value, builder
 from ..ir.control import Scalars, choose
-from ..ir.dtypes import I64, INDEX, U32, DType, unsigned
-from ..ir.scalar import Scalar, Size, as_scalar, index_value
+from ..ir.dtypes import I64, INDEX, U32, unsigned
+from ..ir.scalar import as_scalar, index_value
 from .machine import Family, Machine
 
 ALIGNMENT = 16  # Bytes; of the start of each buffer whose loads say `is_aligned`.

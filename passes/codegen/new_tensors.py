@@ -6,9 +6,8 @@ from ..analysis import views
 from ..analysis.expression import Address, Expression, Load, element_of, here, row_major
 from ..analysis.poly import Sizes, polys
 from ..dialect import ops
-from ..ir.bindings import Block, Operation, Value, operations, producer
-from ..ir.scalar import Size
-from ..ir.tensor import Tensor
+from ..ir import Block, Operation, Size, Tensor, Value
+from ..ir.bindings import operations, producer
 from .common.move import Store, move
 from .common.reductions import ReductionJob, reductions_in
 from .common.segments import Ranges

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from ..analysis.poly import volume
 from ..dialect.combine import Combine
 from ..dialect.ops import Scan, Scatter
+from ..ir import Scalar, Tensor
 from ..ir.control import require
 from ..ir.dtypes import INDEX
-from ..ir.scalar import Scalar, as_scalar, product
-from ..ir.tensor import Tensor
+from ..ir.scalar import as_scalar, product
 from .common.check import verify
 from .common.move import Store, move
 from .common.reductions import ReductionJob

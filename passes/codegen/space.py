@@ -5,32 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 
-from ..analysis.expression import (
-    SEARCHED,
-    Address,
-    After,
-    Apply,
-    Bisection,
-    Checked,
-    Coordinate,
-    Expression,
-    Guarded,
-    Load,
-    Number,
-    Position,
-    Valid,
-    addresses,
-    loads,
-    nodes,
-    varies_along,
-)
+from ..analysis import expression as ex
+from ..analysis.expression import Address, Expression, Load
 from ..analysis.poly import ONE, Poly, Sizes, volume
 from ..analysis.views import shape_of
 from ..dialect.access import Check
 from ..dialect.order import bisect, bisect_unrolled, goes_after
+from ..ir import Scalar, Size
 from ..ir.control import choose, when
 from ..ir.dtypes import C64, I64, U64
-from ..ir.scalar import Scalar, Size, as_scalar, constant
+from ..ir.scalar import as_scalar, constant
 from .kernel import Host, Kernel
 from .memory import Pack
 
@@ -45,7 +29,7 @@ class Space:
         self, shape: Sizes, roots: Sequence[Expression], dims: Collection[int] | None = None
     ) -> None:
         self.roots = roots
-        every = addresses(*roots)
+        every = ex.addresses(*roots)
         # Each merged run goes by its innermost dimension; the others stay at zero.
         self.runs: list[tuple[int, Poly]] = []
         for dim, size in enumerate(shape):
@@ -60,19 +44,19 @@ class Space:
     @property
     def extents(self) -> list[Poly]:
         """The counts that positions and addresses run up to."""
-        tensors = dict.fromkeys(load.value for load in loads(*self.roots))
+        tensors = dict.fromkeys(load.value for load in ex.loads(*self.roots))
         return [self.count, *(volume(shape_of(tensor)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
         """Return how many adjacent positions one thread can take at once."""
-        every = list(nodes(*self.roots))
-        scalar = [n for n in every if isinstance(n, Coordinate | Checked | Bisection)]
-        if self.inner < 0 or self.inner in varies_along(*scalar):
+        every = list(ex.nodes(*self.roots))
+        scalar = [n for n in every if isinstance(n, ex.Coordinate | ex.Checked | ex.Bisection)]
+        if self.inner < 0 or self.inner in ex.varies_along(*scalar):
             return 1
         widest = self.widest(destination)
         if not host.machine.is_gpu:
             is_contiguous = destination is None or self.is_contiguous(destination)
-            simple = all(n.vectorizes for n in every if isinstance(n, Apply))
+            simple = all(n.vectorizes for n in every if isinstance(n, ex.Apply))
             if not is_contiguous or not simple or any(n.dtype == C64 for n in every):
                 return 1
             lanes = min(_CPU_VECTOR_BYTES // min(widest, 4), most)
@@ -89,7 +73,7 @@ class Space:
 
     def widest(self, destination: Load | None = None) -> int:
         """Return the bytes of the widest element that is read or written in order."""
-        streamed = [n for n in loads(*self.roots) if n is destination or self.is_contiguous(n)]
+        streamed = [n for n in ex.loads(*self.roots) if n is destination or self.is_contiguous(n)]
         return max((load.dtype.bytes for load in streamed), default=4)
 
     def is_contiguous(self, load: Load) -> bool:
@@ -100,7 +84,7 @@ class Space:
 
     def vector_tensors(self, lanes: int) -> set[object]:
         """Return the tensors that are only accessed as vectors. A GPU's buffer has one type."""
-        every = loads(*self.roots)
+        every = ex.loads(*self.roots)
         return {n.value for n in every} - {n.value for n in every if not self.is_vector(n, lanes)}
 
     def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
@@ -129,7 +113,7 @@ class Reader:
     ) -> None:
         self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
         self._known: dict[Expression, Pack] = {}
-        self._validity: dict[Coordinate, Scalar] = {}
+        self._validity: dict[ex.Coordinate, Scalar] = {}
         self._failures: list[tuple[Scalar, Check, Scalar]] = []  # Flag, check and value.
 
     def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
@@ -144,8 +128,8 @@ class Reader:
 
     def hoist(self, dims: set[int]) -> None:
         """Evaluate the indices that stay the same along these dimensions."""
-        for node in nodes(*self.space.roots):
-            if isinstance(node, Coordinate) and not dims & varies_along(node):
+        for node in ex.nodes(*self.space.roots):
+            if isinstance(node, ex.Coordinate) and not dims & ex.varies_along(node):
                 self(node)
 
     def report(self) -> None:
@@ -178,33 +162,33 @@ class Reader:
 
     def _evaluate(self, node: Expression) -> Pack:
         match node:
-            case Number(dtype, int() | float() as number):
+            case ex.Number(dtype, int() | float() as number):
                 return Pack([constant(number, dtype)])
-            case Number(dtype, value):
+            case ex.Number(dtype, value):
                 return Pack([self.kernel.scalar(value, dtype)])
             case Load():
                 return self._load(node)
-            case Position(dtype, address):
+            case ex.Position(dtype, address):
                 return self._each_lane(address, lambda place: place.to(dtype))
-            case Apply(_, function, inputs):
+            case ex.Apply(_, function, inputs):
                 return Pack.map(function, *map(self, inputs))
-            case Coordinate(_, index, size, rule):
+            case ex.Coordinate(_, index, size, rule):
                 limit = self.kernel.wide_size(size)
                 at, self._validity[node] = rule.coordinate(self(index)[0], limit, self.kernel.word)
                 return Pack([at])
-            case Valid(_, coordinates):
+            case ex.Valid(_, coordinates):
                 for coordinate in coordinates:
                     self(coordinate)
                 return Pack([reduce(Scalar.__and__, [self._validity[c] for c in coordinates])])
-            case After(_, checks, inner):
+            case ex.After(_, checks, inner):
                 for check in checks:
                     self(check)
                 return self(inner)
-            case Bisection():
+            case ex.Bisection():
                 return Pack([self._bisect(node).to(I64)])
-            case Guarded():
+            case ex.Guarded():
                 return self._guarded(node)
-            case Checked(_, inner, check):
+            case ex.Checked(_, inner, check):
                 value = self(inner)[0].to(I64)
                 start, stop = self.kernel.wide_size(check.low), self.kernel.wide_size(check.high)
                 is_outside = (value - start).seen_as(U64) >= (stop - start).seen_as(U64)
@@ -225,11 +209,11 @@ class Reader:
         scalars = [element(first + self.kernel.size(step * lane)) for lane in range(self.lanes)]
         return Pack(scalars if self.kernel.machine.is_gpu else [Pack.vector(scalars)])
 
-    def _bisect(self, node: Bisection) -> Scalar:
+    def _bisect(self, node: ex.Bisection) -> Scalar:
         value, length = self(node.value)[0], self.kernel.number(node.length)
 
         def is_before(place: Scalar) -> Scalar:
-            edge = self.moved({SEARCHED: place}, 1)(node.edge)[0]
+            edge = self.moved({ex.SEARCHED: place}, 1)(node.edge)[0]
             by_bits = not self.kernel.machine.compares_exactly
             return goes_after(value, edge, right=node.right, by_bits=by_bits)
 
@@ -237,9 +221,9 @@ class Reader:
             return bisect_unrolled(self.kernel.number(0), node.length.static or 0, is_before)
         return choose(length > 0, lambda: [bisect(length, is_before)], [length])[0]
 
-    def _guarded(self, node: Guarded) -> Pack:
+    def _guarded(self, node: ex.Guarded) -> Pack:
         zero = constant(0, node.dtype)
-        lanes = self.lanes if self.space.inner in varies_along(node.inner) else 1
+        lanes = self.lanes if self.space.inner in ex.varies_along(node.inner) else 1
         zeros = [zero] * lanes if self.kernel.machine.is_gpu else [zero.splat(lanes)]
         valid = self(node.valid)[0]
 

@@ -1,10 +1,10 @@
 """Removes 64-bit division from our SPIR-V kernels, since it is very slow on Apple GPUs."""
 
-from ..ir import builder
-from ..ir.bindings import Operation, ops_named
+from ..ir import Operation, Scalar, builder
+from ..ir.bindings import ops_named
 from ..ir.control import choose, for_range
 from ..ir.dtypes import U32, U64
-from ..ir.scalar import Scalar, constant, known_number
+from ..ir.scalar import constant, known_number
 
 
 def avoid_wide_division(function: Operation) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..errors import Fault
-from ..ir.dtypes import I32, I64, U32, U64, DType
-from ..ir.scalar import Scalar, Size, product
-from ..ir.tensor import Shape, Tensor
+from ..ir import DType, Scalar, Size, Tensor
+from ..ir.dtypes import I32, I64, U32, U64
+from ..ir.scalar import product
+from ..ir.tensor import Shape
 from ..options import Bounds
 from ..plan import Direct, Plan
 

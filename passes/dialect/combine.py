@@ -3,8 +3,9 @@
 import math
 from enum import StrEnum
 
-from ..ir.dtypes import BOOL, F32, I32, U32, U64, DType, signed
-from ..ir.scalar import INFINITY_BITS, Scalar, constant
+from ..ir import DType, Scalar
+from ..ir.dtypes import BOOL, F32, I32, U32, U64, signed
+from ..ir.scalar import INFINITY_BITS, constant
 
 _NO_EXPONENTIALS = 0xFF80_0000  # The pair of minus infinity and zero.
 

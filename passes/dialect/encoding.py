@@ -16,11 +16,10 @@ from types import NoneType
 from typing import Any, TypeVar
 
 from ..errors import Declined
-from ..ir import builder
-from ..ir.bindings import Attribute, Value
+from ..ir import Scalar, Size, Tensor, Value, builder
+from ..ir.bindings import Attribute
 from ..ir.dtypes import INDEX, unsigned
-from ..ir.scalar import Scalar, Size
-from ..ir.tensor import Tensor, dtype_of, dynamic_sizes
+from ..ir.tensor import dtype_of, dynamic_sizes
 from ..plan import Along, Axis, Dynamic, Fit, Lookup, Zero
 
 Record = TypeVar("Record")

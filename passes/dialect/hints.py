@@ -7,11 +7,10 @@ but its index table is stored and its checks stay IREE's.
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..ir import builder
-from ..ir.bindings import Operation, Value, made_by, producer
+from ..ir import Operation, Scalar, Tensor, Value, builder
+from ..ir.bindings import made_by, producer
 from ..ir.dtypes import I64, INDEX
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor, dynamic_sizes
+from ..ir.tensor import dynamic_sizes
 from ..plan import Axis
 from .access import Rule
 from .combine import Combine

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
 from ..errors import Declined
-from ..ir import builder
-from ..ir.bindings import Operation, Value, producer
+from ..ir import Operation, Size, Tensor, Value, builder
+from ..ir.bindings import producer
 from ..ir.dtypes import I64, U16
-from ..ir.scalar import Size, product
-from ..ir.tensor import Tensor
+from ..ir.scalar import product
 from .access import Access, Check
 from .combine import Combine
 from .encoding import Decoder, Encoder

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..ir import DType, Scalar
 from ..ir.control import Scalars, repeat_until
-from ..ir.dtypes import U32, U64, DType
-from ..ir.scalar import INFINITY_BITS, Scalar
+from ..ir.dtypes import U32, U64
+from ..ir.scalar import INFINITY_BITS
 
 
 def key_type(dtype: DType) -> DType:

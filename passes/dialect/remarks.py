@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..ir import builder
-from ..ir.bindings import Operation, attributes
+from ..ir import Operation, builder
+from ..ir.bindings import attributes
 from .ops import Origin
 
 ATTRIBUTE = "tmi.remarks"

@@ -9,11 +9,11 @@ from ..dialect.access import OR_ZERO, TRUSTED, Access, Check, Index, Rule
 from ..dialect.combine import Combine, accumulator_of, from_ordered_bits, ordered_bits
 from ..dialect.order import ASCENDING, Order
 from ..errors import ONLY_MOVED, Declined, Fault
-from ..ir import linalg
+from ..ir import DType, Operand, Scalar, Size, Tensor, linalg
 from ..ir.control import require
-from ..ir.dtypes import C64, I32, I64, INDEX, DType, signed
-from ..ir.scalar import Operand, Scalar, Size, as_scalar
-from ..ir.tensor import Tensor, TensorLike, common_dtype
+from ..ir.dtypes import C64, I32, I64, INDEX, signed
+from ..ir.scalar import as_scalar
+from ..ir.tensor import TensorLike, common_dtype
 from ..options import Options
 from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from ..dialect.access import TRUSTED, Access, Index, counter_for
 from ..errors import Declined, IndexMessage
-from ..ir import linalg
+from ..ir import Scalar, Size, Tensor, linalg
 from ..ir.dtypes import BOOL, INDEX, U8, unsigned
-from ..ir.scalar import Scalar, Size, as_scalar, product
-from ..ir.tensor import Tensor
+from ..ir.scalar import as_scalar, product
 from ..plan import show
 from .emitter import CountedMask, Emitter
 

@@ -1,8 +1,8 @@
 """Makes programs reuse memory: IREE's CPU and Vulkan queues allocate afresh above 64 MiB."""
 
 from ..analysis.functions import symbols
-from ..ir import builder
-from ..ir.bindings import Operation, attributes, body, operations, ops_named, users
+from ..ir import Operation, builder
+from ..ir.bindings import attributes, body, operations, ops_named, users
 from ..ir.scalar import known_number
 
 POOL_MODULE = "tmi"  # The runtime's module, from which a program imports its memory.

@@ -6,8 +6,8 @@ define. A load whose result is unused keeps the slot, and SPIRV-Cross writes no 
 """
 
 from ..analysis.functions import outermost, symbol_name, symbols
-from ..ir import builder
-from ..ir.bindings import Operation, body, is_unused, nested, operations, ops_named
+from ..ir import Operation, builder
+from ..ir.bindings import body, is_unused, nested, operations, ops_named
 
 _BUFFER = "!spirv.ptr<!spirv.struct<(!spirv.rtarray<i32, stride=4> [0])>, StorageBuffer>"
 _ELEMENT = "!spirv.ptr<i32, StorageBuffer>"

@@ -5,8 +5,8 @@ and 3-D convolutions. Each thread along that axis adds the same terms to the sam
 """
 
 from ..analysis.functions import kernels_in, outermost, symbol_name
-from ..ir import builder
-from ..ir.bindings import Operation, nested, users
+from ..ir import Operation, builder
+from ..ir.bindings import nested, users
 
 _AXES = {0, 1, 2}
 # The ops that hold a group's size, with their attributes for the kernel's name and for that size.

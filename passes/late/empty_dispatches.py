@@ -1,10 +1,10 @@
 """Skips empty launches and pads empty bindings, since IREE's GPU drivers take neither."""
 
-from ..ir import builder
-from ..ir.bindings import Operation, Value, ops_named
+from ..ir import Operation, Scalar, Value, builder
+from ..ir.bindings import ops_named
 from ..ir.control import when
 from ..ir.dtypes import INDEX
-from ..ir.scalar import Scalar, known_number, product
+from ..ir.scalar import known_number, product
 
 _LEAST_BYTES = 4  # The runtime gives an empty argument a buffer of at least this size.
 _ALLOCATIONS = ("hal.device.queue.alloca", "hal.allocator.allocate")

@@ -6,8 +6,8 @@ infinite: `a != a` may fold to false. So every such decision is made on the bits
 
 import struct
 
-from ..ir import builder
-from ..ir.bindings import Operation, Type, Value, made_by, ops_named
+from ..ir import Operation, Value, builder
+from ..ir.bindings import Type, made_by, ops_named
 
 _ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
 _RELATIONS = {"Equal": "IEqual", "NotEqual": "INotEqual", **{name: f"S{name}" for name in _ORDERS}}

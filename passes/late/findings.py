@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from ..ir import builder
-from ..ir.bindings import Operation
+from ..ir import Operation, builder
 
 _PREFIX = "tmi.found."
 

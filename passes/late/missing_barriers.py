@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..analysis.functions import kernels_in
-from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, body, made_by, nested, operations
+from ..ir import Block, Operation, Value, builder
+from ..ir.bindings import body, made_by, nested, operations
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
 _SHARED = ("Workgroup", "StorageBuffer")

@@ -1,8 +1,8 @@
 """Removes two costs from our SPIR-V kernels: IREE 3.14's atomic fences and 64-bit divisions."""
 
 from ..analysis.functions import kernels_in
-from ..ir import builder
-from ..ir.bindings import Operation, Value, nested
+from ..ir import Operation, Value, builder
+from ..ir.bindings import nested
 from ..ir.scalar import known_number
 
 

@@ -1,12 +1,10 @@
 """Repairs the products and reductions that IREE 3.14 cannot lower to SPIR-V."""
 
 from ..analysis.functions import kernels_in
-from ..ir import builder, linalg
-from ..ir.bindings import Operation, Value, body, made_by, nested, operations, run_pipeline, users
+from ..ir import Operation, Scalar, Tensor, Value, builder, linalg
+from ..ir.bindings import body, made_by, nested, operations, run_pipeline, users
 from ..ir.dtypes import BF16, U16
 from ..ir.linalg import is_generic_reduction
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor
 
 _LOAD, _STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 _GENERALIZE = "func.func(iree-codegen-gpu-generalize-named-ops)"

@@ -3,8 +3,8 @@
 import re
 
 from ..analysis.functions import outermost, symbols
-from ..ir import builder
-from ..ir.bindings import Operation, made_by, nested, operations
+from ..ir import Operation, builder
+from ..ir.bindings import made_by, nested, operations
 from ..ir.dtypes import I32
 from ..ir.scalar import constant
 from .findings import note

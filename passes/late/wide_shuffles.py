@@ -4,8 +4,8 @@ It plans them for a 64-bit sum of narrower terms, such as that of 4,096 int32.
 """
 
 from ..analysis.functions import outermost
-from ..ir import builder
-from ..ir.bindings import Operation, nested
+from ..ir import Operation, builder
+from ..ir.bindings import nested
 from ..ir.linalg import is_generic_reduction
 
 _VARIANT = "hal.executable.variant"

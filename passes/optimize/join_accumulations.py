@@ -10,10 +10,8 @@ from ..dialect import ops
 from ..dialect.access import Access, Index
 from ..dialect.combine import Combine
 from ..dialect.remarks import editing_remarks
-from ..ir import builder, linalg
-from ..ir.bindings import Operation, nested, users
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor
+from ..ir import Operation, Scalar, Tensor, builder, linalg
+from ..ir.bindings import nested, users
 from ..options import Options
 from ..plan import Along, Axis, Lookup, Plan
 

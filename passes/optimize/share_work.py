@@ -9,8 +9,8 @@ from ..analysis.ranges import range_of
 from ..dialect import ops
 from ..dialect.access import TRUSTED, Check, Index
 from ..dialect.remarks import Remarks, editing_remarks
-from ..ir import builder
-from ..ir.bindings import Block, Operation, Value, attributes, body, made_by, operations, producer
+from ..ir import Block, Operation, Value, builder
+from ..ir.bindings import attributes, body, made_by, operations, producer
 
 _PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 

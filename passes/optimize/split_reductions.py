@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ..analysis.poly import ceil_div, larger, smaller
 from ..dialect import ops
-from ..ir import builder
-from ..ir.bindings import Operation, nested
-from ..ir.scalar import Size, product
+from ..ir import Operation, Size, builder
+from ..ir.bindings import nested
+from ..ir.scalar import product
 
 _GROUPS = 1024  # Enough to fill a GPU.
 _SIDE_BY_SIDE = 32  # Interleaved rows that one group takes together.

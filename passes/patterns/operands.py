@@ -6,11 +6,9 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
 
 from ..errors import Declined
-from ..ir import torch_values
-from ..ir.bindings import Operation, Value, users
-from ..ir.dtypes import INDEX, DType
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor
+from ..ir import DType, Operation, Scalar, Tensor, Value, torch_values
+from ..ir.bindings import users
+from ..ir.dtypes import INDEX
 from ..ir.torch_values import TorchType
 
 Written: TypeAlias = Annotated[Tensor, "written"]  # A tensor that the op writes in place.

@@ -4,9 +4,8 @@ from ..dialect.combine import Combine
 from ..dialect.order import Order
 from ..emit.emitter import Emitter
 from ..errors import Declined
-from ..ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U8, DType
-from ..ir.scalar import Operand, Scalar, Size
-from ..ir.tensor import Tensor
+from ..ir import DType, Operand, Scalar, Size, Tensor
+from ..ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U8
 from .indexing.index_put import index_put, masked_index_put
 from .indexing.masks import masked_fill, masked_select, nonzero, where
 from .indexing.ordering import argmax, topk

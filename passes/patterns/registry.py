@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import TypeVar
 
-from ..ir.tensor import Tensor
+from ..ir import Tensor
 from .operands import Parameters, parameters_of
 
 ENTRY_POINTS = "torch_mlir_indexing.patterns"

@@ -10,19 +10,8 @@ from ..dialect.ops import Origin
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import Emitter
 from ..errors import Declined, Refusal, WrongResult, source_line
-from ..ir import builder, torch_values
-from ..ir.bindings import (
-    Operation,
-    Type,
-    Value,
-    bindings,
-    is_unused,
-    made_by,
-    nested,
-    operations,
-    users,
-)
-from ..ir.tensor import Tensor
+from ..ir import Operation, Tensor, Value, builder, torch_values
+from ..ir.bindings import Type, bindings, is_unused, made_by, nested, operations, users
 from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
 from ..options import Options
 from ..plan import show

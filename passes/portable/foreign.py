@@ -4,11 +4,10 @@ from ..dialect.access import OR_ZERO, Access, Index, Rule
 from ..dialect.combine import Combine
 from ..dialect.hints import Hint, note_at
 from ..dialect.order import Order
-from ..ir import linalg
-from ..ir.bindings import Operation, body, operations
-from ..ir.dtypes import BOOL, I64, DType, unsigned
-from ..ir.scalar import Scalar, Size
-from ..ir.tensor import Tensor, dtype_of
+from ..ir import DType, Operation, Scalar, Size, Tensor, linalg
+from ..ir.bindings import body, operations
+from ..ir.dtypes import BOOL, I64, unsigned
+from ..ir.tensor import dtype_of
 from ..plan import Along, Axis, Fit, Lookup, Plan, Zero
 
 SCATTERS = ("tm_tensor.scatter", "iree_linalg_ext.scatter")

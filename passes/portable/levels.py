@@ -6,10 +6,8 @@ from ..analysis.poly import ceil_div
 from ..dialect.combine import Combine
 from ..dialect.hints import Hint, marked
 from ..emit.masks import unravel
-from ..ir import builder, linalg
-from ..ir.dtypes import DType
-from ..ir.scalar import Scalar, Size, as_scalar, constant, product
-from ..ir.tensor import Tensor
+from ..ir import DType, Scalar, Size, Tensor, builder, linalg
+from ..ir.scalar import as_scalar, constant, product
 from ..plan import Along
 
 _SHORT = 4096  # Up to this many elements, one thread is quick enough.

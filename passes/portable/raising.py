@@ -11,10 +11,10 @@ from ..dialect.hints import Hint, Note, check_at, hinted_producer, note_at
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
-from ..ir import builder, linalg
-from ..ir.bindings import Location, Operation, Value, made_by, nested, producer, through, users
+from ..ir import Operation, Tensor, Value, builder, linalg
+from ..ir.bindings import Location, made_by, nested, producer, through, users
 from ..ir.dtypes import BY_BUILTIN, unsigned
-from ..ir.tensor import Shape, Tensor, dtype_of
+from ..ir.tensor import Shape, dtype_of
 from ..options import Options
 from ..plan import Lookup, Plan, show
 from .foreign import SCATTERS, SORTS, access_by_columns, combiner_of, order_of

@@ -6,11 +6,10 @@ from ..dialect.combine import accumulator_of
 from ..dialect.hints import Hint, marked
 from ..dialect.ops import Scan, Search, SegmentReduce, Sort
 from ..dialect.order import goes_after
-from ..ir import builder, linalg
+from ..ir import Scalar, Tensor, builder, linalg
 from ..ir.control import Scalars, choose, for_range
 from ..ir.dtypes import I64, INDEX
-from ..ir.scalar import Scalar, as_scalar, constant
-from ..ir.tensor import Tensor
+from ..ir.scalar import as_scalar, constant
 from ..upstream.hidden_zeros import also_reading, hard_to_inline
 from ..upstream.provenance import is_argument
 from . import levels

@@ -6,12 +6,11 @@ from ..dialect.combine import Combine
 from ..dialect.hints import Hint, marked
 from ..dialect.remarks import drop_remarks
 from ..errors import Declined
-from ..ir import builder, linalg
-from ..ir.bindings import Block, Operation, Value, made_by, nested, operations
+from ..ir import Block, Operation, Scalar, Tensor, Value, builder, linalg
+from ..ir.bindings import made_by, nested, operations
 from ..ir.control import require
 from ..ir.dtypes import I32, I64
-from ..ir.scalar import Scalar, as_scalar
-from ..ir.tensor import Tensor
+from ..ir.scalar import as_scalar
 from ..options import Options
 from ..plan import Along, Lookup, Plan
 from ..upstream import private_copies

@@ -10,12 +10,11 @@ from ..dialect.access import Access
 from ..dialect.combine import Combine
 from ..dialect.hints import Hint, marked
 from ..dialect.ops import Gather, Scatter
-from ..ir import builder, linalg
+from ..ir import DType, Scalar, Tensor, builder, linalg
 from ..ir.bindings import made_by
 from ..ir.control import choose
-from ..ir.dtypes import I32, I64, INDEX, DType
-from ..ir.scalar import Scalar, as_scalar, constant
-from ..ir.tensor import Tensor
+from ..ir.dtypes import I32, I64, INDEX
+from ..ir.scalar import as_scalar, constant
 from ..plan import Lookup, Plan
 from ..upstream import private_copies
 from ..upstream.hidden_zeros import hard_to_inline

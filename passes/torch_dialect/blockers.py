@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import Refusal, Refused
-from ..ir import builder
-from ..ir.bindings import Operation, Value, bindings, body, nested, producer, run_pipeline
+from ..ir import Operation, Value, builder
+from ..ir.bindings import bindings, body, nested, producer, run_pipeline
 from ..ir.torch_values import TorchType, torch_name
 from ..patterns.registry import find
 

@@ -1,7 +1,7 @@
 """The pass `torch-cancel-masks`: turns `out[mask] = f(x[mask])` into a select, with no count."""
 
-from ..ir import builder, torch_values
-from ..ir.bindings import Operation, Value, attributes, made_by, ops_named, producer
+from ..ir import Operation, Value, builder, torch_values
+from ..ir.bindings import attributes, made_by, ops_named, producer
 from ..ir.torch_values import TorchType
 from ..options import Options
 

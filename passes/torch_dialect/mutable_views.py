@@ -7,8 +7,8 @@ a view is taken anew from the current contents wherever it is used, and a write 
 from dataclasses import dataclass, replace
 
 from ..errors import Declined, Refusal, declining_at
-from ..ir import builder, torch_values
-from ..ir.bindings import Block, Operation, Value, attributes, made_by, nested, operations, through
+from ..ir import Block, Operation, Value, builder, torch_values
+from ..ir.bindings import attributes, made_by, nested, operations, through
 from ..ir.torch_values import OVERWRITE, READ, TorchType, cast, constant_of, literal, torch_name
 
 _SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")

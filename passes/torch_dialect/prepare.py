@@ -2,9 +2,8 @@
 
 from ..analysis.functions import public_functions
 from ..errors import Refusal
-from ..ir import builder
+from ..ir import Operation, builder
 from ..ir.bindings import (
-    Operation,
     attributes,
     body,
     is_unused,

@@ -1,8 +1,8 @@
 """Barriers that keep IREE 3.14 from folding, fusing or hoisting what it would get wrong."""
 
 from ..analysis.views import Elementwise
-from ..ir import builder
-from ..ir.bindings import Operation, Value, nested, ops_named, producer
+from ..ir import Operation, Value, builder
+from ..ir.bindings import nested, ops_named, producer
 from ..ir.tensor import is_splat
 
 _BARRIER, _MARK = "util.optimization_barrier", "tmi.until_flow"

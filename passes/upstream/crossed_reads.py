@@ -11,10 +11,10 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from ..ir import builder
-from ..ir.bindings import Operation, Value, bindings, nested
+from ..ir import Operation, Tensor, Value, builder
+from ..ir.bindings import bindings, nested
 from ..ir.linalg import is_generic_reduction
-from ..ir.tensor import Tensor, dynamic_sizes
+from ..ir.tensor import dynamic_sizes
 from .barriers import barrier
 
 _LONG_ROW = 8192

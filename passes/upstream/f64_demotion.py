@@ -6,11 +6,11 @@ runs it by default, also under kernels of ours.
 
 import ctypes
 
-from ..ir import builder
-from ..ir.bindings import Attribute, Operation, body, ops_named, run_pipeline
+from ..ir import Operation, Scalar, builder
+from ..ir.bindings import Attribute, body, ops_named, run_pipeline
 from ..ir.control import require
 from ..ir.dtypes import F64
-from ..ir.scalar import Scalar, constant, float_attribute
+from ..ir.scalar import constant, float_attribute
 from .barriers import opaque
 
 _MESSAGE = "this module has float64 tensors: compile it with --iree-input-demote-f64-to-f32=false"

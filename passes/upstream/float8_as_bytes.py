@@ -5,10 +5,10 @@ and results keep their float8 encoding.
 """
 
 from ..errors import ONLY_MOVED, Declined, source_line
-from ..ir import builder
-from ..ir.bindings import Operation, Value, nested, ops_named
+from ..ir import Operation, Tensor, Value, builder
+from ..ir.bindings import nested, ops_named
 from ..ir.dtypes import E4M3, E5M2, U8
-from ..ir.tensor import Tensor, dynamic_sizes, is_splat
+from ..ir.tensor import dynamic_sizes, is_splat
 
 _NAMES = {dtype.in_torch_dialect: dtype.name for dtype in (E4M3, E5M2)}
 _BITCASTS = ("tensor.bitcast", "flow.tensor.bitcast", "iree_tensor_ext.bitcast")

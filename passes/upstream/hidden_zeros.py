@@ -1,12 +1,10 @@
 """Guards of the portable form that hide a zero from IREE 3.14, which LLVM then folds away."""
 
 from ..dialect.hints import Hint, marked
-from ..ir import builder, linalg
-from ..ir.bindings import Block, body, operations
+from ..ir import Block, Scalar, Tensor, builder, linalg
+from ..ir.bindings import body, operations
 from ..ir.control import choose
 from ..ir.dtypes import I32, INDEX
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor
 from .provenance import may_have_gaps
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from ..ir import builder
-from ..ir.bindings import Operation, ops_named, users
+from ..ir import Operation, builder
+from ..ir.bindings import ops_named, users
 from ..ir.torch_values import TorchType, constant_of, literal
 
 _MESSAGE = "Compress: the condition does not select as many elements as the result's type has"

@@ -5,10 +5,8 @@ of an assertion. It also removes any plain copy, and merges equal ones.
 """
 
 from ..dialect.hints import Hint, marked
-from ..ir import builder, linalg, torch_values
-from ..ir.bindings import Block, Operation, Value, made_by, operations, ops_named, reachable, users
-from ..ir.scalar import Scalar
-from ..ir.tensor import Tensor
+from ..ir import Block, Operation, Scalar, Tensor, Value, builder, linalg, torch_values
+from ..ir.bindings import made_by, operations, ops_named, reachable, users
 from ..ir.torch_values import OVERWRITE, READ
 from .hidden_zeros import also_reading, hard_to_inline
 from .provenance import CROSSINGS, FRESH, is_part, unconverted, viewed_tensor

@@ -1,6 +1,7 @@
 """Finds where a tensor comes from, which decides how plain IREE treats the portable form."""
 
-from ..ir.bindings import Operation, Value, body, made_by, operations, producer, through
+from ..ir import Operation, Value
+from ..ir.bindings import body, made_by, operations, producer, through
 from ..ir.torch_values import READ, TorchType, constant_of
 
 CROSSINGS = ("torch_c.to_builtin_tensor", "torch_c.from_builtin_tensor")

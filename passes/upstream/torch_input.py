@@ -4,17 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..analysis.functions import symbols
-from ..ir import builder
-from ..ir.bindings import (
-    Operation,
-    bindings,
-    body,
-    made_by,
-    nested,
-    operations,
-    ops_named,
-    run_pipeline,
-)
+from ..ir import Operation, builder
+from ..ir.bindings import bindings, body, made_by, nested, operations, ops_named, run_pipeline
 from ..ir.dtypes import signed
 from ..ir.torch_values import OVERWRITE, TorchType, constant_of
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from ..analysis.poly import ONE, ZERO, polys
 from ..analysis.views import Slice, tensor_of
-from ..ir import builder
-from ..ir.bindings import Operation, Value, made_by, nested, ops_named, producer
+from ..ir import Operation, Value, builder
+from ..ir.bindings import made_by, nested, ops_named, producer
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, known_number
 

@@ -6,7 +6,7 @@ from typing import Any
 from ...analysis.expression import Checked, here, varies_along
 from ...analysis.poly import ceil_div, clamp, polys
 from ...dialect.access import Check
-from ...ir.scalar import Scalar
+from ...ir import Scalar
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE

@@ -3,10 +3,9 @@
 from ...analysis.expression import Expression, here
 from ...analysis.poly import ONE, Poly, ceil_div, clamp, polys, volume
 from ...dialect.ops import MAX_SHARES, WORD_BITS, Compact, Count
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import choose, for_range, when
 from ...ir.dtypes import I64, U32
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE

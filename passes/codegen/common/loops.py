@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller
 from ...errors import Declined
+from ...ir import DType, Scalar, Size
 from ...ir.control import for_range, require, when
-from ...ir.dtypes import DType
-from ...ir.scalar import Scalar, Size
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..space import Reader

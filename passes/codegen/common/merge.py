@@ -3,10 +3,9 @@
 from ...analysis.expression import Position, here
 from ...analysis.poly import Poly, ceil_div, polys, volume
 from ...analysis.views import address_in
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
 from ...ir.dtypes import INDEX
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..kernel import Host
 from ..machine import GROUP_SIZE
 from ..space import Space

@@ -14,9 +14,9 @@ from ...analysis.expression import (
     varies_along,
 )
 from ...analysis.poly import Sizes, ceil_div
+from ...ir import Scalar
 from ...ir.bindings import made_by
 from ...ir.control import for_range, when
-from ...ir.scalar import Scalar
 from ..kernel import Host
 from ..machine import CACHE_LINE, GROUP_SIZE
 from ..memory import ALIGNMENT

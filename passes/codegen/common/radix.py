@@ -7,10 +7,9 @@ from types import ModuleType
 from ...analysis.expression import Number, element_of
 from ...analysis.poly import Poly
 from ...dialect.order import Order
+from ...ir import DType, Scalar, Size, Tensor
 from ...ir.control import Scalars, when
-from ...ir.dtypes import U32, DType
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
+from ...ir.dtypes import U32
 from ..kernel import Host, Kernel
 from .move import Store, move
 from .sorted_rows import Sorted

@@ -10,7 +10,7 @@ from functools import reduce
 from ...analysis.expression import Expression, Reduction, loads, nodes
 from ...analysis.poly import Sizes, ceil_div, volume
 from ...dialect.combine import accumulator_of
-from ...ir.scalar import Scalar, Size
+from ...ir import Scalar, Size
 from ..kernel import Kernel
 from ..memory import Pack
 from ..space import Reader, Space

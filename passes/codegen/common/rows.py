@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from ...analysis.expression import here
 from ...analysis.poly import polys, volume
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import Scalars
-from ...ir.scalar import Scalar, Size, product
-from ...ir.tensor import Tensor
+from ...ir.scalar import product
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..space import Reader, Space

@@ -8,8 +8,8 @@ from ...analysis.poly import Poly, polys, volume
 from ...dialect.combine import Combine
 from ...dialect.ops import SegmentReduce
 from ...dialect.order import bisect
+from ...ir import Scalar, Size
 from ...ir.dtypes import I64
-from ...ir.scalar import Scalar, Size
 from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..memory import Pack

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...dialect.order import Order
+from ...ir import DType, Scalar, Size, Tensor
 from ...ir.control import Scalars, when
-from ...ir.dtypes import U32, U64, DType
-from ...ir.scalar import Scalar, Size, constant
-from ...ir.tensor import Tensor
+from ...ir.dtypes import U32, U64
+from ...ir.scalar import constant
 from ..kernel import Kernel
 from ..memory import Buffer
 from .rows import Rows, address_of

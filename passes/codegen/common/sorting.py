@@ -6,9 +6,8 @@ from types import ModuleType
 
 from ...analysis.poly import ceil_div, larger, smaller
 from ...dialect.ops import Sort
+from ...ir import Scalar, Size, Tensor
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..kernel import Host
 from ..machine import MAX_32_BIT_ELEMENTS, TILE
 from .loops import branches, require_below, split_row

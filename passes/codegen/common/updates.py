@@ -8,8 +8,9 @@ from ...analysis.views import address_in
 from ...dialect.access import Index
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scatter
+from ...ir import Scalar
 from ...ir.dtypes import BOOL, INDEX
-from ...ir.scalar import Scalar, constant, known_number
+from ...ir.scalar import constant, known_number
 from ...options import Bounds
 from ...plan import Along
 from ..fusion import Fuser

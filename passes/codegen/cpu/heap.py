@@ -3,10 +3,9 @@
 from functools import partial
 
 from ...dialect.order import key_type
+from ...ir import Scalar, Tensor
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import U64
-from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for
 from ..common.sorted_rows import Entries, Level, Part, either, entry_types, precedes
 from ..kernel import Host

@@ -2,8 +2,8 @@
 
 from ...analysis.expression import Address, varies_along
 from ...analysis.poly import ONE, ceil_div, clamp
+from ...ir import Tensor
 from ...ir.control import for_range, when
-from ...ir.tensor import Tensor
 from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, share
 from ..common.merge import merge_tables
 from ..common.updates import Updates

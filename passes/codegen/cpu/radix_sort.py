@@ -3,10 +3,10 @@
 from ...analysis.poly import ceil_div, larger
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
+from ...ir import Size, Tensor
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Size, constant
-from ...ir.tensor import Tensor
+from ...ir.scalar import constant
 from ..common.loops import for_each, groups_for, split_row
 from ..common.radix import DIGITS, Keys, RadixPass
 from ..kernel import Host

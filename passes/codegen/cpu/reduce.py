@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from ...analysis.expression import Reduction
 from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine, paired, unpaired
-from ...ir import builder
+from ...ir import Scalar, Size, builder
 from ...ir.control import Scalars, for_range
-from ...ir.scalar import Scalar, Size
 from ..common.loops import along_row, for_each, groups_for
 from ..common.move import weight_of
 from ..common.reductions import ReductionJob, term_of

@@ -3,10 +3,10 @@
 from ...analysis.poly import ceil_div, larger
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
+from ...ir import Scalar, Tensor
 from ...ir.control import for_range
 from ...ir.dtypes import F32, F64
-from ...ir.scalar import Scalar, constant
-from ...ir.tensor import Tensor
+from ...ir.scalar import constant
 from ..common.loops import for_each, groups_for, share, split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host

@@ -4,8 +4,8 @@ from itertools import accumulate
 
 from ...analysis.expression import Expression, Load, loads
 from ...analysis.poly import ceil_div, larger
+from ...ir import Scalar
 from ...ir.control import for_range
-from ...ir.scalar import Scalar
 from ..common.loops import for_each, groups_for
 from ..common.segments import Segments
 from ..kernel import Host

@@ -8,10 +8,9 @@ from functools import partial
 from ...analysis.expression import Address
 from ...analysis.poly import ceil_div, clamp, log2_up
 from ...dialect.combine import Combine
+from ...ir import Scalar, Tensor
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import F32, I32, U32
-from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, even_share, share, strided
 from ..common.merge import merge_tables
 from ..common.updates import Updates

@@ -6,10 +6,9 @@ from functools import partial
 from ...analysis.expression import Address, Apply, Expression, Position, element_of, structure
 from ...analysis.poly import ONE, Poly, Sizes, ceil_div
 from ...dialect.order import ASCENDING, bisect
+from ...ir import Scalar, Tensor
 from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor
 from ..common.loops import for_each, groups_for, require_below
 from ..common.move import Store, move
 from ..common.radix import Keys, radix_sort

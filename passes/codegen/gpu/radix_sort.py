@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from ...analysis.poly import Poly, ceil_div, larger
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32, U64, unsigned
-from ...ir.scalar import Scalar, Size, constant
-from ...ir.tensor import Tensor
+from ...ir.scalar import constant
 from ..common.loops import GroupScan, split_row
 from ..common.radix import DIGIT_BITS, DIGITS, Keys, RadixPass
 from ..kernel import Host, Kernel

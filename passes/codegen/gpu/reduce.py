@@ -2,8 +2,8 @@
 
 from ...analysis.expression import Reduction, cost_of
 from ...analysis.poly import ceil_div, log2_up, smaller
+from ...ir import Scalar, Size
 from ...ir.control import for_range, when
-from ...ir.scalar import Scalar, Size
 from ..common.loops import UNROLL
 from ..common.reductions import ReductionJob, term_of
 from ..kernel import Host

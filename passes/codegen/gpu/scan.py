@@ -9,10 +9,9 @@ from itertools import accumulate
 from ...analysis.poly import ceil_div, larger, log2_up, smaller
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scan
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..common.loops import split_row
 from ..common.rows import Rows, address_of
 from ..kernel import Host, Kernel

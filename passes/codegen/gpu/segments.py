@@ -12,9 +12,8 @@ from itertools import pairwise
 from ...analysis.expression import Load
 from ...analysis.poly import Poly, ceil_div
 from ...dialect.combine import Combine, accumulator_of
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..common.loops import UNROLL
 from ..common.segments import Segments
 from ..kernel import Host

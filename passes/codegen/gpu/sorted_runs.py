@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 
 from ...analysis.poly import ceil_div, volume
 from ...dialect.combine import Combine
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, branches
 from ..common.updates import Updates
 from ..kernel import Host

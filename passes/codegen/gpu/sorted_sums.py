@@ -10,8 +10,8 @@ from ...analysis.expression import Address, Expression, Number
 from ...analysis.poly import polys, volume
 from ...dialect.combine import Combine
 from ...dialect.ops import Compute, read_producer
+from ...ir import Scalar, Size
 from ...ir.control import when
-from ...ir.scalar import Scalar, Size
 from ..common.loops import branches
 from ..common.segments import Segments
 from ..common.updates import Updates

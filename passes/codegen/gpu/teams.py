@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ...analysis.poly import larger, smaller
+from ...ir import Scalar, Size
 from ...ir.control import Scalars, for_range
-from ...ir.scalar import Scalar, Size
 from ..kernel import Kernel
 from ..machine import GROUP_BITS, GROUP_SIZE
 

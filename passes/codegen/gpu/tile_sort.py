@@ -5,9 +5,9 @@ sorted. Then pairs of runs are merged, dropping the worse half of each, until on
 """
 
 from ...analysis.poly import ceil_div, larger, log2_up
+from ...ir import Scalar
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ...ir.scalar import Scalar
 from ..common.sorted_rows import Entries, Level, Part, earlier, either, entry_types, precedes
 from ..kernel import Host, Kernel
 from ..machine import EACH, GROUP_SIZE, TILE, TILE_BITS

@@ -9,11 +9,9 @@ from ...dialect.combine import Combine, accumulator_of
 from ...dialect.order import equal
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg
-from ...ir.bindings import Operation
+from ...ir import Operand, Operation, Scalar, Size, Tensor, linalg
 from ...ir.dtypes import I64
-from ...ir.scalar import Operand, Scalar, Size, as_scalar, product
-from ...ir.tensor import Tensor
+from ...ir.scalar import as_scalar, product
 from ...ir.torch_values import torch_name
 from ...plan import Relation, show, wrap_dim
 from ..operands import Wanted

@@ -6,10 +6,9 @@ from ...dialect.access import OR_ZERO, Check, Index, counter_for
 from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
 from ...errors import Declined, Fault
-from ...ir import linalg
-from ...ir.dtypes import I32, I64, INDEX, DType
-from ...ir.scalar import Scalar, Size, as_scalar
-from ...ir.tensor import Tensor
+from ...ir import DType, Scalar, Size, Tensor, linalg
+from ...ir.dtypes import I32, I64, INDEX
+from ...ir.scalar import as_scalar
 from ...plan import show
 from ..registry import pattern
 from .reads import rows_access

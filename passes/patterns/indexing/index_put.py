@@ -5,10 +5,9 @@ from ...dialect.combine import Combine
 from ...emit import masks
 from ...emit.emitter import Emitter
 from ...errors import Declined, Fault
-from ...ir import linalg
+from ...ir import Scalar, Tensor, linalg
 from ...ir.dtypes import I64
-from ...ir.scalar import Scalar, as_scalar, product
-from ...ir.tensor import Tensor
+from ...ir.scalar import as_scalar, product
 from ...plan import Along, Direct, Zero, show
 from ..registry import pattern
 

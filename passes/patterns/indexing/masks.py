@@ -5,10 +5,9 @@ from ...dialect.access import OR_ZERO, Index
 from ...emit.emitter import Emitter
 from ...emit.masks import as_mask, coordinates, first_places, set_places, unravel
 from ...errors import Declined
-from ...ir import linalg
-from ...ir.dtypes import BOOL, I64, DType
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor, TensorLike
+from ...ir import DType, Scalar, Size, Tensor, linalg
+from ...ir.dtypes import BOOL, I64
+from ...ir.tensor import TensorLike
 from ...plan import Along, Fit
 from ..registry import pattern
 from .index_put import of_dtype

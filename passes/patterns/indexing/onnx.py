@@ -7,11 +7,9 @@ from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
 from ...emit.masks import advanced_access, set_places
 from ...errors import Declined
-from ...ir import linalg
-from ...ir.bindings import Operation, producer
+from ...ir import Operation, Scalar, Size, Tensor, linalg
+from ...ir.bindings import producer
 from ...ir.dtypes import BOOL, I64, INDEX
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType, torch_name
 from ...plan import Along, show, wrap_dim
 from ..operands import Wanted

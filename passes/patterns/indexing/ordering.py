@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from ...dialect.order import Order
 from ...emit.emitter import Emitter
-from ...ir.scalar import Size
-from ...ir.tensor import Tensor
+from ...ir import Size, Tensor
 from ...plan import Relation, show, wrap_dim
 from ..registry import pattern
 

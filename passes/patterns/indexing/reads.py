@@ -7,11 +7,9 @@ from ...dialect.combine import Combine, accumulator_of
 from ...emit.emitter import Emitter
 from ...emit.masks import Indices, access_for, advanced_access, as_mask, sole_mask
 from ...errors import Declined, IndexMessage
-from ...ir import linalg
-from ...ir.bindings import Operation, made_by
+from ...ir import Operand, Operation, Scalar, Size, Tensor, linalg
+from ...ir.bindings import made_by
 from ...ir.dtypes import I64
-from ...ir.scalar import Operand, Scalar, Size
-from ...ir.tensor import Tensor
 from ...ir.torch_values import TorchType, to_builtin
 from ...plan import Axis, Lookup, Plan, show, wrap_dim
 from ...upstream.provenance import unconverted

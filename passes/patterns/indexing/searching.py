@@ -5,10 +5,9 @@ from ...dialect.combine import Combine
 from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg
-from ...ir.dtypes import BOOL, C64, I32, I64, INDEX, DType
-from ...ir.scalar import Scalar, Size
-from ...ir.tensor import Tensor, TensorLike
+from ...ir import DType, Scalar, Size, Tensor, linalg
+from ...ir.dtypes import BOOL, C64, I32, I64, INDEX
+from ...ir.tensor import TensorLike
 from ...plan import show, wrap_dim
 from ..registry import pattern
 from .reads import gather, index_select

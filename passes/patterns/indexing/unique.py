@@ -4,10 +4,9 @@ from ...dialect.access import NEAREST, TRUSTED, Index
 from ...dialect.order import ASCENDING, equal, key_type
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg
+from ...ir import Scalar, Tensor, linalg
 from ...ir.dtypes import BOOL, C64, I64
-from ...ir.scalar import Scalar, product
-from ...ir.tensor import Tensor
+from ...ir.scalar import product
 from ...plan import show, wrap_dim
 from ..operands import Wanted
 from ..registry import Tensors, pattern

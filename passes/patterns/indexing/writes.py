@@ -4,10 +4,10 @@ from ...dialect.access import Access
 from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg
-from ...ir.dtypes import C64, F32, I32, I64, DType
-from ...ir.scalar import Operand, Scalar, as_scalar
-from ...ir.tensor import Shape, Tensor, TensorLike
+from ...ir import DType, Operand, Scalar, Tensor, linalg
+from ...ir.dtypes import C64, F32, I32, I64
+from ...ir.scalar import as_scalar
+from ...ir.tensor import Shape, TensorLike
 from ...plan import Along, Fit, Plan, show
 from ...upstream.provenance import is_stored
 from ..registry import pattern

@@ -5,10 +5,9 @@ import math
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg
-from ...ir.dtypes import BOOL, DType
-from ...ir.scalar import Operand, Scalar, Size, product
-from ...ir.tensor import Tensor
+from ...ir import DType, Operand, Scalar, Size, Tensor, linalg
+from ...ir.dtypes import BOOL
+from ...ir.scalar import product
 from ...ir.torch_values import TorchType
 from ..operands import Wanted
 from ..registry import Tensors

@@ -6,11 +6,10 @@ from functools import partial
 
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import builder, linalg, torch_values
-from ...ir.bindings import Value
-from ...ir.dtypes import C64, DType
-from ...ir.scalar import Scalar, Size, as_scalar
-from ...ir.tensor import Tensor, TensorLike
+from ...ir import DType, Scalar, Size, Tensor, Value, builder, linalg, torch_values
+from ...ir.dtypes import C64
+from ...ir.scalar import as_scalar
+from ...ir.tensor import TensorLike
 from ...ir.torch_values import TorchType
 from ...plan import Along, Zero
 from ..registry import pattern

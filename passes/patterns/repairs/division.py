@@ -4,11 +4,9 @@ from ...dialect.access import Check
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
 from ...errors import Fault
-from ...ir import linalg
-from ...ir.bindings import Operation
-from ...ir.dtypes import I32, DType
-from ...ir.scalar import Scalar
-from ...ir.tensor import Tensor, TensorLike
+from ...ir import DType, Operation, Scalar, Tensor, linalg
+from ...ir.dtypes import I32
+from ...ir.tensor import TensorLike
 from ..registry import Tensors
 from .common import pointwise, repair
 from .narrow_dtypes import in_opmath

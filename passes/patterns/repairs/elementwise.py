@@ -7,11 +7,9 @@ from ...dialect.access import Check
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
 from ...errors import Declined, Fault
-from ...ir import linalg
-from ...ir.bindings import Operation
-from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, DType, unsigned
-from ...ir.scalar import Operand, Scalar
-from ...ir.tensor import Tensor, TensorLike, common_dtype
+from ...ir import DType, Operand, Operation, Scalar, Tensor, linalg
+from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, unsigned
+from ...ir.tensor import TensorLike, common_dtype
 from ..registry import Tensors
 from .common import pointwise, repair
 from .narrow_dtypes import in_opmath

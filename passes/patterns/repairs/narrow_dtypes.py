@@ -9,11 +9,9 @@ from itertools import starmap
 
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import linalg, torch_values
-from ...ir.bindings import Operation, Value
-from ...ir.dtypes import BOOL, C64, F32, I32, DType
-from ...ir.scalar import Scalar, float_attribute
-from ...ir.tensor import Tensor
+from ...ir import DType, Operation, Scalar, Tensor, Value, linalg, torch_values
+from ...ir.dtypes import BOOL, C64, F32, I32
+from ...ir.scalar import float_attribute
 from ...ir.torch_values import TorchType
 from ..registry import Tensors
 from .common import refuse_complex, repair, torch_op

@@ -9,10 +9,9 @@ from collections.abc import Callable, Sequence
 from ...dialect.combine import Combine, accumulator_of, paired, unpaired
 from ...dialect.order import Order
 from ...emit.emitter import Emitter
-from ...ir import linalg
-from ...ir.dtypes import BOOL, F32, U8, U64, DType
-from ...ir.scalar import Operand, Scalar, Size, product
-from ...ir.tensor import Tensor
+from ...ir import DType, Operand, Scalar, Size, Tensor, linalg
+from ...ir.dtypes import BOOL, F32, U8, U64
+from ...ir.scalar import product
 from ...plan import Relation, show, wrap_dim
 from ..operands import Wanted
 from ..registry import Tensors

@@ -6,10 +6,9 @@ from ...analysis.poly import smaller
 from ...dialect.access import NEAREST, OR_ZERO
 from ...dialect.combine import Combine, accumulator_of
 from ...emit.emitter import Emitter
-from ...ir import linalg
+from ...ir import Scalar, Size, Tensor, linalg
 from ...ir.dtypes import F32, I64, INDEX
-from ...ir.scalar import Scalar, Size, as_scalar
-from ...ir.tensor import Tensor
+from ...ir.scalar import as_scalar
 from ...plan import wrap_dim
 from .common import pointwise, refuse_complex, repair
 from .view_ops import window_places

@@ -7,11 +7,10 @@ from ...dialect.access import TRUSTED, Access, Index
 from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
 from ...errors import Declined, IndexMessage
-from ...ir import linalg, torch_values
-from ...ir.bindings import Operation, made_by
-from ...ir.dtypes import I64, INDEX, DType
-from ...ir.scalar import Scalar, Size, as_scalar
-from ...ir.tensor import Tensor
+from ...ir import DType, Operation, Scalar, Size, Tensor, linalg, torch_values
+from ...ir.bindings import made_by
+from ...ir.dtypes import I64, INDEX
+from ...ir.scalar import as_scalar
 from ...ir.torch_values import TorchType
 from ...plan import Along, Axis, Lookup, Plan, Relation, show, wrap_dim
 from ..registry import Tensors
