@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..errors import CompileError
 from ..manifest import Manifest
 from ..named_passes import CROSSED_READS, IREE_PHASES, LATE_PASSES, PASSES, TUNER_NAME, run_steps
+from ..passes.analysis.functions import public_functions
 from ..passes.bufferize.to_iree_input import to_plain_iree_input
 from ..passes.codegen.make_kernels import summary_of
 from ..passes.dialect.remarks import read_remarks
@@ -16,7 +17,6 @@ from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME
 from ..passes.torch_dialect.blockers import blockers
-from ..passes.analysis.functions import public_functions
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS, needed_processor, why_not_built
 from .diagnostics import as_compile_error

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from ..manifest import Input, Output, Signature
+from ..passes.analysis.functions import public_functions
 from ..passes.codegen.machine import MAX_32_BIT_ELEMENTS
 from ..passes.errors import Declined
 from ..passes.ir.bindings import Location, Operation, Type, Value, body, nested, users
 from ..passes.ir.dtypes import BY_BUILTIN, BY_TORCH_DIALECT
 from ..passes.ir.linalg import is_generic_reduction
 from ..passes.ir.torch_values import READ, TorchType
-from ..passes.analysis.functions import public_functions
 
 _NUMBERS = {"!torch.int": "int", "!torch.float": "float", "!torch.bool": "bool"}
 _PARAMETER = ".parameter.named<"
