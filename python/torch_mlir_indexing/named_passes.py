@@ -175,7 +175,7 @@ _LATE: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {
         ("tmi-note-queue-order", "late.vulkan_queue:note_queue_order", _VULKAN),
         ("tmi-wait-where-needed", "late.vulkan_queue:wait_where_needed", _VULKAN),
         ("tmi-use-pool", "late.allocations:use_runtime_pool", _SPIRV),
-        ("tmi-emulate-metal", ".compiler.target_passes:emulate_metal", _EMULATED),
+        ("tmi-emulate-metal", ".metal.emulator:retarget", _EMULATED),
     ],
 }
 LATE_PASSES = [

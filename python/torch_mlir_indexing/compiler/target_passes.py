@@ -9,8 +9,6 @@ from iree.compiler import ir
 
 from ..errors import CompileError
 from ..metal.direct_bindings import launches_on_mps
-from ..metal.emulator import retarget
-from ..metal.errors import EmulatorError
 from ..metal.limits import violations
 from ..metal.shaders import read_shaders
 from ..passes.bufferize.to_iree_input import to_iree_input
@@ -33,7 +31,7 @@ DEVICE_ATTRIBUTE = "hal.device.targets"
 
 
 def convert(module: Operation, options: Options) -> None:
-    """Lower everything but the tmi ops to IREE's input."""
+    """Lower all but the tmi ops to the dialects that IREE takes as input."""
     demote_f64 = may_demote_f64(survey(module), Target.parse(options.target))
     to_iree_input(module, options, demote_f64=demote_f64)
 
@@ -47,7 +45,7 @@ def may_demote_f64(facts: Survey, target: Target) -> bool:
 
 
 def generate(module: Operation, options: Options) -> None:
-    """Turn tmi ops into kernels for a target."""
+    """Turn the tmi ops into kernels for a target."""
     target = Target.parse(options.target)
     machine = DESCRIPTIONS[target].machine
     if machine.family is Family.CPU:
@@ -108,18 +106,10 @@ def describe_device(module: Operation, target: Target, flags: Sequence[str]) -> 
 
 
 def check_shaders(module: Operation) -> list[Refusal]:
-    """Hold the shaders against Metal's limits, and record their launches."""
+    """Refuse the shaders that exceed Metal's limits, and record the launches for `mps` tensors."""
     shaders = read_shaders(module)
     if refusals := [Refusal(s.location, problem) for s in shaders for problem in violations(s)]:
         return refusals
     note(module, kernels={shader.name: shader.source for shader in shaders})
     note(module, launches=launches_on_mps(shaders, partial(record, module)))
     return []
-
-
-def emulate_metal(module: Operation) -> None:
-    """Build the Metal shaders for the CPU."""
-    try:
-        retarget(module)
-    except EmulatorError as error:
-        raise Declined(str(error)) from None

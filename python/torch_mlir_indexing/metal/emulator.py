@@ -14,10 +14,10 @@ from .translate import export_name, library_source
 
 
 def retarget(module: ir.Operation) -> None:
-    """Swap the shaders of a module at the `hal` phase for their host build, in place.
+    """Replace a module's Metal shaders by a build of them for the CPU.
 
-    Dispatches, grids, buffer offsets and constants stay those of the Metal program.
-    A module that is refused is left as it was.
+    The module is at the `hal` phase, and is changed in place. Dispatches, grids, buffer offsets and
+    constants stay those of the Metal program. A module that is refused is left as it was.
     """
     shaders = read_shaders(module)
     if problems := [problem for shader in shaders for problem in violations(shader)]:

@@ -1,9 +1,7 @@
-"""The exceptions of the Metal emulator."""
+"""The exception of a build for the Metal emulator."""
+
+from ..passes.errors import Declined
 
 
-class EmulatorError(RuntimeError):
+class EmulatorError(Declined, RuntimeError):
     """A program cannot be built for the emulator."""
-
-
-class KernelFault(RuntimeError):
-    """A running shader did something that Metal leaves undefined."""

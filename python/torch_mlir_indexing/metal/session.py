@@ -10,10 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from .errors import KernelFault
-
-__all__ = ["KernelFault", "emulating", "shuffled"]
-
 _seed: ContextVar[int | None] = ContextVar("seed")
 _libc = ctypes.CDLL(None)
 _libc.pthread_getspecific.restype = ctypes.c_void_p
@@ -22,8 +18,12 @@ if _error := _libc.pthread_key_create(ctypes.byref(_key), None):
     raise OSError(_error, os.strerror(_error))
 
 
+class KernelFault(RuntimeError):
+    """A running shader did something that Metal leaves undefined."""
+
+
 class _Session(ctypes.Structure):
-    """Mirrors `Session` in include/session.h."""
+    """Mirrors `Session` in include/scheduler.h."""
 
     _fields_ = (
         ("seed", ctypes.c_uint64),

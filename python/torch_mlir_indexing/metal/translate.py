@@ -31,7 +31,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     # An update is a load and then a store, and other threads may run between the two.
     (r"(^ *|; +)([^;\s][^;\n]*?) ([-+*/%&|^]|<<|>>)= (.*);$", r"\1\2 = \2 \3 (\4);"),
     (r"^( *)([^;\s][^;\n]*)([-+])\3;$", r"\1\2 = \2 \3 1;"),
-    # C++ leaves these undefined for some right operands, where Metal does not; see operators.h.
+    # C++ leaves these undefined for some right operands, where Metal does not; see scalars.h.
     (r" ([/%]) (?![1-9]\d*u|\d+\.)", r" * emu::guard \1 "),
     (r" (<<|>>) (?![12]?\dul?[;),])", r" << emu::guard \1 "),
 ]

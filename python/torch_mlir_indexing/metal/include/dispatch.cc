@@ -1,7 +1,10 @@
 // One dispatch: lays out its memory, feeds its threadgroups to the scheduler, and serves the calls
 // that shaders make. Built once, and linked into every program's library.
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "library.h"
 #include "scheduler.h"
@@ -9,6 +12,20 @@
 namespace emu {
 // Address space for the stacks and arrays of 2,048 threads. A dispatch touches little of it.
 constexpr ulong kArenaBytes = 1ul << 30;
+
+// Element `i` of a shuffle of [0, count). It takes no memory, since a grid may be huge.
+inline ulong permuted(ulong i, ulong count, ulong seed) {
+  uint bits = 64 - __builtin_clzl(count | 2);
+  do {  // Each round is one-to-one on numbers of so many bits; repeat until one lands in range.
+    Random keys = {seed};
+    for (int round = 0; round < 3; round++) {
+      ulong key = keys.next();
+      i = (i * (key | 1) + (key >> 32)) & ~0ul >> (64 - bits);
+      i ^= i >> bits / 2;
+    }
+  } while (i >= count);
+  return i;
+}
 
 // Two host threads may run the same library at once; a fiber never changes host thread.
 static thread_local struct Grid* grid;
@@ -107,6 +124,20 @@ struct Grid : Scheduler {
     if (uses_fibers) start(group);
   }
 };
+
+// Null outside `emulating()`, as under iree-run-module.
+inline Session* current_session() {
+  // Kept once found, since getenv is not safe against another thread's setenv.
+  static thread_local long key = -1;
+  if (key < 0) {
+    const char* slot = getenv("TMI_EMULATOR_SLOT");
+    long process, found;
+    if (!slot || sscanf(slot, "%ld:%ld", &process, &found) != 2 || process != getpid())
+      return nullptr;
+    key = found;
+  }
+  return static_cast<Session*>(pthread_getspecific(pthread_key_t(key)));
+}
 
 int dispatch(const Kernel& kernel, const DispatchState& state) {
   Session alone = {};

@@ -1,6 +1,6 @@
 // Switching stacks with no system call: swapcontext makes one each time, for the signal mask.
 #pragma once
-#include "vectors.h"
+#include "scalars.h"
 
 namespace emu {
 // Reserved, not touched. The extra 320 bytes keep the stacks' tops in different cache sets.

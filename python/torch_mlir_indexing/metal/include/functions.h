@@ -1,6 +1,6 @@
 // Metal's math, integer and relational functions. Half ones go through float and round once.
 #pragma once
-#include "operators.h"
+#include "vectors.h"
 
 namespace metal {
 // Each defines a function on scalars, and the same lane by lane.
@@ -68,8 +68,7 @@ template <emu::Real T, int N>
 EMU_INLINE vec<T, N> fma(const vec<T, N>& a, const vec<T, N>& b, const vec<T, N>& c) {
 #if __has_builtin(__builtin_elementwise_fma)
   // One instruction for clang to work on instead of four: a matmul has hundreds of these.
-  if constexpr (__is_same(T, float))
-    return emu::wrap<T, N>(__builtin_elementwise_fma(a.all, b.all, c.all));
+  if constexpr (__is_same(T, float)) return __builtin_elementwise_fma(a.all, b.all, c.all);
 #endif
   EMU_RETURN_LANES(T, fma<T>(a.all[i], b.all[i], c.all[i]));
 }
@@ -83,13 +82,6 @@ template <emu::Real T, int N> EMU_INLINE T dot(const vec<T, N>& a, const vec<T, 
 }
 
 template <emu::Scalar T> EMU_INLINE T select(T a, T b, bool pick_b) { return pick_b ? b : a; }
-template <class T, int N>
-EMU_INLINE vec<T, N> select(const vec<T, N>& a, const vec<T, N>& b,
-                            typename emu::Other<bool, N>::type pick_b) {
-  return emu::wrap<T, N>(-__builtin_convertvector(pick_b.all, decltype(a.all != b.all)) ? b.all
-                                                                                        : a.all);
-}
-
 template <int N> EMU_INLINE bool any(const vec<bool, N>& a) { return __builtin_reduce_or(a.all); }
 template <int N> EMU_INLINE bool all(const vec<bool, N>& a) { return __builtin_reduce_and(a.all); }
 

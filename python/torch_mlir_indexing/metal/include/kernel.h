@@ -33,9 +33,7 @@ struct Thread {
   uint3 threadgroup_position_in_grid() const { return group->position; }
   uint3 threadgroups_per_grid() const { return group->grid; }
   uint3 threads_per_threadgroup() const { return group->size; }
-  uint3 thread_position_in_grid() const {
-    return wrap<uint, 3>(group->position.all * group->size.all + position.all);
-  }
+  uint3 thread_position_in_grid() const { return group->position * group->size + position; }
   uint thread_index_in_threadgroup() const { return index; }
   uint thread_index_in_simdgroup() const { return index % kSimdWidth; }
   uint simdgroup_index_in_threadgroup() const { return index / kSimdWidth; }

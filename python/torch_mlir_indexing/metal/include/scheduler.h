@@ -1,13 +1,32 @@
 // Runs the threads of a few threadgroups as fibers, which wait for each other as Metal's do.
 #pragma once
 #include <stdarg.h>
+#include <stdio.h>
 
 #include "fiber.h"
 #include "kernel.h"
-#include "random.h"
-#include "session.h"
 
 namespace emu {
+// The calling thread's settings, and where its fault goes. The other half is session.py.
+struct Session {
+  ulong seed;
+  bool shuffled;
+  char fault[1024];
+};
+
+// The choices that a seed makes; the same on every machine.
+struct Random {
+  ulong state;
+
+  // A linear congruential step, folded so that the low bits are as good as the high ones.
+  ulong next() {
+    state = state * 6364136223846793005ul + 1442695040888963407ul;
+    ulong mixed = (state ^ state >> 32) * 0x9e3779b97f4a7c15ul;
+    return mixed ^ mixed >> 32;
+  }
+  uint below(uint bound) { return (next() >> 32) * bound >> 32; }
+};
+
 enum class State : uchar { kRunning, kAtSimd, kAtBarrier, kDone };
 
 struct Threadgroup : Group {

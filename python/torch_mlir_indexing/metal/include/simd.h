@@ -6,7 +6,7 @@
 namespace emu {
 // Metal's SIMD functions take neither bool nor 64-bit integers.
 template <class T> constexpr bool kFitsLane = sizeof(T) <= 4 && !__is_same(T, bool);
-template <class T, int N> constexpr bool kFitsLane<vec<T, N>> = kFitsLane<T>;
+template <class T, int N> constexpr bool kFitsLane<metal::vec<T, N>> = kFitsLane<T>;
 template <class T>
 concept LaneValue = kFitsLane<T>;
 
