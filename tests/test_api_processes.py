@@ -15,7 +15,7 @@ import torch
 
 import torch_mlir_indexing as tmi
 from torch_mlir_indexing import versions
-from torch_mlir_indexing.compiler import client, progress
+from torch_mlir_indexing.compiler import client
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 NEGATE = """func.func @f(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32> {
@@ -124,7 +124,7 @@ def test_two_processes_fill_one_cache(tmp_path, empty_cache):
 
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_progress_shows_only_on_a_terminal(tmp_path, empty_cache, monkeypatch, capsys, is_terminal):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(client, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     (tmp_path / "in.mlir").write_text(NEGATE)
     tmi.compile(tmp_path / "in.mlir", target="cpu")

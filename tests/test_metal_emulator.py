@@ -13,8 +13,14 @@ from iree.compiler import compile_str, ir
 from numpy.typing import NDArray
 from torch_mlir import fx
 
-from torch_mlir_indexing.metal.build import COMMON_FLAGS, INCLUDE, SHADER_FLAGS, build_library
-from torch_mlir_indexing.metal.clang import Clang, find_clang
+from torch_mlir_indexing.metal.clang import (
+    COMMON_FLAGS,
+    INCLUDE,
+    SHADER_FLAGS,
+    Clang,
+    build_library,
+    find_clang,
+)
 from torch_mlir_indexing.metal.emulator import retarget
 from torch_mlir_indexing.metal.errors import EmulatorError
 from torch_mlir_indexing.metal.session import KernelFault, emulating, shuffled

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from torch_mlir_indexing import mlir_input
-from torch_mlir_indexing.mlir_input import MAX_NESTING, InputError, read_mlir
+from torch_mlir_indexing import CompileError, mlir_input
+from torch_mlir_indexing.mlir_input import MAX_NESTING, read_mlir
 
 
 def read(folder: Path, data: bytes) -> bytes:
@@ -32,23 +32,23 @@ def test_accepted_as_it_is(tmp_path: Path, data: bytes) -> None:
 
 @pytest.mark.parametrize("opener", [b"(", b"[", b"{", b"tuple<", b"(() -> "])
 def test_deep_nesting_is_refused(tmp_path: Path, opener: bytes) -> None:
-    with pytest.raises(InputError, match=r"in\.mlir:2: error: .* limit of 256"):
+    with pytest.raises(CompileError, match=r"in\.mlir:2: error: .* limit of 256"):
         read(tmp_path, b"\n" + opener * (MAX_NESTING + 1))
 
 
 def test_size_is_limited(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(mlir_input, "MAX_INPUT_BYTES", 9)
     assert read(tmp_path, b"module {}") == b"module {}"
-    with pytest.raises(InputError, match="over the limit of 9 bytes"):
+    with pytest.raises(CompileError, match="over the limit of 9 bytes"):
         read(tmp_path, b"module {}\n")
 
 
 def test_endless_junk_is_refused() -> None:
-    with pytest.raises(InputError, match="binary data"):
+    with pytest.raises(CompileError, match="binary data"):
         read_mlir("/dev/zero")
 
 
 @pytest.mark.parametrize(("name", "why"), [("missing", "No such file"), ("", "Is a directory")])
 def test_unreadable_paths(tmp_path: Path, name: str, why: str) -> None:
-    with pytest.raises(InputError, match=f"cannot open input file '.*': {why}"):
+    with pytest.raises(CompileError, match=f"cannot open input file '.*': {why}"):
         read_mlir(str(tmp_path / name))

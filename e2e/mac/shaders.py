@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from torch_mlir_indexing.metal import msl
-from torch_mlir_indexing.metal.build import build_library
+from torch_mlir_indexing.metal.clang import build_library
 from torch_mlir_indexing.metal.session import emulating
 from torch_mlir_indexing.metal.shaders import Shader
 from torch_mlir_indexing.metal.translate import library_source

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any, BinaryIO
 
+from .errors import CompileError
 from .files import BYTECODE_MAGIC, clean_mlir
 
 MAX_INPUT_BYTES = 8 << 30
@@ -13,10 +14,6 @@ _BLOCK_BYTES = 1 << 20
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 # Strings, comments and arrows are matched whole, so that their brackets do not count.
 _TOKEN = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|[<>]=|(?P<open>[(\[{<])|(?P<close>[)\]}>])')
-
-
-class InputError(ValueError):
-    """The input cannot be read, or is not MLIR that we accept."""
 
 
 def display_name(path: str) -> str:
@@ -38,9 +35,9 @@ def read_mlir(path: str) -> bytes:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = clean_mlir(_read_within_limit(file, name))
     except OSError as error:
-        raise InputError(f"cannot open input file '{name}': {error.strerror}") from None
+        raise CompileError(f"cannot open input file '{name}': {error.strerror}") from None
     except MemoryError:
-        raise InputError(f"{name}: error: the input does not fit in memory") from None
+        raise CompileError(f"{name}: error: the input does not fit in memory") from None
     if not data.startswith(BYTECODE_MAGIC):
         _check_nesting(data, name)
     return data
@@ -51,7 +48,7 @@ def _read_within_limit(file: BinaryIO, name: str) -> bytes:
     # Judging by the start refuses a huge or endless binary file at once.
     start = clean_mlir(blocks[0])
     if not start.startswith(BYTECODE_MAGIC) and _CONTROL.search(start):
-        raise InputError(f"{name}: error: binary data that is neither MLIR text nor MLIR bytecode")
+        raise CompileError(f"{name}: error: binary data, neither MLIR text nor MLIR bytecode")
     size = len(blocks[0])
     stated_size = os.fstat(file.fileno()).st_size  # Zero for a pipe.
     while max(size, stated_size) <= MAX_INPUT_BYTES:
@@ -59,7 +56,7 @@ def _read_within_limit(file: BinaryIO, name: str) -> bytes:
             return b"".join(blocks)
         blocks.append(file.read(_BLOCK_BYTES))
         size += len(blocks[-1])
-    raise InputError(f"{name}: error: the input is over the limit of {MAX_INPUT_BYTES:,} bytes")
+    raise CompileError(f"{name}: error: the input is over the limit of {MAX_INPUT_BYTES:,} bytes")
 
 
 def _check_nesting(text: bytes, name: str) -> None:
@@ -69,6 +66,6 @@ def _check_nesting(text: bytes, name: str) -> None:
             depth = max(depth - 1, 0)
         elif token.lastgroup == "open" and (depth := depth + 1) > MAX_NESTING:
             line = text.count(b"\n", 0, token.start()) + 1
-            raise InputError(
+            raise CompileError(
                 f"{name}:{line}: error: brackets nest deeper than the limit of {MAX_NESTING}"
             )

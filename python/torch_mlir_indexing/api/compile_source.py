@@ -8,9 +8,8 @@ from torch.export import ExportedProgram
 
 from ..compiler import client
 from ..compiler.job import Job
-from ..errors import CompileError
 from ..frontend.translating import Translation, is_builder, translate
-from ..mlir_input import InputError, operation_of, read_mlir
+from ..mlir_input import operation_of, read_mlir
 from ..passes.ir.bindings import bytecode_of
 from ..program import Program
 from ..targets.registry import DESCRIPTIONS
@@ -70,10 +69,7 @@ def read_source(
         return translation
     if isinstance(source, str | os.PathLike):
         job.name = os.fspath(source)
-        try:
-            job.ir = read_mlir(job.name)
-        except InputError as error:
-            raise CompileError(str(error)) from None
+        job.ir = read_mlir(job.name)
     else:
         wanted = "a function, an nn.Module, an exported program, an MLIR module or the path of one"
         job.ir = bytecode_of(operation_of(source, f"source must be {wanted}"))

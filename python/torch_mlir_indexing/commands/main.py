@@ -13,7 +13,7 @@ from ..compiler.job import Job
 from ..errors import CompileError
 from ..explanation import Explanation
 from ..files import replacing
-from ..mlir_input import InputError, display_name, read_mlir
+from ..mlir_input import display_name, read_mlir
 from ..named_passes import IREE_PHASES, LATE_PASSES, PASSES, TUNER_NAME
 from ..passes.options import PASS_NAME, Bounds
 from ..passes.patterns.loading import load
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(str(error))
     try:
         return int(arguments.run(arguments))
-    except (CompileError, InputError, PatternError) as error:
+    except (CompileError, PatternError) as error:
         print(f"{NAME}: {error}", file=sys.stderr)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again as it exits.

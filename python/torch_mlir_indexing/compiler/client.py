@@ -12,7 +12,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from ..errors import CompileError
 from ..files import read_cached, stamp_of, write_cached
@@ -22,21 +21,21 @@ from ..passes.patterns.registry import PatternError
 from ..versions import warn_if_untested
 from . import cache
 from .job import Job, Outcome
-from .progress import Progress
 
 _WORKER = "torch_mlir_indexing.compiler.worker"
 _LOG_LINES = 12
-_TIMEOUT = "TMI_COMPILE_TIMEOUT"
+_QUIET_SECONDS = 2.0  # A terminal shows the steps of a compile that takes longer than this.
+_STUCK_SECONDS = 120.0  # Elsewhere, only a step that takes longer than this is shown.
+_CLEAR_LINE = "\r\x1b[K"
 
 
 def time_limit(seconds: float | None) -> float | None:
     """Check and return the given limit, or else that of TMI_COMPILE_TIMEOUT."""
-    name, given = ("timeout", seconds)
-    if seconds is None:
-        name, given = _TIMEOUT, os.environ.get(_TIMEOUT) or None  # type: ignore[assignment]
+    name = "TMI_COMPILE_TIMEOUT" if seconds is None else "timeout"
+    given = (os.environ.get(name) or None) if seconds is None else seconds
     with suppress(TypeError, ValueError):
         if given is None or float(given) > 0:
-            return given and float(given)
+            return None if given is None else float(given)
     raise ValueError(f"{name} must be a positive number of seconds, not {given!r}")
 
 
@@ -85,19 +84,19 @@ def _run_worker(job: Job, timeout: float | None) -> Outcome:
             )
         with child:
             try:
-                step = _follow(child, Progress(job.target), timeout)
+                step = _follow(child, job, timeout)
                 child.wait()
-            except TimeoutError as late:
-                raise _reproducible(job, str(late), []) from None
             finally:
                 if child.returncode != 0:
                     with suppress(ProcessLookupError, PermissionError):
                         os.killpg(child.pid, signal.SIGKILL)
-        if child.returncode == 0 and reply.exists():
-            if _prints(job):
-                print(log.read_text(errors="replace"), end="", file=sys.stderr)
-            return cast(Outcome, pickle.loads(reply.read_bytes()))
-        raise _crash(job, child.returncode, step, log.read_text(errors="replace"))
+        said = log.read_text(errors="replace")
+        if child.returncode or not reply.exists():
+            raise _crash(job, child.returncode, step, said)
+        if _prints(job):
+            print(said, end="", file=sys.stderr)
+        outcome: Outcome = pickle.loads(reply.read_bytes())
+        return outcome
 
 
 def _prints(job: Job) -> bool:
@@ -106,26 +105,33 @@ def _prints(job: Job) -> bool:
     return any(word in flag for flag in job.flags for word in words)
 
 
-def _follow(child: "subprocess.Popen[bytes]", progress: Progress, timeout: float | None) -> str:
+def _follow(child: "subprocess.Popen[bytes]", job: Job, timeout: float | None) -> str:
     """Show the steps that the child reports until it ends, and return the last."""
     assert child.stdout
     step, poll, start = "starting", select.poll(), time.monotonic()
     poll.register(child.stdout, select.POLLIN)
+    seconds, stuck_at, is_terminal = 0.0, _STUCK_SECONDS, sys.stderr and sys.stderr.isatty()
     try:
-        while True:
+        while not timeout or seconds <= timeout:
             if poll.poll(500):
                 lines = os.read(child.stdout.fileno(), 4096).decode().splitlines()
                 if not lines:
                     return step
-                step = lines[-1]
-            if timeout and time.monotonic() - start > timeout:
-                raise TimeoutError(f"the compiler was still {step} after {timeout:g} s")
-            progress.show(step)
+                step, stuck_at = lines[-1], seconds + _STUCK_SECONDS
+            seconds = time.monotonic() - start
+            text = f"compiling for {job.target}: {step} ({seconds:.0f} s)"
+            if is_terminal and seconds > _QUIET_SECONDS:
+                print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+            elif sys.stderr and seconds > stuck_at:
+                print(f"torch-mlir-indexing is still {text}", file=sys.stderr, flush=True)
+                stuck_at += seconds
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"The compiler was {step}.")
         raise
     finally:
-        progress.clear()
+        if is_terminal and seconds > _QUIET_SECONDS:
+            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+    raise _reproducible(job, f"the compiler was still {step} after {timeout:g} s", [])
 
 
 def _crash(job: Job, code: int, step: str, log: str) -> CompileError:

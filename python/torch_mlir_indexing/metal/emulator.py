@@ -6,7 +6,7 @@ import numpy as np
 from iree.compiler import ir
 
 from ..passes.ir.bindings import ops_named
-from .build import build_library, executable_format
+from .clang import build_library, executable_format
 from .errors import EmulatorError
 from .limits import violations
 from .shaders import FORMAT, metal_binaries, read_shaders

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..errors import CompileError
 from ..files import replacing
-from ..mlir_input import InputError, display_name, read_mlir
+from ..mlir_input import display_name, read_mlir
 from ..passes.patterns.loading import load
 from ..passes.patterns.registry import PatternError, load_installed
 from . import OptError, native, output
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except InputError as error:
+    except CompileError as error:  # The input cannot be read.
         message = str(error)
     except (OptError, PatternError, OSError, MemoryError) as error:
         message = f"torch-mlir-indexing-opt: error: {str(error) or 'out of memory'}"

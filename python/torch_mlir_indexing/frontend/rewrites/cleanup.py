@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 
 from ...torch_compat import SymT, symbol_is_type
 from ..graphs.nodes import value_of
-from ..trace.mixed_masks import MIXED_INDEX, is_mask
+from ..trace.subscripts import MIXED_INDEX, is_mask
 
 aten = torch.ops.aten
 
@@ -42,12 +42,9 @@ def clean_up(graph: Graph) -> None:
         elif node.op == "call_function":
             _respell(graph, node)
     for node in reversed(list(graph.nodes)):
-        if node.op == "call_function" and not node.users and _is_removable(node):
+        is_unused = node.op == "call_function" and not node.users
+        if is_unused and not node.is_impure() and "assert" not in str(node.target):
             graph.erase_node(node)
-
-
-def _is_removable(node: Node) -> bool:
-    return not node.is_impure() and "assert" not in str(node.target)
 
 
 def _counts(graph: Graph) -> dict[Any, Any]:

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
 from ...torch_compat import detect_fake_mode
-from .mixed_masks import MIXED_INDEX, is_mask
+from ..graphs.nodes import define_op
 from .positions import Positions, is_read_from_a_tensor
 
 aten = torch.ops.aten
@@ -191,3 +191,30 @@ def _fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
         steps = torch.arange(x.shape[0] - x.shape[0] // (width + 1), device=x.device)
         rows, columns = steps + steps // width, steps % width
     return x.index_put_((rows, *[columns] * (x.ndim - 1)), x.new_full([], fill_value))
+
+
+def is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype in (torch.bool, torch.uint8)
+
+
+def _mixed_shape(x: Tensor, indices: list[Tensor | None]) -> Any:
+    # A mask is a list of coordinates, so it broadcasts against the others' last dimension.
+    plain = [index for index in indices if index is not None and not is_mask(index)]
+    fixed = [i.shape[-1] for i in plain if isinstance(i.shape[-1], int) and i.shape[-1] != 1]
+    length = fixed[0] if fixed else torch.library.get_ctx().new_dynamic_size()
+    stand_ins: list[Tensor | None] = []
+    for index in indices:
+        if index is None:
+            stand_ins.append(None)
+        elif is_mask(index):
+            stand_ins += [index.new_empty([length], dtype=torch.int64)] * index.ndim
+        else:
+            stand_ins.append(index.new_empty([*index.shape[:-1], length]))
+    return x.new_empty(aten.index.Tensor(x, stand_ins).shape)
+
+
+# A read through a mask that stands beside other indices, such as `x[mask, index]`. PyTorch's shape
+# rule cannot broadcast a count that depends on the data. It becomes `aten.index` before the import.
+MIXED_INDEX = define_op(
+    "index(Tensor self, Tensor?[] indices) -> Tensor", aten.index.Tensor, _mixed_shape
+)
