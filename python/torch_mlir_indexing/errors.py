@@ -1,9 +1,5 @@
 """The exceptions of the Python interface."""
 
-TRY_TORCH_COMPILE = (
-    'torch.compile(model, backend="torch_mlir_indexing") leaves such code to PyTorch'
-)
-
 
 class CompileError(RuntimeError):
     """The source cannot be compiled. Each line of the message is one reason."""

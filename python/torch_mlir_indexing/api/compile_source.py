@@ -4,11 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from torch.export import ExportedProgram
-
 from ..compiler import client
 from ..compiler.job import Job
-from ..frontend.translating import Translation, is_builder, translate
+from ..frontend.translating import Translation, exported_programs, translate
 from ..mlir_input import operation_of, read_mlir
 from ..passes.ir.bindings import bytecode_of
 from ..program import Program
@@ -59,7 +57,7 @@ def read_source(
     """Put the source's IR in `job`. Only a Python source has a translation."""
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of example arguments, not {type(args).__name__}")
-    is_exported = isinstance(source, ExportedProgram | dict) or is_builder(source)
+    is_exported = exported_programs(source) is not None
     if dynamic_shapes is not None and (is_exported or not callable(source)):
         raise ValueError("the source is exported already: give `dynamic_shapes` to the export")
     if is_exported or callable(source):

@@ -13,16 +13,16 @@ from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx.proxy import TracerBase
 
-from ..errors import TRY_TORCH_COMPILE, CompileError
-from ..torch_compat import replaced
+from ..errors import CompileError
+from ..runtime.devices.base import DeviceTensor
+from ..torch_compat import UserError, combine_args, pytree, replaced, tree_map_with_path
 from .graphs.aliasing import Aliases
 from .graphs.nodes import placeholders
 from .graphs.stride_dependence import dependence_of
-from .trace.examples import not_contiguous, stand_ins
 from .trace.python_state import noting_changes
 from .trace.subscripts import Subscripts
 from .trace.to_cpu import CpuCopies, OnCpu, home_of
@@ -33,6 +33,7 @@ _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
 )
 _NOT_OF_INTEREST = (*_LIBRARIES, inspect.getfile(contextmanager), "<")
+_ADVICE = 'torch.compile(model, backend="torch_mlir_indexing") leaves such code to PyTorch'
 tracing_lock = threading.RLock()  # PyTorch's tracing state is global.
 
 
@@ -69,10 +70,18 @@ def export(
     copies = CpuCopies()
     on_cpu = OnCpu(copies, home_of((args, kwargs)))
     module = _Wrapper(source, set() if changed is None else changed, on_cpu)
-    strided = not_contiguous(tuple(args), kwargs)
+    leaves, structure = pytree.tree_flatten((tuple(args), kwargs))
+    strided = {number for number, leaf in enumerate(leaves) if _is_strided(leaf)}
 
     def trace(keeping_strides: set[int]) -> ExportedProgram:
-        examples = stand_ins(module, tuple(args), kwargs, dynamic_shapes, keeping_strides)
+        new = [_stand_in(leaf, number in keeping_strides) for number, leaf in enumerate(leaves)]
+        examples = pytree.tree_unflatten(new, structure)
+        if dynamic_shapes and isinstance(dynamic_shapes, dict | tuple | list):
+            named = combine_args(module, *examples)
+            if not isinstance(dynamic_shapes, dict):
+                named = type(dynamic_shapes)(named.values())
+            with suppress(UserError):  # Export itself says what is wrong with `dynamic_shapes`.
+                tree_map_with_path(_enlarge, named, dynamic_shapes, tree_name="inputs")
         with _recording_user_frames(), torch.no_grad(), copies.swapped_into(module):
             return torch.export.export(
                 module, *examples, dynamic_shapes=dynamic_shapes, strict=False
@@ -88,6 +97,34 @@ def export(
     inputs = list(placeholders(traced, InputKind.USER_INPUT))
     needed = {number for number in strided if inputs[number] in matter}
     return trace(needed) if needed else traced
+
+
+def _is_strided(value: Any) -> bool:
+    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return is_dense and not value.is_contiguous()
+
+
+def _stand_in(value: Any, keeps_strides: bool) -> Any:
+    """Return the CPU tensor that is traced in place of an example."""
+    if keeps_strides:
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
+    if isinstance(value, torch.Tensor | DeviceTensor):
+        return torch.empty(value.shape, dtype=value.dtype, device="cpu")
+    return value
+
+
+def _enlarge(_: Any, tensor: Any, dims: Any) -> None:
+    """Grow each dynamic dimension to at least 2, since export would fix a size of 0 or 1."""
+    if not isinstance(tensor, torch.Tensor) or not isinstance(dims, dict | tuple | list):
+        return
+    shape = list(tensor.shape)
+    for place, dim in dims.items() if isinstance(dims, dict) else enumerate(dims):
+        is_derived = hasattr(dim, "root")
+        is_dynamic = isinstance(dim, Dim) or getattr(dim, "type", None) is Dim.DYNAMIC.type
+        if is_dynamic and place in range(-len(shape), len(shape)):
+            shape[place] = max(shape[place], dim.fn(2) if is_derived else 2)
+    if shape != list(tensor.shape):
+        tensor.resize_(shape)
 
 
 @contextmanager
@@ -122,7 +159,7 @@ def _shortened(error: Exception) -> str:
     if not type(error).__module__.startswith("torch."):
         return str(error)
     lines = str(error).strip().partition("\n\n")[0].splitlines()[:3]
-    return "\n".join([*(line[:300] for line in lines), TRY_TORCH_COMPILE])
+    return "\n".join([*(line[:300] for line in lines), _ADVICE])
 
 
 def _users_frames(frames: Sequence[traceback.FrameSummary]) -> list[traceback.FrameSummary]:

@@ -10,10 +10,10 @@ from ..errors import CompileError
 from .graphs.aliasing import Aliases
 from .graphs.nodes import copy_of, line_of, placeholders
 from .graphs.stride_dependence import choices_that_show, pin_choices
-from .rewrites import decompositions
 from .rewrites.as_strided import has_strided_views, prepare_strided_views
 from .rewrites.cleanup import clean_up
-from .rewrites.random_numbers import refuse_generators
+from .rewrites.decompositions import decomposition_table, importable_custom_ops
+from .rewrites.random_numbers import SEEDED, refuse_generators
 from .signature.state import HELD, memory_of
 from .trace.positions import resolve_positions
 from .trace.torch_faults import views_may_copy
@@ -32,8 +32,8 @@ def functional(traced: ExportedProgram) -> tuple[ExportedProgram, dict[str, Any]
         module.recompile()
         merged = merged._update(module, merged.graph_signature)
     try:
-        with views_may_copy(), decompositions.importable_custom_ops():
-            program = merged.run_decompositions(decompositions.table())
+        with views_may_copy(), importable_custom_ops():
+            program = merged.run_decompositions(decomposition_table() | SEEDED)
     except AssertionError as error:
         if "expected compiled_fn" not in str(error):
             raise

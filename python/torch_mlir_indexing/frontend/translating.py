@@ -43,7 +43,9 @@ def translate(
     changed: set[str] = set()
     copies = CpuCopies()
     with tracing_lock, as_compile_error(), quietly(), cpu_by_default(), tracing_as_newer_torch():
-        for name, exported in _programs(source, args, kwargs, dynamic_shapes, changed).items():
+        if (programs := exported_programs(source)) is None:
+            programs = {"main": export(source, args, kwargs, dynamic_shapes, changed)}
+        for name, exported in programs.items():
             traced = program_on_cpu(exported, copies)
             program, held = functional(traced)
             boundary = boundary_of(traced, program, name, held, state, f"{OWNER}." * is_wrapped)
@@ -65,13 +67,10 @@ def is_builder(source: Any) -> bool:
     return any(kind.__name__ == "FxPrograms" for kind in type(source).__mro__)
 
 
-def _programs(
-    source: Any, args: Sequence[Any], kwargs: dict[str, Any], dynamic_shapes: Any, changed: set[str]
-) -> dict[str, ExportedProgram]:
-    if isinstance(source, ExportedProgram):
-        return {"main": source}
-    if isinstance(source, dict):  # Exported programs, by name.
-        return source
+def exported_programs(source: Any) -> dict[str, ExportedProgram] | None:
+    """Return the programs of a source that is exported already, by name."""
     if is_builder(source):
         return {name: entry.target for name, entry in source.programs.items()}
-    return {"main": export(source, args, kwargs, dynamic_shapes, changed)}
+    if isinstance(source, ExportedProgram):
+        return {"main": source}
+    return source if isinstance(source, dict) else None

@@ -43,20 +43,14 @@ class Aliases:
         """Whether anything writes to the node or to a view of it."""
         return any(node in self.chain(written) for _, written in self.writes)
 
-    def finished_before_writes(self) -> dict[str, set[str]]:
-        """Map each written input to the inputs that nothing uses after its first write."""
-        last_use = {node: -1 for node in self.times if node.op == "placeholder"}
-        for node, time in self.last_uses.items():
-            if (root := self.root(node)) in last_use:
-                last_use[root] = max(last_use[root], time)
-        first_write: dict[Node, int] = {}
-        for time, node in self.writes:
-            first_write.setdefault(self.root(node), time)
-        unwritten = {node.name: use for node, use in last_use.items() if node not in first_write}
-        return {
-            written.name: {name for name, use in unwritten.items() if use <= time}
-            for written, time in first_write.items()
-        }
+    def finished_before_write(self, written: Node) -> set[Node]:
+        """Return the inputs that are only read, and not after the first write to this input."""
+        first = next((time for time, node in self.writes if self.root(node) is written), None)
+        if first is None:
+            return set()
+        busy = {self.root(node) for _, node in self.writes}
+        busy |= {self.root(node) for node, time in self.last_uses.items() if time > first}
+        return {node for node in self.times if node.op == "placeholder"} - busy
 
 
 def share_storage(one: Node, other: Node) -> bool:

@@ -16,7 +16,6 @@ from ...passes.patterns.registry import PATTERNS, load_installed
 from ..graphs.nodes import define_op
 from ..trace.to_cpu import integer_histogram
 from .as_strided import read_strided, write_strided
-from .random_numbers import SEEDED
 
 aten = torch.ops.aten
 Table = dict[Any, Callable[..., Any]]
@@ -41,11 +40,6 @@ def decomposition_table() -> Table:
     ops = filter(None, map(_op_named, PATTERNS))
     kept = {op: _keep_whole for op in ops if op.overloadpacket not in _VIEW_OR_COPY}
     return _stock_table() | kept | _REPLACEMENTS
-
-
-def table() -> Table:
-    """Return the table of our own front end, which also has the random ops."""
-    return decomposition_table() | SEEDED
 
 
 @contextmanager

@@ -83,14 +83,14 @@ def _user_outputs(program: ExportedProgram) -> list[Any]:
 
 
 def _writes(program: ExportedProgram) -> dict[Node, Node]:
+    """Map each input that the program writes to its final contents."""
     targets = {spec.target: node for node, spec in placeholders(program, *HELD).items()}
     users = {node.name: node for node in placeholders(program, InputKind.USER_INPUT)}
     writes = {}
     for spec, value in _outputs(program):
-        if spec.kind is OutputKind.USER_INPUT_MUTATION:
-            writes[users[spec.target or ""]] = value
-        elif spec.kind.name.endswith("_MUTATION"):
-            writes[targets[spec.target]] = value
+        if spec.kind.name.endswith("_MUTATION"):
+            inputs = users if spec.kind is OutputKind.USER_INPUT_MUTATION else targets
+            writes[inputs[spec.target]] = value
         elif spec.kind is not OutputKind.USER_OUTPUT:
             raise CompileError(f"the program has an output of kind {spec.kind.name}")
     return writes
@@ -105,7 +105,7 @@ def _add_inputs(
     ]
     originals = list(placeholders(traced, InputKind.USER_INPUT))
     aliases = Aliases(traced.graph)
-    finished, dependence = aliases.finished_before_writes(), dependence_of(traced.graph, aliases)
+    dependence = dependence_of(traced.graph, aliases)
     for size in dependence.sizes & signature.ranges.keys():
         signature.ranges[size][0] = signature.ranges[size][0] or 2
     supplied = {}
@@ -125,9 +125,9 @@ def _add_inputs(
         else:
             raise CompileError(f"argument `{name}` is a {type(value).__name__}, not a tensor")
         if node in boundary.writes:
-            done = finished.get(originals[number].name, set())
+            done = aliases.finished_before_write(originals[number])
             described.is_written = True
-            described.may_overlap = [n for n, other in enumerate(originals) if other.name in done]
+            described.may_overlap = [n for n, other in enumerate(originals) if other in done]
         if described.kind != "constant":
             boundary.arguments.append(node)
         signature.inputs.append(described)
@@ -144,7 +144,8 @@ def _add_state(
         is_constant = spec.kind is InputKind.CONSTANT_TENSOR and not is_written
         if is_constant and not node.users:
             continue
-        if is_constant and "lifted_tensor" in spec.target and _is_tiny(tensor):
+        is_literal = is_constant and "lifted_tensor" in spec.target
+        if is_literal and 0 < tensor.numel() <= _MAX_INLINED and not tensor.is_complex():
             boundary.literals[node] = tensor
             continue
         entry = state.add(spec.target.removeprefix(prefix), tensor)
@@ -154,10 +155,6 @@ def _add_state(
             boundary.signature.state.append(entry.names[0])
             supplied[node] = Output("state", entry.names[0])
     return supplied
-
-
-def _is_tiny(tensor: torch.Tensor) -> bool:
-    return 0 < tensor.numel() <= _MAX_INLINED and not tensor.is_complex()
 
 
 def _output(boundary: Boundary, value: Any, supplied: dict[Node, Output], may_copy: bool) -> Output:

@@ -22,37 +22,33 @@ def memory_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 class State:
+    """The tensors that a program holds, and the manifest's entry for each."""
+
     def __init__(self) -> None:
         self.entries: list[StateEntry] = []
-        self._tensors: list[torch.Tensor] = []
-        self._by_memory: dict[Any, StateEntry] = {}
-        self._names: set[str] = set()
+        self._held: dict[Any, tuple[StateEntry, torch.Tensor]] = {}  # By `memory_of`.
+        self._named: dict[str, StateEntry] = {}
 
     def add(self, name: str, tensor: torch.Tensor) -> StateEntry:
-        """Tied weights, and the same buffer in several programs, get one entry."""
+        """Return the tensor's entry. Tied weights, and one buffer in several programs, share it."""
         if tensor.is_meta:
             raise CompileError(f"`{name}` is on the meta device, and holds no data")
-        memory = memory_of(tensor)
-        if memory not in self._by_memory:
-            self._by_memory[memory] = StateEntry([], dtype_name(tensor.dtype), [*tensor.shape])
-            self.entries.append(self._by_memory[memory])
-            self._tensors.append(tensor)
-        entry = self._by_memory[memory]
-        while name not in entry.names:
-            if name in self._names:  # Each program numbers its constants from zero.
-                name += "'"
-            else:
-                entry.names.append(name)
-                self._names.add(name)
+        new = StateEntry([], dtype_name(tensor.dtype), [*tensor.shape])
+        entry, _ = self._held.setdefault(memory_of(tensor), (new, tensor))
+        if entry is new:
+            self.entries.append(entry)
+        while self._named.setdefault(name, entry) is not entry:
+            name += "'"  # Each program numbers its constants from zero.
+        if name not in entry.names:
+            entry.names.append(name)
         return entry
 
     def check_apart(self) -> None:
         """Refuse a written entry that overlaps another, since each gets memory of its own."""
-        pairs = list(zip(self.entries, self._tensors))
-        for entry, tensor in pairs:
-            for other, its_tensor in pairs if entry.is_written else ():
-                same_storage = _storage(tensor) == _storage(its_tensor)
-                if other is not entry and same_storage and share_memory(tensor, its_tensor):
+        for entry, tensor in self._held.values():
+            for other, its in self._held.values() if entry.is_written else ():
+                is_near = tensor.untyped_storage().data_ptr() == its.untyped_storage().data_ptr()
+                if other is not entry and is_near and share_memory(tensor, its):
                     raise CompileError(
                         f"`{entry.names[0]}` is written, and shares memory with `{other.names[0]}`"
                     )
@@ -61,9 +57,5 @@ class State:
         """Copy the tensors, so that the program and its source do not change each other."""
         return [
             torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-            for tensor in self._tensors
+            for _, tensor in self._held.values()
         ]
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

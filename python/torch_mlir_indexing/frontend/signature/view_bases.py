@@ -6,7 +6,6 @@ is a view of, and makes the view itself. Our kernels fold views into their addre
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -70,38 +69,24 @@ def take_bases(graph: Graph, boundary: Boundary, examples: Sequence[Any]) -> Bou
     signature = boundary.signature
     for spec, example in zip(signature.inputs, examples):
         spec.base = base_of(example, spec) if spec.kind == "tensor" else None
-    if not any(spec.base for spec in signature.inputs):
+    if not signature.has_bases:
         return None
-    arguments, writes = list(boundary.arguments), dict(boundary.writes)
-    passed = [spec for spec in signature.inputs if spec.kind != "constant"]
-    views: dict[Node, _View] = {}
-    for place, (spec, node) in enumerate(zip(passed, boundary.arguments)):
-        if spec.base:
-            views[node] = _View(graph, node, spec.base)
-            arguments[place] = views[node].argument
-            node.replace_all_uses_with(views[node].view)
-
-    def current(node: Node) -> Node:
-        return views[node].view if node in views else node
-
+    passed = zip((spec for spec in signature.inputs if spec.kind != "constant"), boundary.arguments)
+    views = {node: _View(graph, node, spec.base) for spec, node in passed if spec.base}
+    seen = {node: each.view for node, each in views.items()}
+    second = Boundary(signature.on_bases(), literals=boundary.literals)
+    second.arguments = [views[x].argument if x in views else x for x in boundary.arguments]
+    second.results = [seen.get(node, node) for node in boundary.results]
     for node, final in boundary.writes.items():
-        del writes[node]
         if node in views:
-            writes[views[node].argument] = views[node].put_back(current(final))
+            second.writes[views[node].argument] = views[node].put_back(seen.get(final, final))
         else:
-            writes[node] = current(final)
-    results = [*map(current, boundary.results)]
-    return replace(
-        boundary,
-        signature=signature.on_bases(),
-        arguments=arguments,
-        results=results,
-        writes=writes,
-    )
+            second.writes[node] = seen.get(final, final)
+    return second
 
 
 class _View:
-    """Inserts the ops that view a base as the argument, and those that write the view back."""
+    """Replaces an argument by a view of its base, and can write the view back to that base."""
 
     def __init__(self, graph: Graph, node: Node, base: Base) -> None:
         self._graph, self._base, self._like = graph, base, node.meta["val"]
@@ -132,6 +117,7 @@ class _View:
             spread = [size if room == 1 else -1 for size, room in zip(sizes, base.sizes)]
             if any(size > 1 for size in spread):
                 self.view = self._call(sizes, aten.expand.default, self.view, spread)
+        node.replace_all_uses_with(self.view)
 
     def put_back(self, contents: Node) -> Node:
         with self._graph.inserting_before(self._graph.output_node()):

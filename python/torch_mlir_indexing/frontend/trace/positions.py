@@ -80,12 +80,9 @@ def resolve_positions(traced: Graph, graph: Graph) -> None:
             graph.erase_node(node)
         elif node.target in (aten.slice.Tensor, aten.slice_scatter.default):
             given = arguments_of(node)
-            if mark := next((given[k] for k in ("start", "step") if _is_mark(given[k], noted)), 0):
+            numbers = [given[key] for key in ("start", "step") if type(given[key]) is int]
+            if mark := next((number for number in numbers if number in noted), 0):
                 where = [None] * given["dim"] + [noted[mark]]
                 values = [given["src"]] if "src" in given else []
                 node.target = aten.index_put.default if values else aten.index.Tensor
                 node.args, node.kwargs = (given["self"], where, *values), {}
-
-
-def _is_mark(number: Any, noted: dict[int, Node]) -> bool:
-    return type(number) is int and number in noted

@@ -28,13 +28,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 
 class SizeRules:
     def __init__(self, signature: Signature) -> None:
-        self._ranges, self._conditions = signature.ranges, signature.conditions
-        self._fixed_slices = signature.cuts
-        self._layouts = [
-            (number, spec)
-            for number, spec in enumerate(signature.inputs)
-            if spec.strides or spec.offset is not None
-        ]
+        self._signature = signature
         places: list[tuple[int, int | None, Expression, str]] = []
         for number, spec in enumerate(signature.inputs):
             if spec.kind == "int" and spec.value is not None:
@@ -61,24 +55,23 @@ class SizeRules:
                 rule = _show(size, {**origins, **dict.fromkeys(unknown, "n")})
                 shown = rule if unknown else f"{expected}, to match {rule}"
                 raise ValueError(f"{place} is {actual}, and must be {shown}")
-        for number, spec in self._layouts:
-            _check_layout(spec, leaves[number], values, origins)
-        for condition in self._conditions:
+        for spec, leaf in zip(self._signature.inputs, leaves):
+            if spec.strides or spec.offset is not None:
+                _check_layout(spec, leaf, values, origins)
+        for condition in self._signature.conditions:
             # PyTorch reasons as if no size were 0 or 1, so its conditions say nothing of those.
             applies = all(values.get(name, 0) > 1 for name in _names(condition))
             if applies and not evaluate(condition, values):
                 raise ValueError(f"the program was exported for {_show(condition, origins)}")
-        for size, length, *bounds in self._fixed_slices:
+        for size, length, *bounds in self._signature.cuts:
             if _names(["+", size, *bounds]) <= values.keys():  # Else a size depends on the data.
-                actual = max(evaluate(size, values), 0)
-                _check_slice(
-                    actual, length, [evaluate(n, values) for n in bounds], _show(size, origins)
-                )
+                actual, *limits = (evaluate(each, values) for each in (size, *bounds))
+                _check_slice(max(actual, 0), length, limits, _show(size, origins))
 
     def _check_range(
         self, name: str, size: Expression, values: dict[str, int], actual: int, place: str
     ) -> None:
-        low, high = self._ranges.get(name, (None, None))
+        low, high = self._signature.ranges.get(name, (None, None))
         for word, bound, passes in (("least", low, operator.lt), ("most", high, operator.gt)):
             if bound is not None and passes(values[name], bound):
                 limit = evaluate(size, {**values, name: bound})
@@ -92,10 +85,10 @@ def _check_layout(
     shape = list(tensor.shape)
     if 0 in shape:
         return
-    is_torch = hasattr(tensor, "stride")
-    strides = (
-        tensor.stride() if is_torch else [math.prod(shape[d + 1 :]) for d in range(len(shape))]
-    )
+    if hasattr(tensor, "stride"):
+        strides, offset = tensor.stride(), tensor.storage_offset()
+    else:  # A `DeviceTensor` is contiguous.
+        strides, offset = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))], 0
     for dim, (stride, actual) in enumerate(zip(spec.strides, strides)):
         if isinstance(stride, str) and stride not in values:
             values[stride], origins[stride] = actual, f"stride {dim} of argument `{spec.name}`"
@@ -105,7 +98,6 @@ def _check_layout(
             f"argument `{spec.name}` has strides {list(strides)}, and must have {wanted}: they "
             "decide which of the program's tensors share memory. Compile with an example like it"
         )
-    offset = tensor.storage_offset() if is_torch else 0
     if isinstance(spec.offset, int) and offset != spec.offset:
         raise ValueError(
             f"argument `{spec.name}` starts at {offset} in its storage, which `as_strided` "

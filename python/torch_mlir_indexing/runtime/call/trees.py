@@ -8,7 +8,6 @@ from typing import Any
 from ...manifest import Tree
 from ...torch_compat import pytree
 
-_PLAIN: dict[Any, str] = {tuple: "tuple", list: "list", dict: "dict"}
 # By name and fields. A loaded program makes a new class if this process lacks the original.
 _named_tuples: dict[tuple[str, ...], Any] = {}
 
@@ -18,8 +17,6 @@ def from_spec(spec: Any) -> Tree:
     if spec.is_leaf():
         return None
     children = [from_spec(spec.child(n)) for n in range(spec.num_children)]
-    if spec.type in _PLAIN:
-        return [_PLAIN[spec.type], spec.context, children]
     if spec.type is collections.namedtuple:
         key = (_name_of(spec.context), *spec.context._fields)
         _named_tuples[key] = spec.context
@@ -68,10 +65,6 @@ def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
     items = [unflatten(child, leaves) for child in children]
     if kind == "tuple":
         return tuple(items)
-    if kind == "list":
-        return items
-    if kind == "dict":
-        return dict(zip(context, items))
     if kind == "namedtuple":
         key = tuple(context)
         if key not in _named_tuples:
@@ -81,7 +74,7 @@ def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
 
 
 def _name_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
 @functools.cache

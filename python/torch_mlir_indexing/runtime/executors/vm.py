@@ -16,6 +16,7 @@ from .base import STATUS_WORDS, EntryPoint, Executor, Launch, Run
 
 _NUMBERS = {"int": int, "float": float, "bool_": bool}
 _FAILED_ASSERTION = "FAILED_PRECONDITION; "
+_instance = functools.cache(rt.VmInstance)
 
 
 class VmExecutor(Executor):
@@ -190,11 +191,6 @@ def _reader(device: HalDevice, dtype: str) -> Callable[[Any, int], Any]:
         return lambda outputs, number: _NUMBERS[dtype](outputs.get_variant(number))
     wrap, torch_dtype, kind = device.wrap, getattr(torch, dtype), rt.HalBufferView
     return lambda outputs, number: wrap(outputs.get_as_object(number, kind), torch_dtype)
-
-
-@functools.cache
-def _instance() -> Any:
-    return rt.VmInstance()
 
 
 def _parameters_module(path: str | None, scopes: Sequence[str]) -> Any:
