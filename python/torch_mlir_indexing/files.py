@@ -1,7 +1,6 @@
 """Reads users' files in any usual encoding, writes ours atomically, and keeps the disk cache."""
 
 import codecs
-import functools
 import hashlib
 import os
 import shutil
@@ -13,46 +12,33 @@ from typing import BinaryIO
 
 BYTECODE_MAGIC = b"ML\xefR"
 _DIGEST_BYTES = 32
-
-
-def cache_folder(kind: str, *, to_write: bool = True) -> Path:
-    """Return the cache's folder for entries of one kind. TMI_CACHE_DIR moves them all.
-
-    If that cannot be written, they are kept for as long as this process lasts.
-    """
-    with suppress(OSError, RuntimeError):  # `Path.home()` raises the second for a user with none.
-        chosen = os.environ.get("TMI_CACHE_DIR")
-        home = chosen or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(home, "" if chosen else "torch-mlir-indexing", kind)
-        folder.mkdir(parents=True, exist_ok=True)
-        if to_write:
-            tempfile.TemporaryFile(dir=folder).close()
-        return folder
-    folder = Path(_temporary_cache().name, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-@functools.cache
-def _temporary_cache() -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(prefix="torch-mlir-indexing-cache-")
+_unwritten: dict[tuple[str, str], bytes] = {}  # Entries of the cache, by kind and key.
 
 
 def read_cached(kind: str, key: str) -> bytes | None:
     """Return what `write_cached` stored, or None if the entry is missing or damaged."""
-    with suppress(OSError):
-        data = (cache_folder(kind, to_write=False) / key).read_bytes()
+    with suppress(OSError, RuntimeError):  # `Path.home()` raises the second for a user with none.
+        data = (_cache_folder() / kind / key).read_bytes()
         digest, contents = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
         if hashlib.sha256(contents).digest() == digest:
             return contents
-    return None
+    return _unwritten.get((kind, key))
 
 
 def write_cached(kind: str, key: str, contents: bytes) -> None:
-    """Store an entry with its checksum. A full disk costs a later build, and not this one."""
-    with suppress(OSError), replacing(cache_folder(kind) / key) as file:
-        file.write(hashlib.sha256(contents).digest())
-        file.write(contents)
+    """Store an entry with its checksum. One that cannot be written is kept in memory instead."""
+    try:
+        (_cache_folder() / kind).mkdir(parents=True, exist_ok=True)
+        with replacing(_cache_folder() / kind / key) as file:
+            file.writelines([hashlib.sha256(contents).digest(), contents])
+    except (OSError, RuntimeError):
+        _unwritten[kind, key] = contents
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("TMI_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch-mlir-indexing")
 
 
 def clean_mlir(data: bytes) -> bytes:
