@@ -46,9 +46,8 @@ class CpuCopies:
         storage = plain.untyped_storage()
         key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
         if key not in self._storages:
-            self._storages[key] = plain.as_strided(
-                [storage.nbytes() // plain.itemsize], [1], 0
-            ).cpu()
+            whole = plain.as_strided([storage.nbytes() // plain.itemsize], [1], 0)
+            self._storages[key] = whole.cpu()
         memory = self._storages[key].untyped_storage()
         moved = torch.empty(0, dtype=plain.dtype, device=CPU)
         moved.set_(memory, plain.storage_offset(), plain.shape, plain.stride())
@@ -157,15 +156,10 @@ def _move_graph(module: GraphModule) -> None:
         if isinstance(child, GraphModule):
             setattr(module, name, nested := copy_of(child))
             _move_graph(nested)
-    transfers = [
-        node
-        for node in module.graph.nodes
-        if node.target in (aten.to.device, aten.to.dtype_layout)
-        and node.meta["val"].device != node.args[0].meta["val"].device
-    ]
-    for node in transfers:
-        if len(node.args) < 5:
-            node.update_kwarg("copy", True)
+    for node in module.graph.nodes:
+        may_move = node.target in (aten.to.device, aten.to.dtype_layout) and len(node.args) < 5
+        if may_move and node.meta["val"].device != node.args[0].meta["val"].device:
+            node.update_kwarg("copy", True)  # A transfer copies, though it now stays on the CPU.
     for node in module.graph.nodes:
         if node.target is torch.ops.prims.device_put.default:  # A transfer, once decomposed.
             node.target, node.args, node.kwargs = aten.clone.default, node.args[:1], {}

@@ -1,0 +1,19 @@
+# The public names. `__init__.py` reads this list too.
+from .api.compile_source import compile as compile
+from .api.run_passes import lower as lower
+from .api.run_passes import tune as tune
+from .api.verify_source import verify as verify
+from .device_table import available_targets as available_targets
+from .device_table import empty_cache as empty_cache
+from .device_table import to_device as to_device
+from .errors import CompileError as CompileError
+from .errors import DeviceError as DeviceError
+from .errors import LoadError as LoadError
+from .errors import Mismatch as Mismatch
+from .explanation import Explanation as Explanation
+from .explanation import explain as explain
+from .frontend.rewrites.decompositions import decomposition_table as decomposition_table
+from .frontend.rewrites.decompositions import exporting as exporting
+from .program import Program as Program
+from .program import load as load
+from .runtime.devices.base import DeviceTensor as DeviceTensor
