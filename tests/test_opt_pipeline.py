@@ -10,8 +10,13 @@ from hypothesis import strategies as st
 from torch_mlir_indexing.opt import native
 from torch_mlir_indexing.opt.arguments import Flag, Flags
 from torch_mlir_indexing.opt.pass_options import parse_options
-from torch_mlir_indexing.opt.pipeline import elements_of, pipeline_of
-from torch_mlir_indexing.opt.schedule import NativeStep, PythonStep, schedule
+from torch_mlir_indexing.opt.schedule import (
+    NativeStep,
+    PythonStep,
+    elements_of,
+    pipeline_of,
+    schedule,
+)
 from torch_mlir_indexing.passes.options import Bounds, Options
 
 SPACES = st.sampled_from(["", "", "", " ", "\n", "\t "])

@@ -18,8 +18,7 @@ from . import OptError, native, output
 from .arguments import LIST_PATTERNS, LOAD_PATTERNS, Flag, Flags, parse_arguments
 from .chain import run_chunks
 from .pass_options import help_text, patterns_text
-from .pipeline import pipeline_is_sound
-from .schedule import NativeStep, Step, in_iree, pass_flags, schedule
+from .schedule import NativeStep, Step, in_iree, pass_flags, pipeline_is_sound, schedule
 from .source import Source
 
 _HELP_FLAGS = ("h", "help", "help-hidden", "help-list", "help-list-hidden", "list-passes")

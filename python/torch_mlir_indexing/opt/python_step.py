@@ -1,11 +1,13 @@
 """Runs a pass of ours from bytecode to bytecode, on the pass manager of MLIR's bindings."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from ctypes import c_char_p, c_size_t, c_ssize_t, c_void_p, py_object
 from functools import cache, partial
 from importlib import import_module
 from itertools import groupby
@@ -17,12 +19,22 @@ from ..named_passes import ON_ANY_OP, PassBody, run_steps
 from ..passes.errors import Refusal, frames, refusals_of
 from ..passes.ir.bindings import Operation, bindings, new_context, pass_manager
 from . import OptError, output
-from .arguments import Flags
-from .dumps import chosen_dumps, enable_dumps
+from .arguments import SELECT_DUMPS, Flags
 from .pass_options import spell_pass
 from .schedule import PythonStep
 
 _FAILED, _RAISED = 1, 2  # The child's exit statuses.
+# Each printing flag, with the end of the name of its `mlirOpPrintingFlags...` function.
+_SWITCHES = {
+    "mlir-print-op-generic": "PrintGenericOpForm",
+    "mlir-print-local-scope": "UseLocalScope",
+    "mlir-print-skip-regions": "SkipRegions",
+    "mlir-use-nameloc-as-prefix": "PrintNameLocAsPrefix",
+}
+_LIMITS = {
+    "mlir-elide-elementsattrs-if-larger": "ElideLargeElementsAttrs",
+    "mlir-elide-resource-strings-if-larger": "ElideLargeResourceString",
+}
 
 
 def run_python_step(
@@ -111,9 +123,9 @@ def _instrumented(
     step: PythonStep, flags: Flags, root: Operation, names: Sequence[str], body: PassBody
 ) -> Iterator[Any]:
     """Build managers that dump and time as the flags ask. Each dumps all of its passes or none."""
-    for dumps, group in groupby(names, partial(chosen_dumps, flags)):
+    for dumps, group in groupby(names, partial(_chosen_dumps, flags)):
         manager = pass_manager(root)
-        enable_dumps(manager, flags, *dumps)
+        _enable_dumps(manager, flags, *dumps)
         if flags.is_on("mlir-timing"):
             manager.enable_timing()
         for name in group:
@@ -130,3 +142,42 @@ def _contents(path: str) -> bytes:
         if os.path.isfile(path):
             return clean_mlir(Path(path).read_bytes())
     return b""
+
+
+class _StringRef(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("length", c_size_t))
+
+
+def _chosen_dumps(flags: Flags, name: str) -> list[bool]:
+    """Return whether to dump before the pass of this name, and whether after it."""
+    return [
+        flags.is_on(f"{flag}-all") or name in ",".join(flags.values(flag)).split(",")
+        for flag in SELECT_DUMPS
+    ]
+
+
+def _enable_dumps(manager: Any, flags: Flags, before: bool, after: bool) -> None:
+    """Call MLIR's C interface, since the bindings' `enable_ir_printing` lacks half of the flags."""
+    c = ctypes.CDLL(bindings(manager, "_mlir_libs._mlir").__file__)
+    c.mlirOpPrintingFlagsCreate.restype = c_void_p
+    printing = c_void_p(c.mlirOpPrintingFlagsCreate())
+    for flag in filter(flags.is_on, _SWITCHES):
+        c[f"mlirOpPrintingFlags{_SWITCHES[flag]}"](printing)
+    for flag, function in _LIMITS.items():
+        if (limit := flags.value(flag) or "").isdecimal():
+            c[f"mlirOpPrintingFlags{function}"](printing, c_ssize_t(int(limit)))
+    locations = map(flags.is_on, ("mlir-print-debuginfo", "mlir-pretty-debuginfo"))
+    c.mlirOpPrintingFlagsEnableDebugInfo(printing, *locations)
+
+    modes = [flags.is_on(f"mlir-print-ir-{m}") for m in ("module-scope", "after-change")]
+    on_failure = flags.is_on("mlir-print-ir-after-failure")
+    folder = os.fsencode(flags.value("mlir-print-ir-tree-dir") or "")
+    when, where = (before, after or on_failure, *modes, on_failure), _StringRef(folder, len(folder))
+    c.mlirPassManagerEnableIRPrinting(_pointer(manager._CAPIPtr), *when, printing, where)
+    c.mlirOpPrintingFlagsDestroy(printing)
+
+
+def _pointer(capsule: Any) -> c_void_p:
+    name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    get = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)
+    return c_void_p(get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
