@@ -14,6 +14,8 @@ from ..passes.ir.bindings import Operation, bytecode_of
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME
+from ..passes.patterns.loading import unpack
+from ..passes.patterns.registry import PatternError
 from ..passes.torch_dialect.blockers import blockers
 from ..passes.torch_dialect.prepare import public_functions
 from ..targets import Target
@@ -55,11 +57,12 @@ class Compilation:
 
     def run(self) -> Outcome:
         try:
+            unpack(self._job.patterns)
             with as_compile_error():
                 self._outcome.module = self._to_hal() if self._job.is_tuned else self._compile()
         except _Emitted as emitted:
             self._outcome.module = str(emitted).encode()
-        except CompileError as error:
+        except (CompileError, PatternError) as error:
             self._outcome.blockers = str(error).split("\n")
         return self._outcome
 

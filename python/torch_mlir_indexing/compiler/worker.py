@@ -10,10 +10,6 @@ from pathlib import Path
 from types import ModuleType
 
 from ..files import stamp_of
-from ..manifest import Manifest
-from ..passes.patterns.loading import unpack
-from ..passes.patterns.registry import PatternError
-from .job import Outcome
 from .pipeline import Compilation
 
 _DIALECTS = ("torch", "torch_c", "tm_tensor", "tmi", "spirv")
@@ -27,11 +23,7 @@ def main(request: str, reply: str | None = None) -> None:
         threading.Thread(target=_end_with_parent, daemon=True).start()
     _spare_failing_imports()
     job, before = pickle.loads(Path(request).read_bytes()), set(sys.modules)
-    try:
-        unpack(job.patterns)
-        outcome = Compilation(job, lambda step: print(step, file=steps, flush=True)).run()
-    except PatternError as error:
-        outcome = Outcome(Manifest(job.target), blockers=[str(error)])
+    outcome = Compilation(job, lambda step: print(step, file=steps, flush=True)).run()
     if job.patterns:  # The cache must check the files that they import.
         files = [getattr(sys.modules[name], "__file__", None) for name in {*sys.modules} - before]
         outcome.imported = {file: stamp_of(file) for file in files if file}
