@@ -12,33 +12,37 @@ from typing import BinaryIO
 
 BYTECODE_MAGIC = b"ML\xefR"
 _DIGEST_BYTES = 32
-_unwritten: dict[tuple[str, str], bytes] = {}  # Entries of the cache, by kind and key.
+_unwritten: dict[Path, bytes] = {}  # The entries that the cache's folder did not take.
 
 
 def read_cached(kind: str, key: str) -> bytes | None:
     """Return what `write_cached` stored, or None if the entry is missing or damaged."""
-    with suppress(OSError, RuntimeError):  # `Path.home()` raises the second for a user with none.
-        data = (_cache_folder() / kind / key).read_bytes()
+    path = _cache_folder() / kind / key
+    with suppress(OSError):
+        data = path.read_bytes()
         digest, contents = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
         if hashlib.sha256(contents).digest() == digest:
             return contents
-    return _unwritten.get((kind, key))
+    return _unwritten.get(path)
 
 
 def write_cached(kind: str, key: str, contents: bytes) -> None:
     """Store an entry with its checksum. One that cannot be written is kept in memory instead."""
+    path = _cache_folder() / kind / key
     try:
-        (_cache_folder() / kind).mkdir(parents=True, exist_ok=True)
-        with replacing(_cache_folder() / kind / key) as file:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
             file.writelines([hashlib.sha256(contents).digest(), contents])
-    except (OSError, RuntimeError):
-        _unwritten[kind, key] = contents
+    except OSError:
+        _unwritten[path] = contents
 
 
 def _cache_folder() -> Path:
-    if chosen := os.environ.get("TMI_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch-mlir-indexing")
+    with suppress(RuntimeError):  # `Path.home()` raises it for a user with none.
+        chosen = os.environ.get("TMI_CACHE_DIR")
+        home = chosen or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        return Path(home, "" if chosen else "torch-mlir-indexing")
+    return Path(os.devnull)  # Nothing can be written under it.
 
 
 def clean_mlir(data: bytes) -> bytes:
