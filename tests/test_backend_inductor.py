@@ -23,6 +23,14 @@ def ours(function, **settings):
     return torch.compile(function, backend="torch_mlir_indexing", **settings)
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    """The arguments of each call of one of our programs."""
+    found, call = [], tmi.Program._call
+    monkeypatch.setattr(tmi.Program, "_call", lambda *args: found.append(args[2]) or call(*args))
+    return found
+
+
 def our_ops(function, *arguments):
     division = tmi.explain(function, arguments, graph="shared")
     assert all(graph.uses_inductor for graph in division.graphs)
@@ -30,7 +38,7 @@ def our_ops(function, *arguments):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"], indirect=True)
-def test_a_training_step_with_dynamic_sizes(target):
+def test_a_training_step_with_dynamic_sizes(target, calls):
     def loss(x, edges, weight, labels):
         total = torch.zeros_like(x).index_add(0, edges[1], (x @ weight)[edges[0]])
         return F.cross_entropy(total.erf(), labels)
@@ -42,10 +50,11 @@ def test_a_training_step_with_dynamic_sizes(target):
         given = x, edges.to(target), weight, labels.to(target)
         assert_close(*(torch.autograd.grad(f(*given), (x, weight)) for f in (compiled, loss)))
     bad_edges, bad_labels = given[1] + n, given[3] + 5
+    calls.clear()
     with profile() as trace:
         compiled(*given).backward()
     called = {event.name for event in trace.events()}
-    assert any(name.startswith("torch_mlir_indexing::region") for name in called)
+    assert calls and not any(name.startswith("torch_mlir_indexing::region") for name in called)
     assert not called & {"aten::erf", "aten::index", "aten::index_add", "aten::index_put_"}
     for edges, labels in [(bad_edges, given[3]), (given[1], bad_labels)]:
         with pytest.raises(IndexError, match="out of bounds"):
@@ -69,6 +78,19 @@ def test_a_concatenation_is_ours_if_it_is_small_or_all_its_parts_are():
     assert "cat" in our_ops(lambda x, i: joined(x, i, True), large, i)
     assert "cat" not in our_ops(lambda x, i: joined(x, i, False), large, i)
     assert "cat" in our_ops(lambda x, i: torch.cat([x.erf(), x])[i], small, i)
+
+
+def test_an_operand_of_several_regions_is_stored_once(calls):
+    def layers(x, angles, i):
+        factors = angles.erf()
+        for _ in range(3):
+            x = (x[i] * factors) @ x
+        return x
+
+    arguments = torch.randn(4, 4), torch.randn(4), torch.tensor([3, 1, 0, 0])
+    assert_close(ours(layers)(*arguments), layers(*arguments))
+    assert len(calls) == 3
+    assert len({x.data_ptr() for args in calls for x in args if x.shape == (4,)}) == 2
 
 
 def test_the_zeros_of_a_gradient_are_not_saved():
@@ -159,7 +181,7 @@ def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatc
 @pytest.mark.parametrize("is_late", [False, True], ids=["index_from_the_inputs", "computed_index"])
 @pytest.mark.parametrize("mode", ["reduce-overhead", "default"])
 @torch.no_grad()
-def test_a_cuda_graph_writes_in_place_and_raises(target, is_late, mode, monkeypatch):
+def test_a_cuda_graph_writes_in_place_and_raises(target, is_late, mode, monkeypatch, calls):
     def step(cache, table, i):
         i = i + (table @ table.t()).abs().neg().relu().sum().long() if is_late else i + 0
         cache[i] = table[i] @ table.t()
@@ -170,7 +192,7 @@ def test_a_cuda_graph_writes_in_place_and_raises(target, is_late, mode, monkeypa
         table = torch.randint(-3, 4, (512, 8)).float()  # Its sums are exact.
         indices = [torch.tensor([n, -n - 1]) for n in (0, 1, 2, 3, 512, 5, 600, 6)]
     torch._dynamo.mark_static_address(cache)
-    monkeypatch.setattr(cuda_graphs, "_MANY_STEPS", -1)  # So the default mode has a signal too.
+    monkeypatch.setattr(cuda_graphs, "_MUCH_WORK", -1)  # So the default mode has a signal too.
     compiled = ours(step, mode=mode)
     for i in indices:
         if i[0] < 512:
@@ -179,10 +201,9 @@ def test_a_cuda_graph_writes_in_place_and_raises(target, is_late, mode, monkeypa
             with pytest.raises(IndexError, match="out of bounds"):
                 compiled(cache, table, i)
             twin.copy_(cache)
-    with profile() as trace:
-        compiled(cache, table, indices[0])
-    is_replayed = not any("indexing::region" in event.name for event in trace.events())
-    assert is_replayed == (mode != "default")
+    calls.clear()
+    compiled(cache, table, indices[0])
+    assert bool(calls) == (mode == "default")  # A CUDA graph is replayed without a call.
 
 
 @pytest.mark.parametrize("target", ["cuda"], indirect=True)

@@ -47,7 +47,7 @@ def ours(monkeypatch, fresh_dynamo):
 
     def noting(module, settings):
         planned = plan(module, settings)
-        ops = assignments(planned, settings)
+        ops = assignments(planned)
         found.update(op.op.split(".")[1] for op in ops if op.runner != PYTORCH)
         return planned
 

@@ -56,6 +56,11 @@ PRIVATE_NAMES = {
     "sympy_interp": "torch.utils._sympy.interp:sympy_interp",
     "tracing": "torch._guards:tracing",
     # Inductor.
+    "CustomCodegen": "torch._inductor.codegen.custom_extern_kernel_codegen:CustomCodegen",
+    "custom_codegens": "torch._inductor.codegen.wrapper:CUSTOM_EXTERN_KERNEL_CODEGEN",
+    "TensorBox": "torch._inductor.ir:TensorBox",
+    "constrain_to_fx_strides": "torch._inductor.lowering:constrain_to_fx_strides",
+    "make_fallback": "torch._inductor.lowering:make_fallback",
     "InductorFailure": "torch._dynamo.exc:ShortenTraceback",
     "compile_fx": "torch._inductor.compile_fx:compile_fx",
     "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",

@@ -9,25 +9,26 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ..errors import DeviceError
+from ..fx_nodes import node_arg, value_of
+from ..mirrors import MirroredCall
 from ..program import Program
 from ..torch_compat import BoxedCodeGen, compile_lock, disable_current_modes
 from . import layouts, ops, planning
-from .mirrors import MirroredCall
-from .ops import aten, value_of
-from .planning import Plan
+from .ops import aten
+from .planning import Split
 from .region import Region
 from .settings import Settings
 
 Call = Callable[..., Any]
 
 
-def with_calls(planned: Plan, add_call: Callable[[Graph, Region, list[Node]], list[Node]]) -> Graph:
-    """Return a copy of the planned graph that has a call in place of each region.
+def with_calls(split: Split, add_call: Callable[[Graph, Region, list[Node]], list[Node]]) -> Graph:
+    """Return a copy of the split graph that has a call in place of each region.
 
     `add_call` gives nodes for the region's results, and then for the inputs that it has written.
     """
-    graph, writes, copies = Graph(), planned.writes, dict[Node, Node]()
-    for node, reason in planned.refused.items():
+    graph, writes, copies = Graph(), split.writes, dict[Node, Node]()
+    for node, reason in split.refused.items():
         ops.warn_once(f"PyTorch runs {ops.op_of(node)}: {reason}", node)
 
     def use(node: Node) -> Node:
@@ -36,11 +37,11 @@ def with_calls(planned: Plan, add_call: Callable[[Graph, Region, list[Node]], li
     def view_of(node: Node, base: Node, new_base: Node) -> Node:
         if node is base:
             return new_base
-        inner = ops.node_arg(node)
+        inner = node_arg(node)
         return graph.node_copy(node, lambda n: view_of(n, base, new_base) if n is inner else use(n))
 
     latest: dict[Any, Node] = {}  # The newest contents of each memory that a region has written.
-    for step in planned.steps:
+    for step in split.steps:
         if isinstance(step, Region):
             results = add_call(graph, step, [*map(use, step.inputs)])
             copies.update(zip(step.returned, results))
@@ -55,7 +56,7 @@ def with_calls(planned: Plan, add_call: Callable[[Graph, Region, list[Node]], li
 
 def _last_write(copy: Node, write: Node, latest: Node | None) -> Node:
     """Mend the last `copy_` to an input, whose source now lies in that input's own memory."""
-    graph, old, new = copy.graph, *(value_of(ops.node_arg(write, n)) for n in (0, 1))
+    graph, old, new = copy.graph, *(value_of(node_arg(write, n)) for n in (0, 1))
     if latest and (layouts.have_same_layout(old, new) or layouts.dense_order(old) is None):
         if latest is copy.args[0]:
             graph.erase_node(copy)
@@ -160,20 +161,22 @@ class OpByOp:
     def _prepare(self) -> Call:
         with compile_lock, disable_current_modes():
             if not self._run:
-                self._plan = planning.plan(self._module, self._settings)
-                graph = with_calls(self._plan, self._add_call)
+                self._split = planning.plan(self._module, self._settings)
+                graph = with_calls(self._split, self._add_call)
                 graph.set_codegen(BoxedCodeGen())
                 run = GraphModule(self._module, graph).forward
                 is_queued = self._settings.shares_memory and self._settings.device.type != "cpu"
-                self._run = checked(run, self._plan.programs) if is_queued else run
+                self._run = checked(run, self._split.programs) if is_queued else run
             return self._run
 
     def _add_call(self, graph: Graph, region: Region, args: list[Node]) -> list[Node]:
-        settings, writes, function = self._settings, self._plan.writes, self._plan.functions[region]
+        settings, writes = self._settings, self._split.writes
+        function = self._split.functions[region]
+        run, places = function.chain, [*map(region.inputs.index, region.written)]
         if not settings.shares_memory:
-            self._mirrored.append(MirroredCall(region, function, settings))
-        run = function.chain if settings.shares_memory else self._mirrored[-1].run
-        places = [region.inputs.index(node) for node in region.written]
+            about = settings.device, places, not region.is_mirrored, settings.constant_weights
+            self._mirrored.append(MirroredCall(function, *about))
+            run = self._mirrored[-1].run
         for place, node in zip(places, region.written):
             if writes and not writes.memories(node)[0][0]:  # Only the graph's inputs are written.
                 args[place] = graph.call_function(aten.clone.default, (args[place],))

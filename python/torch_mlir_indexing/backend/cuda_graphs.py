@@ -14,15 +14,16 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ..errors import DeviceError
+from ..fx_nodes import arguments_of, is_tensor, library, node_arg, packet, tensors_of, value_of
 from ..program import NamedFunction
 from ..torch_compat import disable_current_modes
 from . import layouts, ops
-from .ops import aten, library, packet, value_of
-from .planning import Plan
+from .ops import aten
+from .planning import Split
 from .region import Region
 
 _MAX_INDICES, _MAX_OPS = 1 << 16, 32
-_MANY_STEPS = 100  # After a wait for so many, the GPU would idle until the host caught up.
+_MUCH_WORK = 1 << 28  # With fewer elements the GPU keeps up with the host, whose wait is short.
 _BY_LIST = (aten.index, aten.index_put)  # Only these take negative indices.
 _BY_DIM = (aten.gather, aten.index_select, aten.index_copy, aten.index_add, aten.scatter)
 _DIVISIONS = (aten.div, aten.floor_divide, aten.remainder, aten.fmod)
@@ -52,7 +53,7 @@ library.impl("signal", lambda *_: None, "Meta")
 
 def can_capture(region: Region, function: NamedFunction | None, device: torch.device) -> bool:
     """Whether a CUDA graph can hold the call: it has no copy from the host, no wait for a size."""
-    tensors = [x for node in (*region.inputs, *region.ops) for x in ops.tensors_of(node)]
+    tensors = tensors_of(*region.inputs, *region.ops)
     fits = all(x.device == device and not free_unbacked_symbols(x) for x in tensors)
     try:
         with disable_current_modes():  # Nothing that lasts may be allocated in the graph's pool.
@@ -62,23 +63,25 @@ def can_capture(region: Region, function: NamedFunction | None, device: torch.de
         return False
 
 
-def needs_signal(planned: Plan, device: torch.device, has_cuda_graphs: bool) -> bool:
-    """Whether the graph is captured, or the signal would come many steps before its last check."""
-    places = {x: n for n, x in enumerate(planned.steps) if isinstance(x, Region)}
+def needs_signal(split: Split, has_cuda_graphs: bool) -> bool:
+    """Whether the graph is captured, or much work lies between the signal and the last check."""
+    places = {x: n for n, x in enumerate(split.steps) if isinstance(x, Region)}
     late = [place for region, place in places.items() if _early_limits(region) is None]
-    saved = max(places.values(), default=0) - max(late, default=0)
-    return device.type == "cuda" and (has_cuda_graphs or saved > _MANY_STEPS)
+    between = split.steps[max(late, default=0) : max(places.values(), default=0)]
+    work = sum(ops.size_of(step) for step in between if isinstance(step, Node))
+    return split.settings.device.type == "cuda" and (has_cuda_graphs or work > _MUCH_WORK)
 
 
-def cannot_fail(planned: Plan) -> bool:
+def cannot_fail(split: Split) -> bool:
     """Whether the graph has no checks, or only those that its own arithmetic makes sure of."""
-    regions = (region for region, f in planned.functions.items() if f.program.has_checks)
+    regions = (region for region, f in split.functions.items() if f.program.has_checks)
     return all(_early_limits(region) == [] for region in regions)
 
 
-def add_signal(graph: Graph, planned: Plan, device: torch.device) -> Callable[[], bool]:
+def add_signal(graph: Graph, split: Split) -> Callable[[], bool]:
     """Return a function that waits for the signal, and says whether an early check has failed."""
-    inputs = (g.find_nodes(op="placeholder") for g in (planned.graph, graph))
+    device = split.settings.device
+    inputs = (g.find_nodes(op="placeholder") for g in (split.graph, graph))
     copies: dict[Node, Node] = dict(zip(*inputs))
     calls = [node for node in graph.nodes if "region" in node.meta]
     limits = {call: _early_limits(call.meta["region"]) for call in calls}
@@ -115,15 +118,15 @@ def _early_limits(region: Region) -> list[tuple[Node, int, int]] | None:
     found = []
     for node in region.ops:
         if packet(node) in _BY_LIST:
-            indices = dict(enumerate(ops.operand(node, "indices")))
+            indices = dict(enumerate(arguments_of(node)["indices"]))
         elif packet(node) in _BY_DIM or packet(node) is aten.embedding:
-            index = ops.operand(node, "index") or ops.operand(node, "indices")
-            indices = {ops.operand(node, "dim") or 0: index}
+            named = arguments_of(node)
+            indices = {named.get("dim", 0): named.get("index") or named["indices"]}
         elif ops.is_indexing(node) or _may_divide_by_zero(node):
             return None
         else:
             continue
-        sizes = [*map(layouts.fixed, value_of(ops.node_arg(node)).shape)] or [1]
+        sizes = [*map(layouts.fixed, value_of(node_arg(node)).shape)] or [1]
         for dim, index in indices.items():
             if index is not None and not _is_below(ops.base_of(index), sizes[dim] or 0):
                 is_there = value_of(index).device == value_of(node).device
@@ -149,7 +152,7 @@ def _is_cheap(index: Node) -> bool:
     needed = [index]
     for node in needed:
         is_plain = packet(node) and not ops.has_effect(node) and not ops.is_indexing(node)
-        is_small = ops.is_tensor(node) and ops.size_of(node) <= _MAX_INDICES
+        is_small = is_tensor(node) and ops.size_of(node) <= _MAX_INDICES
         if not (is_plain or node.op == "placeholder") or not is_small or len(needed) > _MAX_OPS:
             return False
         needed += [operand for operand in node.all_input_nodes if operand not in needed]

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from ..fx_nodes import line_of, packet, tensors_of
 from ..torch_compat import aot_config, make_boxed_func, pytree
 from . import ops
 from .autograd import through_autograd
-from .ops import packet
-from .planning import Plan, plan
+from .planning import Split, plan
 from .region import Region
 from .settings import Settings
 
@@ -91,7 +91,7 @@ def explain_division(
     finally:
         for buffer, contents in saved:
             buffer.copy_(contents)
-    reports = [(role, assignments(plan(g, s), s), bool(s.inductor)) for g, role, s in graphs]
+    reports = [(role, assignments(plan(g, s)), bool(s.inductor)) for g, role, s in graphs]
     return Division([GraphReport(*report) for report in reports])
 
 
@@ -100,38 +100,38 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return copy if tensor.is_leaf else copy.clone()
 
 
-def assignments(planned: Plan, settings: Settings) -> list[Assignment]:
+def assignments(split: Split) -> list[Assignment]:
     """List the ops that make a tensor or have an effect, in the order in which they run."""
-    found, numbers = [], {region: n for n, region in enumerate(planned.functions, 1)}
-    for step in planned.steps:
+    found, numbers = [], {region: n for n, region in enumerate(split.functions, 1)}
+    target = str(split.settings.target)
+    for step in split.steps:
         for node in step.members if isinstance(step, Region) else [step]:
             is_op = node.op == "call_function" and node.target is not operator.getitem
-            if not is_op or not (ops.tensors_of(node) or ops.has_effect(node)):
+            if not is_op or not (tensors_of(node) or ops.has_effect(node)):
                 continue
-            op, place = ops.op_of(node), ops.line_of(node)
+            op, line = ops.op_of(node), line_of(node).removesuffix(": ") or None
             name = str(op) if hasattr(op, "overloadpacket") else getattr(op, "__name__", str(op))
-            line = place and f"{place[0]}:{place[1]}"
             if isinstance(step, Region) and step in numbers:
-                reason = _why_ours(node, step, planned)
-                found.append(Assignment(name, line, str(settings.target), reason, numbers[step]))
-            elif not (planned.writes and planned.writes.is_done(node)):
-                found.append(Assignment(name, line, PYTORCH, _why_not(node, planned)))
+                reason = _why_ours(node, step, split)
+                found.append(Assignment(name, line, target, reason, numbers[step]))
+            elif not (split.writes and split.writes.is_done(node)):
+                found.append(Assignment(name, line, PYTORCH, _why_not(node, split)))
     return found
 
 
-def _why_ours(node: Node, region: Region, planned: Plan) -> str:
+def _why_ours(node: Node, region: Region, split: Split) -> str:
     results = {node} if packet(node) else {node, *node.users}
     where = ", in place" if results & region.writes.keys() else ""
     if ops.is_indexing(node) or packet(node) in ops.UNCHECKED:
         return f"indexing{where}"
     if packet(node) in ops.VIEW_WRITES:
         return f"a write through a view{where}"
-    return "the graph is whole" if planned.is_whole else "fuses with indexing"
+    return "the graph is whole" if split.is_whole else "fuses with indexing"
 
 
-def _why_not(node: Node, planned: Plan) -> str:
-    if node in planned.refused:
-        return planned.refused[node]
+def _why_not(node: Node, split: Split) -> str:
+    if node in split.refused:
+        return split.refused[node]
     if ops.ON_HOST in node.meta:
         return "repeats the device's write, so that the tensor need not be copied back"
     if ops.is_input_write(node):

@@ -1,28 +1,26 @@
 """Has Inductor compile a graph in which each of our regions is a custom op."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tag
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import resolve_unbacked_bindings
 from torch.library import fallthrough_kernel, get_ctx, register_fake
 
 from .. import torch_compat
+from ..fx_nodes import is_tensor, library, tensors_of, value_of
 from . import cuda_graphs, layouts, ops, planning
-from .calls import Call, OpByOp, checked, region_call, with_calls
-from .ops import value_of
-from .planning import Plan
+from .calls import OpByOp, checked, region_call, with_calls
+from .planning import Split
 from .region import Region
 from .settings import NO_INDUCTOR, Settings
 
 # The nested graphs of these ops get regions too. Others, as in `flex_attention`, are one kernel.
 _CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph")
-_calls: dict[str, Call] = {}  # What each custom op runs.
-_fakes: dict[str, Call] = {}  # Its fake results, in the graph being compiled.
 
 
 def compile_with_inductor(
@@ -30,33 +28,31 @@ def compile_with_inductor(
 ) -> Any:
     """Cut the regions out of a forward or a backward graph, and have Inductor compile the rest."""
     options.pop("get_decomp_fn", None)  # Our table has done its work, and would disable the cache.
-    device, plans = settings.device, [planning.plan(module, settings)]
-    has_signal = cuda_graphs.needs_signal(plans[0], device, bool(options["cudagraphs"]))
-    rewritten = _with_custom_ops(module, settings, has_signal, plans)
+    device, splits = settings.device, [planning.plan(module, settings)]
+    has_signal = cuda_graphs.needs_signal(splits[0], bool(options["cudagraphs"]))
+    rewritten = _with_custom_ops(module, has_signal, splits)
     # A derivative's indices have passed the forward graph's checks, so the host need not wait.
     is_safe = options.get("is_backward") and not settings.has_custom_gradients
     wait = None
-    if device.type == "cuda" and (is_safe or all(map(cuda_graphs.cannot_fail, plans))):
+    if device.type == "cuda" and (is_safe or all(map(cuda_graphs.cannot_fail, splits))):
         wait = lambda: False  # noqa: E731
-    elif has_signal and len(plans) == 1:
-        wait = cuda_graphs.add_signal(rewritten.graph, plans[0], device)
+    elif has_signal and len(splits) == 1:
+        wait = cuda_graphs.add_signal(rewritten.graph, splits[0])
         rewritten.recompile()
     try:
         compiled = torch_compat.compile_fx_inner(rewritten, inputs, **options)
     except torch_compat.InductorFailure as error:
         ops.warn_once(f"{NO_INDUCTOR}: {ops.first_line(error)}")
         return OpByOp(replace(settings, inductor=None), module)
-    programs = [*dict.fromkeys(program for planned in plans for program in planned.programs)]
+    programs = [*dict.fromkeys(program for split in splits for program in split.programs)]
     if programs and device.type != "cpu":
         compiled.current_callable = checked(compiled.current_callable, programs, wait)
     return compiled
 
 
-def _with_custom_ops(
-    module: GraphModule, settings: Settings, has_signal: bool, plans: list[Plan]
-) -> GraphModule:
-    """Return the graph for the last of `plans`, and add its nested graphs' plans to them."""
-    graph = with_calls(plans[-1], partial(_add_call, plans[-1], settings, has_signal))
+def _with_custom_ops(module: GraphModule, has_signal: bool, splits: list[Split]) -> GraphModule:
+    """Return the graph for the last of `splits`, and add its nested graphs' splits to them."""
+    graph = with_calls(splits[-1], partial(_add_call, splits[-1], has_signal))
     rewritten = GraphModule(module, graph)
     rewritten.meta.update(module.meta)
     _decompose_the_rest(rewritten)
@@ -64,8 +60,8 @@ def _with_custom_ops(
         if not isinstance(nested := getattr(rewritten, node.target, None), GraphModule):
             continue
         if all(getattr(user.target, "__name__", None) in _CONTROL_FLOW for user in node.users):
-            plans.append(planning.plan(nested, settings))
-            setattr(rewritten, node.target, _with_custom_ops(nested, settings, has_signal, plans))
+            splits.append(planning.plan(nested, splits[0].settings))
+            setattr(rewritten, node.target, _with_custom_ops(nested, has_signal, splits))
         else:
             _decompose_the_rest(nested)
     return rewritten
@@ -81,8 +77,8 @@ def _decompose_the_rest(module: GraphModule) -> None:
 
     graph, table = module.graph, torch_compat.inductor_decompositions()
     for node in [n for n in graph.nodes if n.target in table and ops.is_kept_whole(n.target)]:
-        values = [*map(ops.value_of, node.all_input_nodes)]
-        with ops.tensors_of(node)[0].fake_mode, graph.inserting_before(node):  # type: ignore[attr-defined]
+        values = [*map(value_of, node.all_input_nodes)]
+        with tensors_of(node)[0].fake_mode, graph.inserting_before(node):  # type: ignore[attr-defined]
             traced = torch_compat.trace_decomposed(partial(call, node), values).graph
             known = dict(zip(traced.find_nodes(op="placeholder"), node.all_input_nodes))
             node.replace_all_uses_with(graph.graph_copy(traced, known))
@@ -90,22 +86,21 @@ def _decompose_the_rest(module: GraphModule) -> None:
     module.recompile()
 
 
-def _add_call(
-    planned: Plan, settings: Settings, has_signal: bool, graph: Graph, region: Region, args: Any
-) -> list[Node]:
+def _add_call(split: Split, has_signal: bool, graph: Graph, region: Region, args: Any) -> Any:
     """Return nodes for the region's results, and then for the new contents of what it writes."""
-    function, device = planned.functions.get(region), settings.device
+    function, settings, device = split.functions.get(region), split.settings, split.settings.device
     is_captured = has_signal and cuda_graphs.can_capture(region, function, device)
     # The name depends on the region alone, so Inductor's cached code finds it in another process.
-    tensors = [x for node in (*region.inputs, *region.returned) for x in ops.tensors_of(node)]
+    tensors = tensors_of(*region.inputs, *region.returned)
     about = settings.target, settings.compile_options, bool(function), is_captured
     key = region.key([about, *((x.shape, x.stride(), x.device) for x in tensors)])
     op, new_sizes = _custom_op(key, region, is_captured), _new_sizes(region)
     run = function and (function.enqueue if is_captured else function.chain)
-    _calls[key] = region_call(region, run, device)
-    _fakes[key] = partial(_fake_results, [*map(value_of, region.returned)], new_sizes)
+    call = region_call(region, run, device)
+    op.run = lambda *args: _packed(call(*args))
+    op.fake = partial(_fake_results, [*map(value_of, region.returned)], new_sizes)
 
-    count, written = len(region.returned), [region.inputs.index(node) for node in region.written]
+    count, written = len(region.returned), [*map(region.inputs.index, region.written)]
     if written:  # Inductor makes this functional form write in place, or else gives it a copy.
         named: dict[str, Any] = {f"a{n}": arg for n, arg in enumerate(args) if n not in written}
         named |= {f"_a{place}_base_index": n for n, place in enumerate(written)}
@@ -123,22 +118,40 @@ def _add_call(
 
 
 def _custom_op(name: str, region: Region, is_captured: bool) -> Any:
-    """Return the region's custom op, which is defined on first use."""
+    """Return the region's custom op, defined on first use. The caller sets `run` and `fake`."""
 
     def kind_of(n: int, node: Node) -> str:
         number = "float" if isinstance(value_of(node), torch.SymFloat) else "SymInt"
         tensor = f"Tensor(w{n}!)" if node in region.written else "Tensor"
-        return tensor if ops.is_tensor(node) else number
+        return tensor if is_tensor(node) else number
 
-    if name not in _calls:
-        parameters = ", ".join(f"{kind_of(n, node)} a{n}" for n, node in enumerate(region.inputs))
-        tags = [Tag.needs_fixed_stride_order] + ([] if is_captured else [Tag.cudagraph_unsafe])
-        results, library = ", ".join(["Tensor"] * len(region.returned)), ops.library
-        library.define(f"{name}({parameters}) -> ({results})", tags=tags)
-        library.impl(name, lambda *args: _packed(_calls[name](*args)), "CompositeExplicitAutograd")
-        library.impl(name, fallthrough_kernel, "Autograd")
-        register_fake(f"{library.ns}::{name}", lambda *_, **__: _packed(_fakes[name]()))
-    return getattr(torch.ops.torch_mlir_indexing, name).default
+    if hasattr(namespace := torch.ops.torch_mlir_indexing, name):
+        return getattr(namespace, name).default
+    parameters = ", ".join(f"{kind_of(n, node)} a{n}" for n, node in enumerate(region.inputs))
+    results = ", ".join(["Tensor"] * len(region.returned))
+    tags = [] if is_captured else [torch.Tag.cudagraph_unsafe]
+    library.define(f"{name}({parameters}) -> ({results})", tags=tags)
+    op = getattr(namespace, name).default
+    library.impl(name, lambda *args: op.run(*args), "CompositeExplicitAutograd")
+    library.impl(name, fallthrough_kernel, "Autograd")
+    register_fake(op, lambda *_, **__: _packed(op.fake()))
+    torch_compat.make_fallback(op, _store_once, warn=False)
+    torch_compat.custom_codegens[f"torch.ops.{op}"] = torch_compat.CustomCodegen(_call_run)
+    return op
+
+
+def _store_once(node: Node, *args: Any, **kwargs: Any) -> Any:
+    """Store a call's operands for all their readers. Inductor would make a copy for each call."""
+    for arg in (*args, *kwargs.values()):
+        if isinstance(arg, torch_compat.TensorBox):
+            arg.realize()
+    return torch_compat.constrain_to_fx_strides(node, *args, **kwargs)
+
+
+def _call_run(kernel: Any, write_line: Callable[[str], None]) -> None:
+    """Have Inductor's code call the op's `run`, since the dispatcher costs as much as a launch."""
+    arguments = ", ".join(kernel.codegen_args())
+    write_line(f"{kernel.get_name()} = {kernel.python_kernel_name}.run({arguments})")
 
 
 def _packed(results: Any) -> Any:
@@ -148,7 +161,7 @@ def _packed(results: Any) -> Any:
 def _new_sizes(region: Region) -> Any:
     """Find the sizes that the region's data decide, each with its place in the results."""
     first, results = region.ops[0], _packed([*map(value_of, region.returned)])
-    shape_env = ops.tensors_of(first)[0].fake_mode.shape_env  # type: ignore[attr-defined]
+    shape_env = tensors_of(first)[0].fake_mode.shape_env  # type: ignore[attr-defined]
     bound = resolve_unbacked_bindings(shape_env, first.meta.get("unbacked_bindings")) or {}
     options = {"shape_env": shape_env, "pending": {*bound}, "simplify": True}
     return bound and torch_compat.paths_of_symbols(results, (), **options)

@@ -8,7 +8,6 @@ import torch
 from torch.fx import Graph, Node, Proxy
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..torch_compat import PythonReferenceAnalysis, sympy_interp
 
@@ -86,8 +85,3 @@ def inverse(order: Sequence[int]) -> list[int]:
 def have_same_layout(one: torch.Tensor, other: torch.Tensor) -> bool:
     order = dense_order(one)
     return are_same(one.shape, other.shape) and order is not None and order == dense_order(other)
-
-
-def memory_of(tensor: torch.Tensor) -> Any:
-    """Return a key that is equal for tensors that share a storage."""
-    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout is torch.strided else None  # type: ignore[no-untyped-call]

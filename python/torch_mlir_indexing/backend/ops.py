@@ -5,13 +5,13 @@ region. Each region that needs it makes its own copy, and so does PyTorch.
 """
 
 import operator
-import re
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.fx import Node
 
+from ..fx_nodes import node_arg, packet, place_of, tensors_of, value_of
 from ..passes.patterns.registry import claimed
 from ..torch_compat import OpOverload
 from . import layouts
@@ -21,7 +21,6 @@ aten, prims = torch.ops.aten, torch.ops.prims
 FUNCTIONALIZED = torch.ops.higher_order.auto_functionalized_v2
 # Keys of `node.meta`. The second marks a write of the device's that PyTorch repeats.
 FREE, ON_HOST = "tmi_free", "tmi_on_host"
-library: Any = torch.library.Library("torch_mlir_indexing", "FRAGMENT")  # type: ignore[no-untyped-call]
 _warned: set[str] = set()
 
 
@@ -67,38 +66,9 @@ ELEMENTWISE |= packets(
 REDUCTIONS = packets("sum mean prod amax amin argmax argmin logsumexp")
 
 
-def packet(node: Node) -> Any:
-    return node.target.overloadpacket if isinstance(node.target, OpOverload) else None
-
-
-def value_of(node: Node) -> Any:
-    """Return the node's fake tensor or symbolic number."""
-    return node.meta.get("val")
-
-
-def is_tensor(node: Node) -> bool:
-    return isinstance(value_of(node), torch.Tensor)
-
-
-def tensors_of(node: Node) -> list[torch.Tensor]:
-    value = value_of(node)
-    values = value if isinstance(value, tuple | list) else [value]
-    return [item for item in values if isinstance(item, torch.Tensor)]
-
-
 def size_of(node: Node) -> int:
     """Return the number of elements in the node's tensors at trace time."""
     return sum(layouts.example_of(x.numel()) for x in tensors_of(node))
-
-
-def operand(node: Node, name: str) -> Any:
-    assert isinstance(node.target, OpOverload)
-    names = [argument.name for argument in node.target._schema.arguments]
-    return (dict(zip(names, node.args)) | dict(node.kwargs)).get(name)
-
-
-def node_arg(node: Node, place: int = 0) -> Node:
-    return cast(Node, node.args[place])
 
 
 def op_of(node: Node) -> Any:
@@ -167,15 +137,9 @@ def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0][:300]
 
 
-def line_of(node: Node) -> tuple[str, int] | None:
-    """Return the innermost file and line of the user's code that made the node."""
-    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
-    return (frames[-1][0], int(frames[-1][1])) if frames else None
-
-
 def warn_once(message: str, node: Node | None = None) -> None:
     """Warn at the user's line for `node`, the first time that a process has this message."""
     if message not in _warned:
         _warned.add(message)
-        file, line = (node and line_of(node)) or (__file__, 0)
+        file, line = (node and place_of(node)) or (__file__, 0)
         warnings.warn_explicit(message, UserWarning, file, line)

@@ -5,10 +5,11 @@ from operator import getitem
 import torch
 from torch.fx import Graph, Node
 
+from ..fx_nodes import arguments_of, is_tensor, memories_of, node_arg, packet, tensors_of, value_of
 from ..passes.codegen.fusion import is_small_concatenation
 from ..targets.registry import DESCRIPTIONS
 from . import layouts, ops
-from .ops import base_of, is_free, packet, value_of
+from .ops import base_of, is_free
 from .settings import Settings
 
 # Indexing ops make one call if they have a common operand and are at most `_NEAR` nodes apart, or
@@ -30,7 +31,7 @@ def whole(graph: Graph) -> list[Group]:
         writes = ops.ON_HOST in node.meta or (packet(node) and node.target._schema.is_mutable)
         if node.op == "call_function" and not is_free(node) and not writes:
             # AOTAutograd turns a float that varies into a 0-d float64 tensor.
-            tensors = [x for n in (node, *node.all_input_nodes) for x in ops.tensors_of(n)]
+            tensors = tensors_of(node, *node.all_input_nodes)
             is_scalar = not any(x.ndim for x in tensors)
             is_number = not tensors or (is_scalar and torch.float64 in {x.dtype for x in tensors})
             if not is_number or any(source in members for source in ops.sources_of(node)):
@@ -101,11 +102,10 @@ class Partitioner:
     def _obstacle(self, node: Node) -> str | None:
         """Return the reason why we cannot run this node, if there is one."""
         device, target = self._settings.device, self._settings.target
-        results = ops.tensors_of(node)
-        if elsewhere := [x.device for x in results if x.device != device]:
+        if elsewhere := [x.device for x in tensors_of(node) if x.device != device]:
             return f"it runs on {elsewhere[0]}, and the rest of the graph on {device}"
         operands = [*node.all_input_nodes, *map(base_of, node.all_input_nodes)]
-        for x in [*results, *(x for operand in operands for x in ops.tensors_of(operand))]:
+        for x in tensors_of(node, *operands):
             if x.layout is not torch.strided:
                 return f"it has a {x.layout} tensor"
             lacks = x.dtype is torch.float64 and target and not DESCRIPTIONS[target].has_float64
@@ -116,29 +116,28 @@ class Partitioner:
 
     def _is_dense(self, node: Node) -> bool:
         """Whether the tensor is dense, as a region's outputs are. A view write's may not be."""
-        value, first = value_of(node), node
+        first = node
         while packet(first) in ops.VIEW_WRITES:  # Each keeps its operand's offset in the storage.
-            first = ops.node_arg(first)
+            first = node_arg(first)
         if layouts.fixed(value_of(first).storage_offset()) != 0:
             # `as_strided` needs the offset, and so does AOTAutograd to make a returned view again.
-            returned = (x for n in self._nodes[-1].all_input_nodes for x in ops.tensors_of(n))
-            is_returned = layouts.memory_of(value) in map(layouts.memory_of, returned)
+            is_returned = memories_of(node) & memories_of(*self._nodes[-1].all_input_nodes)
             if is_returned or any("as_strided" in str(n.target) for n in self._nodes):
                 return False
-        return layouts.dense_order(value) is not None
+        return layouts.dense_order(value_of(node)) is not None
 
     def _can_fuse(self, node: Node, reads_only_ours: bool = False) -> bool:
         # The gradient of `x[0]` is a write into zeros, which Inductor never stores.
         is_known = packet(node) in self._fusable or (
             packet(node) in ops.VIEW_WRITES
-            and not (self._settings.inductor and is_free(base_of(ops.node_arg(node))))
+            and not (self._settings.inductor and is_free(base_of(node_arg(node))))
         )
         if packet(node) is ops.aten.cat and self._settings.inductor:
-            counts = [ops.size_of(part) for part in ops.operand(node, "tensors")]
+            counts = [ops.size_of(part) for part in arguments_of(node)["tensors"]]
             is_known = reads_only_ours or is_small_concatenation(counts)
-        if not is_known or not ops.is_tensor(node) or node in self._alone:
+        if not is_known or not is_tensor(node) or node in self._alone:
             return False
-        tensors = [x for n in (node, *node.all_input_nodes) for x in ops.tensors_of(n)]
+        tensors = tensors_of(node, *node.all_input_nodes)
         is_real_and_here = all(
             x.device == self._settings.device and not x.is_complex() for x in tensors
         )
@@ -177,7 +176,7 @@ class Partitioner:
             return is_no_larger and (len(readers) == 1 or not self._is_simple)
 
         unstored: set[Node] = set()
-        for node in filter(ops.is_tensor, stages):
+        for node in filter(is_tensor, stages):
             if node in self._anchors:
                 unstored.update([] if ops.updated_operand(node) else [node])
             elif any(saves_a_store(node, source) for source in self._sources[node]):
@@ -202,7 +201,7 @@ class Partitioner:
 
     def _neighbours(self, node: Node) -> list[Node]:
         """Return the node's operands, and for an anchor the nearby anchors that share one."""
-        shared = filter(ops.is_tensor, self._sources[node] if node in self._anchors else [])
+        shared = filter(is_tensor, self._sources[node] if node in self._anchors else [])
         others = [n for source in shared for n in self._readers[source] if n in self._anchors]
         place = self._position[node]
         return self._sources[node] + [n for n in others if abs(self._position[n] - place) <= _NEAR]

@@ -13,6 +13,7 @@ from torch.fx.traceback import preserve_node_meta
 
 from .. import torch_compat
 from ..errors import CompileError, LoadError
+from ..fx_nodes import packet, tensors_of
 from ..program import NamedFunction, Program, load
 from ..targets import Target
 from ..targets.cpu import SMALL_WORK
@@ -28,8 +29,11 @@ _compiled: dict[str, Outcome] = {}  # By key, so that layers which are alike sha
 
 
 @dataclass
-class Plan:
+class Split:
+    """A graph, split between our regions and PyTorch."""
+
     graph: Graph
+    settings: Settings
     is_whole: bool
     steps: list[Step]
     writes: InPlaceWrites | None  # None if the device writes to mirrors of the inputs.
@@ -41,7 +45,7 @@ class Plan:
         return list(dict.fromkeys(function.program for function in self.functions.values()))
 
 
-def plan(module: GraphModule, settings: Settings) -> Plan:
+def plan(module: GraphModule, settings: Settings) -> Split:
     """Make one region of the whole graph, or share the graph with PyTorch."""
     if settings.graph == "whole" or not (settings.graph or settings.shares_memory):
         try:
@@ -54,11 +58,12 @@ def plan(module: GraphModule, settings: Settings) -> Plan:
     return _plan_shared(canonicalize(module, settings), settings)
 
 
-def _plan_whole(graph: Graph, settings: Settings) -> Plan:
+def _plan_whole(graph: Graph, settings: Settings) -> Split:
     finals = {} if settings.shares_memory else repeat_writes_on_host(graph)
     regions = [Region(group, finals) for group in whole(graph)]
     steps = schedule(graph, regions)
-    found = Plan(graph, True, steps, InPlaceWrites(steps, settings) if not finals else None, {})
+    writes = None if finals else InPlaceWrites(steps, settings)
+    found = Split(graph, settings, True, steps, writes, {})
     for region, outcome in functions_for(regions, settings).items():
         if isinstance(outcome, CompileError):
             raise outcome
@@ -66,13 +71,13 @@ def _plan_whole(graph: Graph, settings: Settings) -> Plan:
     return found
 
 
-def _plan_shared(graph: Graph, settings: Settings) -> Plan:
+def _plan_shared(graph: Graph, settings: Settings) -> Split:
     """A region that does not compile is cut into its ops. An op that does not goes to PyTorch."""
     refused, alone = dict[Node, str](), set[Node]()
     while True:
         regions = [*map(Region, Partitioner(graph, settings, refused, alone).groups())]
         steps = schedule(graph, regions)
-        found = Plan(graph, False, steps, InPlaceWrites(steps, settings), refused)
+        found = Split(graph, settings, False, steps, InPlaceWrites(steps, settings), refused)
         regions = [region for region in regions if region.members[0] not in refused]
         for region, outcome in functions_for(regions, settings).items():
             if not isinstance(outcome, CompileError):
@@ -109,9 +114,9 @@ def _is_large(region: Region) -> bool:
     visited: list[Node] = region.returned
     for node in region.members:
         old = ops.updated_operand(node)
-        reads_all = old or ops.packet(node) in ops.REDUCTIONS
+        reads_all = old or packet(node) in ops.REDUCTIONS
         visited += [n for n in node.all_input_nodes if n is not old] if reads_all else [node]
-    counts = [layouts.fixed(x.numel()) for node in visited for x in ops.tensors_of(node)]
+    counts = [layouts.fixed(x.numel()) for x in tensors_of(*visited)]
     return any(count is None or count > SMALL_WORK for count in counts)
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from ..fx_nodes import is_tensor, packet, tensors_of, value_of
 from ..manifest import ALIGNMENT
 from ..passes.patterns.registry import find, mlir_name
 from ..torch_compat import call_mutating_op
 from . import layouts, ops
-from .ops import aten, packet, prims, value_of
+from .ops import aten, prims
 
 
 class Region:
@@ -48,7 +49,7 @@ class Region:
         def collect(node: Node) -> None:
             is_fill = ops.is_free(node) and packet(node) in ops.FILLS
             for operand in node.all_input_nodes:
-                if not ops.is_tensor(operand) and (is_fill or ops.is_free(operand)):
+                if not is_tensor(operand) and (is_fill or ops.is_free(operand)):
                     symbols.extend(sorted(value_of(operand).node.expr.free_symbols, key=str))
                 elif self.repeats(operand):
                     collect(operand)
@@ -59,10 +60,10 @@ class Region:
             collect(node)
         known, given = _dimensions(needed), layouts.symbols_of(nodes[0].graph)
         needed += [given[symbol] for symbol in symbols if symbol not in known]
-        return sorted(dict.fromkeys(needed), key=lambda node: not ops.is_tensor(node))
+        return sorted(dict.fromkeys(needed), key=lambda node: not is_tensor(node))
 
     def has_input_on(self, device: torch.device) -> bool:
-        return any(x.device == device for node in self.inputs for x in ops.tensors_of(node))
+        return any(x.device == device for x in tensors_of(*self.inputs))
 
     @property
     def written(self) -> list[Node]:
@@ -75,7 +76,7 @@ class Region:
 
     def parameters(self) -> list[tuple[torch.dtype | None, list[Any]]]:
         """Return each argument's dtype and sizes. An int is its own size, and a float is 0-d."""
-        dtypes = {x.dtype for node in (*self.inputs, *self.members) for x in ops.tensors_of(node)}
+        dtypes = {x.dtype for x in tensors_of(*self.inputs, *self.members)}
 
         def describe(x: Any) -> tuple[torch.dtype | None, list[Any]]:
             if isinstance(x, torch.Tensor):
@@ -87,9 +88,7 @@ class Region:
 
     def views(self) -> dict[int, torch.Tensor]:
         """Return a meta tensor for each argument that has gaps, repeats or an unaligned start."""
-        passed = enumerate(
-            map(layouts.as_passed, map(value_of, filter(ops.is_tensor, self.inputs)))
-        )
+        passed = enumerate(map(layouts.as_passed, map(value_of, filter(is_tensor, self.inputs))))
         return {
             number: x
             for number, x in passed
@@ -116,7 +115,7 @@ class Region:
             return graph.call_function(aten.sym_size.int, (copies[tensor], dim))
 
         def use(node: Node) -> Any:
-            if node not in copies and node not in self._inside and not ops.is_tensor(node):
+            if node not in copies and node not in self._inside and not is_tensor(node):
                 copies[node] = layouts.compute_size(graph, value_of(node), size_of)
             elif node not in copies:
                 copies[node] = _copy(graph, node, *map_arg((node.args, node.kwargs), use), device)
@@ -164,7 +163,7 @@ def _dimensions(nodes: list[Node]) -> dict[Any, tuple[Node, int]]:
     """Return, for each dynamic size, the first tensor and dimension that have it."""
     return {
         size.node.expr: (node, dim)
-        for node in reversed([*filter(ops.is_tensor, nodes)])
+        for node in reversed([*filter(is_tensor, nodes)])
         for dim, size in reversed([*enumerate(value_of(node).shape)])
         if isinstance(size, torch.SymInt)
     }

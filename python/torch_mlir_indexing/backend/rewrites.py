@@ -8,9 +8,10 @@ import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from ..fx_nodes import arguments_of, is_tensor, memories_of, node_arg, packet, value_of
 from ..torch_compat import disable_current_modes
 from . import layouts, ops
-from .ops import aten, packet, value_of
+from .ops import aten
 from .settings import Settings
 
 _READS = (aten.gather, aten.index, aten.index_select, aten.take)
@@ -31,7 +32,7 @@ def canonicalize(module: GraphModule, settings: Settings) -> Graph:
     for node in [node for node in graph.nodes if node.op == "call_function"]:
         value, element = value_of(node), _element_of(node, module)
         with graph.inserting_before(node):
-            if _is_given(value, symbols) and any(map(ops.is_tensor, node.all_input_nodes)):
+            if _is_given(value, symbols) and any(map(is_tensor, node.all_input_nodes)):
                 # `x.size(0)` becomes independent of `x`, which then need not be stored.
                 _replace(node, _size(graph, value, symbols))
             elif element is not None and all(_is_given(n, symbols) for n in value.shape):
@@ -39,7 +40,7 @@ def canonicalize(module: GraphModule, settings: Settings) -> Graph:
             elif node.target is operator.getitem and not settings.is_first_format:
                 _as_slice(node)
             elif settings.inductor and _reads_a_part(node):
-                node.update_arg(0, _recomputed(ops.node_arg(node)))
+                node.update_arg(0, _recomputed(node_arg(node)))
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or ops.has_effect(node))
     for node in graph.nodes:
         node.meta[ops.FREE] = node.op == "call_function" and _is_free(node, symbols)
@@ -88,7 +89,7 @@ def _replace(old: Node, new: Any) -> None:
 def _element_of(node: Node, module: GraphModule) -> Any:
     """Return the number, or its node, with which a fill fills a tensor; None for other ops."""
     if node.target is aten.lift_fresh_copy.default:
-        constant: Any = getattr(module, str(ops.node_arg(node).target), None)
+        constant: Any = getattr(module, str(node_arg(node).target), None)
         with disable_current_modes():
             return (
                 constant.item()
@@ -98,7 +99,7 @@ def _element_of(node: Node, module: GraphModule) -> Any:
     if packet(node) not in _FILLS or value_of(node).is_sparse or node.kwargs.get("pin_memory"):
         return None
     element = _FILLS[packet(node)]
-    return ops.operand(node, element) if isinstance(element, str) else element
+    return arguments_of(node)[element] if isinstance(element, str) else element
 
 
 def _as_full(node: Node, element: Any, symbols: dict[Any, Node]) -> None:
@@ -116,9 +117,9 @@ def _as_full(node: Node, element: Any, symbols: dict[Any, Node]) -> None:
 
 def _as_slice(part: Node) -> None:
     """Spell one part of a `split` or an `unbind` as a view that our kernels can fold."""
-    parts, place = ops.node_arg(part), part.args[1]
+    parts, place = node_arg(part), part.args[1]
     if packet(parts) in (aten.unbind, aten.split, aten.split_with_sizes) and isinstance(place, int):
-        start = parts.args[0], (dim := ops.operand(parts, "dim") or 0)
+        start = parts.args[0], (dim := arguments_of(parts)["dim"])
         if packet(parts) is aten.unbind:
             part.target, part.args = aten.select.int, (*start, place)
         elif None not in (sizes := [layouts.fixed(x.shape[dim]) for x in value_of(parts)]):
@@ -128,7 +129,7 @@ def _as_slice(part: Node) -> None:
 
 def _reads_a_part(node: Node) -> bool:
     is_read = packet(node) in _READS and ops.is_indexing(node)
-    return is_read and ops.size_of(node) < ops.size_of(ops.node_arg(node))
+    return is_read and ops.size_of(node) < ops.size_of(node_arg(node))
 
 
 def _recomputed(node: Node) -> Node:
@@ -141,8 +142,8 @@ def _recomputed(node: Node) -> Node:
     if not is_cheap or any(user.op == "output" for user in node.users):
         return node
     if packet(node) in ops.RESHAPES and packet(large[0]) is ops.prims.convert_element_type:
-        view = ops.node_arg(large[0])  # Two reshapes that cancel would stop a cast from fusing.
-        flat = ops.node_arg(view) if packet(view) in ops.RESHAPES else view
+        view = node_arg(large[0])  # Two reshapes that cancel would stop a cast from fusing.
+        flat = node_arg(view) if packet(view) in ops.RESHAPES else view
         if layouts.have_same_layout(value_of(flat), value_of(node)):
             cast = node.graph.node_copy(large[0], lambda _: _recomputed(flat))
             cast.meta["val"] = value_of(node)
@@ -158,22 +159,20 @@ def repeat_writes_on_host(graph: Graph) -> dict[Node, Node]:
     """
     writes = [node for node in graph.nodes if ops.is_input_write(node)]
     finals = {write.args[0]: write.args[1] for write in writes}
-    written = {layouts.memory_of(ops.value_of(node)) for node in finals}
     through_a_view = {"slice_scatter": write_slice, "select_scatter": write_row}
     for write in writes:
         (target, node), updates, operands = write.args[:2], list[Node](), list[Node]()
-        while ops.packet(node) and (old := ops.updated_operand(node)):
+        while packet(node) and (old := ops.updated_operand(node)):
             map_arg((node.args[1:], node.kwargs), operands.append)
             updates, node = [node, *updates], old
-        read = {layouts.memory_of(x) for operand in operands for x in ops.tensors_of(operand)}
-        if node is not target or read & written:
+        if node is not target or memories_of(*operands) & memories_of(*finals):
             continue  # The contents are copied back whole.
         for update in updates:
             name, _, overload = str(update.target.__name__).partition(".")  # type: ignore[union-attr]
             op = through_a_view.get(name) or getattr(getattr(aten, f"{name}_"), overload)
             with graph.inserting_before(write):
                 repeated = graph.call_function(op, (target, *update.args[1:]), update.kwargs)
-            repeated.meta = {**update.meta, "val": ops.value_of(target), ops.ON_HOST: True}
+            repeated.meta = {**update.meta, "val": value_of(target), ops.ON_HOST: True}
         write.replace_all_uses_with(target)
         graph.erase_node(write)
     return finals

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from torch.fx import Graph, Node
 
+from ..fx_nodes import is_tensor, memories_of, memory_of, packet, tensors_of, value_of
 from . import layouts, ops
-from .ops import value_of
 from .region import Region
 from .settings import Settings
 
@@ -76,7 +76,7 @@ class InPlaceWrites:
                     self._try_in_place(time, step, result)  # type: ignore[arg-type]
 
     def memories(self, node: Node) -> list[Memory]:
-        found = [(self.holder(node), layouts.memory_of(x)) for x in ops.tensors_of(node)]
+        found = [(self.holder(node), memory_of(x)) for x in tensors_of(node)]
         return [self._moved.get(memory, memory) for memory in found]
 
     def is_done(self, node: Node) -> bool:
@@ -85,9 +85,8 @@ class InPlaceWrites:
 
     def _find_holder(self, node: Node) -> Node | None:
         """Return the graph's input that this node is a view of, if any."""
-        storages = {*map(layouts.memory_of, ops.tensors_of(node))}
         for operand in node.all_input_nodes:
-            if not storages.isdisjoint(map(layouts.memory_of, ops.tensors_of(operand))):
+            if memories_of(node) & memories_of(operand):
                 return self.holder(operand)
         return node if node.op == "placeholder" else None
 
@@ -114,7 +113,7 @@ class InPlaceWrites:
     def _passes_a_read(self, time: int, update: Node) -> bool:
         """Whether a read of an input now follows the write. A later call may alias the two."""
         return any(
-            node < update and any(ops.is_tensor(n) and self.holder(n) for n in node.all_input_nodes)
+            node < update and any(is_tensor(n) and self.holder(n) for n in node.all_input_nodes)
             for step in self._steps[time + 1 :]
             for node in (step.members if isinstance(step, Region) else [step])
             if not getattr(node.target, "is_view", False)
@@ -123,6 +122,6 @@ class InPlaceWrites:
 
 def _fits(result: Node, old: Node) -> bool:
     """Whether the result's users can take it with the old tensor's strides."""
-    views = [getattr(n.target, "is_view", True) or ops.packet(n) in ops.VIEWS for n in result.users]
+    views = [getattr(n.target, "is_view", True) or packet(n) in ops.VIEWS for n in result.users]
     is_alike = layouts.have_same_layout(value_of(result), value_of(old))
     return is_alike or (old.op == "placeholder" and not any(views))

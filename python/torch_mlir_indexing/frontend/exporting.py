@@ -18,9 +18,9 @@ from torch.export.graph_signature import InputKind
 from torch.fx.proxy import TracerBase
 
 from ..errors import TRY_TORCH_COMPILE, CompileError
+from ..fx_nodes import placeholders
 from ..torch_compat import replaced
 from .graphs.aliasing import Aliases
-from .graphs.nodes import placeholders
 from .graphs.stride_dependence import dependence_of
 from .trace.examples import not_contiguous, stand_ins
 from .trace.python_state import noting_changes

@@ -7,8 +7,8 @@ import torch
 from torch.export import ExportedProgram
 
 from ..errors import CompileError
+from ..fx_nodes import copy_of, line_of, placeholders
 from .graphs.aliasing import Aliases
-from .graphs.nodes import copy_of, line_of, placeholders
 from .graphs.stride_dependence import choices_that_show, pin_choices
 from .rewrites import decompositions
 from .rewrites.as_strided import has_strided_views, prepare_strided_views

@@ -11,10 +11,10 @@ from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras.fx_importer import FxImporter
 
 from ..errors import CompileError
+from ..fx_nodes import line_of
 from ..passes.ir.bindings import Operation, Value, body, bytecode_of, operations
 from ..passes.ir.torch_values import OVERWRITE, READ, TorchType
 from ..runtime.devices.base import bytes_of
-from .graphs.nodes import line_of
 from .signature.boundary import Boundary
 
 

@@ -7,8 +7,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ...fx_nodes import arguments_of
 from ...torch_compat import pytree
-from .nodes import arguments_of
 
 _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from ...fx_nodes import arguments_of, packet
 from .aliasing import Aliases, share_storage
-from .nodes import arguments_of, packet
 
 aten = torch.ops.aten
 

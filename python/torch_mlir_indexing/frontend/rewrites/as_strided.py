@@ -9,8 +9,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...errors import CompileError
+from ...fx_nodes import arguments_of, line_of, packet, value_of
 from ..graphs.aliasing import Aliases, share_storage
-from ..graphs.nodes import arguments_of, line_of, packet, value_of
 
 aten = torch.ops.aten
 

@@ -8,8 +8,8 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
+from ...fx_nodes import value_of
 from ...torch_compat import SymT, symbol_is_type
-from ..graphs.nodes import value_of
 from ..trace.mixed_masks import MIXED_INDEX, is_mask
 
 aten = torch.ops.aten

@@ -12,8 +12,8 @@ from torch.fx.node import has_side_effect
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from ... import torch_compat
+from ...fx_nodes import define_op
 from ...passes.patterns.registry import PATTERNS, load_installed
-from ..graphs.nodes import define_op
 from ..trace.to_cpu import integer_histogram
 from .as_strided import read_strided, write_strided
 from .random_numbers import SEEDED

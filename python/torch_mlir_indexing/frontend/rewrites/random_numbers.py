@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...errors import CompileError
-from ..graphs.nodes import arguments_of, define_op, line_of
+from ...fx_nodes import arguments_of, define_op, line_of
 
 aten = torch.ops.aten
 

@@ -10,10 +10,10 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 
 from ...errors import CompileError
+from ...fx_nodes import placeholders
 from ...manifest import SEED, Input, Output, Signature
 from ...runtime.call import trees
 from ..graphs.aliasing import Aliases
-from ..graphs.nodes import placeholders
 from ..graphs.stride_dependence import dependence_of, is_made_contiguous
 from ..rewrites.random_numbers import add_seed
 from . import shapes

@@ -8,10 +8,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
+from ...fx_nodes import arguments_of, value_of
 from ...manifest import Expression, FixedSlice
 from ...passes.codegen.machine import MAX_32_BIT_ELEMENTS
 from ...torch_compat import pytree
-from ..graphs.nodes import arguments_of, value_of
 
 aten = torch.ops.aten
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graphs.nodes import define_op
+from ...fx_nodes import define_op
 
 
 def is_mask(item: Any) -> bool:

@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import has_side_effect
 
-from ..graphs.nodes import arguments_of, define_op
+from ...fx_nodes import arguments_of, define_op
 
 aten = torch.ops.aten
 

@@ -15,8 +15,8 @@ from torch.fx import GraphModule
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
+from ...fx_nodes import copy_of
 from ...torch_compat import FakeTensor, disable_current_modes, in_kernel_invocation, pytree
-from ..graphs.nodes import copy_of
 
 aten = torch.ops.aten
 

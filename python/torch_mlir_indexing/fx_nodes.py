@@ -1,24 +1,27 @@
-"""Small helpers for FX nodes and graphs."""
+"""Reads FX nodes and their fake values, for the front end and the back end."""
 
 import copy
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
 
-_NAMESPACE = "torch_mlir_indexing"
-_library: Any = torch.library.Library(_NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
+from .torch_compat import pytree
+
+library: Any = torch.library.Library("torch_mlir_indexing", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def define_op(schema: str, eager: Callable[..., Any], shape_rule: Callable[..., Any]) -> Any:
     """Define an op that exists only until the import. The tracer runs `eager` on constants."""
-    name = _library.define(schema)
-    _library.impl(name, eager, "CompositeExplicitAutograd")
-    op = getattr(getattr(torch.ops, _NAMESPACE), name).default
-    torch.library.register_fake(op, shape_rule, lib=_library)
+    name = library.define(schema)
+    library.impl(name, eager, "CompositeExplicitAutograd")
+    op = getattr(torch.ops.torch_mlir_indexing, name).default
+    torch.library.register_fake(op, shape_rule, lib=library)
     return op
 
 
@@ -34,16 +37,41 @@ def arguments_of(node: Node) -> dict[str, Any]:
     return defaults | dict(zip((one.name for one in schema), node.args)) | dict(node.kwargs)
 
 
+def node_arg(node: Node, place: int = 0) -> Node:
+    return cast(Node, node.args[place])
+
+
 def value_of(argument: Any) -> Any:
     """Return the value that a node had in the trace. A constant is its own value."""
-    return argument.meta["val"] if isinstance(argument, Node) else argument
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def is_tensor(node: Node) -> bool:
+    return isinstance(value_of(node), torch.Tensor)
+
+
+def tensors_of(*nodes: Node) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves([*map(value_of, nodes)]) if isinstance(x, torch.Tensor)]
+
+
+def memory_of(tensor: torch.Tensor) -> Any:
+    """Return a key that is equal for tensors that share a storage."""
+    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout is torch.strided else None  # type: ignore[no-untyped-call]
+
+
+def memories_of(*nodes: Node) -> set[Any]:
+    return {*map(memory_of, tensors_of(*nodes))} - {None}
+
+
+def place_of(node: Node) -> tuple[str, int] | None:
+    """Return the innermost file and line of the user's code that made the node."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    return (frames[-1][0], int(frames[-1][1])) if frames else None
 
 
 def line_of(node: Node) -> str:
     """Return the user's line as `model.py:41: `, or "" if the node has no stack trace."""
-    _, found, frame = (node.stack_trace or "").rpartition('File "')
-    name, _, rest = frame.partition('", line ')
-    return f"{name}:{rest.partition(',')[0]}: " if found else ""
+    return "{}:{}: ".format(*place) if (place := place_of(node)) else ""
 
 
 def placeholders(program: ExportedProgram, *kinds: InputKind) -> dict[Node, Any]:

@@ -13,12 +13,10 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..device_table import to_device
-from ..program import NamedFunction
-from ..runtime.devices.base import DeviceTensor
-from ..torch_compat import is_cow_tensor, lazy_clone, storage_use_count
-from .region import Region
-from .settings import Settings
+from .device_table import to_device
+from .program import NamedFunction
+from .runtime.devices.base import DeviceTensor
+from .torch_compat import is_cow_tensor, lazy_clone, storage_use_count
 
 
 @dataclass
@@ -33,19 +31,22 @@ _lock = threading.RLock()
 _storages = WeakIdKeyDictionary()
 
 
+@dataclass
 class MirroredCall:
-    """Calls a region's program on mirrors of its inputs, and copies the results back."""
+    """Calls a program on mirrors of its inputs, and copies the results back."""
 
-    def __init__(self, region: Region, function: NamedFunction, settings: Settings) -> None:
-        self._region, self._function, self._settings = region, function, settings
-        self._written = [region.inputs.index(node) for node in region.written]
-        self._thread = threading.local()
+    function: NamedFunction
+    home: torch.device  # The device of the caller's tensors.
+    written: list[int]  # The places of the arguments that the program writes.
+    copies_back: bool  # If not, the caller repeats those writes, and then calls `finish`.
+    constant_weights: bool
+    _thread: threading.local = field(default_factory=threading.local)
 
     def run(self, *args: Any) -> list[Any]:
-        mirrors = [self._mirror_of(arg, n in self._written) for n, arg in enumerate(args)]
-        results = [*map(self._fetch, self._function(*mirrors))]
-        self._thread.written = [(args[n], mirrors[n]) for n in self._written]
-        if not self._region.is_mirrored:
+        mirrors = [self._mirror_of(arg, n in self.written) for n, arg in enumerate(args)]
+        results = [*map(self._fetch, self.function(*mirrors))]
+        self._thread.written = [(args[n], mirrors[n]) for n in self.written]
+        if self.copies_back:
             for tensor, mirror in self._thread.written:
                 tensor.copy_(self._fetch(mirror))
             self.finish()
@@ -65,11 +66,11 @@ class MirroredCall:
         if not isinstance(tensor, torch.Tensor):
             return tensor
         is_weight = isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter)
-        is_promised, key = is_weight and self._settings.constant_weights, self._key(tensor)
+        is_promised, key = is_weight and self.constant_weights, self._key(tensor)
         with _lock:
             mirror = (storage := _storage_of(tensor)).mirrors.pop(key, None)
             if mirror is None or not (storage.is_marked or is_promised):
-                mirror = to_device(tensor, self._settings.target)
+                mirror = to_device(tensor, self.function.program.target)
                 _watch(tensor, storage)
             if not to_write and (storage.is_marked or is_promised):
                 storage.mirrors[key] = mirror
@@ -77,11 +78,11 @@ class MirroredCall:
 
     def _key(self, tensor: torch.Tensor) -> Any:
         layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        return self._settings.target, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
+        return self.function.program.target, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg()
 
     def _fetch(self, value: Any) -> Any:
         value = value.cpu() if isinstance(value, DeviceTensor) else value
-        return value.to(self._settings.device) if isinstance(value, torch.Tensor) else value
+        return value.to(self.home) if isinstance(value, torch.Tensor) else value
 
 
 def _version(tensor: torch.Tensor) -> int | None:
