@@ -61,6 +61,12 @@ def code_distances(tables: Tensor, codes: Tensor) -> Tensor:
     return tables[torch.arange(len(tables), device=codes.device), codes.long()].sum(1)
 
 
+def ratings_after(ratings: Tensor, home: Tensor, away: Tensor, outcomes: Tensor) -> Tensor:
+    """Sport: an Elo update from a batch of games."""
+    change = 0.1 * (outcomes - torch.sigmoid(ratings[home] - ratings[away]))
+    return ratings.index_add(0, home, change).index_add(0, away, -change)
+
+
 _MAKERS = {
     pair_energies: lambda: (rand(M // 4, 3) * 4, randint(M // 4, (M // 4, 48))),
     skinning: lambda: (randn(M, 3), randint(128, (M, 4)), rand(M, 4), randn(128, 3, 4)),
@@ -75,5 +81,6 @@ _MAKERS = {
         rand(M // 4, 40),
     ),
     code_distances: lambda: (rand(16, 256), randint(256, (4 * M, 16), dtype=torch.uint8)),
+    ratings_after: lambda: (randn(M), randint(M, (4 * M,)), randint(M, (4 * M,)), rand(4 * M)),
 }
 FURTHER = {run.__name__: Workload(run, make, tolerance=1e-4) for run, make in _MAKERS.items()}

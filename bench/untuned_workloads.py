@@ -40,10 +40,9 @@ def revenues(prices: Tensor, regions: Tensor, item: Tensor, shop: Tensor, count:
     return prices.new_zeros(500).index_add(0, regions[shop], sales)
 
 
-def ratings_after(ratings: Tensor, home: Tensor, away: Tensor, outcomes: Tensor) -> Tensor:
-    """Sport: an Elo update from a batch of games."""
-    change = 0.1 * (outcomes - torch.sigmoid(ratings[home] - ratings[away]))
-    return ratings.index_add(0, home, change).index_add(0, away, -change)
+def infection_risks(states: Tensor, contacts: Tensor, hours: Tensor, rates: Tensor) -> Tensor:
+    """Epidemiology: each person's chance of catching it, from the states of their contacts."""
+    return 1 - (-(rates[states[contacts].long()] * hours).sum(1)).exp()
 
 
 def automaton(cells: Tensor, rule: Tensor) -> Tensor:
@@ -83,7 +82,7 @@ _MAKERS = {
         randint(20_000, (8 * M,)),
         randint(50, (8 * M,), dtype=torch.int32),
     ),
-    ratings_after: lambda: (randn(M), randint(M, (4 * M,)), randint(M, (4 * M,)), rand(4 * M)),
+    infection_risks: lambda: (randint(5, (M,)).byte(), randint(M, (M, 12)), rand(M, 12), rand(5)),
     automaton: lambda: (randint(4, (4098, 4098), dtype=torch.uint8), randint(4, (256,)).byte()),
     forecast_errors: lambda: (
         rand(M // 16, 365),
