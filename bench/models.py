@@ -20,7 +20,7 @@ from .timing import keep_pages
 _QUEUE = 10  # The calls to one wait, unless a call takes longer than `_SLOW` seconds.
 _SLOW = 0.05
 _ROUNDS = (5, 41)  # The least and the most.
-_BUDGET = 1.5  # Seconds for one model, once it has had the least number of rounds.
+_BUDGET = 2.5  # Seconds for one model, once it has had the least number of rounds.
 _WARM_UP = 4  # Inductor records a CUDA graph in the third call.
 _TOLERANCE = {torch.float32: 5e-3, torch.bfloat16: 5e-2}  # For the error's norm over eager's.
 

@@ -187,6 +187,15 @@ def test_a_call_that_keeps_coming_is_launched_as_a_graph(replay):
     assert len(driver.graphs) == 3
 
 
+@pytest.mark.parametrize("marks", [(True, False), (False, True)])
+def test_the_host_waits_for_the_stream_unless_the_last_check_is_marked(replay, marks):
+    driver, launch = replay(tmi.compile(write, write_arguments(), target="cuda"))
+    for driver.executor.marks_checks in marks:
+        launch(write_arguments())
+    driver.executor.check()
+    assert driver.waits == (not marks[-1])
+
+
 def test_neither_a_new_stream_nor_a_capture_makes_the_host_wait(replay):
     driver, launch = replay(tmi.compile(write, write_arguments(), target="cuda"))
     driver.stream = 3

@@ -35,6 +35,16 @@ def of_many_tables(i, *tables):
     return sum(table[i] * number for number, table in enumerate(tables))
 
 
+def columns(x, i, j):
+    picked = x[:, i, j]
+    x[:, :, j] = x[:, :, i] + 1
+    return picked
+
+
+def with_columns(rows, bad=0):
+    return lambda: (randn(rows, 9, 9), index(9, 7) - 9, torch.randperm(9)[:7] + bad)
+
+
 def along_each_dimension(x):
     return x.sum(0), x.amax(1), x.sum((0, 2)), x.mean(2), x.transpose(0, 2).amin(2), x - x.amax(0)
 
@@ -129,6 +139,8 @@ CASES = [
         tolerance=1e-6,
     ),
     case("more_tables_than_bindings", of_many_tables, lambda: (index(9, 20), *summable(20, 9, 4))),
+    case("columns", columns, with_columns(7), fails=[Fails(with_columns(7, bad=9))]),
+    case("dynamic_columns", columns, *map(with_columns, [6, 2, 3001]), dynamic=[(0,)]),
     case("each_dimension", along_each_dimension, lambda: (summable(70, 33, 64),)),
     case("long_columns", lambda x: (x.sum(0), x.amax(0)), lambda: (summable(9000, 12),)),
     case("wide_integers", lambda x: (x.sum(1), x.amin()), lambda: (index(2**50, 5, 700) - 2**49,)),

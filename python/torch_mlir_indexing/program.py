@@ -155,7 +155,7 @@ class Program:
         args: Sequence[Any],
         kwargs: dict[str, Any],
         wait: bool,
-        chain: bool = False,
+        marks: bool | None = None,
     ) -> Any:
         with self._lock:
             if self._may_use_mps:
@@ -164,8 +164,8 @@ class Program:
             function = loaded.functions.get(name)
             if function is None:
                 raise TypeError(f"call one of the program's functions by name: {self.functions}")
-            if chain and loaded.executor.shares_stream:
-                loaded.executor.marks_checks, wait = True, False
+            if loaded.executor.shares_stream:
+                loaded.executor.marks_checks, wait = marks is True, wait and marks is None
             return function.call(args, kwargs, wait)
 
     def _choose_path(self, on_mps: bool) -> None:
@@ -241,9 +241,12 @@ class NamedFunction:
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.program._call(self.name, args, kwargs, False)
 
-    def chain(self, /, *args: Any) -> Any:
-        """Call so that PyTorch may use the results at once. On its stream this does not wait."""
-        return self.program._call(self.name, args, {}, True, True)
+    def chain(self, /, *args: Any, marks: bool = True) -> Any:
+        """Call so that PyTorch may use the results at once. On its stream this does not wait.
+
+        `marks` costs the host a little, and lets `wait_for_checks` skip the work after this call.
+        """
+        return self.program._call(self.name, args, {}, True, marks)
 
 
 def load(

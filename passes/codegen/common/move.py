@@ -7,6 +7,7 @@ from ...analysis.expression import (
     Address,
     Apply,
     Bisection,
+    Coordinate,
     Expression,
     Load,
     cost_of,
@@ -21,9 +22,10 @@ from ..kernel import Host, Kernel
 from ..machine import CACHE_LINE, GROUP_SIZE
 from ..memory import ALIGNMENT
 from ..space import Reader, Space
-from .loops import UNROLL, along_row, cpu_tasks, row_at, row_count, share
+from .loops import UNROLL, along_row, cpu_tasks, for_each, groups_for, row_at, row_count, share
 
 _CPU_BLOCK = 1 << 14  # Long rows are cut into blocks of this many elements.
+_CPU_ROWS = 4  # Rows that are moved together if they have the same indices.
 _MOVE_COST = 32  # Instructions that take as long as moving one element.
 _PAST_CACHE = 16 << 20  # Bytes written. With as many read, they overflow a CPU's usual cache.
 
@@ -135,6 +137,10 @@ class _Move:
 
     def on_cpu(self, name: str) -> Kernel:
         host, space = self._host, self._space
+        varying = varies_along(*(n for n in nodes(*space.roots) if isinstance(n, Coordinate)))
+        is_short = (space.width.static or _CPU_BLOCK) < _CPU_BLOCK and len(space.runs) > 1
+        if is_short and varying & {dim for dim, _ in space.runs} == {space.inner}:
+            return self._by_columns(name)
         may_stream = self._in_place and all(map(self._overwrites_lines, self._olds, self._stores))
         least = _PAST_CACHE // self._olds[0].dtype.bytes // len(self._stores)
         blocks = ceil_div(host.size(space.width), _CPU_BLOCK)
@@ -158,6 +164,26 @@ class _Move:
                             self._prepare(reader, past_cache)(True)
                     if past_cache:
                         kernel.fence()
+        return kernel
+
+    def _by_columns(self, name: str) -> Kernel:
+        """Load and check each index once for several rows, as in `x[:, index]`."""
+        host, space = self._host, self._space
+        together = min(row_count(space).static or _CPU_ROWS, _CPU_ROWS)
+        units = ceil_div(host.size(row_count(space)), together)
+        tasks = groups_for(host, units, together * host.size(space.width) * weight_of(space))
+        with host.kernel(name, tasks, *self._extents) as kernel:
+            is_running = kernel.is_running() if self._in_place else True
+            for unit in for_each(kernel, units, tasks):
+                last = kernel.number(row_count(space)) - 1  # It stands in for rows past the end.
+                numbers = [(unit * together + n).min(last) for n in range(together)]
+                rows = [space.coordinates(kernel, number, rows=True) for number in numbers]
+                for column in for_range(kernel.number(0), kernel.size(space.width)):
+                    shared = Reader(kernel, space, {space.inner: column})
+                    shared.hoist({*rows[0]})
+                    shared.report()
+                    for commit in [self._prepare(shared.moved(row, 1), False) for row in rows]:
+                        commit(is_running)
         return kernel
 
     def _overwrites_lines(self, old: Load, store: Store) -> bool:

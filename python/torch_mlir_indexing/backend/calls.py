@@ -1,8 +1,8 @@
 """Replaces a graph's regions by calls of their programs, and runs the result op by op."""
 
-import operator
 from collections.abc import Callable
 from contextlib import ExitStack
+from operator import getitem
 from typing import Any
 
 import torch
@@ -104,10 +104,15 @@ def region_call(region: Region, run: Call | None, device: torch.device) -> Call:
         for place, order in result_orders:  # `.data` is no view, so the caller may write to it.
             results[place] = results[place].permute(layouts.inverse(order)).data
         if moves:
-            return [x.to(device) if isinstance(x, torch.Tensor) else x for x in results]
-        return results
+            results = [x.to(device) if isinstance(x, torch.Tensor) else x for x in results]
+        return packed(results)
 
     return call
+
+
+def packed(results: list[Any]) -> Any:
+    """Return the results as an op does: None, the only one, or a tuple."""
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 def _permutations(nodes: list[Node]) -> list[tuple[int, list[int]]]:
@@ -182,8 +187,6 @@ class OpByOp:
                 args[place] = graph.call_function(aten.clone.default, (args[place],))
                 args[place].meta["val"] = value_of(node)
         call = graph.call_function(region_call(region, run, settings.device), tuple(args))
-        picks = [(call, place) for place in range(len(region.returned))]
-        return [
-            *(graph.call_function(operator.getitem, x) for x in picks),
-            *(args[n] for n in places),
-        ]
+        picks = range(count := len(region.returned))
+        results = [call if count == 1 else graph.call_function(getitem, (call, n)) for n in picks]
+        return results + [args[n] for n in places]

@@ -14,7 +14,7 @@ from torch.library import fallthrough_kernel, get_ctx, register_fake
 from .. import torch_compat
 from ..fx_nodes import is_tensor, library, tensors_of, value_of
 from . import cuda_graphs, layouts, ops, planning
-from .calls import OpByOp, checked, region_call, with_calls
+from .calls import OpByOp, checked, packed, region_call, with_calls
 from .planning import Split
 from .region import Region
 from .settings import NO_INDUCTOR, Settings
@@ -95,9 +95,10 @@ def _add_call(split: Split, has_signal: bool, graph: Graph, region: Region, args
     about = settings.target, settings.compile_options, bool(function), is_captured
     key = region.key([about, *((x.shape, x.stride(), x.device) for x in tensors)])
     op, new_sizes = _custom_op(key, region, is_captured), _new_sizes(region)
-    run = function and (function.enqueue if is_captured else function.chain)
-    call = region_call(region, run, device)
-    op.run = lambda *args: _packed(call(*args))
+    # The host waits only for the last of several layers that are alike.
+    is_last = {f: r for r, f in split.functions.items()}.get(function) is region  # type: ignore[arg-type]
+    run = function and partial(function.chain, marks=is_last and not is_captured)
+    op.run = region_call(region, run, device)
     op.fake = partial(_fake_results, [*map(value_of, region.returned)], new_sizes)
 
     count, written = len(region.returned), [*map(region.inputs.index, region.written)]
@@ -134,7 +135,7 @@ def _custom_op(name: str, region: Region, is_captured: bool) -> Any:
     op = getattr(namespace, name).default
     library.impl(name, lambda *args: op.run(*args), "CompositeExplicitAutograd")
     library.impl(name, fallthrough_kernel, "Autograd")
-    register_fake(op, lambda *_, **__: _packed(op.fake()))
+    register_fake(op, lambda *_, **__: packed(op.fake()))
     torch_compat.make_fallback(op, _store_once, warn=False)
     torch_compat.custom_codegens[f"torch.ops.{op}"] = torch_compat.CustomCodegen(_call_run)
     return op
@@ -154,13 +155,9 @@ def _call_run(kernel: Any, write_line: Callable[[str], None]) -> None:
     write_line(f"{kernel.get_name()} = {kernel.python_kernel_name}.run({arguments})")
 
 
-def _packed(results: Any) -> Any:
-    return results[0] if len(results) == 1 else tuple(results) or None
-
-
 def _new_sizes(region: Region) -> Any:
     """Find the sizes that the region's data decide, each with its place in the results."""
-    first, results = region.ops[0], _packed([*map(value_of, region.returned)])
+    first, results = region.ops[0], packed([*map(value_of, region.returned)])
     shape_env = tensors_of(first)[0].fake_mode.shape_env  # type: ignore[attr-defined]
     bound = resolve_unbacked_bindings(shape_env, first.meta.get("unbacked_bindings")) or {}
     options = {"shape_env": shape_env, "pending": {*bound}, "simplify": True}

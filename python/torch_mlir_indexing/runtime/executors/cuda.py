@@ -50,7 +50,7 @@ class CudaExecutor(StreamExecutor):
             self.leave(entered)
         self.halt = torch.zeros(STATUS_WORDS, dtype=torch.int32, device=device)
         self.report = torch.zeros(STATUS_WORDS, dtype=torch.int32, device="cpu", pin_memory=True)
-        self._words, self._is_marked = self.report.numpy().data, False
+        self._words = self.report.numpy().data
 
     def address(self, register: int, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
@@ -99,7 +99,7 @@ class CudaExecutor(StreamExecutor):
     def read_report(self) -> memoryview:
         """During a capture nothing runs. A failure in a replay is raised by a later check."""
         is_captured = self in _captured
-        if self._is_marked and not is_captured:
+        if self.is_marked and not is_captured:
             libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
         else:
             self.finish()
@@ -151,7 +151,6 @@ class CudaExecutor(StreamExecutor):
             if self.marks_checks:
                 # In a capture, the flag has each launch of the graph record the event.
                 libcuda.check(record(self._mark.handle, self._stream, int(self._is_capturing)))
-                self._is_marked = True
 
         return step
 

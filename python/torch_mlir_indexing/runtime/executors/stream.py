@@ -36,6 +36,7 @@ class StreamExecutor(Executor):
     halt: torch.Tensor
     report: torch.Tensor
     is_unchecked = False  # A kernel that can fail has been queued since the report was read.
+    is_marked = False  # The last such kernel has a `mark` after it.
 
     def entry_point(self, signature: Signature, state: Sequence[torch.Tensor]) -> EntryPoint:
         return partial(_Replay, _Recording(self, signature, state))
@@ -211,7 +212,8 @@ class _Replay(Launch):
         registers[:count] = operands(arguments)
         entered = executor.enter()
         try:
-            executor.is_unchecked |= recording.has_checks
+            if recording.has_checks:
+                executor.is_unchecked, executor.is_marked = True, executor.marks_checks
             for register, allocate in self._allocators:
                 tensors[register] = tensor = allocate()
                 registers[register] = executor.address(register, tensor)
