@@ -18,10 +18,10 @@ from torch.export.graph_signature import InputKind
 from torch.fx.proxy import TracerBase
 
 from ..errors import CompileError
+from ..fx_nodes import placeholders
 from ..runtime.devices.base import DeviceTensor
 from ..torch_compat import UserError, combine_args, pytree, replaced, tree_map_with_path
 from .graphs.aliasing import Aliases
-from .graphs.nodes import placeholders
 from .graphs.stride_dependence import dependence_of
 from .trace.python_state import noting_changes
 from .trace.subscripts import Subscripts

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
+from ...fx_nodes import define_op
 from ...torch_compat import detect_fake_mode
-from ..graphs.nodes import define_op
 from .positions import Positions, is_read_from_a_tensor
 
 aten = torch.ops.aten
