@@ -4,7 +4,6 @@ import argparse
 import itertools
 import statistics
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +14,10 @@ import torch
 from e2e.isolation import Crash, Worker
 
 from .model_steps import INDEX_HEAVILY, MODELS
-from .timing import keep_pages
+from .timing import in_turns, keep_pages
 
-_QUEUE = 10  # The calls to one wait, unless a call takes longer than `_SLOW` seconds.
+_QUEUE = 10  # The calls to one wait, unless eager takes longer than `_SLOW` seconds.
 _SLOW = 0.05
-_ROUNDS = (5, 41)  # The least and the most.
 _BUDGET = 2.5  # Seconds for one model, once it has had the least number of rounds.
 _WARM_UP = 4  # Inductor records a CUDA graph in the third call.
 _TOLERANCE = {torch.float32: 5e-3, torch.bfloat16: 5e-2}  # For the error's norm over eager's.
@@ -110,28 +108,14 @@ def _step(call: Callable[[Any], Any], compiled: Any) -> Any:
 
 
 def measure(device: str) -> dict[str, float]:
-    """Return median seconds a step. Each round gives each a turn, so noise slows all alike."""
-    wait = getattr(torch, device).synchronize
-
-    def seconds(step: Callable[[], Any], calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            step()
-        wait()
-        return (time.perf_counter() - start) / calls
-
-    calls = 1 if seconds(_steps["inductor"], 2) > _SLOW else _QUEUE
-    samples: dict[str, list[float]] = {who: [] for who in _steps}
-    start = time.perf_counter()
-    for done in range(_ROUNDS[1]):
-        if done >= _ROUNDS[0] and time.perf_counter() - start > _BUDGET:
-            break
-        for who, step in _steps.items():
-            if who != "eager" or done < 2:  # Eager is only for scale, and can be very slow.
-                samples[who].append(seconds(step, calls))
+    """Return median seconds a step."""
+    wait, steps = getattr(torch, device).synchronize, dict(_steps)
+    # Eager is only for scale, and can be very slow.
+    times = in_turns({"eager": steps.pop("eager")}, wait, 1, 0)
+    times |= in_turns(steps, wait, 1 if times["eager"] > _SLOW else _QUEUE, _BUDGET)
     if device == "cuda":
         torch.cuda.empty_cache()
-    return {who: statistics.median(s[1:]) for who, s in samples.items()}
+    return times
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import torch_mlir_indexing as tmi
 
-from .layers import interleaved
+from .timing import in_turns
 
 _DEVICES = {"cpu": "cpu", "cuda": "cuda", "metal": "mps"}
 _QUEUE = 100  # Calls to one wait.
@@ -66,13 +66,13 @@ def _run(name: str, program: tmi.Program, device: str) -> None:
     function, make = CALLS[name]
     ours, theirs = ([x.to(device) for x in make()] for _ in range(2))
     theirs[0].copy_(ours[0]), theirs[-1].copy_(ours[-1])
-    contenders = {
-        "ours": (partial(program.enqueue, *ours), program.wait),
-        "eager": (partial(function, *theirs), getattr(torch, device).synchronize),
-    }
+    contenders: dict[str, Callable[[], object]]
+    contenders = {"ours": partial(program.enqueue, *ours), "eager": partial(function, *theirs)}
     for _ in range(20):  # After these calls the launches have become a CUDA graph.
         torch.testing.assert_close((program(*ours), ours), (function(*theirs), theirs))
-    times = {who: seconds * 1e6 for who, seconds in interleaved(contenders, _QUEUE).items()}
+    found = in_turns(contenders, getattr(torch, device).synchronize, _QUEUE, budget=1)
+    times = {who: seconds * 1e6 for who, seconds in found.items()}
+    program.wait()
     steps = program._manifest.launches.get("functions", {}).get("main", {}).get("steps", [])
     launches = sum(step[0] == "launch" for step in steps)
     print(

@@ -4,8 +4,10 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 QUEUE_LENGTH = 20
+_ROUNDS = (5, 41)  # The least and the most, for contenders that take turns.
 _BUDGET = 0.25  # Seconds for each of the two ways.
 _SLOW = 100_000  # Microseconds. A wait adds nothing to a longer call, so it is not queued.
 
@@ -50,3 +52,23 @@ def _seconds(action: Action) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+def in_turns(
+    contenders: dict[str, Action], wait: Action, calls: int, budget: float
+) -> dict[str, float]:
+    """Return median seconds a call. Each round gives each a turn, so noise slows all alike."""
+
+    def queue(call: Action) -> None:
+        for _ in range(calls):
+            call()
+        wait()
+
+    samples: dict[str, list[float]] = {who: [] for who in contenders}
+    start = time.perf_counter()
+    for done in range(_ROUNDS[1]):
+        if done >= _ROUNDS[0] and time.perf_counter() - start > budget:
+            break
+        for who, call in contenders.items():
+            samples[who].append(_seconds(partial(queue, call)) / calls)
+    return {who: statistics.median(seconds[1:]) for who, seconds in samples.items()}

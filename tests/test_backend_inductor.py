@@ -154,14 +154,15 @@ def test_a_bad_index_raises(function):
 
 
 @pytest.mark.parametrize("is_late", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatch):
+def test_the_signal_of_a_cuda_graph_comes_first(is_late, monkeypatch):
     """The graph is made as for CUDA, and runs on the CPU."""
 
     def step(cache, table, i):
         cache[(table @ table.t()).argmax(0)[:2] if is_late else i + 1] = table[:2] @ table.t()
         return table[i % 3] @ (cache @ table).t()
 
-    flag = torch.tensor(False)
+    flag, wait_for_mark = torch.tensor(False), Mock()
+    monkeypatch.setattr(tmi.Program, "wait_for_mark", wait_for_mark)
     monkeypatch.setattr(cuda_graphs, "needs_signal", lambda *_: True)
     monkeypatch.setattr(cuda_graphs, "_signal_on", lambda _: (Mock(), flag, flag.numpy()))
     compiled, arguments = ours(step), (torch.zeros(3, 3), torch.ones(3, 4))
@@ -169,7 +170,8 @@ def test_the_signal_of_a_cuda_graph_comes_as_early_as_it_can(is_late, monkeypatc
     with profile() as trace:
         compiled(*arguments, torch.tensor([0, 1]))
     names = [event.name for event in trace.events()]
-    assert (names.index("torch_mlir_indexing::signal") > names.index("aten::mm")) == is_late
+    assert names.index("torch_mlir_indexing::signal") < names.index("aten::mm")
+    assert wait_for_mark.called == is_late
     assert not flag
     if not is_late:
         with pytest.raises(IndexError):

@@ -122,3 +122,11 @@ def test_a_dynamic_size_minus_a_tensor():
 def test_what_float8_cannot_do_is_refused(function, dtype, message):
     with pytest.raises(tmi.CompileError, match=message):
         tmi.compile(lambda x: function(x), (torch.ones(2, 2).to(dtype),), "cpu")
+
+
+def test_arguments_may_be_named_like_builtins():
+    def windows(input, max):
+        return input.as_strided([3, 2], [1, 1]) + max
+
+    arguments = torch.arange(4.0), torch.ones(2)
+    torch.testing.assert_close(tmi.compile(windows, arguments)(*arguments), windows(*arguments))

@@ -82,6 +82,9 @@ def placeholders(program: ExportedProgram, *kinds: InputKind) -> dict[Node, Any]
 
 def copy_of(module: GraphModule) -> GraphModule:
     """Copy a module's graph, and share its tensors."""
-    copied = GraphModule(module, copy.deepcopy(module.graph))
+    graph = copy.deepcopy(module.graph)
+    for old, new in zip(module.graph.nodes, graph.nodes):
+        new.name = old.name  # The copy renames an argument that is named like a builtin.
+    copied = GraphModule(module, graph)
     copied.meta.update(module.meta)
     return copied

@@ -95,6 +95,11 @@ class Program:
             if self._loaded and self._manifest.faults:
                 self._loaded.executor.check()
 
+    def wait_for_mark(self) -> None:
+        """Wait for the checks of the last call that `chain` marked, also in a CUDA graph."""
+        if self._loaded:
+            self._loaded.executor.wait_for_mark()
+
     @property
     def has_checks(self) -> bool:
         return bool(self._manifest.faults)

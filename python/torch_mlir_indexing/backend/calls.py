@@ -177,7 +177,8 @@ class OpByOp:
     def _add_call(self, graph: Graph, region: Region, args: list[Node]) -> list[Node]:
         settings, writes = self._settings, self._split.writes
         function = self._split.functions[region]
-        run, places = function.chain, [*map(region.inputs.index, region.written)]
+        run: Call = function.chain
+        places = [*map(region.inputs.index, region.written)]
         if not settings.shares_memory:
             about = settings.device, places, not region.is_mirrored, settings.constant_weights
             self._mirrored.append(MirroredCall(function, *about))

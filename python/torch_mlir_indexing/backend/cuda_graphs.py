@@ -1,8 +1,8 @@
 """Lets the host wait for the bounds checks on CUDA, and not for the whole graph.
 
-The graph gets one more op, the *signal*, which records an event. It must follow every check, but a
-check of a few indices that come straight from the inputs is repeated at the graph's start. So in a
-decoding step, whose last check is in its last layer, the host hardly waits at all.
+A check of a few indices that come straight from the inputs is repeated at the graph's start, and an
+op there, the *signal*, records an event. So in a decoding step, whose last check is in its last
+layer, the host hardly waits at all. Any other region records an event after its own checks.
 """
 
 import threading
@@ -39,14 +39,14 @@ def _signal_on(device: torch.device) -> tuple[Any, torch.Tensor, Any]:
     return vars(_signals)[name]  # type: ignore[no-any-return]
 
 
-def _send(has_failed: torch.Tensor, after: list[torch.Tensor]) -> None:
+def _send(has_failed: torch.Tensor) -> None:
     event, flag, _ = _signal_on(has_failed.device)
     flag.copy_(has_failed, non_blocking=True)
     event.record()
 
 
 # It is declared to write, so that it is never removed as dead code.
-library.define("signal(Tensor(a!) failed, Tensor[] after) -> ()", tags=[torch.Tag.flexible_layout])
+library.define("signal(Tensor(a!) failed) -> ()", tags=[torch.Tag.flexible_layout])
 library.impl("signal", _send, "CompositeExplicitAutograd")
 library.impl("signal", lambda *_: None, "Meta")
 
@@ -66,7 +66,7 @@ def can_capture(region: Region, function: NamedFunction | None, device: torch.de
 def needs_signal(split: Split, has_cuda_graphs: bool) -> bool:
     """Whether the graph is captured, or much work lies between the signal and the last check."""
     places = {x: n for n, x in enumerate(split.steps) if isinstance(x, Region)}
-    late = [place for region, place in places.items() if _early_limits(region) is None]
+    late = [place for region, place in places.items() if early_limits(region) is None]
     between = split.steps[max(late, default=0) : max(places.values(), default=0)]
     work = sum(ops.size_of(step) for step in between if isinstance(step, Node))
     return split.settings.device.type == "cuda" and (has_cuda_graphs or work > _MUCH_WORK)
@@ -75,7 +75,7 @@ def needs_signal(split: Split, has_cuda_graphs: bool) -> bool:
 def cannot_fail(split: Split) -> bool:
     """Whether the graph has no checks, or only those that its own arithmetic makes sure of."""
     regions = (region for region, f in split.functions.items() if f.program.has_checks)
-    return all(_early_limits(region) == [] for region in regions)
+    return all(early_limits(region) == [] for region in regions)
 
 
 def add_signal(graph: Graph, split: Split) -> Callable[[], bool]:
@@ -83,8 +83,8 @@ def add_signal(graph: Graph, split: Split) -> Callable[[], bool]:
     device = split.settings.device
     inputs = (g.find_nodes(op="placeholder") for g in (split.graph, graph))
     copies: dict[Node, Node] = dict(zip(*inputs))
-    calls = [node for node in graph.nodes if "region" in node.meta]
-    limits = {call: _early_limits(call.meta["region"]) for call in calls}
+    limits = [x for region in split.functions for x in early_limits(region) or ()]
+    late = {f.program for region, f in split.functions.items() if early_limits(region) is None}
 
     def copy(node: Node) -> Node:
         return copies.get(node) or copies.setdefault(node, graph.node_copy(node, copy))
@@ -94,26 +94,25 @@ def add_signal(graph: Graph, split: Split) -> Callable[[], bool]:
 
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         flag = add(aten.full.default, [], False, dtype=torch.bool, device=device)
-        for index, low, high in dict.fromkeys(x for found in limits.values() for x in found or ()):
+        for index, low, high in dict.fromkeys(limits):
             ends = add(aten.lt.Scalar, copy(index), low), add(aten.ge.Scalar, copy(index), high)
             is_out = add(aten.any.default, add(aten.logical_or.default, *ends))
             flag = add(aten.logical_or.default, flag, is_out)
-    late = [call for call in calls if limits[call] is None]
-    after = [call if "val" in call.meta else next(iter(call.users)) for call in late]
-    with graph.inserting_after(max([flag, *after])):
-        add(torch.ops.torch_mlir_indexing.signal.default, flag, after)
+        add(torch.ops.torch_mlir_indexing.signal.default, flag)
 
     def wait() -> bool:
         event, _, has_failed = _signal_on(device)
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # The caller is making a CUDA graph, so nothing has run.
         event.synchronize()
+        for program in late:
+            program.wait_for_mark()
         return bool(has_failed)
 
     return wait
 
 
-def _early_limits(region: Region) -> list[tuple[Node, int, int]] | None:
+def early_limits(region: Region) -> list[tuple[Node, int, int]] | None:
     """Return each index with its range, or None if some check must wait for the region itself."""
     found = []
     for node in region.ops:

@@ -95,9 +95,10 @@ def _add_call(split: Split, has_signal: bool, graph: Graph, region: Region, args
     about = settings.target, settings.compile_options, bool(function), is_captured
     key = region.key([about, *((x.shape, x.stride(), x.device) for x in tensors)])
     op, new_sizes = _custom_op(key, region, is_captured), _new_sizes(region)
-    # The host waits only for the last of several layers that are alike.
-    is_last = {f: r for r, f in split.functions.items()}.get(function) is region  # type: ignore[arg-type]
-    run = function and partial(function.chain, marks=is_last and not is_captured)
+    # Of layers that are alike, the host waits for the last. The signal stands in for early checks.
+    is_last = not any(f == function for r, f in split.functions.items() if r.ops > region.ops)
+    marks = cuda_graphs.early_limits(region) is None if has_signal else is_last
+    run = function and partial(function.chain, marks=marks)
     op.run = region_call(region, run, device)
     op.fake = partial(_fake_results, [*map(value_of, region.returned)], new_sizes)
 
@@ -111,7 +112,7 @@ def _add_call(split: Split, has_signal: bool, graph: Graph, region: Region, args
     else:
         node, places = graph.call_function(op, tuple(args)), [*range(count)] * (count > 1)
     node.stack_trace = region.ops[0].stack_trace
-    node.meta.update(region=region, unbacked_bindings=new_sizes)
+    node.meta["unbacked_bindings"] = new_sizes
     results = [graph.call_function(operator.getitem, (node, n)) for n in places] or [node]
     for result, original in zip(results, (*region.returned, *region.written)):
         result.meta["val"] = value_of(original)

@@ -100,13 +100,16 @@ class CudaExecutor(StreamExecutor):
         """During a capture nothing runs. A failure in a replay is raised by a later check."""
         is_captured = self in _captured
         if self.is_marked and not is_captured:
-            libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
+            self.wait_for_mark()
         else:
             self.finish()
         if self._is_capturing:
             return _NO_FAULT
         self.is_unchecked = is_captured or bool(self._words[0])
         return self._words
+
+    def wait_for_mark(self) -> None:
+        libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
 
     def has_failed(self) -> bool:
         return bool(self._words[0])
