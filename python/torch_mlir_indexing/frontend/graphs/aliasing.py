@@ -3,11 +3,9 @@
 import operator
 from collections.abc import Iterator
 
-import torch
 from torch.fx import Graph, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 
-from ...fx_nodes import arguments_of
+from ...fx_nodes import arguments_of, memories_of
 from ...torch_compat import pytree
 
 _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
@@ -55,7 +53,7 @@ class Aliases:
 
 def share_storage(one: Node, other: Node) -> bool:
     """Whether the two nodes' tensors shared memory in the trace."""
-    return bool(_storages(one) & _storages(other))
+    return bool(memories_of(one) & memories_of(other))
 
 
 def _aliased(node: Node) -> list[tuple[Node, bool]]:
@@ -66,7 +64,7 @@ def _aliased(node: Node) -> list[tuple[Node, bool]]:
         return [(node.all_input_nodes[0], False)]
     schema = getattr(node.target, "_schema", None)
     if schema is None:  # A nested graph, which may do anything.
-        return [(operand, True) for operand in node.all_input_nodes if _storages(operand)]
+        return [(operand, True) for operand in node.all_input_nodes if memories_of(operand)]
     given = arguments_of(node)
     declared = [
         (operand, argument.alias_info.is_write)
@@ -77,9 +75,3 @@ def _aliased(node: Node) -> list[tuple[Node, bool]]:
     ]
     # `type_as`, `dropout` and others may give their operand back, though no schema says so.
     return declared or [(x, False) for x in node.all_input_nodes if share_storage(x, node)]
-
-
-def _storages(node: Node) -> set[StorageWeakRef]:
-    values = pytree.tree_leaves(node.meta.get("val"))
-    dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout is torch.strided]
-    return {StorageWeakRef(x.untyped_storage()) for x in dense}  # type: ignore[no-untyped-call]

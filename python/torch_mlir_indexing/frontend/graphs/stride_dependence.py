@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ...fx_nodes import arguments_of, packet
+from ...fx_nodes import arguments_of, packet, tensors_of
 from .aliasing import Aliases, share_storage
 
 aten = torch.ops.aten
@@ -143,6 +143,4 @@ def _inputs_behind(start: Node, aliases: Aliases) -> set[Node]:
 
 
 def _rank(node: Node) -> int:
-    value = node.meta.get("val")
-    values = value if isinstance(value, tuple | list) else [value]
-    return max((x.ndim for x in values if isinstance(x, torch.Tensor)), default=0)
+    return max((x.ndim for x in tensors_of(node)), default=0)

@@ -1,14 +1,13 @@
 """Converts PyTorch's symbolic sizes to the form that a manifest keeps."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from ...fx_nodes import arguments_of, value_of
+from ...fx_nodes import arguments_of, tensors_of, value_of
 from ...manifest import Expression, FixedSlice
 from ...passes.codegen.machine import MAX_32_BIT_ELEMENTS
 from ...torch_compat import pytree
@@ -40,7 +39,8 @@ def ranges_of(program: ExportedProgram) -> dict[str, list[int | None]]:
 
 def conditions_of(graph: Graph) -> list[Expression]:
     """Return what the trace assumed of the sizes, such as the way that `if len(x) > 8` went."""
-    sizes = (size for value in _values(graph) for size in getattr(value, "shape", [value]))
+    values = pytree.tree_leaves([*map(value_of, graph.nodes)])
+    sizes = (size for value in values for size in getattr(value, "shape", [value]))
     symbolic = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
     if symbolic is None:
         return []
@@ -75,7 +75,7 @@ def _fixed_slice(node: Node) -> FixedSlice | None:
 
 def is_narrow(graph: Graph) -> bool:
     """Whether 32-bit addresses reach all of every tensor, at any size that a call may have."""
-    tensors = [value for value in _values(graph) if isinstance(value, torch.Tensor)]
+    tensors = tensors_of(*graph.nodes)
     return all(math.prod(map(_upper_bound, x.shape)) < MAX_32_BIT_ELEMENTS for x in tensors)
 
 
@@ -94,8 +94,3 @@ def _upper_bound(size: Any) -> int:
     environment: Any = size.node.shape_env
     bound = environment.bound_sympy(size.node.expr).upper
     return int(bound) if bound.is_Integer else MAX_32_BIT_ELEMENTS
-
-
-def _values(graph: Graph) -> Iterator[Any]:
-    for node in graph.nodes:
-        yield from pytree.tree_leaves(node.meta.get("val"))
