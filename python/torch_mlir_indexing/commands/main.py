@@ -13,7 +13,7 @@ from ..compiler.job import Job
 from ..errors import CompileError
 from ..explanation import Explanation
 from ..files import replacing
-from ..mlir_input import InputError, display_name, read_mlir
+from ..mlir_input import display_name, read_mlir
 from ..named_passes import IREE_PHASES, LATE_PASSES, PASSES, TUNER_NAME
 from ..passes.options import PASS_NAME, Bounds
 from ..passes.patterns.loading import load
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser()
     arguments = parser.parse_args(argv)
     if arguments.run is _compile:
-        if arguments.emit == "msl" and not Target.parse(arguments.target or "metal").is_metal:
+        if arguments.emit == "msl" and arguments.target not in (None, "metal", "metal-emulated"):
             parser.error("--emit msl needs --target metal or metal-emulated")
         if arguments.emit == "vmfb" and arguments.output is None:
             parser.error("compile needs -o FILE, or -o - for standard output")
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(str(error))
     try:
         return int(arguments.run(arguments))
-    except (CompileError, InputError, PatternError) as error:
+    except (CompileError, PatternError) as error:
         print(f"{NAME}: {error}", file=sys.stderr)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again as it exits.

@@ -16,6 +16,8 @@ from ..passes.ir.builder import working_on
 from ..passes.ir.control import index_errors
 from ..passes.late.findings import take_findings
 from ..passes.options import PASS_NAME
+from ..passes.patterns.loading import unpack
+from ..passes.patterns.registry import PatternError
 from ..passes.torch_dialect.blockers import blockers
 from ..targets import Target
 from ..targets.registry import DESCRIPTIONS, needed_processor, why_not_built
@@ -56,11 +58,12 @@ class Compilation:
 
     def run(self) -> Outcome:
         try:
+            unpack(self._job.patterns)
             with as_compile_error():
                 self._outcome.module = self._to_hal() if self._job.is_tuned else self._compile()
         except _Emitted as emitted:
             self._outcome.module = str(emitted).encode()
-        except CompileError as error:
+        except (CompileError, PatternError) as error:
             self._outcome.blockers = str(error).split("\n")
         return self._outcome
 

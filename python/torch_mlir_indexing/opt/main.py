@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..errors import CompileError
 from ..files import replacing
-from ..mlir_input import InputError, display_name, read_mlir
+from ..mlir_input import display_name, read_mlir
 from ..passes.patterns.loading import load
 from ..passes.patterns.registry import PatternError, load_installed
 from . import OptError, native, output
 from .arguments import LIST_PATTERNS, LOAD_PATTERNS, Flag, Flags, parse_arguments
 from .chain import run_chunks
 from .pass_options import help_text, patterns_text
-from .pipeline import pipeline_is_sound
-from .schedule import NativeStep, Step, in_iree, pass_flags, schedule
+from .schedule import NativeStep, Step, in_iree, pass_flags, pipeline_is_sound, schedule
 from .source import Source
 
 _HELP_FLAGS = ("h", "help", "help-hidden", "help-list", "help-list-hidden", "list-passes")
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except InputError as error:
+    except CompileError as error:  # The input cannot be read.
         message = str(error)
     except (OptError, PatternError, OSError, MemoryError) as error:
         message = f"torch-mlir-indexing-opt: error: {str(error) or 'out of memory'}"

@@ -3,12 +3,10 @@
 import operator
 from collections.abc import Iterator
 
-import torch
 from torch.fx import Graph, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 
+from ...fx_nodes import arguments_of, memories_of
 from ...torch_compat import pytree
-from .nodes import arguments_of
 
 _SIZES_ONLY = ("sym_size", "sym_numel", "_assert_tensor_metadata")
 
@@ -43,25 +41,19 @@ class Aliases:
         """Whether anything writes to the node or to a view of it."""
         return any(node in self.chain(written) for _, written in self.writes)
 
-    def finished_before_writes(self) -> dict[str, set[str]]:
-        """Map each written input to the inputs that nothing uses after its first write."""
-        last_use = {node: -1 for node in self.times if node.op == "placeholder"}
-        for node, time in self.last_uses.items():
-            if (root := self.root(node)) in last_use:
-                last_use[root] = max(last_use[root], time)
-        first_write: dict[Node, int] = {}
-        for time, node in self.writes:
-            first_write.setdefault(self.root(node), time)
-        unwritten = {node.name: use for node, use in last_use.items() if node not in first_write}
-        return {
-            written.name: {name for name, use in unwritten.items() if use <= time}
-            for written, time in first_write.items()
-        }
+    def finished_before_write(self, written: Node) -> set[Node]:
+        """Return the inputs that are only read, and not after the first write to this input."""
+        first = next((time for time, node in self.writes if self.root(node) is written), None)
+        if first is None:
+            return set()
+        busy = {self.root(node) for _, node in self.writes}
+        busy |= {self.root(node) for node, time in self.last_uses.items() if time > first}
+        return {node for node in self.times if node.op == "placeholder"} - busy
 
 
 def share_storage(one: Node, other: Node) -> bool:
     """Whether the two nodes' tensors shared memory in the trace."""
-    return bool(_storages(one) & _storages(other))
+    return bool(memories_of(one) & memories_of(other))
 
 
 def _aliased(node: Node) -> list[tuple[Node, bool]]:
@@ -72,7 +64,7 @@ def _aliased(node: Node) -> list[tuple[Node, bool]]:
         return [(node.all_input_nodes[0], False)]
     schema = getattr(node.target, "_schema", None)
     if schema is None:  # A nested graph, which may do anything.
-        return [(operand, True) for operand in node.all_input_nodes if _storages(operand)]
+        return [(operand, True) for operand in node.all_input_nodes if memories_of(operand)]
     given = arguments_of(node)
     declared = [
         (operand, argument.alias_info.is_write)
@@ -83,9 +75,3 @@ def _aliased(node: Node) -> list[tuple[Node, bool]]:
     ]
     # `type_as`, `dropout` and others may give their operand back, though no schema says so.
     return declared or [(x, False) for x in node.all_input_nodes if share_storage(x, node)]
-
-
-def _storages(node: Node) -> set[StorageWeakRef]:
-    values = pytree.tree_leaves(node.meta.get("val"))
-    dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout is torch.strided]
-    return {StorageWeakRef(x.untyped_storage()) for x in dense}  # type: ignore[no-untyped-call]

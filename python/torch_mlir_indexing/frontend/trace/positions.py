@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import has_side_effect
 
-from ..graphs.nodes import arguments_of, define_op
+from ...fx_nodes import arguments_of, define_op
 
 aten = torch.ops.aten
 
@@ -80,12 +80,9 @@ def resolve_positions(traced: Graph, graph: Graph) -> None:
             graph.erase_node(node)
         elif node.target in (aten.slice.Tensor, aten.slice_scatter.default):
             given = arguments_of(node)
-            if mark := next((given[k] for k in ("start", "step") if _is_mark(given[k], noted)), 0):
+            numbers = [given[key] for key in ("start", "step") if type(given[key]) is int]
+            if mark := next((number for number in numbers if number in noted), 0):
                 where = [None] * given["dim"] + [noted[mark]]
                 values = [given["src"]] if "src" in given else []
                 node.target = aten.index_put.default if values else aten.index.Tensor
                 node.args, node.kwargs = (given["self"], where, *values), {}
-
-
-def _is_mark(number: Any, noted: dict[int, Node]) -> bool:
-    return type(number) is int and number in noted

@@ -50,7 +50,7 @@ class CudaExecutor(StreamExecutor):
             self.leave(entered)
         self.halt = torch.zeros(STATUS_WORDS, dtype=torch.int32, device=device)
         self.report = torch.zeros(STATUS_WORDS, dtype=torch.int32, device="cpu", pin_memory=True)
-        self._words, self._is_marked = self.report.numpy().data, False
+        self._words = self.report.numpy().data
 
     def address(self, register: int, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
@@ -99,14 +99,17 @@ class CudaExecutor(StreamExecutor):
     def read_report(self) -> memoryview:
         """During a capture nothing runs. A failure in a replay is raised by a later check."""
         is_captured = self in _captured
-        if self._is_marked and not is_captured:
-            libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
+        if self.is_marked and not is_captured:
+            self.wait_for_mark()
         else:
             self.finish()
         if self._is_capturing:
             return _NO_FAULT
         self.is_unchecked = is_captured or bool(self._words[0])
         return self._words
+
+    def wait_for_mark(self) -> None:
+        libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
 
     def has_failed(self) -> bool:
         return bool(self._words[0])
@@ -151,7 +154,6 @@ class CudaExecutor(StreamExecutor):
             if self.marks_checks:
                 # In a capture, the flag has each launch of the graph record the event.
                 libcuda.check(record(self._mark.handle, self._stream, int(self._is_capturing)))
-                self._is_marked = True
 
         return step
 
