@@ -16,14 +16,16 @@ from .common.check import verify
 from .common.move import Store, move
 from .common.segments import Ranges
 from .common.sorting import sort
+from .common.updates import Updates
 from .entry import Status
 from .fusion import Fuser
-from .joined_writes import write_together, writes_to_join
+from .joined_writes import writes_to_join
 from .kernel import BORROWED, Catalog, Host
 from .selection import kernels_for, scatter
 
 _PURE = ("tensor.", "linalg.", "flow.tensor.reshape", "flow.tensor.tie_shape")
 _NEAR = 1024  # Checks share a launch if they are at most this many ops apart.
+_JOINED = "scatter, in an earlier write's launch"
 _WAITS = "tmi.waits"  # A temporary mark on a branch or a loop whose kernels use the status.
 
 
@@ -41,25 +43,18 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> dict[Value
         op = ops.read(operation, ops.Op)
         origin, last_write = op.origin if op else ops.Origin(), writes[-1] if writes else None
         host = Host(catalog, status, overwritten, origin, [operation], last_write, groupings)
-        if op is None:
-            _dispatch_other(host, operation, not fusing.isdisjoint(operation.results))
-            continue
         with builder.before(operation), declining_at(operation.location):
-            host.lowered = lowered = writes_to_join(host, operation, waiting)
-            records = [*filter(None, (ops.read(each, ops.Scatter) for each in lowered))]
-            if lowered[1:]:
-                results = [record.target for record in records]
-                write_together(host, records)
-            else:
-                results = [t if isinstance(op, ops.Write) else t.blank() for t in op.results()]
-                _build_kernels(host, op, results, waiting)
-        for old, new in zip([result for each in lowered for result in each.results], results):
+            results = _build_kernels(host, op, waiting) if op else None
+            if not fusing.isdisjoint(operation.results) and readers(operation.result):
+                results = new_tensors.fill_fusing(host, operation)
+        if results is None:
+            _leave_to_iree(host, operation)
+            continue
+        for old, new in zip([result for each in host.lowered for result in each.results], results):
             if new.value in host.written:
                 old.replace_all_uses_with(host.written[new.value])
-        catalog.remarks.of((records[0] if records else op).origin).kernels[:0] = host.kernels
-        for other in records[1:]:
-            catalog.remarks.of(other.origin).kernels[:0] = ["scatter, in an earlier write's launch"]
-        for each in lowered:
+        catalog.remarks.of(host.origin).kernels[:0] = host.kernels
+        for each in host.lowered:
             if each is not operation:
                 waiting.remove(each)
                 writes.remove(each)
@@ -68,18 +63,11 @@ def dispatch_block(catalog: Catalog, block: Block, status: Status) -> dict[Value
     return _pass_on_borrowed(block, status)
 
 
-def _dispatch_other(host: Host, operation: Operation, may_fuse: bool) -> None:
-    """Leave an op that is not ours to IREE, unless it is unused or can fuse one of ours."""
+def _leave_to_iree(host: Host, operation: Operation) -> None:
+    """Erase an op of IREE's if it is unused. In a branch or a loop, dispatch the ops of ours."""
     is_pure = operation.name.startswith(_PURE) and operation.name != "tensor.dim"
     if is_pure and is_unused(operation) and hasattr(operation.results[0].type, "shape"):
         operation.erase()
-    elif may_fuse and readers(operation.result):
-        with builder.before(operation), declining_at(operation.location):
-            result = new_tensors.fill_fusing(host, operation)
-        if result is not None:
-            operation.result.replace_all_uses_with(host.latest(result.value))
-            host.catalog.remarks.of(host.origin).kernels[:0] = host.kernels
-            operation.erase()
     elif any([_dispatch_inner(host.catalog, b, host.status) for b in blocks_with_ops(operation)]):
         operation.attributes[_WAITS] = builder.to_attribute(None)
 
@@ -101,8 +89,9 @@ def _dispatch_inner(catalog: Catalog, block: Block, outer: Status) -> bool:
     return True
 
 
-def _build_kernels(host: Host, op: ops.Op, results: list[Tensor], earlier: list[Operation]) -> None:
-    """Build the kernels that write the op's results."""
+def _build_kernels(host: Host, op: ops.Op, earlier: list[Operation]) -> list[Tensor]:
+    """Build the op's kernels, and return the tensors that they write for its results."""
+    results = [t if isinstance(op, ops.Write) else t.blank() for t in op.results()]
     (operation,), kernels = host.lowered, kernels_for(host)
     wanted = [new if readers(old) else None for old, new in zip(operation.results, results)]
     is_read, is_aligned = any(wanted), new_tensors.stays_aligned(operation)
@@ -120,7 +109,13 @@ def _build_kernels(host: Host, op: ops.Op, results: list[Tensor], earlier: list[
             view = Load(target.dtype, address_in(op, here(shape)), target.value, is_aligned)
             move(host, "select" if mask else "assign", shape, Store(values, view, mask))
         case ops.Scatter():
-            scatter(host, op, is_aligned)
+            host.lowered = writes_to_join(host, operation, earlier)
+            first, *others = filter(None, (ops.read(each, ops.Scatter) for each in host.lowered))
+            results, host.origin = [each.target for each in (first, *others)], first.origin
+            checking = Updates(host, first, is_aligned or bool(others), checking=True)
+            scatter(host, checking, *(Updates(host, each, True, checking=False) for each in others))
+            for other in others:
+                host.catalog.remarks.of(other.origin).kernels.insert(0, _JOINED)
         case ops.Sort() if is_read:
             sort(host, op, wanted, kernels.sort)
         case ops.Scan() if is_read:
@@ -132,6 +127,7 @@ def _build_kernels(host: Host, op: ops.Op, results: list[Tensor], earlier: list[
             compaction.count(host, op, *results)
         case ops.Compact():
             compaction.compact(host, op)
+    return results
 
 
 def _verify_with_like_ones(

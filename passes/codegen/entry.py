@@ -6,7 +6,6 @@ buffer `halt`, which stops all later writes in place, and fills the host-visible
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..analysis.functions import STOCK_SUFFIX, symbol_name
 from ..ir import Operation, Scalar, Tensor, Value, builder
@@ -37,26 +36,21 @@ def import_tensor(view: Value, like: Tensor, wait: Value) -> Value:
     return builder.op("hal.tensor.import", segments, [result], encoding).result
 
 
-class Status(NamedTuple):
-    """The `halt` and `report` buffers, as tensors at some point of a function."""
+class Status:
+    """The `halt` and `report` buffers, imported as tensors at some point of a function."""
 
-    halt: Value
-    report: Value
-    arguments: Sequence[Value]  # The buffers' views, and the function's wait fence.
-
-    @classmethod
-    def imported(cls, halt: Value, report: Value, wait: Value) -> "Status":
-        first, second = (import_tensor(view, STATUS, wait) for view in (halt, report))
-        return cls(first, second, (halt, report, wait))
+    def __init__(self, halt: Value, report: Value, wait: Value) -> None:
+        self._views, self._wait = (halt, report), wait
+        self.halt, self.report = (import_tensor(view, STATUS, wait) for view in self._views)
 
     def imported_again(self) -> "Status":
         """Import the buffers anew, behind a barrier. IREE would merge equal imports, and clone."""
-        halt, report, wait = self.arguments
-        return Status.imported(opaque(halt), opaque(report), wait)
+        halt, report = map(opaque, self._views)
+        return Status(halt, report, self._wait)
 
     def erase(self) -> None:
         """Erase the imports of a status that was never used."""
-        for value in (self.halt, self.report, *self.arguments[:2]):
+        for value in (self.halt, self.report, *self._views):
             producer(value).erase()
 
     def awaited(self, latest: dict[Value, Value]) -> None:
@@ -94,7 +88,7 @@ def add_status(function: Operation) -> Status:
         changes["arg_attrs"] = [*function.attributes["arg_attrs"]][: len(arguments)] + [{}] * 4
     builder.annotate(function, changes)
     with builder.before(operations(block)[0]):
-        return Status.imported(halt, report, new_wait)
+        return Status(halt, report, new_wait)
 
 
 def join_at_exit(function: Operation, tensors: Sequence[Value]) -> list[Value]:

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..analysis import expression as ex
 from ..analysis import views
@@ -15,7 +15,7 @@ from ..analysis.expression import Address, Expression, Load
 from ..analysis.poly import Poly, Sizes, clamp, polys, volume
 from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
-from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
+from ..dialect.ops import Compute, Gather, Lazy, Origin, Reduce, Search, is_a, read, read_producer
 from ..ir import Operation, Scalar, Size, Tensor, Value, builder
 from ..ir.bindings import attributes, body, made_by, operations, producer, reachable
 from ..ir.dtypes import BOOL, BY_BUILTIN, C64, F64, I64, INDEX
@@ -53,8 +53,11 @@ def _can_pass(scalar: Value) -> bool:
     return is_constant or BY_BUILTIN[str(scalar.type)] not in (C64, F64)
 
 
+@dataclass(unsafe_hash=True)
 class _Body:
     """Replays a generic's body, on its inputs' elements, loop counters and captured scalars."""
+
+    _yield: Operation  # Bodies are equal if they end in the same op.
 
     def __init__(self, generic: views.Elementwise) -> None:
         block = body(generic.operation)
@@ -69,12 +72,6 @@ class _Body:
         self._parameters += [op.result for op in counters] + self.captured
         self.vectorizes = not any("complex" in str(value.type) for value in (*inside, *used))
         self.cost = sum(_MATH_COST if op.name.startswith("math.") else 1 for op in self._steps)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Body) and self._yield == other._yield
-
-    def __hash__(self) -> int:
-        return hash(self._yield)
 
     def __call__(self, *scalars: Scalar) -> Scalar:
         known = dict(zip(self._parameters, scalars))
@@ -114,7 +111,7 @@ class Fuser:
         self._known: dict[object, Expression] = {}
         self._loaded: dict[Expression, frozenset[Value]] = {}
         self._feeds: dict[Value, bool] = {}
-        self._lazy: dict[Expression, Operation] = {}  # The op that each such node stands for.
+        self._origins: dict[Expression, Origin] = {}  # Of the nodes that stand for `tmi` ops.
         self._terms = 1  # The product of the rows that are being unrolled.
         # By a gather and the unrolled terms that it takes to see all of its indices: the
         # checks of each term so far.
@@ -135,9 +132,9 @@ class Fuser:
         """Whether the expressions so far load as many tensors as a kernel may."""
         return len(self._bound) >= self._limit
 
-    def fused_ops(self, root: Expression) -> list[Operation]:
-        """Return the `tmi` ops that this expression does the work of."""
-        return [self._lazy[node] for node in ex.nodes(root) if node in self._lazy]
+    def origin_of(self, root: Expression) -> Origin | None:
+        """Return the origin of the first `tmi` op that this expression does the work of, if any."""
+        return next((self._origins[n] for n in ex.nodes(root) if n in self._origins), None)
 
     def checked_by(self, root: Expression) -> list[Operation]:
         """Return the gathers all of whose indices this expression checks."""
@@ -315,9 +312,9 @@ class Fuser:
             return self._concatenation(operation, place, depth + 1)
         op = read_producer(value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
-        if fused is None or len(self._tensors(fused)) > self._limit:
+        if op is None or fused is None or len(self._tensors(fused)) > self._limit:
             return None
-        self._lazy[fused] = operation
+        self._origins[fused] = op.origin
         return fused
 
     def _concatenation(

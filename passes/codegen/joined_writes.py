@@ -6,8 +6,6 @@ from ..dialect import ops
 from ..dialect.combine import Combine
 from ..ir import Operation
 from ..ir.bindings import users
-from .common.check import verify
-from .common.move import Store, move
 from .common.updates import Updates
 from .kernel import Host
 
@@ -39,15 +37,6 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
         if any(write.checks()) or len(joined) == most:
             break
     return joined
-
-
-def write_together(host: Host, writes: list[ops.Scatter]) -> None:
-    first, *others = (Updates(host, op, True, checking=op is writes[0]) for op in writes)
-    if first.batch.count != 1:  # Otherwise every thread sees the one index, and checks it.
-        verify(host, first.op.checks())
-        first = first.unchecked(host)
-    stores = [Store(each.values, each.destination, first.valid) for each in (first, *others)]
-    move(host, "scatter", first.shape, *stores)
 
 
 def _plain_write(operation: Operation) -> ops.Scatter | None:

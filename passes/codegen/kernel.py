@@ -31,6 +31,7 @@ from .wide_division import avoid_wide_division
 
 BORROWED = "tmi.borrowed"  # Marks the tied results that are only read, for `_pass_on_borrowed`.
 _BINDING = "!stream.binding"
+_OR_WIDER = "elements, or else set index-bits=64, and for SPIR-V also --iree-spirv-index-bits=64"
 _SEQ_CST = 7  # In LLVM's AtomicOrdering.
 
 
@@ -92,7 +93,8 @@ class Host:
         """Build and dispatch a kernel. `extents` bound its addresses, and set their width."""
         is_plain = not self.machine.has_our_driver  # Then the module must guard itself.
         if is_plain and self.machine.is_gpu and self.machine.index_bits == 32:
-            self._require_32_bits(extents)
+            for extent in dict.fromkeys(extents):
+                self.require_below(extent.on_host(), MAX_32_BIT_ELEMENTS, _OR_WIDER)
         flag = self.condition.to(I32) if is_plain and isinstance(self.condition, Scalar) else None
         kernel = Kernel(self, extents)
         with kernel.building(), when(kernel.scalar(flag.value, I32).ne(0) if flag else True):
@@ -100,16 +102,13 @@ class Host:
         kernel.dispatch(name, groups)
         self.catalog.work += [extent.static for extent in extents[:1]]
 
-    def _require_32_bits(self, extents: Sequence[Poly]) -> None:
-        message = (
-            f"{self.origin.op}: {MAX_32_BIT_ELEMENTS} elements or more need index-bits=64,"
-            " and for SPIR-V also --iree-spirv-index-bits=64"
-        )
-        for extent in dict.fromkeys(extents):
-            if isinstance(size := extent.on_host(), Scalar):
-                require(size <= MAX_32_BIT_ELEMENTS - 1, message)
-            elif size >= MAX_32_BIT_ELEMENTS:
-                raise Declined(message)
+    def require_below(self, count: Size, limit: int, what: str) -> None:
+        """Refuse the op, or fail the call if the count is dynamic, unless it is below the limit."""
+        message = f"{self.origin.op}: there must be fewer than {limit} {what}"
+        if isinstance(count, Scalar):
+            require(count < limit, message)
+        elif count >= limit:
+            raise Declined(f"{message}; there are {count}")
 
 
 class Kernel:

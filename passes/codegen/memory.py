@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from ..dialect.combine import Combine
 from ..ir import DType, Scalar, Size, Value, builder
 from ..ir.control import Scalars, choose
 from ..ir.dtypes import I64, INDEX, U32, unsigned
@@ -14,11 +13,9 @@ from ..ir.scalar import as_scalar, index_value
 from .machine import Family, Machine
 
 ALIGNMENT = 16  # Bytes; of the start of each buffer whose loads say `is_aligned`.
-# Values of arith's AtomicRMWKind.
-_ATOMIC_KINDS = {
-    **{("add", "f"): 0, ("add", "s"): 1, ("add", "u"): 1, ("and", "b"): 2},
-    **{("max", "s"): 6, ("max", "u"): 7, ("min", "s"): 10, ("min", "u"): 11},
-}
+# The value of arith's AtomicRMWKind for each atomic, by its name in PTX.
+_ATOMIC_KINDS = {"add.f32": 0, "add.s32": 1, "add.u32": 1, "and.b32": 2}
+_ATOMIC_KINDS |= {"max.s32": 6, "max.u32": 7, "min.s32": 10, "min.u32": 11}
 
 
 class Pack(list[Scalar]):
@@ -122,22 +119,14 @@ class Buffer:
             words.append(words.pop() | piece if shift else piece)
         return Pack.vector(words) if count > 1 else words[0]
 
-    def atomic(self, combine: Combine, address: Size, update: Scalar) -> Scalar:
-        """Add, or take a maximum or minimum, atomically on 32 bits. Return the old value."""
+    def atomic(self, combine: str, address: Size, update: Scalar) -> Scalar:
+        """Apply "add", "and", "maximum" or "minimum" to 32 bits. Return their old value."""
         number = "f" if update.dtype.is_float else "s" if update.dtype.is_signed else "u"
-        return self._atomic(combine[:3], number, address, update)
-
-    def take(self, address: Size) -> Scalar:
-        """Atomically clear 32 bits, and return what they were."""
-        return self._atomic("and", "b", address, as_scalar(0, U32))
-
-    def _atomic(self, operation: str, number: str, address: Size, update: Scalar) -> Scalar:
-        """Emit an atomic. `operation` and `number` are spelled as in PTX."""
+        operation = "and.b32" if combine == "and" else f"{combine[:3]}.{number}32"
         if self.machine.family is Family.CUDA:
-            return self._ptx_atomic(f"{operation}.{number}32", address, update)
+            return self._ptx_atomic(operation, address, update)
         operands = [update.value, self.memref, self._index(address)]
-        kind = _ATOMIC_KINDS[operation, number]
-        return Scalar.of("memref.atomic_rmw", operands, update.dtype, kind=kind)
+        return Scalar.of("memref.atomic_rmw", operands, update.dtype, kind=_ATOMIC_KINDS[operation])
 
     def _ptx_atomic(self, operation: str, address: Size, update: Scalar) -> Scalar:
         """Emit an atomic as PTX, since MLIR's become fenced, system-wide swap loops on CUDA."""

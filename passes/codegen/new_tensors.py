@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..analysis import views
-from ..analysis.expression import Address, Expression, Load, element_of, here, row_major
+from ..analysis.expression import Address, Load, element_of, here, row_major
 from ..analysis.poly import Sizes, polys
 from ..dialect import ops
 from ..ir import Block, Operation, Size, Tensor, Value
@@ -46,7 +46,7 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, result: Tensor) ->
     _fill(host, _NAMES.get(type(op), "map"), fuser, shape, Store(values, whole), parts)
 
 
-def fill_fusing(host: Host, operation: Operation) -> Tensor | None:
+def fill_fusing(host: Host, operation: Operation) -> list[Tensor] | None:
     """Make kernels for an op of IREE's that fuses one of ours. Otherwise return None."""
     if operation.name == "tensor.concat":
         return _fill_concatenation(host, operation)
@@ -56,15 +56,15 @@ def fill_fusing(host: Host, operation: Operation) -> Tensor | None:
     shape = polys(like.shape)
     fuser = Fuser(host, shape)
     values = fuser.elementwise(generic, views.Place(like.value, shape, here(shape)))
-    if (origin := _origin(host, fuser, values)) is None:
+    if (origin := fuser.origin_of(values)) is None:
         return None
     host.origin, result = origin, like.blank()
     whole = element_of(result, shape, stays_aligned(operation))
     _fill(host, "map", fuser, shape, Store(values, whole))
-    return result
+    return [result]
 
 
-def _fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
+def _fill_concatenation(host: Host, operation: Operation) -> list[Tensor] | None:
     """Have the kernel that makes each part store it straight into the result."""
     dim = operation.attributes["dim"].value
     parts = [*map(views.tensor_of, operation.operands)]
@@ -86,17 +86,11 @@ def _fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
         else:
             fuser = Fuser(own, shape)
             values = fuser.express(part, here(shape))
-            own.origin = _origin(own, fuser, values) or own.origin
+            own.origin = fuser.origin_of(values) or own.origin
             _fill(own, "map", fuser, shape, Store(values, into))
         host.catalog.remarks.of(own.origin).kernels[:0] = own.kernels
         start += Address(shape[dim])
-    return result
-
-
-def _origin(host: Host, fuser: Fuser, values: Expression) -> ops.Origin | None:
-    """Return the origin of the first op of ours that the expression fuses, if there is one."""
-    fused = (ops.read(op, ops.Lazy) for op in fuser.fused_ops(values))
-    return next((op.origin for op in fused if op), None)
+    return [result]
 
 
 def _fill(

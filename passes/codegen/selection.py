@@ -1,17 +1,15 @@
 """The table that chooses every kernel: by the machine, and for a scatter by its plan and dtype."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ..analysis.poly import volume
 from ..dialect.combine import Combine
-from ..dialect.ops import Scan, Scatter
+from ..dialect.ops import Scan
 from ..ir import Scalar, Tensor
-from ..ir.control import require
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, product
-from .common.check import verify
 from .common.move import Store, move
 from .common.reductions import ReductionJob
 from .common.segments import Segments
@@ -32,36 +30,29 @@ from .gpu.atomics import TABLE_SIZE, WINDOW, atomic, table, takes_atomics
 from .gpu.grouping import is_grouped_anyway
 from .gpu.sorted_sums import sorted_sums
 from .kernel import Host
-from .machine import MAX_32_BIT_ELEMENTS, TILE
+from .machine import MAX_32_BIT_ELEMENTS
 
-Kernels = Callable[[Host, Updates], None]
-# A row of the table. The first that suits is taken, at run time if sizes are dynamic.
-Choice = tuple[Callable[[Host, Updates], Scalar | bool], Kernels]
-
-
-def _plain(host: Host, updates: Updates) -> None:
-    move(host, "scatter", updates.shape, Store(updates.values, updates.destination, updates.valid))
+# The kernels that may accumulate some updates, each after the test of whether it suits them. The
+# first that suits is taken, at run time if sizes are dynamic.
+Choices = Iterator[tuple[Scalar | bool, Callable[[Host, Updates], None]]]
 
 
-def _after_check(kernels: Kernels) -> Kernels:
-    """Check the indices in an earlier kernel, unless a failed call discards the target."""
-
-    def check_and_write(host: Host, checking: Updates) -> None:
-        if checking.op.is_temporary and kernels is not in_order:
-            return kernels(host, checking)
-        verify(host, checking.op.checks())
-        kernels(host, checking.unchecked(host))
-
-    return check_and_write
-
-
-def _has_one_index(host: Host, updates: Updates) -> bool:
-    """Return whether there is one index, which every thread can check before it writes."""
-    return updates.combine is Combine.REPLACE and updates.batch.count == 1
+def _on_gpu(host: Host, updates: Updates) -> Choices:
+    tuning, has_atomics = host.machine.tuning, takes_atomics(host.machine, updates)
+    yield is_grouped_anyway(host, updates), sorted_sums
+    # A few wide rows suit no table, which would read the updates again for each window.
+    is_wide = (updates.slice.count.static or 0) >= tuning.wide_slice
+    yield has_atomics and is_wide and WINDOW < (updates.size.static or 0) <= TABLE_SIZE, atomic
+    yield _suits_gpu_table(host, updates), table
+    count = volume(updates.shape).static
+    is_few = count is not None and count <= tuning.few_updates
+    yield has_atomics and (is_few or updates.has_slices_below(tuning.sorted_slice)), atomic
+    yield True, sorted_sums
 
 
-def _is_plain(host: Host, updates: Updates) -> bool:
-    return updates.combine is Combine.REPLACE and updates.takes_any_order
+def _on_cpu(host: Host, updates: Updates) -> Choices:
+    yield _suits_cpu_table(host, updates), private_tables
+    yield True, in_order
 
 
 def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
@@ -71,14 +62,7 @@ def _suits_gpu_table(host: Host, updates: Updates) -> Scalar | bool:
     is_narrow = updates.has_slices_below(host.machine.tuning.wide_slice)
     if not fits or (updates.size.static is None and not is_narrow):
         return False
-    return _is_contended(host, updates, TABLE_SIZE, 4, 0)
-
-
-def _has_few_wide_rows(host: Host, updates: Updates) -> bool:
-    """Return whether atomics beat a table, which would reread the updates for each window."""
-    size, width = updates.size.static or 0, updates.slice.count.static or 0
-    is_wide = width >= host.machine.tuning.wide_slice
-    return takes_atomics(host.machine, updates) and WINDOW < size <= TABLE_SIZE and is_wide
+    return _is_contended(updates, TABLE_SIZE, 4, 0)
 
 
 def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
@@ -88,12 +72,10 @@ def _suits_cpu_table(host: Host, updates: Updates) -> Scalar | bool:
     if updates.combine is Combine.REPLACE or is_half or not is_narrow:
         return False
     per_element = 8 * most_tables(host, updates)
-    return _is_contended(host, updates, CPU_TABLE_SIZE, per_element, CPU_TABLE_SIZE)
+    return _is_contended(updates, CPU_TABLE_SIZE, per_element, CPU_TABLE_SIZE)
 
 
-def _is_contended(
-    host: Host, updates: Updates, largest: int, per_element: int, fewest: int
-) -> Scalar | bool:
+def _is_contended(updates: Updates, largest: int, per_element: int, fewest: int) -> Scalar | bool:
     """Return whether the target is small, and gets so many updates in all and for each element."""
     size, count = updates.size, volume(updates.shape)
     if count.static is not None and count.static < fewest:
@@ -105,51 +87,25 @@ def _is_contended(
     return (slots > 0) & (slots <= largest) & (items >= (slots * per_element).max(fewest))
 
 
-def _suits_atomics(host: Host, updates: Updates) -> bool:
-    count = volume(updates.shape).static
-    is_small = count is not None and count <= host.machine.tuning.few_updates
-    is_narrow = updates.has_slices_below(host.machine.tuning.sorted_slice)
-    return takes_atomics(host.machine, updates) and (is_narrow or is_small)
-
-
-def _always(host: Host, updates: Updates) -> bool:
-    return True
-
-
 @dataclass(frozen=True)
 class KernelTable:
-    scatters: Sequence[Choice]
+    scatters: Callable[[Host, Updates], Choices]
     sort: SortKernels
     scan: Callable[[Host, Scan, Tensor], None]
     reduce_rows: Callable[[Host, ReductionJob], None]
     reduce_segments: Callable[[Host, Segments], None]
 
 
-ON_GPU = (
-    (_has_one_index, _plain),
-    (_is_plain, _after_check(_plain)),
-    (is_grouped_anyway, sorted_sums),
-    (_has_few_wide_rows, _after_check(atomic)),
-    (_suits_gpu_table, table),
-    (_suits_atomics, _after_check(atomic)),
-    (_always, sorted_sums),
-)
-ON_CPU = (
-    (_has_one_index, _plain),
-    (_is_plain, _after_check(_plain)),
-    (_suits_cpu_table, private_tables),
-    (_always, _after_check(in_order)),
-)
 _GPU = KernelTable(
-    ON_GPU,
-    SortKernels(tile_sort.select, gpu_radix, TILE, (TILE, 4 * TILE)),
+    _on_gpu,
+    (tile_sort.select, gpu_radix.run),
     gpu_scan.scan,
     gpu_reduce.reduce_rows,
     gpu_segments.reduce_segments,
 )
 _CPU = KernelTable(
-    ON_CPU,
-    SortKernels(heap.select, cpu_radix, heap.SHORT_ROW, (heap.LEAST_PART,)),
+    _on_cpu,
+    (heap.select, cpu_radix.run),
     cpu_scan.scan,
     cpu_reduce.reduce_rows,
     cpu_segments.reduce_segments,
@@ -160,23 +116,23 @@ def kernels_for(host: Host) -> KernelTable:
     return _GPU if host.machine.is_gpu else _CPU
 
 
-def scatter(host: Host, op: Scatter, is_aligned: bool) -> None:
-    _require_within_bounds(host, op)
-    updates = Updates(host, op, is_aligned, checking=True)
+def scatter(host: Host, updates: Updates, *joined: Updates) -> None:
+    """Build the kernels of a scatter, and of the plain writes that are joined with it."""
+    op, count = updates.op, product(updates.op.access.plan.shape)
+    if host.machine.is_gpu and host.machine.index_bits == 32 and isinstance(count, Scalar):
+        # Broadcast indices can outnumber any tensor's elements.
+        what = "updates in a program whose tensors all fit 32-bit addresses"
+        host.require_below(count, MAX_32_BIT_ELEMENTS, what)
+    has_one_index = updates.batch.count == 1  # Every thread can check it before it writes.
+    if op.combine is Combine.REPLACE and (has_one_index or updates.takes_any_order):
+        first = updates if has_one_index or op.is_temporary else updates.after_check()
+        stores = [Store(each.values, each.destination, first.valid) for each in (first, *joined)]
+        return move(host, "scatter", first.shape, *stores)
     with ExitStack() as otherwise:
-        for test, kernels in kernels_for(host).scatters:
-            if (suits := test(host, updates)) is True:
+        for suits, kernels in kernels_for(host).scatters(host, updates):
+            if suits is True:
                 return kernels(host, updates)
             if isinstance(suits, Scalar):
                 with host.only_if(suits):
                     kernels(host, updates)
                 otherwise.enter_context(host.only_if(~suits))
-
-
-def _require_within_bounds(host: Host, op: Scatter) -> None:
-    """Fail a call with too many updates. Broadcast indices can outnumber any tensor's elements."""
-    count, machine = product(op.access.plan.shape), host.machine
-    if machine.is_gpu and machine.index_bits == 32 and isinstance(count, Scalar):
-        message = f"{op.origin.op}: a program whose tensors all fit 32-bit addresses cannot"
-        limit = MAX_32_BIT_ELEMENTS
-        require(count < limit, f"{message} make {limit} updates or more")

@@ -28,7 +28,8 @@ class Space:
     def __init__(
         self, shape: Sizes, roots: Sequence[Expression], dims: Collection[int] | None = None
     ) -> None:
-        self.roots = roots
+        self.roots, self.nodes, self.loads = roots, list(ex.nodes(*roots)), ex.loads(*roots)
+        self.indices = [node for node in self.nodes if isinstance(node, ex.Coordinate)]
         every = ex.addresses(*roots)
         # Each merged run goes by its innermost dimension; the others stay at zero.
         self.runs: list[tuple[int, Poly]] = []
@@ -44,20 +45,19 @@ class Space:
     @property
     def extents(self) -> list[Poly]:
         """The counts that positions and addresses run up to."""
-        tensors = dict.fromkeys(load.value for load in ex.loads(*self.roots))
+        tensors = dict.fromkeys(load.value for load in self.loads)
         return [self.count, *(volume(shape_of(tensor)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
         """Return how many adjacent positions one thread can take at once."""
-        every = list(ex.nodes(*self.roots))
-        scalar = [n for n in every if isinstance(n, ex.Coordinate | ex.Checked | ex.Bisection)]
+        scalar = [n for n in self.nodes if isinstance(n, ex.Coordinate | ex.Checked | ex.Bisection)]
         if self.inner < 0 or self.inner in ex.varies_along(*scalar):
             return 1
         widest = self.widest(destination)
         if not host.machine.is_gpu:
             is_contiguous = destination is None or self.is_contiguous(destination)
-            simple = all(n.vectorizes for n in every if isinstance(n, ex.Apply))
-            if not is_contiguous or not simple or any(n.dtype == C64 for n in every):
+            simple = all(n.vectorizes for n in self.nodes if isinstance(n, ex.Apply))
+            if not is_contiguous or not simple or any(n.dtype == C64 for n in self.nodes):
                 return 1
             lanes = min(_CPU_VECTOR_BYTES // min(widest, 4), most)
             while lanes > (self.width.static or lanes):
@@ -73,7 +73,7 @@ class Space:
 
     def widest(self, destination: Load | None = None) -> int:
         """Return the bytes of the widest element that is read or written in order."""
-        streamed = [n for n in ex.loads(*self.roots) if n is destination or self.is_contiguous(n)]
+        streamed = [n for n in self.loads if n is destination or self.is_contiguous(n)]
         return max((load.dtype.bytes for load in streamed), default=4)
 
     def is_contiguous(self, load: Load) -> bool:
@@ -84,8 +84,8 @@ class Space:
 
     def vector_tensors(self, lanes: int) -> set[object]:
         """Return the tensors that are only accessed as vectors. A GPU's buffer has one type."""
-        every = ex.loads(*self.roots)
-        return {n.value for n in every} - {n.value for n in every if not self.is_vector(n, lanes)}
+        scattered = {load.value for load in self.loads if not self.is_vector(load, lanes)}
+        return {load.value for load in self.loads} - scattered
 
     def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
         """Return the coordinates of the `flat`-th position, or with `rows` of that row."""
@@ -127,10 +127,11 @@ class Reader:
         self._known[node] = value
 
     def hoist(self, dims: set[int]) -> None:
-        """Evaluate the indices that stay the same along these dimensions."""
-        for node in ex.nodes(*self.space.roots):
-            if isinstance(node, ex.Coordinate) and not dims & ex.varies_along(node):
-                self(node)
+        """Evaluate the indices that stay the same along these dimensions, and check them."""
+        for index in self.space.indices:
+            if not dims & ex.varies_along(index):
+                self(index)
+        self.report()
 
     def report(self) -> None:
         """Report failed checks. This comes after the loads, so that no branch separates them."""

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from ...analysis.poly import Poly, ceil_div, clamp, larger, smaller
-from ...errors import Declined
 from ...ir import DType, Scalar, Size
-from ...ir.control import for_range, require, when
+from ...ir.control import for_range, when
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..space import Reader
@@ -55,14 +54,6 @@ def split_row(length: Size, most_parts: Size, step: Size) -> tuple[Size, Size]:
         return 1, step
     span = larger(ceil_div(ceil_div(length, most_parts), step), 1) * step
     return 1 if most_parts == 1 else larger(ceil_div(length, span), 1), span
-
-
-def require_below(host: Host, count: Size, limit: int, what: str) -> None:
-    message = f"{host.origin.op}: there must be fewer than {limit} {what}"
-    if isinstance(count, Scalar):
-        require(count < limit, message)
-    elif count >= limit:
-        raise Declined(f"{message}, not {count}")
 
 
 def even_share(count: Size, groups: Size) -> Size:

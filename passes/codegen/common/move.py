@@ -3,17 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...analysis.expression import (
-    Apply,
-    Bisection,
-    Coordinate,
-    Expression,
-    Load,
-    cost_of,
-    loads,
-    nodes,
-    varies_along,
-)
+from ...analysis.expression import Apply, Bisection, Expression, Load, cost_of, loads, varies_along
 from ...analysis.poly import Sizes, ceil_div
 from ...ir import Scalar
 from ...ir.bindings import made_by
@@ -91,7 +81,7 @@ class _Move:
         is_wide = lanes * old.dtype.bytes * len(self._stores) >= 16
         is_scattered = not space.is_contiguous(old)
         # A search is a chain of loads, so a thread needs several to keep the bus busy.
-        searches = any(isinstance(node, Bisection) for node in nodes(*space.roots))
+        searches = any(isinstance(node, Bisection) for node in space.nodes)
         is_busy = cost_of(*space.roots) > 2 * _MOVE_COST and not searches
         unroll = 1 if is_few or is_wide or is_scattered or is_busy else UNROLL
         with host.kernel(name, ceil_div(vectors, GROUP_SIZE * unroll), *space.extents) as kernel:
@@ -111,7 +101,7 @@ class _Move:
 
     def on_cpu(self, name: str) -> None:
         host, space = self._host, self._space
-        varying = varies_along(*(n for n in nodes(*space.roots) if isinstance(n, Coordinate)))
+        varying = varies_along(*space.indices)
         is_short = (space.width.static or _CPU_BLOCK) < _CPU_BLOCK and len(space.runs) > 1
         if is_short and varying & {dim for dim, _ in space.runs} == {space.inner}:
             return self._by_columns(name)
@@ -131,7 +121,6 @@ class _Move:
                         number, block = divmod(unit, kernel.size(blocks))
                         row = space.row(kernel, number)
                         row.hoist({space.inner})
-                        row.report()
                         start = block * _CPU_BLOCK if blocks != 1 else kernel.number(0)
                         stop = (start + _CPU_BLOCK).min(kernel.size(space.width))
                         for reader in along_row(row, start, stop, self._lanes):
@@ -154,7 +143,6 @@ class _Move:
                 for column in for_range(kernel.number(0), kernel.size(space.width)):
                     shared = Reader(kernel, space, {space.inner: column})
                     shared.hoist({*rows[0]})
-                    shared.report()
                     for commit in [self._prepare(shared.moved(row, 1), False) for row in rows]:
                         commit(is_running)
 

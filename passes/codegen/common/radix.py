@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 
 from ...analysis.expression import Number, element_of
-from ...analysis.poly import Poly
+from ...analysis.poly import Poly, ceil_div, larger
 from ...dialect.order import Order
 from ...ir import DType, Scalar, Size, Tensor
 from ...ir.control import Scalars, when
 from ...ir.dtypes import U32
 from ..kernel import Host, Kernel
+from ..machine import GROUP_SIZE, TILE
+from .loops import CPU_GRAIN, split_row
 from .move import Store, move
 from .sorted_rows import Sorted
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS  # This equals GROUP_SIZE: a GPU's thread keeps one digit's count.
+MAX_PARTS = 4 * GROUP_SIZE  # Of a row, on a GPU.
 
 
 @dataclass(frozen=True)
@@ -120,17 +122,20 @@ class RadixPass:
         return store
 
 
-def radix_sort(host: Host, keys: Keys, result: Sorted, kernels: ModuleType) -> None:
-    """Sort stably with a machine's `kernels`. The first reads every key, and checks indices."""
+def radix_sort(
+    host: Host, keys: Keys, result: Sorted, run: Callable[[Host, RadixPass], None]
+) -> None:
+    """Sort stably, with `run` for each pass. The first kernel reads every key, and checks indices."""
     needed, passes = None, (max(keys.bits, 1) + DIGIT_BITS - 1) // DIGIT_BITS
     if keys.may_share_digits and passes > 1:
         needed = Tensor.empty([1], U32)
         move(host, "fill", (), Store(Number(U32, 1), element_of(needed, ())))
     elements, positions = Tensor.empty([keys.rows * keys.length], keys.dtype), None
-    parts, span = kernels.parts_of(host, keys)
+    machine, least = host.machine, TILE if host.machine.is_gpu else CPU_GRAIN
+    units = min(machine.tuning.row_groups, MAX_PARTS) if machine.is_gpu else machine.cores
+    parts, span = split_row(keys.length, ceil_div(units, larger(keys.rows, 1)), least)
     for number in range(passes):
         following = elements.blank(), result.positions and Tensor.empty(elements.shape, U32)
         spare = Sorted(*following, keys.length) if number < passes - 1 else None
-        step = RadixPass(keys, parts, span, result, elements, positions, spare, needed, number)
-        kernels.run(host, step)
+        run(host, RadixPass(keys, parts, span, result, elements, positions, spare, needed, number))
         elements, positions = following

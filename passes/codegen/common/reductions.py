@@ -58,7 +58,6 @@ class ReductionJob:
     def run(self, row: Reader, one_pass: Callable[[list[Reduction]], list[Scalar]]) -> None:
         """Compute the totals level by level with `one_pass`, and make them known to `row`."""
         row.hoist(self.rows)
-        row.report()
         for level in self.levels:
             for reduction, total in zip(level, one_pass(level)):
                 row.assume(reduction, Pack([total.to(reduction.dtype)]))

@@ -16,6 +16,7 @@ from ...plan import Along
 from ..fusion import Fuser
 from ..kernel import Host
 from ..space import Space
+from .check import verify
 
 
 class Updates:
@@ -25,7 +26,7 @@ class Updates:
         access, fuser, sizes = op.access, Fuser(host), polys(op.shape)
         if not checking:  # Nothing is written after a failed check, so no index needs a clamp.
             access = replace(access, indices=tuple(map(_unchecked, access.indices)))
-        self.op, self.combine, self.dtype = op, op.combine, op.target.dtype
+        self.host, self.op, self.combine, self.dtype = host, op, op.combine, op.target.dtype
         is_plain = op.combine is Combine.REPLACE
         self.accumulator = self.dtype if is_plain else accumulator_of(self.dtype)
         self.shape = shape = polys(access.plan.shape)
@@ -36,9 +37,7 @@ class Updates:
             for coordinate, (dim, _, index) in zip(coordinates, access.lookups)
             if index.rule.needs_check or index.rule.may_miss(op.shape[dim])
         ]
-        self.valid = (
-            Valid(BOOL, tuple(unsure)) if unsure else None
-        )  # False for an update to be left out.
+        self.valid = Valid(BOOL, tuple(unsure)) if unsure else None  # False skips an update.
         self.values = fuser.express(op.values, here(shape))
         self.destination = Load(self.dtype, address_in(op, at), op.target.value, is_aligned)
         # The number of each update's element in the written view, and how many that has.
@@ -55,9 +54,14 @@ class Updates:
         self.key = row_major([at[dim] for dim in keyed], [sizes[dim] for dim in keyed])
         self.key_count = volume(sizes[dim] for dim in keyed)
 
-    def unchecked(self, host: Host) -> "Updates":
+    def unchecked(self) -> "Updates":
         """Return these updates with no checks, for a kernel that runs after the check."""
-        return Updates(host, self.op, self.destination.is_aligned, checking=False)
+        return Updates(self.host, self.op, self.destination.is_aligned, checking=False)
+
+    def after_check(self) -> "Updates":
+        """Check the indices in a kernel of their own, and return the updates to write then."""
+        verify(self.host, self.op.checks())
+        return self.unchecked()
 
     def space(self, to: Position) -> Space:
         """Return the space of all updates, for a kernel that adds them at these addresses."""

@@ -11,8 +11,6 @@ from ..common.sorted_rows import Entries, Level, Part, either, entry_types, prec
 from ..kernel import Host
 from ..memory import flags_as_bits
 
-SHORT_ROW = 96  # Up to here, a heap sorts faster than digits do.
-LEAST_PART = 1 << 16
 _APART = 16  # Entries between the heaps of two tasks, which must not share a cache line.
 
 

@@ -18,7 +18,8 @@ _DETERMINISTIC_TABLES = 16  # Fixed, so that a sum rounds alike on every machine
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
-def in_order(host: Host, updates: Updates) -> None:
+def in_order(host: Host, checking: Updates) -> None:
+    updates = checking.after_check()
     old, space = updates.destination, updates.space(updates.destination)
     if space.inner not in updates.slice_dims and len(space.runs) == 1:
         space.runs.append((-1, ONE))  # Each update is a row, so that it can have an owner.

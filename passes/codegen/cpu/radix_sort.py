@@ -1,21 +1,15 @@
 """The two kernels of a pass of the radix sort on the CPU."""
 
-from ...analysis.poly import ceil_div, larger
+from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
 from ...ir import Size, Tensor
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
 from ...ir.scalar import constant
-from ..common.loops import for_each, groups_for, split_row
-from ..common.radix import DIGITS, Keys, RadixPass
+from ..common.loops import for_each, groups_for
+from ..common.radix import DIGITS, RadixPass
 from ..kernel import Host
-
-_LEAST_PART = 1 << 15
-
-
-def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
-    return split_row(keys.length, ceil_div(host.machine.cores, larger(keys.rows, 1)), _LEAST_PART)
 
 
 def run(host: Host, step: RadixPass) -> None:

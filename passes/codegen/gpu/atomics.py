@@ -39,7 +39,8 @@ def takes_atomics(machine: Machine, updates: Updates) -> bool:
     return is_word and (is_extreme or updates.combine is Combine.ADD)
 
 
-def atomic(host: Host, updates: Updates) -> None:
+def atomic(host: Host, checking: Updates) -> None:
+    updates = checking if checking.op.is_temporary else checking.after_check()
     space, address = updates.space(updates.destination), updates.destination.address
     count = space.count.on_host()
     tuning, per_group = host.machine.tuning, GROUP_SIZE * _per_round(updates)
@@ -248,7 +249,7 @@ class _SharedTotals:
         def step(held: Scalars) -> tuple[Scalar, Scalars]:
             # Take what is there, and offer the sum. If another thread was quicker, the slot
             # keeps one of the two, and the other is ours to add.
-            taken = self._decoded(self._slots.take(slot))
+            taken = self._decoded(self._slots.atomic("and", slot, held[0].like(0)))
             offered = self._encoded(self._combine.apply(taken, self._decoded(held[0])))
             left = self._slots.atomic(Combine.MAXIMUM, slot, offered).min(offered)
             return left.eq(0), [left]

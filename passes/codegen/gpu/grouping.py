@@ -9,7 +9,7 @@ from ...dialect.order import ASCENDING, bisect
 from ...ir import Scalar, Tensor
 from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32
-from ..common.loops import for_each, groups_for, require_below
+from ..common.loops import for_each, groups_for
 from ..common.move import Store, move
 from ..common.radix import Keys, radix_sort
 from ..common.sorted_rows import Sorted
@@ -51,8 +51,8 @@ def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Groupin
     if later and later.grouping.starts:
         wants_starts = True
     first, count = len(host.kernels), checking.batch.count.on_host()
-    require_below(host, count, MAX_32_BIT_ELEMENTS, "indices")
-    require_below(host, checking.key_count.on_host(), MAX_KEYS, "slices in the target")
+    host.require_below(count, MAX_32_BIT_ELEMENTS, "indices")
+    host.require_below(checking.key_count.on_host(), MAX_KEYS, "slices in the target")
     grouping = Grouping(Tensor.empty([count], U32), Tensor.empty([count], U32))
     _sort(host, checking, grouping)
     if wants_starts is not False:
@@ -66,7 +66,7 @@ def group(host: Host, checking: Updates, wants_starts: Scalar | bool) -> Groupin
 
 
 def _identity(host: Host, updates: Updates) -> object:
-    return _batch_shape(updates), updates.key_count, structure(_key(updates.unchecked(host)))
+    return _batch_shape(updates), updates.key_count, structure(_key(updates.unchecked()))
 
 
 def _replace_later(host: Host, later: _LaterGrouping, grouping: Grouping) -> None:
@@ -119,7 +119,7 @@ def _sort(host: Host, checking: Updates, grouping: Grouping) -> None:
     key_count = checking.key_count.static
     bits, is_dynamic = (key_count or MAX_KEYS).bit_length(), key_count is None
     keys = Keys(1, count, U32, ASCENDING, bits, read, space.extents, is_dynamic)
-    radix_sort(host, keys, Sorted(grouping.keys, grouping.order, count), gpu_radix)
+    radix_sort(host, keys, Sorted(grouping.keys, grouping.order, count), gpu_radix.run)
 
 
 def _key(updates: Updates) -> Expression:

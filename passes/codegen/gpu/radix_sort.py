@@ -7,27 +7,21 @@ next to each other, which keeps the lines that are partly written in the cache.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...analysis.poly import Poly, ceil_div, larger
+from ...analysis.poly import Poly, ceil_div
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
 from ...ir import Scalar, Size, Tensor
 from ...ir.control import Scalars, choose, for_range, when
 from ...ir.dtypes import U32, U64, unsigned
 from ...ir.scalar import constant
-from ..common.loops import GroupScan, split_row
-from ..common.radix import DIGIT_BITS, DIGITS, Keys, RadixPass
+from ..common.loops import GroupScan
+from ..common.radix import DIGIT_BITS, DIGITS, MAX_PARTS, RadixPass
 from ..kernel import Host, Kernel
 from ..machine import EACH, GROUP_SIZE, PADDED_TILE, TILE, TILE_BITS
 from ..memory import Buffer, padded
 
 _FEW_PARTS = 32  # Up to here each group adds up the counts itself, which saves a kernel.
-_MAX_PARTS = 4 * GROUP_SIZE
 _HALF = DIGIT_BITS // 2
-
-
-def parts_of(host: Host, keys: Keys) -> tuple[Size, Size]:
-    groups = min(host.machine.tuning.row_groups, _MAX_PARTS)
-    return split_row(keys.length, ceil_div(groups, larger(keys.rows, 1)), TILE)
 
 
 def run(host: Host, step: RadixPass) -> None:
@@ -86,7 +80,7 @@ def _count(host: Host, step: RadixPass) -> tuple[Tensor, Tensor | None]:
 
 def _scan(host: Host, step: RadixPass, counts: Tensor) -> Tensor:
     """Scan the parts' counts for each row and digit. The last entry is the row's total."""
-    groups, each = step.keys.rows * DIGITS, _MAX_PARTS // GROUP_SIZE
+    groups, each = step.keys.rows * DIGITS, MAX_PARTS // GROUP_SIZE
     sums = Tensor.empty([groups * (step.parts + 1)], U32)
     with _kernel(host, step, "scan_digits", groups) as kernel:
         (row, digit), parts = divmod(kernel.group, DIGITS), kernel.number(step.parts)

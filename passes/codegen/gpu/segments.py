@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 
-from ...analysis.expression import Load
-from ...analysis.poly import Poly, ceil_div
-from ...dialect.combine import Combine, accumulator_of
+from ...analysis.poly import ceil_div
+from ...dialect.combine import accumulator_of
 from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
 from ..common.loops import UNROLL
@@ -19,117 +18,114 @@ from ..common.segments import Segments
 from ..kernel import Host
 from ..machine import GROUP_SIZE
 from ..memory import Pack
-from ..space import Reader, Space
+from ..space import Reader
 
 _BLOCKS = (32, 2048)
-_UPPER_UNROLL = 8
-_Entry = Callable[[Scalar], Scalar]
-_Load = Callable[[Scalar], Pack]
+_LANES, _UPPER_UNROLL = 8, 8
 
 
 class Threads:
-    """Builds kernels that have a thread for each vector of a number of slices."""
+    """Builds kernels that have a thread for each vector of a number of the segments' slices."""
 
-    def __init__(
-        self, host: Host, space: Space, destination: Load, most_lanes: int, extents: list[Poly]
-    ) -> None:
-        self.host, self.slice, self._extents = host, space, extents
-        lanes = space.lanes(host, destination, most=most_lanes)
-        self.lanes = lanes if destination.value in space.vector_tensors(lanes) else 1
-
-    def has_work(self) -> Scalar:
-        return self.kernel.is_running()
-
-    @contextmanager
-    def building(self, name: str, count: Size) -> Iterator[Scalar]:
-        """Yield the number of a thread's slice. Meanwhile `kernel` and `column` are its own."""
-        threads = count * (self.slice.count.on_host() // self.lanes)
-        with self.host.kernel(name, ceil_div(threads, GROUP_SIZE), *self._extents) as kernel:
-            self.kernel, thread = kernel, kernel.group * GROUP_SIZE + kernel.thread
-            with when((thread < kernel.size(threads)) & self.has_work()):
-                number, vector = divmod(thread, kernel.size(self.slice.count) // self.lanes)
-                self.column = vector * self.lanes
-                yield number
-
-    def addresses(self, number: Scalar, step: int = 1) -> list[Scalar]:
-        """Return where the thread's lanes are in the `number`-th slice of a scratch tensor."""
-        first = number * self.kernel.size(self.slice.count) + self.column
-        return [first + lane for lane in range(0, self.lanes, step)]
-
-
-def reduce_segments(host: Host, segments: Segments) -> None:
-    job = _Job(host, segments)
-    for block in () if segments.is_short else _BLOCKS:
-        if (is_needed := segments.items >= block) is not False:
-            with host.only_if(is_needed):
-                job.total_blocks(block)
-    job.total_segments()
-
-
-class _Job(Threads):
-    def __init__(self, host: Host, segments: Segments) -> None:
-        super().__init__(host, segments.slice, segments.destination, 8, segments.extents)
-        self.segments = segments
-        # Each level's totals, by the items that one of them stands for. First come the items.
-        self._levels: dict[int, Tensor | None] = {1: None}
+    def __init__(self, host: Host, segments: Segments, most_lanes: int = _LANES) -> None:
+        self.host, self.segments, self.slice = host, segments, segments.slice
+        lanes = self.slice.lanes(host, segments.destination, most=most_lanes)
+        self.lanes = lanes if segments.destination.value in self.slice.vector_tensors(lanes) else 1
+        self.sum_lanes = 1  # The width at which scratch tensors of sums are accessed.
 
     def has_work(self) -> Scalar:
         return self.kernel.number(self.segments.count) > 0
 
-    def total_blocks(self, block: int) -> None:
-        segments, below = self.segments, max(self._levels)
-        count, each = segments.items // block, block // below
-        length, dtype = count * self.slice.count.on_host(), segments.destination.dtype
-        totals = self._levels[block] = Tensor.empty([length], accumulator_of(dtype))
-        with self.building("sum_blocks", count) as number:
-            at = self.slice.reader(self.kernel, self.column, self.lanes)
-            with when(segments.is_one_run(self.kernel, number * block, number * block + block - 1)):
-                total = Pack([segments.start()] * self.lanes)
-                self._add(at, below, total, number.like(each), lambda n: number * each + n)
-                for address, value in zip(self.addresses(number), total):
-                    self.kernel.write(totals)[address] = value
+    @contextmanager
+    def building(self, name: str, count: Size) -> Iterator[Scalar]:
+        """Yield the number of a thread's slice. Meanwhile `kernel` and `at` are its own."""
+        threads = count * (self.slice.count.on_host() // self.lanes)
+        with self.host.kernel(
+            name, ceil_div(threads, GROUP_SIZE), *self.segments.extents
+        ) as kernel:
+            self.kernel, thread = kernel, kernel.group * GROUP_SIZE + kernel.thread
+            with when((thread < kernel.size(threads)) & self.has_work()):
+                number, vector = divmod(thread, kernel.size(self.slice.count) // self.lanes)
+                self._column = vector * self.lanes
+                self.at = self.slice.reader(kernel, self._column, self.lanes)
+                yield number
 
-    def total_segments(self) -> None:
-        def entry(first: Scalar, gap: Size, skipped: Size, n: Scalar) -> Scalar:
-            return (first + n < gap).select(first + n, first + n + skipped)
+    def nothing(self) -> Pack:
+        return Pack([self.segments.start()] * self.lanes)
 
-        with self.building("sum_segments", self.segments.count) as segment:
-            at = self.slice.reader(self.kernel, self.column, self.lanes)
-            span = start, stop = self.segments.bounds(self.kernel, segment)
-            total = Pack([self.segments.start()] * self.lanes)
-            for block, above in pairwise([*self._levels, 0]):
-                # The entries from `start` to `stop`, but for those that the level above has.
-                ratio = above // block or 1
-                inner_start, inner_stop = ceil_div(start, ratio), stop // ratio
-                skipped = (inner_stop.max(inner_start) - inner_start) * ratio if above else 0
-                own = partial(entry, start, inner_start * ratio, skipped)
-                self._add(at, block, total, stop - start - skipped, own)
-                start, stop = inner_stop.like(inner_start), inner_stop.max(inner_start)
-            self.segments.store(at, segment, span, total)
+    def reader(self, item: Scalar) -> Reader:
+        return self.at.moved(self.segments.coordinates(self.kernel, item), self.lanes)
 
-    def _add(self, at: Reader, block: int, total: Pack, count: Scalar, entry: _Entry) -> None:
+    def load(self, sums: Tensor | None, number: Scalar) -> Pack:
+        """Load the thread's lanes of the `number`-th of the sums, or else of that item's values."""
+        if sums is None:
+            return self.reader(number)(self.segments.values)
+        buffer, lanes = self.kernel.read(sums, self.sum_lanes), self.sum_lanes
+        return Pack(x for at in self._addresses(number) for x in buffer.load(at, lanes))
+
+    def store(self, sums: Tensor, number: Scalar, total: Pack) -> None:
+        buffer, lanes = self.kernel.write(sums, self.sum_lanes), self.sum_lanes
+        for part, address in enumerate(self._addresses(number)):
+            buffer.store(address, Pack(total[part * lanes : (part + 1) * lanes]), lanes)
+
+    def _addresses(self, number: Scalar) -> list[Scalar]:
+        first = number * self.kernel.size(self.slice.count) + self._column
+        return [first + lane for lane in range(0, self.lanes, self.sum_lanes)]
+
+    def add_range(
+        self, total: Pack, load: Callable[[Scalar], Pack], start: Scalar, end: Scalar, unroll: int
+    ) -> None:
+        """Add the items of a range to `total`, with `unroll` loads in flight."""
+        for first in for_range(start, end, unroll, total):
+            for n, value in enumerate([load((first + n).min(end - 1)) for n in range(unroll)]):
+                self.add(total, value, first + n < end)
+
+    def add(self, total: Pack, value: Pack, counts: Scalar) -> None:
+        for lane, old in enumerate(total):
+            new = value[lane % len(value)].to(old.dtype)
+            total[lane] = counts.select(self.segments.combine.apply(old, new), old)
+
+
+def reduce_segments(host: Host, segments: Segments) -> None:
+    threads, dtype = Threads(host, segments), accumulator_of(segments.destination.dtype)
+    # Each level's totals, by the items that one of them stands for. First come the items.
+    levels: dict[int, Tensor | None] = {1: None}
+
+    def add(total: Pack, block: int, count: Scalar, entry: Callable[[Scalar], Scalar]) -> None:
         """Add `count` entries of a level to `total`."""
-        segments, kernel, totals = self.segments, self.kernel, self._levels[block]
+        sums, unroll = levels[block], _UPPER_UNROLL if levels[block] else UNROLL
+        threads.add_range(
+            total, lambda n: threads.load(sums, entry(n)), count.like(0), count, unroll
+        )
 
-        def load(n: Scalar) -> Pack:
-            if totals:
-                return Pack(kernel.read(totals)[address] for address in self.addresses(entry(n)))
-            return at.moved(segments.coordinates(kernel, entry(n)), self.lanes)(segments.values)
+    def total_blocks(block: int, below: int) -> Tensor:
+        count, each = segments.items // block, block // below
+        totals = Tensor.empty([count * segments.slice.count.on_host()], dtype)
+        with threads.building("sum_blocks", count) as number:
+            first, total = number * block, threads.nothing()
+            with when(segments.is_one_run(threads.kernel, first, first + block - 1)):
+                add(total, below, number.like(each), lambda n: number * each + n)
+                threads.store(totals, number, total)
+        return totals
 
-        unroll = _UPPER_UNROLL if totals else UNROLL
-        add_range(segments.combine, total, load, count.like(0), count, unroll)
+    for block in () if segments.is_short else _BLOCKS:
+        if (is_needed := segments.items >= block) is not False:
+            with host.only_if(is_needed):
+                levels[block] = total_blocks(block, max(levels))
+    with threads.building("sum_segments", segments.count) as segment:
+        span = start, stop = segments.bounds(threads.kernel, segment)
+        total = threads.nothing()
+        for block, above in pairwise([*levels, 0]):
+            # The entries from `start` to `stop`, but for those that the level above has.
+            ratio = above // block or 1
+            inner_start, inner_stop = ceil_div(start, ratio), stop // ratio
+            skipped = (inner_stop.max(inner_start) - inner_start) * ratio if above else 0
+            own = partial(_skipping, start, inner_start * ratio, skipped)
+            add(total, block, stop - start - skipped, own)
+            start, stop = inner_stop.like(inner_start), inner_stop.max(inner_start)
+        segments.store(threads.at, segment, span, total)
 
 
-def add_range(
-    combine: Combine, total: Pack, load: _Load, start: Scalar, end: Scalar, unroll: int
-) -> None:
-    """Add the items of a range to `total`, with `unroll` loads in flight."""
-    for first in for_range(start, end, unroll, total):
-        for n, value in enumerate([load((first + n).min(end - 1)) for n in range(unroll)]):
-            total[:] = joined(combine, total, value, first + n < end)
-
-
-def joined(combine: Combine, total: Pack, value: Pack, counts: Scalar) -> Pack:
-    return Pack.map(
-        lambda old, new: counts.select(combine.apply(old, new.to(old.dtype)), old), total, value
-    )
+def _skipping(first: Scalar, gap: Size, skipped: Size, n: Scalar) -> Scalar:
+    """Return the `n`-th entry from `first` on, if `skipped` of them are left out at `gap`."""
+    return (first + n < gap).select(first + n, first + n + skipped)

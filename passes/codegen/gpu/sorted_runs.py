@@ -7,18 +7,19 @@ same with blocks of 1,024 sums. So skewed indices stay parallel.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
-from ...analysis.poly import ceil_div, volume
+from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine
 from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
 from ..common.loops import UNROLL, branches
+from ..common.segments import Segments
 from ..common.updates import Updates
 from ..kernel import Host
 from ..memory import Pack
-from ..space import Reader
-from .grouping import MAX_KEYS, Grouping
-from .segments import Threads, add_range, joined
+from .grouping import MAX_KEYS
+from .segments import Threads
 
 _BLOCK = 32
 _BLOCKS = (_BLOCK, 1024, None)  # The top level has one block, however long.
@@ -27,13 +28,13 @@ _UPPER_LANES, _UPPER_UNROLL = 2, 32
 _WALKED_WIDTH = 8  # The fewest vectors in a slice for which a thread walks a whole block.
 
 
-def reduce_runs(host: Host, updates: Updates, grouping: Grouping) -> None:
-    runs, upper = (_Runs(host, updates, grouping, lanes) for lanes in (8, _UPPER_LANES))
+def reduce_runs(host: Host, updates: Updates, slices: Segments, keys: Tensor) -> None:
+    runs, upper = (_Runs(updates, slices, keys, lanes) for lanes in (8, _UPPER_LANES))
     if updates.combine is Combine.REPLACE:
         return runs.write_last()
-    below, stride, total = None, 1, updates.batch.count.on_host()
+    below, stride, total = None, 1, slices.items
     for block in _BLOCKS:
-        level = _Level(below, stride, ceil_div(grouping.keys.shape[0], stride))
+        level = _Level(below, stride, ceil_div(total, stride))
         if block and not (isinstance(total, int) and total <= stride * block):
             length = ceil_div(level.items, block) * updates.slice.count.on_host()
             level = replace(level, block=block, sums=Tensor.empty([length], updates.accumulator))
@@ -56,19 +57,19 @@ class _Level:
 
 
 class _Runs(Threads):
-    def __init__(self, host: Host, updates: Updates, grouping: Grouping, most_lanes: int) -> None:
-        self._updates, self._grouping, self._old = updates, grouping, updates.destination
-        extents = [volume(updates.shape), *updates.slice.extents]
-        super().__init__(host, updates.slice, self._old, most_lanes, extents)
-        # Sums are kept in vectors of 16 bytes at most.
-        self._sum_lanes = min(self.lanes, 16 // updates.accumulator.bytes)
+    def __init__(self, updates: Updates, slices: Segments, keys: Tensor, lanes: int) -> None:
+        super().__init__(updates.host, slices, lanes)
+        self._updates, self._keys, self._old = updates, keys, updates.destination
+        self.sum_lanes = min(self.lanes, 16 // updates.accumulator.bytes)  # At most 16 bytes.
+
+    def has_work(self) -> Scalar:
+        return self.kernel.is_running()
 
     def write_last(self) -> None:
-        (count,) = self._grouping.keys.shape
-        with self.building("last_wins", count) as place:
-            is_last = self._ends_run(place, self.kernel.number(count))
+        with self.building("last_wins", self.segments.items) as place:
+            is_last = self._ends_run(place, self.kernel.number(self.segments.items))
             with when(is_last & self._is_kept(self._key_at(place))):
-                reader = self._reader(place)
+                reader = self.reader(place)
                 values, address = reader(self._updates.values), reader.address(self._old.address)
                 self.kernel.write(self._old, self.lanes).store(address, values, self.lanes)
 
@@ -97,15 +98,17 @@ class _Runs(Threads):
                 follows = key.eq(self._key_before((item.max(1) - 1) * stride))
                 leads = continues & (item.eq(first) | ~follows)
             with when(leads & self._is_kept(key)):
-                reader = self._reader(item * stride)
+                reader = self.reader(item * stride)
                 address = reader.address(self._old.address)
                 is_inherited = item.eq(first) & continues
                 buffer = self.kernel.write(self._old, self.lanes)
                 old = buffer.load_if(~is_inherited, address)
-                total = self._total(level, item, self._end_of_run(level, item, key, end))
+                total, stop = self.nothing(), self._end_of_run(level, item, key, end)
+                unroll = _UPPER_UNROLL if level.below else UNROLL
+                self.add_range(total, partial(self.load, level.below), item, stop, unroll)
                 if level.sums:
                     with when(is_inherited):
-                        self._leave_sum(level.sums, block, total)
+                        self.store(level.sums, block, total)
                 with when(~is_inherited):
                     buffer.store(address, Pack.map(updates.finish, old, total), self.lanes)
 
@@ -118,19 +121,6 @@ class _Runs(Threads):
             last[0] = belongs.select(further, last[0])
         return last[0] + 1
 
-    def _total(self, level: _Level, start: Scalar, end: Scalar) -> Pack:
-        """Add up the items from `start` to `end`."""
-        unroll, total = _UPPER_UNROLL if level.below else UNROLL, self._nothing()
-
-        def load(item: Scalar) -> Pack:
-            if not level.below:
-                return self._reader(item)(self._updates.values)
-            buffer, lanes = self.kernel.read(level.below, self._sum_lanes), self._sum_lanes
-            return Pack(x for at in self.addresses(item, lanes) for x in buffer.load(at, lanes))
-
-        add_range(self._updates.combine, total, load, start, end, unroll)
-        return total
-
     def _by_walking(self, level: _Level) -> None:
         """Reduce with a thread for each block. All have equal work, and several loads in flight."""
         updates, sums = self._updates, level.sums
@@ -138,38 +128,34 @@ class _Runs(Threads):
         with self.building("walk_runs", ceil_div(level.items, _BLOCK)) as block:
             kernel, first = self.kernel, block * _BLOCK
             end = (first + _BLOCK).min(kernel.size(level.items))
-            before, nothing = self._key_before(first), self._nothing()
+            before, total = self._key_before(first), self.nothing()
             buffer = kernel.write(self._old, self.lanes)
 
-            def prepare(number: Scalar) -> Callable[[Pack], Pack]:
+            def prepare(number: Scalar) -> Callable[[], None]:
                 """Emit the loads now, and return a function that adds this item to the total."""
                 item = number.min(end - 1)
-                key, reader = self._key_at(item), self._reader(item)
+                key, reader = self._key_at(item), self.reader(item)
                 ends_run = (number < end) & self._ends_run(item, end)
                 writes = ends_run & key.ne(before) & self._is_kept(key)
                 value, address = reader(updates.values), reader.address(self._old.address)
                 old = buffer.load_if(writes, address)
 
-                def commit(total: Pack) -> Pack:
-                    total = joined(self._updates.combine, total, value, number < end)
+                def commit() -> None:
+                    self.add(total, value, number < end)
                     with when(writes):
                         buffer.store(address, Pack.map(updates.finish, old, total), self.lanes)
                     with when(ends_run & key.eq(before)):
-                        self._leave_sum(sums, block, total)
-                    return Pack.map(ends_run.select, nothing, total)
+                        self.store(sums, block, total)
+                    total[:] = Pack.map(ends_run.select, self.nothing(), total)
 
                 return commit
 
-            total = Pack(nothing)
             for start in for_range(first, end, UNROLL, total):
                 for commit in [prepare(start + n) for n in range(UNROLL)]:
-                    total[:] = commit(total)
-
-    def _nothing(self) -> Pack:
-        return Pack([self._updates.identity()] * self.lanes)
+                    commit()
 
     def _key_at(self, place: Scalar) -> Scalar:
-        return self.kernel.read(self._grouping.keys)[place]
+        return self.kernel.read(self._keys)[place]
 
     def _key_before(self, place: Scalar) -> Scalar:
         return (place > 0).select(self._key_at(place.max(1) - 1), MAX_KEYS)
@@ -182,14 +168,3 @@ class _Runs(Threads):
     def _is_kept(self, key: Scalar) -> Scalar | bool:
         updates, kernel = self._updates, self.kernel
         return not updates.valid or key.to(kernel.word) < kernel.size(updates.key_count)
-
-    def _reader(self, place: Scalar) -> Reader:
-        origin = self.kernel.read(self._grouping.order)[place].to(self.kernel.word)
-        at = self._updates.batch.coordinates(self.kernel, origin)
-        at |= self.slice.coordinates(self.kernel, self.column)
-        return Reader(self.kernel, self.slice, at, self.lanes)
-
-    def _leave_sum(self, sums: Tensor, block: Scalar, total: Pack) -> None:
-        buffer, lanes = self.kernel.write(sums, self._sum_lanes), self._sum_lanes
-        for part, address in enumerate(self.addresses(block, lanes)):
-            buffer.store(address, Pack(total[part * lanes : (part + 1) * lanes]), lanes)

@@ -25,7 +25,7 @@ from .sorted_runs import reduce_runs
 
 
 def sorted_sums(host: Host, checking: Updates) -> None:
-    updates, fill = checking.unchecked(host), _fill_of(host, checking)
+    updates, fill = checking.unchecked(), _fill_of(host, checking)
     count, slices = updates.batch.count.on_host(), updates.key_count.on_host()
     is_dense = updates.combine is not Combine.REPLACE and (
         count * 2 >= slices if fill else count >= slices * 2
@@ -34,11 +34,12 @@ def sorted_sums(host: Host, checking: Updates) -> None:
     fill = fill if is_dense is True else None
     if fill:  # The kernel makes the target, and nothing else fills it.
         host.written[updates.op.target.value] = updates.op.target.blank().value
+    runs = _Slices(updates, grouping, fill)
     for dense in branches(host, is_dense):
         if dense:
-            reduce_segments(host, _Slices(updates, grouping, fill))
+            reduce_segments(host, runs)
         else:
-            reduce_runs(host, updates, grouping)
+            reduce_runs(host, updates, runs, grouping.keys)
 
 
 def _fill_of(host: Host, updates: Updates) -> Expression | None:
