@@ -1,7 +1,5 @@
 """Finds a module's functions and kernels, and the blocks that hold `tmi` ops."""
 
-from collections.abc import Iterator
-
 from ..dialect import ops
 from ..ir import Block, Operation
 from ..ir.bindings import attributes, body, nested, operations
@@ -53,7 +51,7 @@ def blocks_with_ops(operation: Operation) -> list[Block]:
     return [block for region in operation.regions for block in region] if has_ops else []
 
 
-def inner_blocks(operation: Operation) -> Iterator[Block]:
-    """Yield the blocks with `tmi` ops of all nested branches and loops, innermost first."""
-    for inner in reversed(list(nested(operation))):
-        yield from blocks_with_ops(inner)
+def blocks_of(function: Operation) -> list[Block]:
+    """Return the inner blocks that hold `tmi` ops, innermost first, and then the function's own."""
+    inner = reversed(list(nested(function)))
+    return [*(block for operation in inner for block in blocks_with_ops(operation)), body(function)]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from ..ir import Scalar, Size, Value
 from ..ir.bindings import made_by
 from ..ir.dtypes import INDEX
-from ..ir.scalar import known_number
+from ..ir.scalar import known_number, product
 
 Monomial = tuple[Value, ...]
 
@@ -66,13 +66,7 @@ class Poly:
         return hash(frozenset(self._terms.items()))
 
     def evaluate(self, atom: Callable[[Value], Scalar]) -> Size:
-        total: Size = 0
-        for atoms, factor in self._terms.items():
-            term: Size = factor
-            for value in atoms:
-                term = atom(value) * term
-            total = term + total
-        return total
+        return sum(product([factor, *map(atom, atoms)]) for atoms, factor in self._terms.items())
 
     def on_host(self) -> Size:
         return self.evaluate(lambda value: Scalar(value, INDEX))

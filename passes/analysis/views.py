@@ -9,7 +9,7 @@ from typing import Any
 
 from ..dialect import ops
 from ..ir import Block, Operation, Scalar, Size, Tensor, Value, builder
-from ..ir.bindings import Attribute, body, made_by, operations, producer, through, users
+from ..ir.bindings import Attribute, body, made_by, operations, producer, reachable, through, users
 from ..ir.dtypes import BY_BUILTIN, INDEX
 from ..ir.scalar import as_scalar
 from ..ir.tensor import Shape, dim_of, dtype_of, dynamic_sizes
@@ -109,17 +109,25 @@ def address_in(write: ops.Write, at: Sequence[Address]) -> Address:
     return sum((along * step for along, step in steps), Address(Poly.of(write.view.offset)))
 
 
-def viewed(value: Value) -> Value | None:
-    """Return the tensor that `value` is a view of, one step back."""
+def viewed(value: Value) -> Value:
+    """Return the tensor that `value` is a view of, one step back; None if it is no view."""
     if view := made_by(value, *RESHAPES, "tensor.extract_slice", "linalg.transpose"):
         return view.operands[0]
     generic = Elementwise.of(producer(value))
     return generic.operation.operands[min(generic.inputs)] if generic and generic.is_view else None
 
 
-def is_view_of(operation: Operation, value: Value) -> bool:
-    source = viewed(operation.result) if len(operation.results) == 1 else None
-    return source is not None and bool(source == value)
+def views_of(value: Value) -> list[Value]:
+    """Return the tensors that are views of `value`, one step on."""
+    results = [reader.result for reader in readers(value) if len(reader.results) == 1]
+    return [result for result in results if viewed(result) == value]
+
+
+def consumers(*roots: Value) -> list[tuple[Operation, Value]]:
+    """Return each op that reads these tensors through any views, with the view that it reads."""
+    every = dict.fromkeys(reachable(roots, views_of))
+    pairs = [(reader, view) for view in every for reader in readers(view)]
+    return [(reader, view) for reader, view in pairs if every.keys().isdisjoint(reader.results)]
 
 
 def base_of(value: Value) -> Value:
@@ -194,12 +202,6 @@ class Place:
         return row_major(self.at, self.shape)
 
 
-def _differ_in_unit_dims(reshaped: Value, source: Value) -> bool:
-    new, old = ([size for size in v.type.shape if size != 1] for v in (reshaped, source))
-    is_clear = sum(size < 0 for size in old) <= 1 or made_by(reshaped, "tensor.collapse_shape")
-    return new == old and bool(is_clear)
-
-
 def overwritten_in(block: Block) -> set[Value]:
     """Return the tensors that this block writes in place. Buffers must have been placed."""
     return {op.operands[0] for op in operations(block) if ops.is_a(op, ops.Write)}
@@ -265,17 +267,11 @@ def erase_unread(operation: Operation) -> None:
     for result in operation.results:
         if any(result.uses):
             with builder.before(operation):
-                result.replace_all_uses_with(_stand_in(result))
+                like = operation.operands[1] if operation.name == "tensor.insert_slice" else result
+                is_free = operation.name in RESHAPES
+                stand_in = operation.clone().result if is_free else tensor_of(like).blank().value
+                result.replace_all_uses_with(stand_in)
     operation.erase()
-
-
-def _stand_in(value: Value) -> Value:
-    operation = producer(value)
-    if operation.name in RESHAPES:
-        return operation.clone().result
-    is_insert = operation.name == "tensor.insert_slice"
-    like = tensor_of(operation.operands[1] if is_insert else value)
-    return Tensor.empty(like.shape, like.dtype).value
 
 
 def step_back(place: Place) -> Place | None:
@@ -296,17 +292,12 @@ def step_back(place: Place) -> Place | None:
         shapes = [[place.shape[dim] for dim in group] for group in groups]
         at = [row_major([place.at[d] for d in g], sizes) for g, sizes in zip(groups, shapes)]
         return Place(source, tuple(map(volume, shapes)), at)
-    if operation.name not in RESHAPES or not _differ_in_unit_dims(place.value, source):
+    if operation.name not in RESHAPES:
         return None
+    new, old = ([size for size in v.type.shape if size != 1] for v in (place.value, source))
+    if new != old or (sum(size < 0 for size in old) > 1 and operation.name not in _REGROUPINGS):
+        return None  # More than sizes of 1 come or go, or only a call will tell.
     kept = (dim for dim, size in enumerate(place.value.type.shape) if size != 1)
     dims = [None if size == 1 else next(kept) for size in source.type.shape]
     shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
     return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])
-
-
-def can_step_back(view: Value) -> bool:
-    """Return whether a kernel can read the view's elements from the tensor that it views."""
-    operation = producer(view)
-    if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
-        return True
-    return _differ_in_unit_dims(view, operation.operands[0])

@@ -3,17 +3,21 @@
 from functools import cmp_to_key
 
 from ..analysis import views
+from ..analysis.expression import Address
+from ..analysis.poly import ONE
 from ..codegen.fusion import can_fuse
 from ..dialect import ops
 from ..dialect.remarks import Remarks
 from ..ir import Block, Operation, Value, builder
-from ..ir.bindings import made_by, producer, reachable
+from ..ir.bindings import made_by, producer
 
 _MAX_STEPS = 3  # Elementwise ops that are sure to be fused into the write.
 
 
-def _views_of(value: Value) -> list[Value]:
-    return [reader.result for reader in views.readers(value) if views.is_view_of(reader, value)]
+def _has_strides(view: Value) -> bool:
+    """Return whether a kernel can read the view's elements from the tensor that it views."""
+    anywhere = views.Place(view, (ONE,) * view.type.rank, [Address()] * view.type.rank)
+    return not made_by(view, *views.RESHAPES) or views.step_back(anywhere) is not None
 
 
 class OldContents:
@@ -22,10 +26,8 @@ class OldContents:
 
     def consumers(self, root: Value) -> list[tuple[Operation, Value]]:
         """Return each op that reads `root`, with the view that it reads, in program order."""
-        pairs = [(op, view) for view in reachable([root], _views_of) for op in views.readers(view)]
-        found = [(reader, view) for reader, view in pairs if not views.is_view_of(reader, view)]
         by_order = cmp_to_key(lambda one, other: -1 if self._precedes(one, other) else 1)
-        return sorted(found, key=lambda pair: by_order(pair[0]))
+        return sorted(views.consumers(root), key=lambda pair: by_order(pair[0]))
 
     def _top(self, operation: Operation) -> Operation:
         while operation.block != self._block:
@@ -40,7 +42,7 @@ class OldContents:
         root = write.operands[0]
         if made_by(root, "tensor.empty", "util.global.load"):
             return
-        self._copy_before_reshaping(root)
+        self._copy_before_reshaping(root, root)
         for reader, view in self.consumers(root):
             is_earlier = self._precedes(reader, write)
             generic = views.Elementwise.of(reader) if reader.block == self._block else None
@@ -54,16 +56,13 @@ class OldContents:
             else:
                 self._snapshot(reader, view, write)
 
-    def _copy_before_reshaping(self, root: Value) -> None:
+    def _copy_before_reshaping(self, root: Value, view: Value) -> None:
         """Copy a view with no strides, such as `x[:2].flatten()`. IREE would clone all of `x`."""
-        waiting = [root]
-        while waiting:
-            view = waiting.pop()
-            following = _views_of(view)
-            if views.without_reshapes(view) == root or all(map(views.can_step_back, following)):
-                waiting += following
-            else:
-                self._copy_after(view)
+        following = views.views_of(view)
+        if views.without_reshapes(view) != root and not all(map(_has_strides, following)):
+            return self._copy_after(view)
+        for each in reversed(following):
+            self._copy_before_reshaping(root, each)
 
     def _reduction_of(self, generic: views.Elementwise, write: Operation) -> Operation | None:
         """Return the reduction that fuses this op and runs before the write, if there is one."""

@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 
 from ..analysis import views
-from ..analysis.functions import entry_points, inner_blocks
+from ..analysis.functions import blocks_of, entry_points
 from ..codegen.entry import import_tensor, join_at_exit
 from ..dialect import ops
 from ..dialect.remarks import Remarks, editing_remarks
@@ -28,9 +28,8 @@ _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "i
 def place_buffers(module: Operation) -> None:
     with editing_remarks(module) as remarks:
         for _, function in entry_points(module).values():
-            for block in inner_blocks(function):
-                Placement(function, block, remarks).decide()
-            written = Placement(function, body(function), remarks).decide()
+            for block in blocks_of(function):  # Only the last can own arguments.
+                written = Placement(function, block, remarks).decide()
             _keep_arguments_alive(function, written)
 
 
@@ -173,9 +172,8 @@ class Placement:
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
-                if not (
-                    is_splat(views.base_of(root)) or made_by(views.base_of(root), "linalg.fill")
-                ):
+                base = views.base_of(root)
+                if not is_splat(base) and not made_by(base, "linalg.fill"):
                     remark.storage = f"copies its target: {self._why_copied(root)}"
                 copy = ops.Compute(write.origin, write.target, pinned=True)
                 root = ops.place(copy)[0].value
@@ -203,14 +201,13 @@ class Placement:
             return False
         if made_by(root, "util.global.load"):
             is_mutable = "is_immutable" not in operation.attributes
-            return is_mutable and len(self._old.consumers(root)) == 1
+            return is_mutable and len(views.consumers(root)) == 1
         if not ops.is_a(operation, ops.Op) or root in self._owned:
             return False
         consumers = [op for op, _ in self._old.consumers(root)]
         writes = ops.among(consumers, ops.Write)
-        if {op for op in writes if views.without_reshapes(op.operands[0]) == root} != {
-            consumers[-1]
-        }:
+        to_root = {op for op in writes if views.without_reshapes(op.operands[0]) == root}
+        if to_root != {consumers[-1]}:
             return False
         ops.pin(operation)
         return True
@@ -218,6 +215,6 @@ class Placement:
     def _why_copied(self, root: Value) -> str:
         if made_by(views.base_of(root), *_OUTSIDE) or views.base_of(root) in self._owned:
             return "the original must keep other contents (write to it in place to save the copy)"
-        if len(self._old.consumers(root)) > 1:
+        if len(views.consumers(root)) > 1:
             return "its old contents are used afterwards"
         return "it is computed here, straight into the new tensor where that is elementwise"

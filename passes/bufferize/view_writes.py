@@ -21,7 +21,7 @@ def _insert_after_write(write: Operation) -> None:
     final = extract and extract.block == write.block and _final_insert(write.result, extract)
     if not extract or not final:
         return
-    if _only_leads_to(write.result, final):
+    if _sole_readers(write.result)[-1:] == [final]:
         return _insert_after_write(final)
     (whole, *sizes), settings = extract.operands, attributes(extract)
     with builder.replacing(write.result) as replace_with:
@@ -55,10 +55,14 @@ def _final_insert(value: Value, extract: Operation) -> Operation | None:
     return None
 
 
-def _only_leads_to(value: Value, final: Operation) -> bool:
-    while len(following := views.readers(value)) == 1 and following[0].name in views.RESHAPES:
-        value = following[0].result
-    return following == [final]
+def _sole_readers(value: Value) -> list[Operation]:
+    """Return the reshapes that alone read `value` in turn, and the one op that reads the last."""
+    if len(found := views.readers(value)) != 1:
+        return []
+    if found[0].name not in views.RESHAPES:
+        return found
+    following = _sole_readers(found[0].result)
+    return following and found + following
 
 
 def _reshaped(value: Value, like: Value) -> Value:
@@ -112,13 +116,8 @@ def _has_elements(tensor: Value) -> bool:
 
 def _put_back(place: views.Place, result: Value) -> tuple[views.Place, list[Operation]] | None:
     """Step out of one view, if `result` is only inserted back. Return the inserting ops too."""
-    steps: list[Operation] = []
-    while len(following := views.readers(result)) == 1 and following[0].operands[0] == result:
-        steps.append(following[0])
-        if following[0].name not in views.RESHAPES:
-            break
-        result = following[0].result
-    else:
+    steps = _sole_readers(result)
+    if not steps or steps[-1].operands[0] != (steps[-2].result if steps[1:] else result):
         return None
     while made_by(place.value, *views.RESHAPES):
         if (earlier := views.step_back(place)) is None:

@@ -15,6 +15,7 @@ from .fusion import Fuser, can_fuse
 from .kernel import Host
 from .selection import kernels_for
 
+_EMBEDDING = ("tensor.concat", "tensor.pad", "flow.tensor.update")
 _NAMES = {ops.Gather: "gather", ops.Search: "search"}
 
 
@@ -105,11 +106,8 @@ def _fill(
 
 def stays_aligned(operation: Operation) -> bool:
     """Return whether the op's results start aligned. IREE may put one anywhere in a larger one."""
-    for value in operation.results:
-        for reader in views.readers(value):
-            is_inserted = reader.name == "tensor.insert_slice" and reader.operands[0] == value
-            if is_inserted or reader.name in ("tensor.concat", "tensor.pad", "flow.tensor.update"):
-                return False
-            if views.is_view_of(reader, value) and not stays_aligned(reader):
-                return False
-    return True
+    return not any(
+        reader.name in _EMBEDDING
+        or (reader.name == "tensor.insert_slice" and reader.operands[0] == view)
+        for reader, view in views.consumers(*operation.results)
+    )

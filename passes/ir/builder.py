@@ -209,12 +209,10 @@ def replace_op(operation: Operation, *values: Value) -> None:
 
 def erase_with_inputs(operation: Operation, *names: str) -> None:
     """Erase `operation`, and the ops of these names that only it used."""
-    waiting = [operation]
-    while waiting:
-        last = waiting.pop()
-        sources = [made_by(value, *names) for value in dict.fromkeys(last.operands)]
-        last.erase()
-        waiting += [source for source in sources if source is not None and is_unused(source)]
+    sources = [made_by(value, *names) for value in dict.fromkeys(operation.operands)]
+    operation.erase()
+    for source in [source for source in sources if source is not None and is_unused(source)]:
+        erase_with_inputs(source, *names)
 
 
 def erase_unused(root: Operation) -> None:

@@ -1,12 +1,12 @@
 """Builds branches, loops and assertions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from ..errors import IndexMessage
 from . import builder
-from .bindings import Operation, Type, Value, nested
+from .bindings import Operation, Value, nested
 from .dtypes import C64, U64
 from .scalar import Scalar, Size
 
@@ -28,11 +28,12 @@ def when(condition: Scalar | bool) -> Iterator[None]:
 
 def choose(condition: Scalar, then: Callable[[], Scalars], otherwise: Scalars) -> list[Scalar]:
     """Run `then` only if the condition holds. It gives values of the types of `otherwise`."""
-    branch = builder.op("scf.if", [condition.value], _types(otherwise), regions=2)
+    others = _values(otherwise)
+    branch = builder.op("scf.if", [condition.value], [v.type for v in others], regions=2)
     with builder.region(branch):
         _yield(then(), otherwise)
     with builder.region(branch, number=1):
-        _yield(otherwise, otherwise)
+        builder.op("scf.yield", others)
     return _typed_as(otherwise, branch.results)
 
 
@@ -44,9 +45,10 @@ def for_range(
     What the body assigns to the items of `carried` holds in the next round, and after the loop.
     """
     carried = carried or []
-    operands = [start, start.like(stop), start.like(step), *(first := list(carried))]
-    operation = builder.op("scf.for", [_carried(s).value for s in operands], _types(first), None, 1)
-    with builder.region(operation, _types([start, *first])) as block:
+    operands = _values([start, start.like(stop), start.like(step), *(first := list(carried))])
+    types = [value.type for value in operands[3:]]
+    operation = builder.op("scf.for", operands, types, regions=1)
+    with builder.region(operation, [start.value.type, *types]) as block:
         counter, *carried[:] = _typed_as([start, *first], block.arguments)
         yield counter
         _yield(carried, first)
@@ -55,11 +57,11 @@ def for_range(
 
 def repeat_until(first: Scalars, step: Callable[[Scalars], tuple[Scalar, Scalars]]) -> list[Scalar]:
     """Run `step`, which gives (done, next values), at least once and until it is done."""
-    types = _types(first)
-    operation = builder.op("scf.while", [scalar.value for scalar in first], types, regions=2)
+    types = [scalar.value.type for scalar in first]
+    operation = builder.op("scf.while", _values(first), types, regions=2)
     with builder.region(operation, types) as block:
         done, following = step(_typed_as(first, block.arguments))
-        builder.op("scf.condition", [(~done).value, *(scalar.value for scalar in following)])
+        builder.op("scf.condition", _values([~done, *following]))
     with builder.region(operation, types, number=1) as block:
         builder.op("scf.yield", list(block.arguments))
     return _typed_as(first, operation.results)
@@ -80,17 +82,13 @@ def index_errors(module: Operation) -> list[str]:
 # SPIR-V cannot carry a complex number out of a region, so it is passed as its bits.
 
 
-def _carried(scalar: Scalar) -> Scalar:
-    return scalar.bits() if scalar.dtype == C64 else scalar
-
-
-def _types(scalars: Scalars) -> list[Type]:
-    return [builder.scalar_type(U64) if s.dtype == C64 else s.value.type for s in scalars]
+def _values(scalars: Iterable[Scalar]) -> list[Value]:
+    return [(scalar.bits() if scalar.dtype == C64 else scalar).value for scalar in scalars]
 
 
 def _yield(scalars: Scalars, models: Scalars) -> None:
     pairs = zip(scalars, models, strict=True)
-    builder.op("scf.yield", [_carried(scalar).splat(model.lanes).value for scalar, model in pairs])
+    builder.op("scf.yield", _values(scalar.splat(model.lanes) for scalar, model in pairs))
 
 
 def _typed_as(models: Scalars, values: Sequence[Value]) -> list[Scalar]:

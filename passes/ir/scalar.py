@@ -12,11 +12,12 @@ from . import builder, float8
 from .bindings import Attribute, Value, made_by
 from .dtypes import BF16, BOOL, C64, F16, F32, F64, I64, INDEX, U32, U64, DType, unsigned
 
+Operator = Callable[["Scalar", "Operand"], "Scalar"]
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 INFINITY_BITS = {F16: 0x7C00, BF16: 0x7F80, F32: 0x7F80 << 16, F64: 0x7FF0 << 48}
 
 
-def _comparison(signed: int, unsigned: int, floats: int) -> Callable[[Scalar, Operand], Scalar]:
+def _comparison(signed: int, unsigned: int, floats: int) -> Operator:
     """Make an operator from its values of arith's CmpIPredicate and CmpFPredicate."""
 
     def compare(self: Scalar, other: Operand) -> Scalar:
@@ -28,7 +29,21 @@ def _comparison(signed: int, unsigned: int, floats: int) -> Callable[[Scalar, Op
     return compare
 
 
-def _reflected(method: Callable[[Scalar, Operand], Scalar]) -> Callable[[Scalar, Operand], Scalar]:
+def _arithmetic(name: str, neutral: int | None = None) -> Operator:
+    """Make an operator for any kind of number. It builds nothing for the neutral operand."""
+
+    def operate(self: Scalar, other: Operand) -> Scalar:
+        if other == neutral:
+            return self
+        left, right = self._with(other)
+        if left.dtype == C64:
+            return left.apply(f"complex.{name}", right)
+        return left.apply(f"arith.{name}{'f' if left.dtype.is_float else 'i'}", right)
+
+    return operate
+
+
+def _reflected(method: Operator) -> Operator:
     """Make the operator that takes its operands the other way round, as in `1 - x`."""
     return lambda self, other: method(self.like(other), self)
 
@@ -81,12 +96,6 @@ class Scalar:
             return self, other.to(self.dtype)
         return (self.to(other.dtype) if self.dtype == INDEX else self), other
 
-    def _arithmetic(self, name: str, other: Operand) -> Scalar:
-        left, right = self._with(other)
-        if left.dtype == C64:
-            return left.apply(f"complex.{name}", right)
-        return left.apply(f"arith.{name}{'f' if left.dtype.is_float else 'i'}", right)
-
     def math(self, name: str, *others: Operand) -> Scalar:
         """Apply an op of MLIR's math dialect, such as "floor", "exp", "sqrt" or "powf"."""
         return self.apply(f"math.{name}", *others)
@@ -98,18 +107,6 @@ class Scalar:
         if self.dtype.is_float:
             return self.math("absf")
         return (self < 0).select(-self, self) if self.dtype.is_signed else self
-
-    def __add__(self, other: Operand) -> Scalar:
-        return self if other == 0 else self._arithmetic("add", other)
-
-    def __sub__(self, other: Operand) -> Scalar:
-        return self if other == 0 else self._arithmetic("sub", other)
-
-    def __mul__(self, other: Operand) -> Scalar:
-        return self if other == 1 else self._arithmetic("mul", other)
-
-    def __truediv__(self, other: Operand) -> Scalar:
-        return self._arithmetic("div", other)
 
     def __floordiv__(self, other: Operand) -> Scalar:
         """Divide integers, rounding down. Sizes and addresses are never negative."""
@@ -165,6 +162,10 @@ class Scalar:
         name = "arith.shrsi" if self.dtype.is_signed else "arith.shrui"
         return self if other == 0 else self.apply(name, other)
 
+    __add__ = _arithmetic("add", neutral=0)
+    __sub__ = _arithmetic("sub", neutral=0)
+    __mul__ = _arithmetic("mul", neutral=1)
+    __truediv__ = _arithmetic("div")
     eq = _comparison(0, 0, 1)
     ne = _comparison(1, 1, 13)
     __lt__ = _comparison(2, 6, 4)
@@ -320,8 +321,5 @@ def as_scalar(number: Operand, dtype: DType) -> Scalar:
 
 
 def product(sizes: Sequence[Size]) -> Size:
-    result: Size = math.prod(size for size in sizes if isinstance(size, int))
-    for size in sizes:
-        if isinstance(size, Scalar) and result != 0:
-            result = size * result
-    return result
+    static = math.prod(size for size in sizes if isinstance(size, int))
+    return static and math.prod((size for size in sizes if isinstance(size, Scalar)), start=static)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ..plan import show
 from . import builder
@@ -116,11 +117,13 @@ class Tensor:
     def reshape(self, shape: Sequence[Size]) -> Tensor:
         if len(shape) == self.rank and all(a == b for a, b in zip(shape, self.shape)):
             return self
-        if (own := _unit_groups(self.shape)) and (new := _unit_groups(shape)):
-            squeezed = [size for size in shape if size != 1]
-            if squeezed == [size for size in self.shape if size != 1]:  # Kernels can fuse these.
-                merged = self.merge([len(group) for group in own]).with_shape(squeezed)
-                return merged.split(new)
+        own, new = ([d for d, size in enumerate(s) if size != 1] for s in (self.shape, shape))
+        squeezed = [shape[dim] for dim in new]
+        if squeezed and squeezed == [self.shape[dim] for dim in own]:
+            # Only sizes of 1 come and go, each with the size before it. Kernels can fuse this.
+            merged = self.merge([b - a for a, b in pairwise([0, *own[1:], self.rank])])
+            parts = [shape[a:b] for a, b in pairwise([0, *new[1:], len(shape)])]
+            return merged.with_shape(squeezed).split(parts)
         flat = self.flatten()
         return flat.split([shape]) if shape else flat.with_shape([1]).merge([])
 
@@ -162,16 +165,6 @@ TensorLike = Tensor | Operand  # A tensor, or a number that stands for one.
 
 def _runs(lengths: Sequence[int]) -> list[list[int]]:
     return [[*range(sum(lengths[:n]), sum(lengths[: n + 1]))] for n in range(len(lengths))]
-
-
-def _unit_groups(shape: Sequence[Size]) -> list[list[Size]]:
-    """Group each size other than 1 with the 1s beside it."""
-    groups: list[list[Size]] = [[]]
-    for size in shape:
-        if size != 1 and any(earlier != 1 for earlier in groups[-1]):
-            groups.append([])
-        groups[-1].append(size)
-    return groups if any(size != 1 for size in shape) else []
 
 
 def common_dtype(*operands: TensorLike) -> DType:

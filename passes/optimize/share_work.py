@@ -3,29 +3,25 @@
 from dataclasses import replace
 
 from ..analysis import views
-from ..analysis.functions import entry_points, inner_blocks
+from ..analysis.functions import blocks_of, entry_points
 from ..analysis.poly import Poly, polys
 from ..analysis.ranges import range_of
 from ..dialect import ops
 from ..dialect.access import TRUSTED, Check, Index
 from ..dialect.remarks import Remarks, editing_remarks
 from ..ir import Block, Operation, Value, builder
-from ..ir.bindings import attributes, body, made_by, operations, producer
+from ..ir.bindings import attributes, made_by, operations, producer
 
 _PURE = (ops.Count, ops.Compact, ops.Sort, ops.Scan, ops.Search, ops.Reduce, ops.Verify)
 
 
 def share_work(module: Operation) -> None:
-
-    def blocks() -> list[Block]:
-        functions = [function for _, function in entry_points(module).values()]
-        return [block for f in functions for block in (*inner_blocks(f), body(f))]
-
+    functions = [function for _, function in entry_points(module).values()]
     with editing_remarks(module) as remarks:
         # Once two counts are one, so are the sizes and the tensors that are made from them.
-        while any([_merge_equal_ops(block, remarks) for block in blocks()]):
+        while any([_merge_equal_ops(block, remarks) for f in functions for block in blocks_of(f)]):
             builder.simplify(module)
-        for block in blocks():
+        for block in [block for function in functions for block in blocks_of(function)]:
             made: dict[Value, list[Check]] = {}  # By the tensor all of whose elements they cover.
             for operation in builder.visit(ops.among(operations(block))):
                 op = ops.read(operation, ops.Op)
@@ -102,19 +98,13 @@ def _drop_needless_checks(
 
 def _same_elements(tensor: Value) -> Value:
     """Return the tensor that this one only reshapes, transposes, broadcasts or copies."""
-    while True:
-        tensor = views.without_reshapes(tensor)
-        generic = views.Elementwise.of(producer(tensor))
-        copy = ops.read_producer(tensor, ops.Compute)
-        if copy:
-            tensor = copy.values.value
-        elif generic and generic.is_view and _reads_all(generic, views.viewed(tensor)):
-            tensor = views.viewed(tensor)
-        else:
-            return tensor
-
-
-def _reads_all(view: views.Elementwise, source: Value) -> bool:
-    (dims,) = view.inputs.values()
+    tensor = views.without_reshapes(tensor)
+    if copy := ops.read_producer(tensor, ops.Compute):
+        return _same_elements(copy.values.value)
+    generic = views.Elementwise.of(producer(tensor))
+    if not generic or not generic.is_view:
+        return tensor
+    (dims,), source = generic.inputs.values(), views.viewed(tensor)
     followed = [dim for dim, size in zip(dims, source.type.shape) if size != 1]
-    return all(isinstance(dim, int) for dim in followed) and len(set(followed)) == len(followed)
+    reads_all = len({dim for dim in followed if isinstance(dim, int)}) == len(followed)
+    return _same_elements(source) if reads_all else tensor

@@ -125,7 +125,7 @@ class RadixPass:
 def radix_sort(
     host: Host, keys: Keys, result: Sorted, run: Callable[[Host, RadixPass], None]
 ) -> None:
-    """Sort stably, with `run` for each pass. The first kernel reads every key, and checks indices."""
+    """Sort stably, with `run` for each pass. Its first kernel reads and checks every key."""
     needed, passes = None, (max(keys.bits, 1) + DIGIT_BITS - 1) // DIGIT_BITS
     if keys.may_share_digits and passes > 1:
         needed = Tensor.empty([1], U32)
