@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 from ..analysis.expression import Load
-from ..analysis.poly import Poly, ceil_div
+from ..analysis.poly import Poly, ceil_div, larger
 from ..analysis.views import tensor_of
 from ..dialect.access import Check
 from ..dialect.combine import Combine, paired
@@ -96,10 +96,10 @@ class Host:
             for extent in dict.fromkeys(extents):
                 self.require_below(extent.on_host(), MAX_32_BIT_ELEMENTS, _OR_WIDER)
         flag = self.condition.to(I32) if is_plain and isinstance(self.condition, Scalar) else None
-        kernel = Kernel(self, extents)
+        kernel = Kernel(self, groups, extents)
         with kernel.building(), when(kernel.scalar(flag.value, I32).ne(0) if flag else True):
             yield kernel
-        kernel.dispatch(name, groups)
+        kernel.dispatch(name)
         self.catalog.work += [extent.static for extent in extents[:1]]
 
     def require_below(self, count: Size, limit: int, what: str) -> None:
@@ -112,8 +112,8 @@ class Host:
 
 
 class Kernel:
-    def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
-        self.host, self.machine = host, host.machine
+    def __init__(self, host: Host, groups: Size, extents: Sequence[Poly]) -> None:
+        self.host, self.machine, self.groups = host, host.machine, groups
         self._unknown = dict.fromkeys(extent for extent in extents if extent.static is None)
         self._is_huge = any((extent.static or 0) >= MAX_32_BIT_ELEMENTS for extent in extents)
         fits = not self._is_huge and (self.machine.index_bits == 32 or not self._unknown)
@@ -279,7 +279,7 @@ class Kernel:
             for word, wide in ((VALUE_WORD, value.to(I64)), (LIMIT_WORD, self.wide_size(limit))):
                 report[word], report[word + 1] = wide.to(U32), (wide >> 32).to(U32)
 
-    def dispatch(self, name: str, groups: Size) -> None:
+    def dispatch(self, name: str) -> None:
         host = self.host
         new = [value for value in self._tied if made_by(value, "tensor.empty")]
         tied = [value for value in self._tied if value not in new]
@@ -301,7 +301,7 @@ class Kernel:
         symbol, results = self._publish(name), [*tied, *new]
         sizes = {value: dynamic_sizes(tensor_of(value).shape) for value in self._buffers}
         segments = [
-            [*map(index_value, self._grid(groups))],
+            [*map(index_value, self._grid())],
             operands,
             [size for value in operands for size in sizes.get(value, ())],
             [size for value in results for size in sizes[value]],
@@ -319,9 +319,9 @@ class Kernel:
         host.kernels.append(name)
         host.dispatches.append(operation)
 
-    def _grid(self, groups: Size) -> list[Size]:
+    def _grid(self) -> list[Size]:
         # Rows of a grid are equally long, so every kernel copes with spare groups.
-        groups = max(groups, 1) if isinstance(groups, int) else groups.max(1)
+        groups = larger(self.groups, 1)
         rows = ceil_div(groups, MAX_GRID) if self.machine.family is Family.SPIRV else 1
         length, condition = ceil_div(groups, rows), self.host.condition
         if isinstance(condition, Scalar):

@@ -13,7 +13,7 @@ from .common.reductions import ReductionJob, reductions_in
 from .common.segments import Ranges
 from .fusion import Fuser, can_fuse
 from .kernel import Host
-from .selection import kernels_for
+from .selection import reduce_rows, reduce_segments
 
 _EMBEDDING = ("tensor.concat", "tensor.pad", "flow.tensor.update")
 _NAMES = {ops.Gather: "gather", ops.Search: "search"}
@@ -83,7 +83,7 @@ def _fill_concatenation(host: Host, operation: Operation) -> list[Tensor] | None
         own = replace(host, origin=op.origin if op else host.origin, kernels=[])
         is_alone = views.readers(part.value) == [operation] and host.follows_last_write(made)
         if isinstance(op, ops.SegmentReduce) and is_alone:
-            kernels_for(host).reduce_segments(own, Ranges(own, op, into))
+            reduce_segments(own, Ranges(own, op, into))
         else:
             fuser = Fuser(own, shape)
             values = fuser.express(part, here(shape))
@@ -101,7 +101,7 @@ def _fill(
     if not reductions_in(store.values):
         return move(host, name, shape, store)
     assert fuser.shape is not None
-    kernels_for(host).reduce_rows(host, ReductionJob(fuser.shape, fuser.rows, store, parts or 1))
+    reduce_rows(host, ReductionJob(fuser.shape, fuser.rows, store, parts or 1))
 
 
 def stays_aligned(operation: Operation) -> bool:

@@ -2,24 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from typing import TypeVar, cast
 
 from ..analysis.poly import volume
 from ..dialect.combine import Combine
-from ..dialect.ops import Scan
-from ..ir import Scalar, Tensor
+from ..ir import Scalar
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, product
 from .common.move import Store, move
-from .common.reductions import ReductionJob
-from .common.segments import Segments
-from .common.sorting import SortKernels
 from .common.updates import Updates
-from .cpu import heap
-from .cpu import radix_sort as cpu_radix
 from .cpu import reduce as cpu_reduce
 from .cpu import scan as cpu_scan
 from .cpu import segments as cpu_segments
+from .cpu import sort as cpu_sort
 from .cpu.in_order import CPU_TABLE_SIZE, in_order, most_tables, private_tables
 from .gpu import radix_sort as gpu_radix
 from .gpu import reduce as gpu_reduce
@@ -32,6 +27,7 @@ from .gpu.sorted_sums import sorted_sums
 from .kernel import Host
 from .machine import MAX_32_BIT_ELEMENTS
 
+Kernels = TypeVar("Kernels", bound=Callable[..., object])
 # The kernels that may accumulate some updates, each after the test of whether it suits them. The
 # first that suits is taken, at run time if sizes are dynamic.
 Choices = Iterator[tuple[Scalar | bool, Callable[[Host, Updates], None]]]
@@ -87,33 +83,16 @@ def _is_contended(updates: Updates, largest: int, per_element: int, fewest: int)
     return (slots > 0) & (slots <= largest) & (items >= (slots * per_element).max(fewest))
 
 
-@dataclass(frozen=True)
-class KernelTable:
-    scatters: Callable[[Host, Updates], Choices]
-    sort: SortKernels
-    scan: Callable[[Host, Scan, Tensor], None]
-    reduce_rows: Callable[[Host, ReductionJob], None]
-    reduce_segments: Callable[[Host, Segments], None]
+def _by_machine(on_cpu: Kernels, on_gpu: Kernels) -> Kernels:
+    """Return a function that calls the one of the two that is for its host's machine."""
+    return cast(Kernels, lambda host, *job: (on_gpu if host.machine.is_gpu else on_cpu)(host, *job))
 
 
-_GPU = KernelTable(
-    _on_gpu,
-    (tile_sort.select, gpu_radix.run),
-    gpu_scan.scan,
-    gpu_reduce.reduce_rows,
-    gpu_segments.reduce_segments,
-)
-_CPU = KernelTable(
-    _on_cpu,
-    (heap.select, cpu_radix.run),
-    cpu_scan.scan,
-    cpu_reduce.reduce_rows,
-    cpu_segments.reduce_segments,
-)
-
-
-def kernels_for(host: Host) -> KernelTable:
-    return _GPU if host.machine.is_gpu else _CPU
+scan = _by_machine(cpu_scan.scan, gpu_scan.scan)
+reduce_rows = _by_machine(cpu_reduce.reduce_rows, gpu_reduce.reduce_rows)
+reduce_segments = _by_machine(cpu_segments.reduce_segments, gpu_segments.reduce_segments)
+select = _by_machine(cpu_sort.select, tile_sort.select)
+radix_pass = _by_machine(cpu_sort.radix_pass, gpu_radix.radix_pass)
 
 
 def scatter(host: Host, updates: Updates, *joined: Updates) -> None:
@@ -129,7 +108,7 @@ def scatter(host: Host, updates: Updates, *joined: Updates) -> None:
         stores = [Store(each.values, each.destination, first.valid) for each in (first, *joined)]
         return move(host, "scatter", first.shape, *stores)
     with ExitStack() as otherwise:
-        for suits, kernels in kernels_for(host).scatters(host, updates):
+        for suits, kernels in _by_machine(_on_cpu, _on_gpu)(host, updates):
             if suits is True:
                 return kernels(host, updates)
             if isinstance(suits, Scalar):

@@ -26,14 +26,14 @@ def groups_for(host: Host, count: Size, cost: Size = 1) -> Size:
     return larger(smaller(cpu_tasks(host, count * cost), count), 1)
 
 
-def for_each(kernel: Kernel, count: Size, groups: Size) -> Iterator[Scalar]:
+def for_each(kernel: Kernel, count: Size) -> Iterator[Scalar]:
     """Loop over this thread's share of `count` items. On a GPU that is one item at most."""
     if kernel.machine.is_gpu:
         item = kernel.group * GROUP_SIZE + kernel.thread
         with when(item < kernel.size(count)):
             yield item
     else:
-        total, tasks = kernel.number(count), kernel.size(groups)
+        total, tasks = kernel.number(count), kernel.size(kernel.groups)
         start, stop = (total * number // tasks for number in (kernel.group, kernel.group + 1))
         yield from for_range(start, stop)
 

@@ -136,7 +136,7 @@ class _Move:
         tasks = groups_for(host, units, together * space.width.on_host() * weight_of(space))
         with host.kernel(name, tasks, *space.extents) as kernel:
             is_running = kernel.is_running() if self._in_place else True
-            for unit in for_each(kernel, units, tasks):
+            for unit in for_each(kernel, units):
                 last = kernel.number(space.row_count) - 1  # It stands in for rows past the end.
                 numbers = [(unit * together + n).min(last) for n in range(together)]
                 rows = [space.coordinates(kernel, number, rows=True) for number in numbers]

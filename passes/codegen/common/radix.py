@@ -122,9 +122,10 @@ class RadixPass:
         return store
 
 
-def radix_sort(
-    host: Host, keys: Keys, result: Sorted, run: Callable[[Host, RadixPass], None]
-) -> None:
+Pass = Callable[[Host, RadixPass], None]  # It builds a machine's kernels for one pass.
+
+
+def radix_sort(host: Host, keys: Keys, result: Sorted, run: Pass) -> None:
     """Sort stably, with `run` for each pass. Its first kernel reads and checks every key."""
     needed, passes = None, (max(keys.bits, 1) + DIGIT_BITS - 1) // DIGIT_BITS
     if keys.may_share_digits and passes > 1:

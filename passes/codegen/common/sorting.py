@@ -10,20 +10,19 @@ from ...ir.dtypes import U32
 from ..kernel import Host
 from ..machine import MAX_32_BIT_ELEMENTS, TILE
 from .loops import branches, split_row
-from .radix import Keys, RadixPass, radix_sort
+from .radix import Keys, Pass, radix_sort
 from .rows import Rows
 from .sorted_rows import Level, Sorted
 
 Select = Callable[[Host, Level], None]  # It sorts short rows, and selects from long ones.
-SortKernels = tuple[Select, Callable[[Host, RadixPass], None]]
 
 _SECOND_LEVEL_PARTS = 32
 _CPU_SHORT_ROW = 96  # Up to here, a heap sorts faster than digits do.
 _GPU_PARTS, _CPU_PARTS = (TILE, 4 * TILE), (1 << 16,)  # A part's least length, level by level.
 
 
-def sort(host: Host, op: Sort, wanted: list[Tensor | None], kernels: SortKernels) -> None:
-    rows, (select, radix_pass) = Rows(host, op.keys, op.dim), kernels
+def sort(host: Host, op: Sort, wanted: list[Tensor | None], select: Select, radix: Pass) -> None:
+    rows = Rows(host, op.keys, op.dim)
     host.require_below(rows.length, MAX_32_BIT_ELEMENTS, "keys in a row")
     result = Sorted(wanted[0], wanted[1], op.keep, rows.stride)
     is_short = rows.length <= (TILE if host.machine.is_gpu else _CPU_SHORT_ROW)
@@ -37,7 +36,7 @@ def sort(host: Host, op: Sort, wanted: list[Tensor | None], kernels: SortKernels
         if holds:
             select(host, whole)
         else:
-            radix_sort(host, keys, result, radix_pass)
+            radix_sort(host, keys, result, radix)
 
 
 def _is_few(host: Host, keep: int, length: Size) -> bool:

@@ -29,7 +29,7 @@ def reduce_rows(host: Host, job: ReductionJob) -> None:
     units = each_part * job.parts
     tasks = groups_for(host, units, job.span * (columns * weight_of(along)))
     with host.kernel("reduce", tasks, *job.extents) as kernel:
-        for unit in for_each(kernel, units, tasks):
+        for unit in for_each(kernel, units):
             part, unit = job.part_of(kernel, unit, each_part)
             number, block = divmod(unit, kernel.size(blocks))
             rows, start = across.row(kernel, number), block * columns

@@ -33,7 +33,7 @@ def scan(host: Host, op: Scan, result: Tensor) -> None:
     def walk(name: str, sums: Tensor | None, written: Tensor) -> None:
         with host.kernel(name, tasks, *rows.extents) as kernel:
             buffer = kernel.write(written)
-            for unit in for_each(kernel, units, tasks):
+            for unit in for_each(kernel, units):
                 number, part = divmod(unit, kernel.size(parts))
                 row, so_far = rows.row(kernel, number), [constant(nothing, wide)]
                 if sums:

@@ -24,7 +24,7 @@ def reduce_segments(host: Host, segments: Segments) -> None:
     tasks = groups_for(host, segments.count, each)
     with host.kernel("sum_segments", tasks, *segments.extents) as kernel:
         zero, width = kernel.number(0), kernel.number(space.width)
-        for segment in for_each(kernel, segments.count, tasks):
+        for segment in for_each(kernel, segments.count):
             span = segments.bounds(kernel, segment)
             for number in for_range(zero, kernel.size(space.row_count)):
                 row, stop = space.row(kernel, number), zero

@@ -24,7 +24,7 @@ _FEW_PARTS = 32  # Up to here each group adds up the counts itself, which saves 
 _HALF = DIGIT_BITS // 2
 
 
-def run(host: Host, step: RadixPass) -> None:
+def radix_pass(host: Host, step: RadixPass) -> None:
     counts, before_tiles = _count(host, step)
     is_many, sums = step.parts > _FEW_PARTS, None
     if is_many is not False:

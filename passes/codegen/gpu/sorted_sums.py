@@ -19,7 +19,7 @@ from ..fusion import Fuser
 from ..kernel import Host, Kernel
 from ..memory import Pack
 from ..space import Reader
-from .grouping import Grouping, group
+from .grouping import Grouping
 from .segments import reduce_segments
 from .sorted_runs import reduce_runs
 
@@ -30,7 +30,7 @@ def sorted_sums(host: Host, checking: Updates) -> None:
     is_dense = updates.combine is not Combine.REPLACE and (
         count * 2 >= slices if fill else count >= slices * 2
     )
-    grouping = group(host, checking, is_dense)
+    grouping = Grouping(checking, is_dense)
     fill = fill if is_dense is True else None
     if fill:  # The kernel makes the target, and nothing else fills it.
         host.written[updates.op.target.value] = updates.op.target.blank().value
