@@ -28,20 +28,15 @@ _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "i
 def place_buffers(module: Operation) -> None:
     with editing_remarks(module) as remarks:
         for _, function in entry_points(module).values():
-            for block in blocks_of(function):  # Only the last can own arguments.
+            for block in blocks_of(function):  # The function's own is last, and has the arguments.
                 written = Placement(function, block, remarks).decide()
-            _keep_arguments_alive(function, written)
-
-
-def _keep_arguments_alive(function: Operation, written: dict[Value, Value]) -> None:
-    """Use every argument at the function's exit, so that IREE does not reuse its buffer."""
-    block = body(function)
-    imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
-    overwritten = views.overwritten_in(block)
-    untouched = [value for value in imports if value not in overwritten]
-    final = join_at_exit(function, [*written.values(), *untouched])
-    for argument, contents in zip(written, final):
-        _assert_in_place(function, argument, contents)
+            # Every argument is used at the exit, so that IREE does not reuse its buffer.
+            imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
+            overwritten = views.overwritten_in(block)
+            untouched = [value for value in imports if value not in overwritten]
+            final = join_at_exit(function, [*written.values(), *untouched])
+            for argument, contents in zip(written, final):
+                _assert_in_place(function, argument, contents)
 
 
 def _assert_in_place(function: Operation, argument: Value, contents: Value) -> None:

@@ -112,19 +112,15 @@ class Reader:
         self, kernel: Kernel, space: Space, at: Mapping[int, Size], lanes: int = 1
     ) -> None:
         self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
-        self._known: dict[Expression, Pack] = {}
+        self.known: dict[Expression, Pack] = {}  # A kernel may add what it computes itself.
         self._validity: dict[ex.Coordinate, Scalar] = {}
         self._failures: list[tuple[Scalar, Check, Scalar]] = []  # Flag, check and value.
 
     def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
         """Return a reader moved along dimensions that nothing evaluated so far depends on."""
         reader = Reader(self.kernel, space or self.space, {**self.at, **at}, lanes)
-        reader._known, reader._validity = dict(self._known), dict(self._validity)
+        reader.known, reader._validity = dict(self.known), dict(self._validity)
         return reader
-
-    def assume(self, node: Expression, value: Pack) -> None:
-        """Record the value of a node that the kernel has computed by itself."""
-        self._known[node] = value
 
     def hoist(self, dims: set[int]) -> None:
         """Evaluate the indices that stay the same along these dimensions, and check them."""
@@ -157,9 +153,9 @@ class Reader:
         return as_scalar(total, self.kernel.word)
 
     def __call__(self, node: Expression) -> Pack:
-        if node not in self._known:
-            self._known[node] = self._evaluate(node)
-        return self._known[node]
+        if node not in self.known:
+            self.known[node] = self._evaluate(node)
+        return self.known[node]
 
     def _evaluate(self, node: Expression) -> Pack:
         match node:

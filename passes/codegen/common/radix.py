@@ -13,7 +13,7 @@ from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, TILE
 from .loops import CPU_GRAIN, split_row
 from .move import Store, move
-from .sorted_rows import Sorted
+from .rows import Sorted
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS  # This equals GROUP_SIZE: a GPU's thread keeps one digit's count.

@@ -60,7 +60,7 @@ class ReductionJob:
         row.hoist(self.rows)
         for level in self.levels:
             for reduction, total in zip(level, one_pass(level)):
-                row.assume(reduction, Pack([total.to(reduction.dtype)]))
+                row.known[reduction] = Pack([total.to(reduction.dtype)])
 
     def store(self, reader: Reader, part: Size, lanes: int = 1) -> None:
         kernel, pack = reader.kernel, reader(self.values)

@@ -1,6 +1,7 @@
 """Views a tensor as rows along one dimension, for the kernels that sort, scan and search."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ...analysis.expression import here
 from ...analysis.poly import polys, volume
@@ -41,3 +42,23 @@ def address_of(kernel: Kernel, row: Scalar, column: Scalar, length: Size, stride
     """Return an element's address in a result whose rows have this length and stride."""
     outer, inner = divmod(row, kernel.size(stride)) if stride != 1 else (row, 0)
     return (outer * kernel.size(length) + column.to(kernel.word)) * kernel.size(stride) + inner
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """The outputs for the first `keep` of each row. An output that nothing reads is None."""
+
+    elements: Tensor | None
+    positions: Tensor | None
+    keep: Size
+    stride: Size = 1
+
+    def store(
+        self, kernel: Kernel, row: Scalar, slot: Scalar, element: Callable[[], Scalar], at: Scalar
+    ) -> None:
+        """Store an element, and the position `at` that it had, in a slot of a row."""
+        address = address_of(kernel, row, slot, self.keep, self.stride)
+        if self.elements:
+            kernel.write(self.elements)[address] = element()
+        if self.positions:
+            kernel.write(self.positions)[address] = at

@@ -11,7 +11,7 @@ from ...ir.dtypes import U32, U64
 from ...ir.scalar import Size, constant
 from ..common.loops import for_each, groups_for
 from ..common.radix import DIGITS, RadixPass
-from ..common.sorted_rows import Entries, Level, Part, either, entry_types, precedes
+from ..common.sorting import Entries, Level, Part, either, entry_types, precedes
 from ..kernel import Host
 from ..memory import flags_as_bits
 

@@ -11,7 +11,7 @@ from ...ir.dtypes import U32
 from ..common.loops import for_each, groups_for
 from ..common.move import Store, move
 from ..common.radix import Keys, radix_sort
-from ..common.sorted_rows import Sorted
+from ..common.rows import Sorted
 from ..common.updates import Updates
 from ..kernel import Host, Kernel
 from ..machine import MAX_32_BIT_ELEMENTS

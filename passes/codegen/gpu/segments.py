@@ -15,11 +15,12 @@ from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
 from ..common.loops import UNROLL
 from ..common.segments import Segments
-from ..kernel import Host
+from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE
 from ..memory import Pack
 from ..space import Reader
 
+_Test = Callable[[Kernel], Scalar]
 _BLOCKS = (32, 2048)
 _LANES, _UPPER_UNROLL = 8, 8
 
@@ -27,14 +28,12 @@ _LANES, _UPPER_UNROLL = 8, 8
 class Threads:
     """Builds kernels that have a thread for each vector of a number of the segments' slices."""
 
-    def __init__(self, host: Host, segments: Segments, most_lanes: int = _LANES) -> None:
+    def __init__(self, host: Host, segments: Segments, most_lanes: int, has_work: _Test) -> None:
         self.host, self.segments, self.slice = host, segments, segments.slice
+        self._has_work = has_work
         lanes = self.slice.lanes(host, segments.destination, most=most_lanes)
         self.lanes = lanes if segments.destination.value in self.slice.vector_tensors(lanes) else 1
         self.sum_lanes = 1  # The width at which scratch tensors of sums are accessed.
-
-    def has_work(self) -> Scalar:
-        return self.kernel.number(self.segments.count) > 0
 
     @contextmanager
     def building(self, name: str, count: Size) -> Iterator[Scalar]:
@@ -44,7 +43,7 @@ class Threads:
             name, ceil_div(threads, GROUP_SIZE), *self.segments.extents
         ) as kernel:
             self.kernel, thread = kernel, kernel.group * GROUP_SIZE + kernel.thread
-            with when((thread < kernel.size(threads)) & self.has_work()):
+            with when((thread < kernel.size(threads)) & self._has_work(kernel)):
                 number, vector = divmod(thread, kernel.size(self.slice.count) // self.lanes)
                 self._column = vector * self.lanes
                 self.at = self.slice.reader(kernel, self._column, self.lanes)
@@ -87,7 +86,8 @@ class Threads:
 
 
 def reduce_segments(host: Host, segments: Segments) -> None:
-    threads, dtype = Threads(host, segments), accumulator_of(segments.destination.dtype)
+    threads = Threads(host, segments, _LANES, lambda kernel: kernel.number(segments.count) > 0)
+    dtype = accumulator_of(segments.destination.dtype)
     # Each level's totals, by the items that one of them stands for. First come the items.
     levels: dict[int, Tensor | None] = {1: None}
 

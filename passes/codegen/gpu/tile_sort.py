@@ -8,7 +8,7 @@ from ...analysis.poly import ceil_div, larger, log2_up
 from ...ir import Scalar
 from ...ir.control import for_range, when
 from ...ir.dtypes import U32
-from ..common.sorted_rows import Entries, Level, Part, earlier, either, entry_types, precedes
+from ..common.sorting import Entries, Level, Part, earlier, either, entry_types, precedes
 from ..kernel import Host, Kernel
 from ..machine import EACH, GROUP_SIZE, TILE, TILE_BITS
 
