@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import dataclass_transform
 
 from ..dialect.access import Check, Rule
 from ..dialect.combine import Combine
@@ -45,12 +46,6 @@ class Address:
             tuple((coordinate, step * factor) for coordinate, step in self.lookups),
         )
 
-    def is_run(self, dim: int, lanes: int) -> bool:
-        """Return whether each `lanes` positions along `dim` are adjacent in memory, and aligned."""
-        others = [step for along, step in self.steps if along != dim]
-        others += [self.offset, *(step for _, step in self.lookups)]
-        return self.step(dim) == 1 and all(step.is_multiple_of(lanes) for step in others)
-
 
 def here(shape: Sizes) -> list[Address]:
     """Return the address of each coordinate of the current position."""
@@ -64,9 +59,14 @@ def row_major(coordinates: Sequence[Address], shape: Sequence[Poly]) -> Address:
     return address
 
 
+@dataclass_transform(eq_default=False, frozen_default=True)
 @dataclass(frozen=True, eq=False)
 class Expression:
     dtype: DType
+
+    def __init_subclass__(cls) -> None:
+        """Make each kind of node a dataclass. A node is equal only to itself."""
+        dataclass(frozen=True, eq=False)(cls)
 
     def children(self) -> list[Expression]:
         """Return the expressions in the fields, and the coordinates that an address looks up."""
@@ -79,19 +79,16 @@ class Expression:
         return found
 
 
-@dataclass(frozen=True, eq=False)
 class Number(Expression):
     value: int | float | Value  # A constant, or a scalar of the host's.
 
 
-@dataclass(frozen=True, eq=False)
 class Position(Expression):
     """Evaluates to the address itself, as a number."""
 
     address: Address
 
 
-@dataclass(frozen=True, eq=False)
 class Load(Position):
     """An element of the tensor `value`. It also says where a kernel stores."""
 
@@ -99,7 +96,6 @@ class Load(Position):
     is_aligned: bool = True  # The buffer is sure to start at a multiple of 16 bytes.
 
 
-@dataclass(frozen=True, eq=False)
 class Reduction(Position):
     """Combines `term` along the kernel's rows. Its address only shows what it varies along."""
 
@@ -107,7 +103,6 @@ class Reduction(Position):
     combine: Combine
 
 
-@dataclass(frozen=True, eq=False)
 class Bisection(Expression):
     """Finds where `value` belongs among the `length` sorted edges along dimension SEARCHED."""
 
@@ -117,7 +112,6 @@ class Bisection(Expression):
     right: bool
 
 
-@dataclass(frozen=True, eq=False)
 class Apply(Expression):
     function: Callable[..., Scalar]
     inputs: tuple[Expression, ...]
@@ -125,7 +119,6 @@ class Apply(Expression):
     cost: int = 1  # Roughly, in instructions.
 
 
-@dataclass(frozen=True, eq=False)
 class Coordinate(Expression):
     """Turns an index into a coordinate, by its rule for negative and out-of-range values."""
 
@@ -134,14 +127,12 @@ class Coordinate(Expression):
     rule: Rule
 
 
-@dataclass(frozen=True, eq=False)
 class Valid(Expression):
     """Is true if all these indices are in range."""
 
     coordinates: tuple[Coordinate, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Guarded(Expression):
     """Evaluates `inner` only if the indices are valid, and is zero otherwise."""
 
@@ -149,7 +140,6 @@ class Guarded(Expression):
     inner: Expression
 
 
-@dataclass(frozen=True, eq=False)
 class Checked(Expression):
     """Evaluates to `inner`, and fails the call unless that passes the check."""
 
@@ -157,7 +147,6 @@ class Checked(Expression):
     check: Check
 
 
-@dataclass(frozen=True, eq=False)
 class After(Expression):
     """Makes the checks, and evaluates to `inner`, which may not use them, as in `ones(3)[i]`."""
 
@@ -178,17 +167,18 @@ def element_of(tensor: Tensor, shape: Sizes, is_aligned: bool = True) -> Load:
     return Load(tensor.dtype, row_major(here(shape), shape), tensor.value, is_aligned)
 
 
-def addresses(*roots: Expression) -> list[Address]:
-    return [node.address for node in nodes(*roots) if isinstance(node, Position)]
-
-
 def cost_of(*roots: Expression) -> int:
     """Estimate the instructions that one position takes."""
     return sum(100 if isinstance(n, Bisection) else getattr(n, "cost", 1) for n in nodes(*roots))
 
 
+def dims_of(addresses: Iterable[Address]) -> set[int]:
+    """Return the dimensions of the position that these addresses follow directly."""
+    return {dim for address in addresses for dim, step in address.steps if step != 0}
+
+
 def varies_along(*roots: Expression) -> set[int]:
-    return {dim for address in addresses(*roots) for dim, step in address.steps if step != 0}
+    return dims_of(node.address for node in nodes(*roots) if isinstance(node, Position))
 
 
 def structure(part: object) -> object:

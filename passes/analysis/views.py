@@ -64,6 +64,19 @@ class Elementwise:
         first, *others = operations(body(self.operation))
         return not others and first.operands[0] in list(body(self.operation).arguments)
 
+    def input_places(self, place: Place) -> list[Place]:
+        """Return where the op reads each input, for this place in its result."""
+        found = []
+        for number, dims in self.inputs.items():
+            operand = self.operation.operands[number]
+            shape = polys(
+                place.shape[dim] if isinstance(dim, int) else size_of(operand, own)
+                for own, dim in enumerate(dims)
+            )
+            at = [place.at[dim] if isinstance(dim, int) else dim for dim in dims]
+            found.append(Place(operand, shape, at))
+        return found
+
     def reads_elementwise(self, value: Value) -> bool:
         """Return whether each element of the result needs only the same element of `value`."""
         shape = self.operation.result.type.shape
@@ -109,8 +122,8 @@ def address_in(write: ops.Write, at: Sequence[Address]) -> Address:
     return sum((along * step for along, step in steps), Address(Poly.of(write.view.offset)))
 
 
-def viewed(value: Value) -> Value:
-    """Return the tensor that `value` is a view of, one step back; None if it is no view."""
+def viewed(value: Value) -> Value | None:
+    """Return the tensor that `value` is a view of, one step back."""
     if view := made_by(value, *RESHAPES, "tensor.extract_slice", "linalg.transpose"):
         return view.operands[0]
     generic = Elementwise.of(producer(value))
@@ -120,7 +133,7 @@ def viewed(value: Value) -> Value:
 def views_of(value: Value) -> list[Value]:
     """Return the tensors that are views of `value`, one step on."""
     results = [reader.result for reader in readers(value) if len(reader.results) == 1]
-    return [result for result in results if viewed(result) == value]
+    return [view for view in results if (source := viewed(view)) is not None and source == value]
 
 
 def consumers(*roots: Value) -> list[tuple[Operation, Value]]:
@@ -235,10 +248,6 @@ def tensor_of(value: Value) -> Tensor:
     return Tensor(value, dtype_of(value), sizes_as_typed(value, sizes))
 
 
-def shape_of(value: Value) -> Sizes:
-    return polys(size_of(value, dim) for dim in range(value.type.rank))
-
-
 def substitute(value: Value, op: ops.Op, shape: Shape | None = None) -> Operation:
     """Insert an op, and replace `value` with its result, reshaped to `shape`."""
     (result,) = ops.place(op)
@@ -284,7 +293,10 @@ def step_back(place: Place) -> Place | None:
         static = zip(source.type.shape, place.shape)
         return Place(source, tuple(s if n < 0 else Poly.of(n) for n, s in static), place.at)
     if operation.name == "tensor.extract_slice":
-        return Place(source, shape_of(source), Slice.of(operation).coordinates(place.at))
+        shape = polys(tensor_of(source).shape)
+        return Place(source, shape, Slice.of(operation).coordinates(place.at))
+    if (generic := Elementwise.of(operation)) and generic.is_view:
+        return generic.input_places(place)[0]
     if order := permutation(operation):
         return Place(source, tuple(place.shape[d] for d in order), [place.at[d] for d in order])
     if operation.name == "tensor.expand_shape":

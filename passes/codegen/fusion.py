@@ -226,7 +226,7 @@ class Fuser:
         """Count the kernel's positions, or the distinct elements that they reach at `at`."""
         if self.shape is None or any(address.lookups for address in at or ()):
             return None
-        return volume(self.shape if at is None else [self.shape[dim] for dim in _dims(at)])
+        return volume(self.shape if at is None else [self.shape[dim] for dim in ex.dims_of(at)])
 
     def _search(self, op: Search, at: Sequence[Address], depth: int) -> Expression:
         along = [*at[: op.edges.rank - 1], Address.along(ex.SEARCHED)]
@@ -258,7 +258,7 @@ class Fuser:
             return None
         assert self.shape is not None
         row = [Address.along(dim) for dim in self.rows]
-        everywhere = sorted({*_dims(at), *self.rows})
+        everywhere = sorted({*ex.dims_of(at), *self.rows})
         address = ex.row_major(
             [*map(Address.along, everywhere)], [self.shape[d] for d in everywhere]
         )
@@ -267,7 +267,7 @@ class Fuser:
     def _take_rows(self, at: Sequence[Address], sizes: list[Poly]) -> bool:
         """Claim the dimensions that `at` does not vary along as rows. Return whether they fit."""
         assert self.shape is not None
-        rest = [dim for dim, n in enumerate(self.shape) if n != 1 and dim not in _dims(at)]
+        rest = [dim for dim, n in enumerate(self.shape) if n != 1 and dim not in ex.dims_of(at)]
         if not rest and not self.rows:
             rest = [*range(len(self.shape), len(self.shape) + len(sizes))]
             self.shape += tuple(sizes)
@@ -297,12 +297,9 @@ class Fuser:
             return number
         if earlier := views.step_back(place):
             return self._express(earlier, is_exclusive, depth)
-        generic = views.Elementwise.of(operation)
-        if generic and generic.is_view:
-            return self._express(self._inputs(generic, place)[0], is_exclusive, depth)
         if depth > _MAX_DEPTH or self._spare_ops <= 0:
             return None
-        if generic and can_fuse(generic):
+        if (generic := views.Elementwise.of(operation)) and can_fuse(generic):
             self._spare_ops -= is_exclusive
             deeper = depth + 1 if is_exclusive else max(depth + 1, _MAX_DEPTH - _CHEAP_DEPTH)
             found = self.elementwise(generic, place, is_exclusive, deeper)
@@ -345,7 +342,7 @@ class Fuser:
         depth: int = 1,
     ) -> Expression:
         """Fuse an elementwise op. If it would bind too many tensors, load its largest inputs."""
-        places = self._inputs(generic, place)
+        places = generic.input_places(place)
         inputs = [self._express(each, is_exclusive, depth) for each in places]
         for number in sorted(range(len(inputs)), key=lambda n: -len(self._tensors(inputs[n]))):
             if len(frozenset().union(*map(self._tensors, inputs))) > self._limit:
@@ -355,18 +352,6 @@ class Fuser:
         inputs += [ex.Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
         inputs.append(ex.Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.
         return ex.Apply(dtype, function, tuple(inputs), function.vectorizes, function.cost)
-
-    def _inputs(self, generic: views.Elementwise, place: views.Place) -> list[views.Place]:
-        found = []
-        for number, dims in generic.inputs.items():
-            operand = generic.operation.operands[number]
-            shape = polys(
-                place.shape[dim] if isinstance(dim, int) else views.size_of(operand, own)
-                for own, dim in enumerate(dims)
-            )
-            at = [place.at[dim] if isinstance(dim, int) else dim for dim in dims]
-            found.append(views.Place(operand, shape, at))
-        return found
 
     def _tensors(self, node: Expression) -> frozenset[Value]:
         if node not in self._loaded:
@@ -409,11 +394,7 @@ def _count(op: Lazy) -> Poly:
 
 
 def _is_fixed(address: Address) -> bool:
-    return not _dims([address]) and not address.lookups and address.offset.static is not None
-
-
-def _dims(at: Sequence[Address]) -> set[int]:
-    return {dim for address in at for dim, step in address.steps if step != 0}
+    return not ex.dims_of([address]) and not address.lookups and address.offset.static is not None
 
 
 def _is_cheap(root: Expression) -> bool:

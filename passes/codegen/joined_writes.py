@@ -19,19 +19,20 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
 
     Only the first may have a check, since a failure must not undo the writes before it.
     """
-    joined = [last]
-    final = _plain_write(last)
-    if final is None or any(final.checks()):
+    joined, final = [last], ops.read(last, ops.Scatter)
+    if final is None or _form(final) is None or any(final.checks()):
         return joined
     is_static = all(isinstance(size, int) for size in (*final.shape, *final.access.plan.shape))
     most = _MAX_WRITES if is_static else _MAX_DYNAMIC_WRITES
     for operation in reversed(earlier):
-        write, lazy = _plain_write(operation), ops.read(operation, ops.Compute)
+        write, lazy = ops.read(operation, ops.Scatter), ops.read(operation, ops.Compute)
         if operation.name.startswith(_PURE) or (lazy and not lazy.pinned):
             continue
-        if write is None or not _is_like(write, final) or not _can_wait(operation, last):
+        if write is None or _form(write) != _form(final):
             break
-        if not _are_independent(host, [operation, *joined]):
+        later = users(operation.result)
+        can_wait = all(op.block == last.block and last.is_before_in_block(op) for op in later)
+        if not can_wait or not _are_independent(host, [operation, *joined]):
             break
         joined.insert(0, operation)
         if any(write.checks()) or len(joined) == most:
@@ -39,21 +40,13 @@ def writes_to_join(host: Host, last: Operation, earlier: list[Operation]) -> lis
     return joined
 
 
-def _plain_write(operation: Operation) -> ops.Scatter | None:
-    op = ops.read(operation, ops.Scatter)
-    is_plain = op and op.combine is Combine.REPLACE and not op.deterministic
-    may_miss = op and op.access.may_miss(op.shape)
-    return op if op and is_plain and not op.is_temporary and not may_miss else None
-
-
-def _is_like(one: ops.Scatter, other: ops.Scatter) -> bool:
-    plans = one.access.plan, other.access.plan
-    is_same = polys(plans[0].shape) == polys(plans[1].shape) and plans[0].axes == plans[1].axes
-    return is_same and one.target.dtype == other.target.dtype
-
-
-def _can_wait(write: Operation, last: Operation) -> bool:
-    return all(u.block == last.block and last.is_before_in_block(u) for u in users(write.result))
+def _form(write: ops.Scatter | None) -> object:
+    """Return what joined writes must have in common, or None for one that is never joined."""
+    if write is None or write.combine is not Combine.REPLACE or write.deterministic:
+        return None
+    if write.is_temporary or write.access.may_miss(write.shape):
+        return None
+    return polys(write.access.plan.shape), write.access.plan.axes, write.target.dtype
 
 
 def _are_independent(host: Host, writes: list[Operation]) -> bool:

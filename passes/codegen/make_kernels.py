@@ -12,10 +12,9 @@ from ..analysis.views import address_in, erase_unread, overwritten_in, readers
 from ..dialect import ops
 from ..dialect.remarks import editing_remarks
 from ..errors import declining_at
-from ..ir import Operation, builder
-from ..ir.bindings import Block, Value, body, is_unused, operations
+from ..ir import Block, Operation, Tensor, Value, builder
+from ..ir.bindings import body, is_unused, operations
 from ..ir.control import INDEX_ERRORS
-from ..ir.tensor import Tensor
 from ..upstream.f64_demotion import refuse_demotion
 from . import new_tensors, selection
 from .common import compaction

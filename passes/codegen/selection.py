@@ -1,7 +1,6 @@
 """The table that chooses every kernel: by the machine, and for a scatter by its plan and dtype."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from typing import TypeVar, cast
 
 from ..analysis.poly import volume
@@ -9,6 +8,7 @@ from ..dialect.combine import Combine
 from ..ir import Scalar
 from ..ir.dtypes import INDEX
 from ..ir.scalar import as_scalar, product
+from .common.loops import branches
 from .common.move import Store, move
 from .common.updates import Updates
 from .cpu import reduce as cpu_reduce
@@ -107,11 +107,10 @@ def scatter(host: Host, updates: Updates, *joined: Updates) -> None:
         first = updates if has_one_index or op.is_temporary else updates.after_check()
         stores = [Store(each.values, each.destination, first.valid) for each in (first, *joined)]
         return move(host, "scatter", first.shape, *stores)
-    with ExitStack() as otherwise:
-        for suits, kernels in _by_machine(_on_cpu, _on_gpu)(host, updates):
-            if suits is True:
-                return kernels(host, updates)
-            if isinstance(suits, Scalar):
-                with host.only_if(suits):
-                    kernels(host, updates)
-                otherwise.enter_context(host.only_if(~suits))
+    _build_first(host, updates, (_on_gpu if host.machine.is_gpu else _on_cpu)(host, updates))
+
+
+def _build_first(host: Host, updates: Updates, choices: Choices) -> None:
+    suits, kernels = next(choices)
+    for holds in branches(host, suits):
+        kernels(host, updates) if holds else _build_first(host, updates, choices)

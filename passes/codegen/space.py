@@ -7,8 +7,8 @@ from functools import reduce
 
 from ..analysis import expression as ex
 from ..analysis.expression import Address, Expression, Load
-from ..analysis.poly import ONE, Poly, Sizes, volume
-from ..analysis.views import shape_of
+from ..analysis.poly import ONE, Poly, Sizes, polys, volume
+from ..analysis.views import tensor_of
 from ..dialect.access import Check
 from ..dialect.order import bisect, bisect_unrolled, goes_after
 from ..ir import Scalar, Size
@@ -30,7 +30,7 @@ class Space:
     ) -> None:
         self.roots, self.nodes, self.loads = roots, list(ex.nodes(*roots)), ex.loads(*roots)
         self.indices = [node for node in self.nodes if isinstance(node, ex.Coordinate)]
-        every = ex.addresses(*roots)
+        every = [node.address for node in self.nodes if isinstance(node, ex.Position)]
         # Each merged run goes by its innermost dimension; the others stay at zero.
         self.runs: list[tuple[int, Poly]] = []
         for dim, size in enumerate(shape):
@@ -46,7 +46,7 @@ class Space:
     def extents(self) -> list[Poly]:
         """The counts that positions and addresses run up to."""
         tensors = dict.fromkeys(load.value for load in self.loads)
-        return [self.count, *(volume(shape_of(tensor)) for tensor in tensors)]
+        return [self.count, *(volume(polys(tensor_of(tensor).shape)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
         """Return how many adjacent positions one thread can take at once."""
@@ -80,7 +80,11 @@ class Space:
         return load.address.step(self.inner) == 1
 
     def is_vector(self, load: Load, lanes: int) -> bool:
-        return load.is_aligned and load.address.is_run(self.inner, lanes)
+        """Return whether each `lanes` positions of a row are adjacent in memory, and aligned."""
+        address = load.address
+        others = [step for by, step in (*address.steps, *address.lookups) if by != self.inner]
+        is_aligned = all(step.is_multiple_of(lanes) for step in (address.offset, *others))
+        return load.is_aligned and is_aligned and self.is_contiguous(load)
 
     def vector_tensors(self, lanes: int) -> set[object]:
         """Return the tensors that are only accessed as vectors. A GPU's buffer has one type."""

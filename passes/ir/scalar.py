@@ -30,7 +30,7 @@ def _comparison(signed: int, unsigned: int, floats: int) -> Operator:
 
 
 def _arithmetic(name: str, neutral: int | None = None) -> Operator:
-    """Make an operator for any kind of number. It builds nothing for the neutral operand."""
+    """Make an operator from its op's name in arith. It builds nothing for the neutral operand."""
 
     def operate(self: Scalar, other: Operand) -> Scalar:
         if other == neutral:
@@ -149,14 +149,8 @@ class Scalar:
     def __or__(self, other: Operand) -> Scalar:
         return self.apply("arith.ori", other)
 
-    def __xor__(self, other: Operand) -> Scalar:
-        return self.apply("arith.xori", other)
-
     def __invert__(self) -> Scalar:
         return self ^ (1 if self.dtype == BOOL else -1)
-
-    def __lshift__(self, other: Operand) -> Scalar:
-        return self if other == 0 else self.apply("arith.shli", other)
 
     def __rshift__(self, other: Operand) -> Scalar:
         name = "arith.shrsi" if self.dtype.is_signed else "arith.shrui"
@@ -166,6 +160,8 @@ class Scalar:
     __sub__ = _arithmetic("sub", neutral=0)
     __mul__ = _arithmetic("mul", neutral=1)
     __truediv__ = _arithmetic("div")
+    __xor__ = _arithmetic("xor")
+    __lshift__ = _arithmetic("shl", neutral=0)
     eq = _comparison(0, 0, 1)
     ne = _comparison(1, 1, 13)
     __lt__ = _comparison(2, 6, 4)

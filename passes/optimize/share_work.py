@@ -104,7 +104,7 @@ def _same_elements(tensor: Value) -> Value:
     generic = views.Elementwise.of(producer(tensor))
     if not generic or not generic.is_view:
         return tensor
-    (dims,), source = generic.inputs.values(), views.viewed(tensor)
+    (dims,), source = generic.inputs.values(), generic.operation.operands[min(generic.inputs)]
     followed = [dim for dim, size in zip(dims, source.type.shape) if size != 1]
     reads_all = len({dim for dim in followed if isinstance(dim, int)}) == len(followed)
     return _same_elements(source) if reads_all else tensor

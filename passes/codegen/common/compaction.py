@@ -27,9 +27,8 @@ def count(host: Host, op: Count, total: Tensor, packed: Tensor, offsets: Tensor)
     mask = Fuser(host).express(op.mask, here(shape))
     space, (groups, each) = Space(shape, [mask]), _shares(host, words)
     lanes = space.lanes(host, most=WORD_BITS)
-    is_flat = len(space.runs) == 1 and not host.machine.is_gpu and lanes > 1
-    if not host.machine.is_gpu and not is_flat and not space.width.is_multiple_of(lanes):
-        lanes = 1
+    if len(space.runs) > 1 and not space.width.is_multiple_of(lanes):
+        lanes = 1  # A vector would reach into the next row.
     counts = Tensor.empty([groups], I64)
     with host.kernel("count", groups, *space.extents) as kernel:
         found = [kernel.number(0)]

@@ -52,8 +52,9 @@ class ReductionJob:
         return share(kernel, self.length, self.span, part)
 
     def at(self, row: Reader, place: Scalar, lanes: int) -> Reader:
-        """Return a reader at a place in the row, whose vectors run along the row."""
-        return row.moved(self.along.coordinates(row.kernel, place), lanes, self.along)
+        """Return a reader at a place in the row, with vectors along it unless `row` has its own."""
+        at = self.along.coordinates(row.kernel, place)
+        return row.moved(at, row.lanes) if row.lanes > 1 else row.moved(at, lanes, self.along)
 
     def run(self, row: Reader, one_pass: Callable[[list[Reduction]], list[Scalar]]) -> None:
         """Compute the totals level by level with `one_pass`, and make them known to `row`."""

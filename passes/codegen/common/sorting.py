@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from ...analysis.poly import ceil_div, larger, smaller
 from ...dialect.ops import Sort
 from ...dialect.order import Order
-from ...ir import Scalar, Size, Tensor
+from ...ir import DType, Scalar, Size, Tensor
 from ...ir.control import Scalars, when
-from ...ir.dtypes import U32, U64, DType
+from ...ir.dtypes import U32, U64
 from ...ir.scalar import constant
 from ..kernel import Host, Kernel
 from ..machine import MAX_32_BIT_ELEMENTS, TILE

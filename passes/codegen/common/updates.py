@@ -1,22 +1,26 @@
-"""Describes a scatter to the kernels: its addresses, its values and its accumulator."""
+"""The parts of a scatter that all machines share: its updates, and the merging of tables."""
 
 from dataclasses import replace
 
 from ...analysis.expression import Load, Number, Position, Valid, here, row_major, varies_along
-from ...analysis.poly import polys, volume
+from ...analysis.poly import Poly, ceil_div, polys, volume
 from ...analysis.views import address_in
 from ...dialect.access import Index
 from ...dialect.combine import Combine, accumulator_of
 from ...dialect.ops import Scatter
-from ...ir import Scalar
+from ...ir import Scalar, Size, Tensor
+from ...ir.control import for_range, when
 from ...ir.dtypes import BOOL, INDEX
 from ...ir.scalar import constant, known_number
 from ...options import Bounds
 from ...plan import Along
 from ..fusion import Fuser
 from ..kernel import Host
+from ..machine import GROUP_SIZE
 from ..space import Space
 from .check import verify
+
+_COLUMNS = 8  # Destinations that one group of a GPU sums the tables for.
 
 
 class Updates:
@@ -91,6 +95,43 @@ class Updates:
     def finish(self, old: Scalar, total: Scalar) -> Scalar:
         """Combine an element of the target with its accumulated updates."""
         return self.combine.apply(old.to(self.accumulator), total).to(self.dtype)
+
+
+def merge_tables(host: Host, updates: Updates, tables: Tensor, count: Size, length: Size) -> None:
+    """Build the kernel that adds `count` private tables, each of this length, to the target."""
+    target, combine, shape = updates.op.target, updates.combine, polys(updates.op.shape)
+    place = Position(INDEX, address_in(updates.op, here(shape)))
+    space, parts = Space(shape, [place]), GROUP_SIZE // _COLUMNS if host.machine.is_gpu else 1
+    groups = ceil_div(length, _COLUMNS) if host.machine.is_gpu else 1
+    with host.kernel("merge", groups, Poly.of(length), volume(polys(target.shape))) as kernel:
+        size = kernel.size(length)
+        identity, source = updates.identity(), kernel.read(tables)
+
+        def summed(key: Scalar, first: Scalar) -> Scalar:
+            total = [identity]
+            for number in for_range(first, kernel.size(count), parts, total):
+                total[0] = combine.apply(total[0], source[number * size + key])
+            return total[0]
+
+        def store(key: Scalar, total: Scalar) -> None:
+            with when(kernel.is_running() & total.bits().ne(identity.bits())):
+                address = space.reader(kernel, key).address(place.address)
+                buffer = kernel.write(target)
+                buffer[address] = updates.finish(buffer[address], total)
+
+        if not host.machine.is_gpu:
+            for key in for_range(kernel.number(0), size):
+                store(key, summed(key, kernel.number(0)))
+        else:
+            part, column = divmod(kernel.thread, _COLUMNS)
+            key, sums = kernel.group * _COLUMNS + column, kernel.shared(GROUP_SIZE, tables.dtype)
+            sums[kernel.thread] = summed(key.min(size - 1), part)
+            kernel.barrier()
+            with when(part.eq(0) & (key < size)):
+                total = [identity]
+                for thread in for_range(column, GROUP_SIZE, _COLUMNS, total):
+                    total[0] = combine.apply(total[0], sums[thread])
+                store(key, total[0])
 
 
 def _unchecked(index: Index) -> Index:

@@ -5,8 +5,7 @@ from ...analysis.poly import ONE, ceil_div, clamp
 from ...ir import Tensor
 from ...ir.control import for_range, when
 from ..common.loops import CPU_GRAIN, along_row, cpu_tasks, share
-from ..common.merge import merge_tables
-from ..common.updates import Updates
+from ..common.updates import Updates, merge_tables
 from ..kernel import Host
 from ..memory import Pack
 

@@ -49,25 +49,19 @@ def _widest(space: Space, most: int) -> int:
 
 
 def _reduce(job: ReductionJob, part: Size, lanes: int, row: Reader) -> None:
-    kernel = row.kernel
-    start, stop = job.bounds(kernel, part)
+    start, stop = job.bounds(row.kernel, part)
     end = start + ((stop - start) & -lanes)  # The whole vectors end here.
     has_tail = lanes == 1 or not job.along.count.is_multiple_of(lanes)
-
-    def reader(place: Scalar, width: int) -> Reader:
-        if row.lanes > 1:
-            return row.moved(job.along.coordinates(kernel, place), row.lanes)
-        return job.at(row, place, width)
 
     def sweep(level: list[Reduction], carried: list[Scalar]) -> Iterator[Reader]:
         """Loop over the row in vectors, combine the lanes of the totals, and loop over the rest."""
         if lanes > 1:
             carried[:] = [scalar.splat(lanes) for scalar in carried]
             for place in for_range(start, end, lanes, carried):
-                yield reader(place, lanes)
+                yield job.at(row, place, lanes)
             carried[:] = _split(level, [*map(_of_lanes, level, _joined(level, carried))])
         for place in for_range(end if lanes > 1 else start, stop, 1, carried) if has_tail else ():
-            yield reader(place, 1)
+            yield job.at(row, place, 1)
 
     def one_pass(level: list[Reduction]) -> list[Scalar]:
         carried = _split(level, [each.combine.start(each.dtype).splat(row.lanes) for each in level])

@@ -5,10 +5,10 @@ from functools import partial
 from ...analysis.poly import ceil_div
 from ...dialect.combine import Combine
 from ...dialect.order import key_type
-from ...ir import Scalar, Tensor
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import U32, U64
-from ...ir.scalar import Size, constant
+from ...ir.scalar import constant
 from ..common.loops import for_each, groups_for
 from ..common.radix import DIGITS, RadixPass
 from ..common.sorting import Entries, Level, Part, either, entry_types, precedes
@@ -80,11 +80,8 @@ def _replace_top(heap: Entries, zero: Scalar, entry: Scalars) -> list[Scalar]:
 
 
 def radix_pass(host: Host, step: RadixPass) -> None:
+    """Count the digits of each part, and then move the keys."""
     tasks = groups_for(host, step.units, ceil_div(step.keys.length, step.parts))
-    _place(host, step, _count(host, step, tasks), tasks)
-
-
-def _count(host: Host, step: RadixPass, tasks: Size) -> Tensor:
     counts = Tensor.empty([step.units * DIGITS], U32)
     with host.kernel("count_digits", tasks, *step.keys.extents) as kernel:
         seen = kernel.write(counts)
@@ -100,7 +97,7 @@ def _count(host: Host, step: RadixPass, tasks: Size) -> Tensor:
                 if step.measures:
                     digits = step.digits_in(differing[0])
                     kernel.write(step.measures).atomic(Combine.MAXIMUM, 0, digits)
-    return counts
+    _place(host, step, counts, tasks)
 
 
 def _place(host: Host, step: RadixPass, counts: Tensor, tasks: Size) -> None:

@@ -12,8 +12,7 @@ from ...ir import Scalar, Tensor
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import F32, I32, U32
 from ..common.loops import UNROLL, even_share, share, strided
-from ..common.merge import merge_tables
-from ..common.updates import Updates
+from ..common.updates import Updates, merge_tables
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
 from ..memory import Buffer

@@ -12,9 +12,8 @@ from ...analysis.expression import Address, Expression, Number
 from ...analysis.poly import ceil_div, polys, volume
 from ...dialect.combine import Combine
 from ...dialect.ops import Compute, read_producer
-from ...ir import Scalar, Size
+from ...ir import Scalar, Size, Tensor
 from ...ir.control import for_range, when
-from ...ir.tensor import Tensor
 from ..common.loops import UNROLL, branches
 from ..common.segments import Segments
 from ..common.updates import Updates
