@@ -116,14 +116,13 @@ class Placement:
         return written
 
     def _import_for(self, alias: Operation) -> Value:
-        source = alias.operands[0]
         storage = _storage_of(alias)
         for user in users(storage):
             if user.name == "hal.tensor.import":
                 return user.result
         with builder.before(alias):  # The argument is overwritten without being read.
             wait = list(self._block.arguments)[-2]
-            return import_tensor(storage, views.tensor_of(source), wait)
+            return import_tensor(storage, views.tensor_of(alias.operands[0]), wait)
 
     def _own(self, alias: Operation, imported: Value) -> None:
         *chain, contents = _history(alias.operands[0])

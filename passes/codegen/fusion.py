@@ -17,7 +17,7 @@ from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
 from ..dialect.ops import Compute, Gather, Lazy, Origin, Reduce, Search, is_a, read, read_producer
 from ..ir import Operation, Scalar, Size, Tensor, Value, builder
-from ..ir.bindings import attributes, body, made_by, operations, producer, reachable
+from ..ir.bindings import attributes, body, made_by, operations, producer, reachable, through
 from ..ir.dtypes import BOOL, BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.tensor import dtype_of, is_splat
 from ..options import Bounds
@@ -459,12 +459,9 @@ def _listed(tensor: Value, place: views.Place) -> Expression | None:
 
 def _is_aligned(tensor: Value) -> bool:
     """Return whether the buffer is aligned. IREE may turn a slice into an offset binding."""
-    while not made_by(tensor, "tensor.extract_slice"):
+    while True:
+        tensor = through(tensor, *views.RESHAPES, "linalg.transpose")
         generic = views.Elementwise.of(producer(tensor))
-        earlier = views.viewed(tensor)
-        if earlier is None and generic and len(generic.inputs) == 1:
-            earlier = generic.operation.operands[min(generic.inputs)]
-        if earlier is None:
-            return True
-        tensor = earlier
-    return False
+        if not generic or len(generic.inputs) != 1:
+            return not made_by(tensor, "tensor.extract_slice")
+        tensor = generic.operation.operands[min(generic.inputs)]

@@ -18,16 +18,15 @@ from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
 from ..errors import Declined, Fault
 from ..ir import DType, Operation, Scalar, Size, Tensor, Value, builder
-from ..ir.bindings import attributes, body, made_by
-from ..ir.control import require, when
+from ..ir.bindings import attributes, body, made_by, ops_named
+from ..ir.control import choose, for_range, require, when
 from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64
-from ..ir.scalar import as_scalar, constant, index_value
+from ..ir.scalar import as_scalar, constant, index_value, known_number
 from ..ir.tensor import dynamic_sizes
 from ..upstream.barriers import barrier, opaque
 from .entry import FAULT_WORD, LIMIT_WORD, STATUS, STATUS_WORDS, VALUE_WORD, Status
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
-from .wide_division import avoid_wide_division
 
 BORROWED = "tmi.borrowed"  # Marks the tied results that are only read, for `_pass_on_borrowed`.
 _BINDING = "!stream.binding"
@@ -289,7 +288,7 @@ class Kernel:
             # It would hoist one that reads only constants, to run it on the CPU as it compiles.
             self._argument(barrier(serial), "i32")
         if self.machine.family is Family.SPIRV:
-            avoid_wide_division(self._function)
+            _avoid_wide_division(self._function)
         for value in new:  # New tensors are no operands, and their arguments come last.
             early = self._arguments.pop((value, _BINDING))
             early.replace_all_uses_with(self._block.add_argument(early.type, early.location))
@@ -350,3 +349,31 @@ class Kernel:
         with builder.region(self._export, [builder.type("index")] * 2) as block:
             builder.op("stream.return", [*block.arguments, index_value(1)])
         return symbol
+
+
+def _avoid_wide_division(function: Operation) -> None:
+    """Remove 64-bit division from a kernel, since it is very slow on Apple GPUs."""
+    for division in builder.visit(ops_named(function, "arith.divui")):
+        if str(division.result.type) == "i64":
+            number, divisor = (Scalar(value, U64) for value in division.operands)
+            builder.replace_op(division, _divide(number, divisor).value)
+
+
+def _divide(number: Scalar, divisor: Scalar) -> Scalar:
+    by = known_number(divisor.value) or 0
+    if by > 0 and by.bit_count() == 1:
+        return number >> by.bit_length() - 1
+    narrow = (number.to(U32) // divisor.to(U32).max(1)).to(U64)
+    is_wide = ((number | divisor) >> 32).ne(0)
+    return choose(is_wide, lambda: [_long_division(number, divisor)], [narrow])[0]
+
+
+def _long_division(number: Scalar, divisor: Scalar) -> Scalar:
+    """Shift the number's bits out of the top of `bits`, and those of the quotient in."""
+    first, state = constant(0, U32), [number, number.like(0)]
+    for _ in for_range(first, 64, 1, state):
+        bits, rest = state
+        rest = rest << 1 | bits >> 63
+        fits = rest >= divisor
+        state[:] = bits << 1 | fits.to(U64), fits.select(rest - divisor, rest)
+    return state[0]

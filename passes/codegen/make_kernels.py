@@ -144,7 +144,7 @@ def _build_kernels(host: Host, op: ops.Op, earlier: list[Operation]) -> list[Ten
     match op:
         case ops.Verify() | ops.Gather() if not is_read:
             if operation not in host.catalog.checked:
-                _verify_with_like_ones(host, op, earlier)
+                _verify_together(host, op, earlier)
             host.kernels += ["gather, fused into its user"] * isinstance(op, ops.Gather)
         case ops.Lazy() if is_read:
             new_tensors.fill_lazy(host, operation, op, *results)
@@ -177,9 +177,7 @@ def _build_kernels(host: Host, op: ops.Op, earlier: list[Operation]) -> list[Ten
     return results
 
 
-def _verify_with_like_ones(
-    host: Host, op: ops.Verify | ops.Gather, earlier: list[Operation]
-) -> None:
+def _verify_together(host: Host, op: ops.Verify | ops.Gather, earlier: list[Operation]) -> None:
     """Make an op's checks, and in the same launch those of like ops since the last write."""
 
     def form(each: ops.Verify | ops.Gather) -> object:
