@@ -9,7 +9,7 @@ from typing import Any
 
 from ..dialect import ops
 from ..ir import Block, Operation, Scalar, Size, Tensor, Value, builder
-from ..ir.bindings import Attribute, body, made_by, operations, producer, through, users
+from ..ir.bindings import Attribute, body, made_by, operations, producer, reachable, through, users
 from ..ir.dtypes import BY_BUILTIN, INDEX
 from ..ir.scalar import as_scalar
 from ..ir.tensor import Shape, dim_of, dtype_of, dynamic_sizes
@@ -64,6 +64,19 @@ class Elementwise:
         first, *others = operations(body(self.operation))
         return not others and first.operands[0] in list(body(self.operation).arguments)
 
+    def input_places(self, place: Place) -> list[Place]:
+        """Return where the op reads each input, for this place in its result."""
+        found = []
+        for number, dims in self.inputs.items():
+            operand = self.operation.operands[number]
+            shape = polys(
+                place.shape[dim] if isinstance(dim, int) else size_of(operand, own)
+                for own, dim in enumerate(dims)
+            )
+            at = [place.at[dim] if isinstance(dim, int) else dim for dim in dims]
+            found.append(Place(operand, shape, at))
+        return found
+
     def reads_elementwise(self, value: Value) -> bool:
         """Return whether each element of the result needs only the same element of `value`."""
         shape = self.operation.result.type.shape
@@ -117,9 +130,17 @@ def viewed(value: Value) -> Value | None:
     return generic.operation.operands[min(generic.inputs)] if generic and generic.is_view else None
 
 
-def is_view_of(operation: Operation, value: Value) -> bool:
-    source = viewed(operation.result) if len(operation.results) == 1 else None
-    return source is not None and bool(source == value)
+def views_of(value: Value) -> list[Value]:
+    """Return the tensors that are views of `value`, one step on."""
+    results = [reader.result for reader in readers(value) if len(reader.results) == 1]
+    return [view for view in results if (source := viewed(view)) is not None and source == value]
+
+
+def consumers(*roots: Value) -> list[tuple[Operation, Value]]:
+    """Return each op that reads these tensors through any views, with the view that it reads."""
+    every = dict.fromkeys(reachable(roots, views_of))
+    pairs = [(reader, view) for view in every for reader in readers(view)]
+    return [(reader, view) for reader, view in pairs if every.keys().isdisjoint(reader.results)]
 
 
 def base_of(value: Value) -> Value:
@@ -194,12 +215,6 @@ class Place:
         return row_major(self.at, self.shape)
 
 
-def _differ_in_unit_dims(reshaped: Value, source: Value) -> bool:
-    new, old = ([size for size in v.type.shape if size != 1] for v in (reshaped, source))
-    is_clear = sum(size < 0 for size in old) <= 1 or made_by(reshaped, "tensor.collapse_shape")
-    return new == old and bool(is_clear)
-
-
 def overwritten_in(block: Block) -> set[Value]:
     """Return the tensors that this block writes in place. Buffers must have been placed."""
     return {op.operands[0] for op in operations(block) if ops.is_a(op, ops.Write)}
@@ -233,10 +248,6 @@ def tensor_of(value: Value) -> Tensor:
     return Tensor(value, dtype_of(value), sizes_as_typed(value, sizes))
 
 
-def shape_of(value: Value) -> Sizes:
-    return polys(size_of(value, dim) for dim in range(value.type.rank))
-
-
 def substitute(value: Value, op: ops.Op, shape: Shape | None = None) -> Operation:
     """Insert an op, and replace `value` with its result, reshaped to `shape`."""
     (result,) = ops.place(op)
@@ -265,17 +276,11 @@ def erase_unread(operation: Operation) -> None:
     for result in operation.results:
         if any(result.uses):
             with builder.before(operation):
-                result.replace_all_uses_with(_stand_in(result))
+                like = operation.operands[1] if operation.name == "tensor.insert_slice" else result
+                is_free = operation.name in RESHAPES
+                stand_in = operation.clone().result if is_free else tensor_of(like).blank().value
+                result.replace_all_uses_with(stand_in)
     operation.erase()
-
-
-def _stand_in(value: Value) -> Value:
-    operation = producer(value)
-    if operation.name in RESHAPES:
-        return operation.clone().result
-    is_insert = operation.name == "tensor.insert_slice"
-    like = tensor_of(operation.operands[1] if is_insert else value)
-    return Tensor.empty(like.shape, like.dtype).value
 
 
 def step_back(place: Place) -> Place | None:
@@ -288,7 +293,10 @@ def step_back(place: Place) -> Place | None:
         static = zip(source.type.shape, place.shape)
         return Place(source, tuple(s if n < 0 else Poly.of(n) for n, s in static), place.at)
     if operation.name == "tensor.extract_slice":
-        return Place(source, shape_of(source), Slice.of(operation).coordinates(place.at))
+        shape = polys(tensor_of(source).shape)
+        return Place(source, shape, Slice.of(operation).coordinates(place.at))
+    if (generic := Elementwise.of(operation)) and generic.is_view:
+        return generic.input_places(place)[0]
     if order := permutation(operation):
         return Place(source, tuple(place.shape[d] for d in order), [place.at[d] for d in order])
     if operation.name == "tensor.expand_shape":
@@ -296,17 +304,12 @@ def step_back(place: Place) -> Place | None:
         shapes = [[place.shape[dim] for dim in group] for group in groups]
         at = [row_major([place.at[d] for d in g], sizes) for g, sizes in zip(groups, shapes)]
         return Place(source, tuple(map(volume, shapes)), at)
-    if operation.name not in RESHAPES or not _differ_in_unit_dims(place.value, source):
+    if operation.name not in RESHAPES:
         return None
+    new, old = ([size for size in v.type.shape if size != 1] for v in (place.value, source))
+    if new != old or (sum(size < 0 for size in old) > 1 and operation.name not in _REGROUPINGS):
+        return None  # More than sizes of 1 come or go, or only a call will tell.
     kept = (dim for dim, size in enumerate(place.value.type.shape) if size != 1)
     dims = [None if size == 1 else next(kept) for size in source.type.shape]
     shape = polys(1 if dim is None else place.shape[dim] for dim in dims)
     return Place(source, shape, [Address() if dim is None else place.at[dim] for dim in dims])
-
-
-def can_step_back(view: Value) -> bool:
-    """Return whether a kernel can read the view's elements from the tensor that it views."""
-    operation = producer(view)
-    if operation.name not in RESHAPES or operation.name in (*_CASTS, "tensor.expand_shape"):
-        return True
-    return _differ_in_unit_dims(view, operation.operands[0])

@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 
 from ..analysis import views
-from ..analysis.functions import entry_points, inner_blocks
+from ..analysis.functions import blocks_of, entry_points
 from ..codegen.entry import import_tensor, join_at_exit
 from ..dialect import ops
 from ..dialect.remarks import Remarks, editing_remarks
@@ -28,21 +28,15 @@ _FOLDING = ("tensor.", "linalg.generic", "linalg.reduce", "linalg.broadcast", "i
 def place_buffers(module: Operation) -> None:
     with editing_remarks(module) as remarks:
         for _, function in entry_points(module).values():
-            for block in inner_blocks(function):
-                Placement(function, block, remarks).decide()
-            written = Placement(function, body(function), remarks).decide()
-            _keep_arguments_alive(function, written)
-
-
-def _keep_arguments_alive(function: Operation, written: dict[Value, Value]) -> None:
-    """Use every argument at the function's exit, so that IREE does not reuse its buffer."""
-    block = body(function)
-    imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
-    overwritten = views.overwritten_in(block)
-    untouched = [value for value in imports if value not in overwritten]
-    final = join_at_exit(function, [*written.values(), *untouched])
-    for argument, contents in zip(written, final):
-        _assert_in_place(function, argument, contents)
+            for block in blocks_of(function):  # The function's own is last, and has the arguments.
+                written = Placement(function, block, remarks).decide()
+            # Every argument is used at the exit, so that IREE does not reuse its buffer.
+            imports = [op.result for op in operations(block) if op.name == "hal.tensor.import"]
+            overwritten = views.overwritten_in(block)
+            untouched = [value for value in imports if value not in overwritten]
+            final = join_at_exit(function, [*written.values(), *untouched])
+            for argument, contents in zip(written, final):
+                _assert_in_place(function, argument, contents)
 
 
 def _assert_in_place(function: Operation, argument: Value, contents: Value) -> None:
@@ -122,14 +116,13 @@ class Placement:
         return written
 
     def _import_for(self, alias: Operation) -> Value:
-        source = alias.operands[0]
         storage = _storage_of(alias)
         for user in users(storage):
             if user.name == "hal.tensor.import":
                 return user.result
         with builder.before(alias):  # The argument is overwritten without being read.
             wait = list(self._block.arguments)[-2]
-            return import_tensor(storage, views.tensor_of(source), wait)
+            return import_tensor(storage, views.tensor_of(alias.operands[0]), wait)
 
     def _own(self, alias: Operation, imported: Value) -> None:
         *chain, contents = _history(alias.operands[0])
@@ -173,9 +166,8 @@ class Placement:
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
-                if not (
-                    is_splat(views.base_of(root)) or made_by(views.base_of(root), "linalg.fill")
-                ):
+                base = views.base_of(root)
+                if not is_splat(base) and not made_by(base, "linalg.fill"):
                     remark.storage = f"copies its target: {self._why_copied(root)}"
                 copy = ops.Compute(write.origin, write.target, pinned=True)
                 root = ops.place(copy)[0].value
@@ -203,14 +195,13 @@ class Placement:
             return False
         if made_by(root, "util.global.load"):
             is_mutable = "is_immutable" not in operation.attributes
-            return is_mutable and len(self._old.consumers(root)) == 1
+            return is_mutable and len(views.consumers(root)) == 1
         if not ops.is_a(operation, ops.Op) or root in self._owned:
             return False
         consumers = [op for op, _ in self._old.consumers(root)]
         writes = ops.among(consumers, ops.Write)
-        if {op for op in writes if views.without_reshapes(op.operands[0]) == root} != {
-            consumers[-1]
-        }:
+        to_root = {op for op in writes if views.without_reshapes(op.operands[0]) == root}
+        if to_root != {consumers[-1]}:
             return False
         ops.pin(operation)
         return True
@@ -218,6 +209,6 @@ class Placement:
     def _why_copied(self, root: Value) -> str:
         if made_by(views.base_of(root), *_OUTSIDE) or views.base_of(root) in self._owned:
             return "the original must keep other contents (write to it in place to save the copy)"
-        if len(self._old.consumers(root)) > 1:
+        if len(views.consumers(root)) > 1:
             return "its old contents are used afterwards"
         return "it is computed here, straight into the new tensor where that is elementwise"

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..analysis import expression as ex
 from ..analysis import views
@@ -15,9 +15,9 @@ from ..analysis.expression import Address, Expression, Load
 from ..analysis.poly import Poly, Sizes, clamp, polys, volume
 from ..dialect.access import NEAREST, Access, Check
 from ..dialect.combine import accumulator_of
-from ..dialect.ops import Compute, Gather, Lazy, Reduce, Search, is_a, read, read_producer
+from ..dialect.ops import Compute, Gather, Lazy, Origin, Reduce, Search, is_a, read, read_producer
 from ..ir import Operation, Scalar, Size, Tensor, Value, builder
-from ..ir.bindings import attributes, body, made_by, operations, producer, reachable
+from ..ir.bindings import attributes, body, made_by, operations, producer, reachable, through
 from ..ir.dtypes import BOOL, BY_BUILTIN, C64, F64, I64, INDEX
 from ..ir.tensor import dtype_of, is_splat
 from ..options import Bounds
@@ -53,8 +53,11 @@ def _can_pass(scalar: Value) -> bool:
     return is_constant or BY_BUILTIN[str(scalar.type)] not in (C64, F64)
 
 
+@dataclass(unsafe_hash=True)
 class _Body:
     """Replays a generic's body, on its inputs' elements, loop counters and captured scalars."""
+
+    _yield: Operation  # Bodies are equal if they end in the same op.
 
     def __init__(self, generic: views.Elementwise) -> None:
         block = body(generic.operation)
@@ -69,12 +72,6 @@ class _Body:
         self._parameters += [op.result for op in counters] + self.captured
         self.vectorizes = not any("complex" in str(value.type) for value in (*inside, *used))
         self.cost = sum(_MATH_COST if op.name.startswith("math.") else 1 for op in self._steps)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Body) and self._yield == other._yield
-
-    def __hash__(self) -> int:
-        return hash(self._yield)
 
     def __call__(self, *scalars: Scalar) -> Scalar:
         known = dict(zip(self._parameters, scalars))
@@ -114,7 +111,7 @@ class Fuser:
         self._known: dict[object, Expression] = {}
         self._loaded: dict[Expression, frozenset[Value]] = {}
         self._feeds: dict[Value, bool] = {}
-        self._lazy: dict[Expression, Operation] = {}  # The op that each such node stands for.
+        self._origins: dict[Expression, Origin] = {}  # Of the nodes that stand for `tmi` ops.
         self._terms = 1  # The product of the rows that are being unrolled.
         # By a gather and the unrolled terms that it takes to see all of its indices: the
         # checks of each term so far.
@@ -135,9 +132,9 @@ class Fuser:
         """Whether the expressions so far load as many tensors as a kernel may."""
         return len(self._bound) >= self._limit
 
-    def fused_ops(self, root: Expression) -> list[Operation]:
-        """Return the `tmi` ops that this expression does the work of."""
-        return [self._lazy[node] for node in ex.nodes(root) if node in self._lazy]
+    def origin_of(self, root: Expression) -> Origin | None:
+        """Return the origin of the first `tmi` op that this expression does the work of, if any."""
+        return next((self._origins[n] for n in ex.nodes(root) if n in self._origins), None)
 
     def checked_by(self, root: Expression) -> list[Operation]:
         """Return the gathers all of whose indices this expression checks."""
@@ -229,7 +226,7 @@ class Fuser:
         """Count the kernel's positions, or the distinct elements that they reach at `at`."""
         if self.shape is None or any(address.lookups for address in at or ()):
             return None
-        return volume(self.shape if at is None else [self.shape[dim] for dim in _dims(at)])
+        return volume(self.shape if at is None else [self.shape[dim] for dim in ex.dims_of(at)])
 
     def _search(self, op: Search, at: Sequence[Address], depth: int) -> Expression:
         along = [*at[: op.edges.rank - 1], Address.along(ex.SEARCHED)]
@@ -261,7 +258,7 @@ class Fuser:
             return None
         assert self.shape is not None
         row = [Address.along(dim) for dim in self.rows]
-        everywhere = sorted({*_dims(at), *self.rows})
+        everywhere = sorted({*ex.dims_of(at), *self.rows})
         address = ex.row_major(
             [*map(Address.along, everywhere)], [self.shape[d] for d in everywhere]
         )
@@ -270,7 +267,7 @@ class Fuser:
     def _take_rows(self, at: Sequence[Address], sizes: list[Poly]) -> bool:
         """Claim the dimensions that `at` does not vary along as rows. Return whether they fit."""
         assert self.shape is not None
-        rest = [dim for dim, n in enumerate(self.shape) if n != 1 and dim not in _dims(at)]
+        rest = [dim for dim, n in enumerate(self.shape) if n != 1 and dim not in ex.dims_of(at)]
         if not rest and not self.rows:
             rest = [*range(len(self.shape), len(self.shape) + len(sizes))]
             self.shape += tuple(sizes)
@@ -300,12 +297,9 @@ class Fuser:
             return number
         if earlier := views.step_back(place):
             return self._express(earlier, is_exclusive, depth)
-        generic = views.Elementwise.of(operation)
-        if generic and generic.is_view:
-            return self._express(self._inputs(generic, place)[0], is_exclusive, depth)
         if depth > _MAX_DEPTH or self._spare_ops <= 0:
             return None
-        if generic and can_fuse(generic):
+        if (generic := views.Elementwise.of(operation)) and can_fuse(generic):
             self._spare_ops -= is_exclusive
             deeper = depth + 1 if is_exclusive else max(depth + 1, _MAX_DEPTH - _CHEAP_DEPTH)
             found = self.elementwise(generic, place, is_exclusive, deeper)
@@ -315,9 +309,9 @@ class Fuser:
             return self._concatenation(operation, place, depth + 1)
         op = read_producer(value, Lazy) if is_exclusive else None
         fused = self.lazy(operation, op, place.at, depth) if op and not op.pinned else None
-        if fused is None or len(self._tensors(fused)) > self._limit:
+        if op is None or fused is None or len(self._tensors(fused)) > self._limit:
             return None
-        self._lazy[fused] = operation
+        self._origins[fused] = op.origin
         return fused
 
     def _concatenation(
@@ -348,7 +342,7 @@ class Fuser:
         depth: int = 1,
     ) -> Expression:
         """Fuse an elementwise op. If it would bind too many tensors, load its largest inputs."""
-        places = self._inputs(generic, place)
+        places = generic.input_places(place)
         inputs = [self._express(each, is_exclusive, depth) for each in places]
         for number in sorted(range(len(inputs)), key=lambda n: -len(self._tensors(inputs[n]))):
             if len(frozenset().union(*map(self._tensors, inputs))) > self._limit:
@@ -358,18 +352,6 @@ class Fuser:
         inputs += [ex.Number(BY_BUILTIN[str(value.type)], value) for value in function.captured]
         inputs.append(ex.Number(INDEX, 0))  # An `Apply` needs an input, and the op may have none.
         return ex.Apply(dtype, function, tuple(inputs), function.vectorizes, function.cost)
-
-    def _inputs(self, generic: views.Elementwise, place: views.Place) -> list[views.Place]:
-        found = []
-        for number, dims in generic.inputs.items():
-            operand = generic.operation.operands[number]
-            shape = polys(
-                place.shape[dim] if isinstance(dim, int) else views.size_of(operand, own)
-                for own, dim in enumerate(dims)
-            )
-            at = [place.at[dim] if isinstance(dim, int) else dim for dim in dims]
-            found.append(views.Place(operand, shape, at))
-        return found
 
     def _tensors(self, node: Expression) -> frozenset[Value]:
         if node not in self._loaded:
@@ -412,11 +394,7 @@ def _count(op: Lazy) -> Poly:
 
 
 def _is_fixed(address: Address) -> bool:
-    return not _dims([address]) and not address.lookups and address.offset.static is not None
-
-
-def _dims(at: Sequence[Address]) -> set[int]:
-    return {dim for address in at for dim, step in address.steps if step != 0}
+    return not ex.dims_of([address]) and not address.lookups and address.offset.static is not None
 
 
 def _is_cheap(root: Expression) -> bool:
@@ -481,12 +459,9 @@ def _listed(tensor: Value, place: views.Place) -> Expression | None:
 
 def _is_aligned(tensor: Value) -> bool:
     """Return whether the buffer is aligned. IREE may turn a slice into an offset binding."""
-    while not made_by(tensor, "tensor.extract_slice"):
+    while True:
+        tensor = through(tensor, *views.RESHAPES, "linalg.transpose")
         generic = views.Elementwise.of(producer(tensor))
-        earlier = views.viewed(tensor)
-        if earlier is None and generic and len(generic.inputs) == 1:
-            earlier = generic.operation.operands[min(generic.inputs)]
-        if earlier is None:
-            return True
-        tensor = earlier
-    return False
+        if not generic or len(generic.inputs) != 1:
+            return not made_by(tensor, "tensor.extract_slice")
+        tensor = generic.operation.operands[min(generic.inputs)]

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 from ..analysis.expression import Load
-from ..analysis.poly import Poly, ceil_div
+from ..analysis.poly import Poly, ceil_div, larger
 from ..analysis.views import tensor_of
 from ..dialect.access import Check
 from ..dialect.combine import Combine, paired
@@ -18,19 +18,19 @@ from ..dialect.ops import KERNEL_PREFIX, Origin
 from ..dialect.remarks import Remarks
 from ..errors import Declined, Fault
 from ..ir import DType, Operation, Scalar, Size, Tensor, Value, builder
-from ..ir.bindings import attributes, body, made_by
-from ..ir.control import require, when
+from ..ir.bindings import attributes, body, made_by, ops_named
+from ..ir.control import choose, for_range, require, when
 from ..ir.dtypes import BY_BUILTIN, F32, I32, I64, INDEX, U32, U64
-from ..ir.scalar import as_scalar, constant, index_value
+from ..ir.scalar import as_scalar, constant, index_value, known_number
 from ..ir.tensor import dynamic_sizes
 from ..upstream.barriers import barrier, opaque
 from .entry import FAULT_WORD, LIMIT_WORD, STATUS, STATUS_WORDS, VALUE_WORD, Status
 from .machine import GROUP_SIZE, MAX_32_BIT_ELEMENTS, MAX_GRID, Family, Machine
 from .memory import Buffer, word_of
-from .wide_division import avoid_wide_division
 
 BORROWED = "tmi.borrowed"  # Marks the tied results that are only read, for `_pass_on_borrowed`.
 _BINDING = "!stream.binding"
+_OR_WIDER = "elements, or else set index-bits=64, and for SPIR-V also --iree-spirv-index-bits=64"
 _SEQ_CST = 7  # In LLVM's AtomicOrdering.
 
 
@@ -92,29 +92,27 @@ class Host:
         """Build and dispatch a kernel. `extents` bound its addresses, and set their width."""
         is_plain = not self.machine.has_our_driver  # Then the module must guard itself.
         if is_plain and self.machine.is_gpu and self.machine.index_bits == 32:
-            self._require_32_bits(extents)
+            for extent in dict.fromkeys(extents):
+                self.require_below(extent.on_host(), MAX_32_BIT_ELEMENTS, _OR_WIDER)
         flag = self.condition.to(I32) if is_plain and isinstance(self.condition, Scalar) else None
-        kernel = Kernel(self, extents)
+        kernel = Kernel(self, groups, extents)
         with kernel.building(), when(kernel.scalar(flag.value, I32).ne(0) if flag else True):
             yield kernel
-        kernel.dispatch(name, groups)
+        kernel.dispatch(name)
         self.catalog.work += [extent.static for extent in extents[:1]]
 
-    def _require_32_bits(self, extents: Sequence[Poly]) -> None:
-        message = (
-            f"{self.origin.op}: {MAX_32_BIT_ELEMENTS} elements or more need index-bits=64,"
-            " and for SPIR-V also --iree-spirv-index-bits=64"
-        )
-        for extent in dict.fromkeys(extents):
-            if isinstance(size := extent.on_host(), Scalar):
-                require(size <= MAX_32_BIT_ELEMENTS - 1, message)
-            elif size >= MAX_32_BIT_ELEMENTS:
-                raise Declined(message)
+    def require_below(self, count: Size, limit: int, what: str) -> None:
+        """Refuse the op, or fail the call if the count is dynamic, unless it is below the limit."""
+        message = f"{self.origin.op}: there must be fewer than {limit} {what}"
+        if isinstance(count, Scalar):
+            require(count < limit, message)
+        elif count >= limit:
+            raise Declined(f"{message}; there are {count}")
 
 
 class Kernel:
-    def __init__(self, host: Host, extents: Sequence[Poly]) -> None:
-        self.host, self.machine = host, host.machine
+    def __init__(self, host: Host, groups: Size, extents: Sequence[Poly]) -> None:
+        self.host, self.machine, self.groups = host, host.machine, groups
         self._unknown = dict.fromkeys(extent for extent in extents if extent.static is None)
         self._is_huge = any((extent.static or 0) >= MAX_32_BIT_ELEMENTS for extent in extents)
         fits = not self._is_huge and (self.machine.index_bits == 32 or not self._unknown)
@@ -280,7 +278,7 @@ class Kernel:
             for word, wide in ((VALUE_WORD, value.to(I64)), (LIMIT_WORD, self.wide_size(limit))):
                 report[word], report[word + 1] = wide.to(U32), (wide >> 32).to(U32)
 
-    def dispatch(self, name: str, groups: Size) -> None:
+    def dispatch(self, name: str) -> None:
         host = self.host
         new = [value for value in self._tied if made_by(value, "tensor.empty")]
         tied = [value for value in self._tied if value not in new]
@@ -290,7 +288,7 @@ class Kernel:
             # It would hoist one that reads only constants, to run it on the CPU as it compiles.
             self._argument(barrier(serial), "i32")
         if self.machine.family is Family.SPIRV:
-            avoid_wide_division(self._function)
+            _avoid_wide_division(self._function)
         for value in new:  # New tensors are no operands, and their arguments come last.
             early = self._arguments.pop((value, _BINDING))
             early.replace_all_uses_with(self._block.add_argument(early.type, early.location))
@@ -302,7 +300,7 @@ class Kernel:
         symbol, results = self._publish(name), [*tied, *new]
         sizes = {value: dynamic_sizes(tensor_of(value).shape) for value in self._buffers}
         segments = [
-            [*map(index_value, self._grid(groups))],
+            [*map(index_value, self._grid())],
             operands,
             [size for value in operands for size in sizes.get(value, ())],
             [size for value in results for size in sizes[value]],
@@ -320,9 +318,9 @@ class Kernel:
         host.kernels.append(name)
         host.dispatches.append(operation)
 
-    def _grid(self, groups: Size) -> list[Size]:
+    def _grid(self) -> list[Size]:
         # Rows of a grid are equally long, so every kernel copes with spare groups.
-        groups = max(groups, 1) if isinstance(groups, int) else groups.max(1)
+        groups = larger(self.groups, 1)
         rows = ceil_div(groups, MAX_GRID) if self.machine.family is Family.SPIRV else 1
         length, condition = ceil_div(groups, rows), self.host.condition
         if isinstance(condition, Scalar):
@@ -351,3 +349,31 @@ class Kernel:
         with builder.region(self._export, [builder.type("index")] * 2) as block:
             builder.op("stream.return", [*block.arguments, index_value(1)])
         return symbol
+
+
+def _avoid_wide_division(function: Operation) -> None:
+    """Remove 64-bit division from a kernel, since it is very slow on Apple GPUs."""
+    for division in builder.visit(ops_named(function, "arith.divui")):
+        if str(division.result.type) == "i64":
+            number, divisor = (Scalar(value, U64) for value in division.operands)
+            builder.replace_op(division, _divide(number, divisor).value)
+
+
+def _divide(number: Scalar, divisor: Scalar) -> Scalar:
+    by = known_number(divisor.value) or 0
+    if by > 0 and by.bit_count() == 1:
+        return number >> by.bit_length() - 1
+    narrow = (number.to(U32) // divisor.to(U32).max(1)).to(U64)
+    is_wide = ((number | divisor) >> 32).ne(0)
+    return choose(is_wide, lambda: [_long_division(number, divisor)], [narrow])[0]
+
+
+def _long_division(number: Scalar, divisor: Scalar) -> Scalar:
+    """Shift the number's bits out of the top of `bits`, and those of the quotient in."""
+    first, state = constant(0, U32), [number, number.like(0)]
+    for _ in for_range(first, 64, 1, state):
+        bits, rest = state
+        rest = rest << 1 | bits >> 63
+        fits = rest >= divisor
+        state[:] = bits << 1 | fits.to(U64), fits.select(rest - divisor, rest)
+    return state[0]

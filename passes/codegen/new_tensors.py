@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..analysis import views
-from ..analysis.expression import Address, Expression, Load, element_of, here, row_major
+from ..analysis.expression import Address, Load, element_of, here, row_major
 from ..analysis.poly import Sizes, polys
 from ..dialect import ops
 from ..ir import Block, Operation, Size, Tensor, Value
@@ -13,8 +13,9 @@ from .common.reductions import ReductionJob, reductions_in
 from .common.segments import Ranges
 from .fusion import Fuser, can_fuse
 from .kernel import Host
-from .selection import kernels_for
+from .selection import reduce_rows, reduce_segments
 
+_EMBEDDING = ("tensor.concat", "tensor.pad", "flow.tensor.update")
 _NAMES = {ops.Gather: "gather", ops.Search: "search"}
 
 
@@ -46,7 +47,7 @@ def fill_lazy(host: Host, operation: Operation, op: ops.Lazy, result: Tensor) ->
     _fill(host, _NAMES.get(type(op), "map"), fuser, shape, Store(values, whole), parts)
 
 
-def fill_fusing(host: Host, operation: Operation) -> Tensor | None:
+def fill_fusing(host: Host, operation: Operation) -> list[Tensor] | None:
     """Make kernels for an op of IREE's that fuses one of ours. Otherwise return None."""
     if operation.name == "tensor.concat":
         return _fill_concatenation(host, operation)
@@ -56,15 +57,15 @@ def fill_fusing(host: Host, operation: Operation) -> Tensor | None:
     shape = polys(like.shape)
     fuser = Fuser(host, shape)
     values = fuser.elementwise(generic, views.Place(like.value, shape, here(shape)))
-    if (origin := _origin(host, fuser, values)) is None:
+    if (origin := fuser.origin_of(values)) is None:
         return None
     host.origin, result = origin, like.blank()
     whole = element_of(result, shape, stays_aligned(operation))
     _fill(host, "map", fuser, shape, Store(values, whole))
-    return result
+    return [result]
 
 
-def _fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
+def _fill_concatenation(host: Host, operation: Operation) -> list[Tensor] | None:
     """Have the kernel that makes each part store it straight into the result."""
     dim = operation.attributes["dim"].value
     parts = [*map(views.tensor_of, operation.operands)]
@@ -82,21 +83,15 @@ def _fill_concatenation(host: Host, operation: Operation) -> Tensor | None:
         own = replace(host, origin=op.origin if op else host.origin, kernels=[])
         is_alone = views.readers(part.value) == [operation] and host.follows_last_write(made)
         if isinstance(op, ops.SegmentReduce) and is_alone:
-            kernels_for(host).reduce_segments(own, Ranges(own, op, into))
+            reduce_segments(own, Ranges(own, op, into))
         else:
             fuser = Fuser(own, shape)
             values = fuser.express(part, here(shape))
-            own.origin = _origin(own, fuser, values) or own.origin
+            own.origin = fuser.origin_of(values) or own.origin
             _fill(own, "map", fuser, shape, Store(values, into))
         host.catalog.remarks.of(own.origin).kernels[:0] = own.kernels
         start += Address(shape[dim])
-    return result
-
-
-def _origin(host: Host, fuser: Fuser, values: Expression) -> ops.Origin | None:
-    """Return the origin of the first op of ours that the expression fuses, if there is one."""
-    fused = (ops.read(op, ops.Lazy) for op in fuser.fused_ops(values))
-    return next((op.origin for op in fused if op), None)
+    return [result]
 
 
 def _fill(
@@ -106,16 +101,13 @@ def _fill(
     if not reductions_in(store.values):
         return move(host, name, shape, store)
     assert fuser.shape is not None
-    kernels_for(host).reduce_rows(host, ReductionJob(fuser.shape, fuser.rows, store, parts or 1))
+    reduce_rows(host, ReductionJob(fuser.shape, fuser.rows, store, parts or 1))
 
 
 def stays_aligned(operation: Operation) -> bool:
     """Return whether the op's results start aligned. IREE may put one anywhere in a larger one."""
-    for value in operation.results:
-        for reader in views.readers(value):
-            is_inserted = reader.name == "tensor.insert_slice" and reader.operands[0] == value
-            if is_inserted or reader.name in ("tensor.concat", "tensor.pad", "flow.tensor.update"):
-                return False
-            if views.is_view_of(reader, value) and not stays_aligned(reader):
-                return False
-    return True
+    return not any(
+        reader.name in _EMBEDDING
+        or (reader.name == "tensor.insert_slice" and reader.operands[0] == view)
+        for reader, view in views.consumers(*operation.results)
+    )

@@ -7,8 +7,8 @@ from functools import reduce
 
 from ..analysis import expression as ex
 from ..analysis.expression import Address, Expression, Load
-from ..analysis.poly import ONE, Poly, Sizes, volume
-from ..analysis.views import shape_of
+from ..analysis.poly import ONE, Poly, Sizes, polys, volume
+from ..analysis.views import tensor_of
 from ..dialect.access import Check
 from ..dialect.order import bisect, bisect_unrolled, goes_after
 from ..ir import Scalar, Size
@@ -28,8 +28,9 @@ class Space:
     def __init__(
         self, shape: Sizes, roots: Sequence[Expression], dims: Collection[int] | None = None
     ) -> None:
-        self.roots = roots
-        every = ex.addresses(*roots)
+        self.roots, self.nodes, self.loads = roots, list(ex.nodes(*roots)), ex.loads(*roots)
+        self.indices = [node for node in self.nodes if isinstance(node, ex.Coordinate)]
+        every = [node.address for node in self.nodes if isinstance(node, ex.Position)]
         # Each merged run goes by its innermost dimension; the others stay at zero.
         self.runs: list[tuple[int, Poly]] = []
         for dim, size in enumerate(shape):
@@ -44,20 +45,19 @@ class Space:
     @property
     def extents(self) -> list[Poly]:
         """The counts that positions and addresses run up to."""
-        tensors = dict.fromkeys(load.value for load in ex.loads(*self.roots))
-        return [self.count, *(volume(shape_of(tensor)) for tensor in tensors)]
+        tensors = dict.fromkeys(load.value for load in self.loads)
+        return [self.count, *(volume(polys(tensor_of(tensor).shape)) for tensor in tensors)]
 
     def lanes(self, host: Host, destination: Load | None = None, most: int = 64) -> int:
         """Return how many adjacent positions one thread can take at once."""
-        every = list(ex.nodes(*self.roots))
-        scalar = [n for n in every if isinstance(n, ex.Coordinate | ex.Checked | ex.Bisection)]
+        scalar = [n for n in self.nodes if isinstance(n, ex.Coordinate | ex.Checked | ex.Bisection)]
         if self.inner < 0 or self.inner in ex.varies_along(*scalar):
             return 1
         widest = self.widest(destination)
         if not host.machine.is_gpu:
             is_contiguous = destination is None or self.is_contiguous(destination)
-            simple = all(n.vectorizes for n in every if isinstance(n, ex.Apply))
-            if not is_contiguous or not simple or any(n.dtype == C64 for n in every):
+            simple = all(n.vectorizes for n in self.nodes if isinstance(n, ex.Apply))
+            if not is_contiguous or not simple or any(n.dtype == C64 for n in self.nodes):
                 return 1
             lanes = min(_CPU_VECTOR_BYTES // min(widest, 4), most)
             while lanes > (self.width.static or lanes):
@@ -73,19 +73,23 @@ class Space:
 
     def widest(self, destination: Load | None = None) -> int:
         """Return the bytes of the widest element that is read or written in order."""
-        streamed = [n for n in ex.loads(*self.roots) if n is destination or self.is_contiguous(n)]
+        streamed = [n for n in self.loads if n is destination or self.is_contiguous(n)]
         return max((load.dtype.bytes for load in streamed), default=4)
 
     def is_contiguous(self, load: Load) -> bool:
         return load.address.step(self.inner) == 1
 
     def is_vector(self, load: Load, lanes: int) -> bool:
-        return load.is_aligned and load.address.is_run(self.inner, lanes)
+        """Return whether each `lanes` positions of a row are adjacent in memory, and aligned."""
+        address = load.address
+        others = [step for by, step in (*address.steps, *address.lookups) if by != self.inner]
+        is_aligned = all(step.is_multiple_of(lanes) for step in (address.offset, *others))
+        return load.is_aligned and is_aligned and self.is_contiguous(load)
 
     def vector_tensors(self, lanes: int) -> set[object]:
         """Return the tensors that are only accessed as vectors. A GPU's buffer has one type."""
-        every = ex.loads(*self.roots)
-        return {n.value for n in every} - {n.value for n in every if not self.is_vector(n, lanes)}
+        scattered = {load.value for load in self.loads if not self.is_vector(load, lanes)}
+        return {load.value for load in self.loads} - scattered
 
     def coordinates(self, kernel: Kernel, flat: Scalar, *, rows: bool = False) -> dict[int, Size]:
         """Return the coordinates of the `flat`-th position, or with `rows` of that row."""
@@ -112,25 +116,22 @@ class Reader:
         self, kernel: Kernel, space: Space, at: Mapping[int, Size], lanes: int = 1
     ) -> None:
         self.kernel, self.space, self.at, self.lanes = kernel, space, at, lanes
-        self._known: dict[Expression, Pack] = {}
+        self.known: dict[Expression, Pack] = {}  # A kernel may add what it computes itself.
         self._validity: dict[ex.Coordinate, Scalar] = {}
         self._failures: list[tuple[Scalar, Check, Scalar]] = []  # Flag, check and value.
 
     def moved(self, at: Mapping[int, Size], lanes: int, space: Space | None = None) -> Reader:
         """Return a reader moved along dimensions that nothing evaluated so far depends on."""
         reader = Reader(self.kernel, space or self.space, {**self.at, **at}, lanes)
-        reader._known, reader._validity = dict(self._known), dict(self._validity)
+        reader.known, reader._validity = dict(self.known), dict(self._validity)
         return reader
 
-    def assume(self, node: Expression, value: Pack) -> None:
-        """Record the value of a node that the kernel has computed by itself."""
-        self._known[node] = value
-
     def hoist(self, dims: set[int]) -> None:
-        """Evaluate the indices that stay the same along these dimensions."""
-        for node in ex.nodes(*self.space.roots):
-            if isinstance(node, ex.Coordinate) and not dims & ex.varies_along(node):
-                self(node)
+        """Evaluate the indices that stay the same along these dimensions, and check them."""
+        for index in self.space.indices:
+            if not dims & ex.varies_along(index):
+                self(index)
+        self.report()
 
     def report(self) -> None:
         """Report failed checks. This comes after the loads, so that no branch separates them."""
@@ -156,9 +157,9 @@ class Reader:
         return as_scalar(total, self.kernel.word)
 
     def __call__(self, node: Expression) -> Pack:
-        if node not in self._known:
-            self._known[node] = self._evaluate(node)
-        return self._known[node]
+        if node not in self.known:
+            self.known[node] = self._evaluate(node)
+        return self.known[node]
 
     def _evaluate(self, node: Expression) -> Pack:
         match node:

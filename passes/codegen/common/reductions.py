@@ -52,16 +52,16 @@ class ReductionJob:
         return share(kernel, self.length, self.span, part)
 
     def at(self, row: Reader, place: Scalar, lanes: int) -> Reader:
-        """Return a reader at a place in the row, whose vectors run along the row."""
-        return row.moved(self.along.coordinates(row.kernel, place), lanes, self.along)
+        """Return a reader at a place in the row, with vectors along it unless `row` has its own."""
+        at = self.along.coordinates(row.kernel, place)
+        return row.moved(at, row.lanes) if row.lanes > 1 else row.moved(at, lanes, self.along)
 
     def run(self, row: Reader, one_pass: Callable[[list[Reduction]], list[Scalar]]) -> None:
         """Compute the totals level by level with `one_pass`, and make them known to `row`."""
         row.hoist(self.rows)
-        row.report()
         for level in self.levels:
             for reduction, total in zip(level, one_pass(level)):
-                row.assume(reduction, Pack([total.to(reduction.dtype)]))
+                row.known[reduction] = Pack([total.to(reduction.dtype)])
 
     def store(self, reader: Reader, part: Size, lanes: int = 1) -> None:
         kernel, pack = reader.kernel, reader(self.values)

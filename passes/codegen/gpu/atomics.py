@@ -12,8 +12,7 @@ from ...ir import Scalar, Tensor
 from ...ir.control import Scalars, choose, for_range, repeat_until, when
 from ...ir.dtypes import F32, I32, U32
 from ..common.loops import UNROLL, even_share, share, strided
-from ..common.merge import merge_tables
-from ..common.updates import Updates
+from ..common.updates import Updates, merge_tables
 from ..kernel import Host, Kernel
 from ..machine import GROUP_SIZE, Machine
 from ..memory import Buffer
@@ -39,7 +38,8 @@ def takes_atomics(machine: Machine, updates: Updates) -> bool:
     return is_word and (is_extreme or updates.combine is Combine.ADD)
 
 
-def atomic(host: Host, updates: Updates) -> None:
+def atomic(host: Host, checking: Updates) -> None:
+    updates = checking if checking.op.is_temporary else checking.after_check()
     space, address = updates.space(updates.destination), updates.destination.address
     count = space.count.on_host()
     tuning, per_group = host.machine.tuning, GROUP_SIZE * _per_round(updates)
@@ -248,7 +248,7 @@ class _SharedTotals:
         def step(held: Scalars) -> tuple[Scalar, Scalars]:
             # Take what is there, and offer the sum. If another thread was quicker, the slot
             # keeps one of the two, and the other is ours to add.
-            taken = self._decoded(self._slots.take(slot))
+            taken = self._decoded(self._slots.atomic("and", slot, held[0].like(0)))
             offered = self._encoded(self._combine.apply(taken, self._decoded(held[0])))
             left = self._slots.atomic(Combine.MAXIMUM, slot, offered).min(offered)
             return left.eq(0), [left]
