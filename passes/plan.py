@@ -4,6 +4,7 @@ A plan has a *shape*, that of what a read gives or a write takes, and one *axis*
 of the indexed tensor, which says how to get that coordinate from a position in the shape.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -111,6 +112,11 @@ def wrap_dim(dim: int, rank: int) -> int:
     return dim % rank
 
 
+def reduced_shape(shape: Shape[Dynamic], dims: Sequence[int], keepdim: bool) -> Shape[Dynamic]:
+    """Remove `dims` from a shape, or with `keepdim` give them the size 1."""
+    return [1 if dim in dims else n for dim, n in enumerate(shape) if keepdim or dim not in dims]
+
+
 class Planner(Generic[Dynamic]):
     """Makes plans. What static sizes rule out is declined; the rest is left to `run_time`."""
 
@@ -142,10 +148,6 @@ class Planner(Generic[Dynamic]):
         if len(result) > MAX_RANK:
             raise Declined(f"the indexed shape has rank {len(result)}; the limit is {MAX_RANK}")
         return Plan(result, tuple(axes[dim] for dim in range(len(shape))))
-
-    def along(self, shape: Shape[Dynamic], dim: int, index_shape: Shape[Dynamic]) -> Plan[Dynamic]:
-        """Plan one index for whole slices, as `index_select` and `index_add` have."""
-        return self.advanced(shape, [*[None] * wrap_dim(dim, len(shape)), index_shape])
 
     def pointwise(
         self, shape: Shape[Dynamic], dim: int, index_shape: Shape[Dynamic]
@@ -196,9 +198,7 @@ class Planner(Generic[Dynamic]):
         result: list[int | Dynamic] = []
         for place in range(-max(map(len, shapes)), 0):
             sizes = [shape[place] for shape in shapes if len(shape) >= -place]
-            joint: int | Dynamic = 1
-            for size in sizes:
-                joint = self._joint(joint, size)
+            joint = functools.reduce(self._joint, sizes)
             for size in sizes:
                 self.require(size, Relation.BROADCASTS_TO, joint, message)
             result.append(joint)

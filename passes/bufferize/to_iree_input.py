@@ -25,11 +25,11 @@ def to_iree_input(module: Operation, options: Options, *, demote_f64: bool) -> N
     if options.fresh_results:
         _mark_results(module)
     _lower_untuned(module)
+    drop_whole_slices(module)
     to_plain_iree_input(module, demote_f64=demote_f64)
     for _, function in entry_points(module).values():
         raise_portable(function, options)  # Stock's own lowerings make scatters too.
     _resolve_sizes(module)
-    drop_whole_slices(module, lambda: _resolve_sizes(module))
 
 
 def to_plain_iree_input(module: Operation, *, demote_f64: bool) -> None:

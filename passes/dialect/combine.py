@@ -52,6 +52,16 @@ class Combine(StrEnum):
         return wins.select(new.bits(), old.bits()).bits_as(old.dtype)
 
 
+# By the names that PyTorch's ops, and their `reduce` arguments, have for them.
+REDUCTIONS: dict[str | None, Combine] = {
+    None: Combine.REPLACE,
+    **dict.fromkeys(["add", "sum", "mean"], Combine.ADD),
+    **dict.fromkeys(["multiply", "prod"], Combine.MULTIPLY),
+    **dict.fromkeys(["amax", "max"], Combine.MAXIMUM),
+    **dict.fromkeys(["amin", "min"], Combine.MINIMUM),
+}
+
+
 def accumulator_of(dtype: DType) -> DType:
     """Return the type that running totals are kept in."""
     if dtype.bits >= 32:

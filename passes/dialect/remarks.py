@@ -47,11 +47,8 @@ def editing_remarks(root: Operation) -> Iterator[Remarks]:
     finally:
         if remarks:
             module.attributes[ATTRIBUTE] = builder.to_attribute([*map(vars, remarks)])
-
-
-def drop_remarks(root: Operation) -> None:
-    if ATTRIBUTE in _module_of(root).attributes:
-        del _module_of(root).attributes[ATTRIBUTE]
+        elif ATTRIBUTE in module.attributes:
+            del module.attributes[ATTRIBUTE]
 
 
 def _module_of(operation: Operation) -> Operation:

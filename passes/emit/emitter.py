@@ -15,7 +15,7 @@ from ..ir.dtypes import C64, I32, I64, INDEX, signed
 from ..ir.scalar import as_scalar
 from ..ir.tensor import TensorLike, common_dtype
 from ..options import Options
-from ..plan import Along, Direct, Fit, Plan, Planner, Relation, show, wrap_dim
+from ..plan import Along, Direct, Fit, Plan, Planner, Relation, reduced_shape, show, wrap_dim
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ class Emitter:
         self.plan: Planner[Scalar] = Planner(self)
 
     def place(self, op: ops.Op) -> list[Tensor]:
+        """Create an op and return its results. If those have no elements, no op is needed."""
+        if (results := op.results()) and results[0].is_empty:
+            return [op.target] if isinstance(op, ops.Write) else [*map(Tensor.blank, results)]
         only_moves = getattr(op, "combine", Combine.REPLACE) is Combine.REPLACE
         narrow = [x.dtype for x in vars(op).values() if isinstance(x, Tensor) and x.dtype.is_float8]
         if narrow and (isinstance(op, ops.Sort | ops.Search) or not only_moves):
@@ -58,7 +61,8 @@ class Emitter:
 
     def access(self, tensor: Tensor, index: Index, dim: int = 0) -> Access:
         """Return the access for one index of any rank, which names slices across `dim`."""
-        return Access(self.plan.along(tensor.shape, dim, index.tensor.shape), (index,))
+        shapes = [*[None] * wrap_dim(dim, tensor.rank), index.tensor.shape]
+        return Access(self.plan.advanced(tensor.shape, shapes), (index,))
 
     def full(self, shape: Sequence[Size], number: Operand, dtype: DType) -> Tensor:
         return linalg.full(shape, number, dtype)
@@ -143,13 +147,11 @@ class Emitter:
 
     def select(self, mask: Tensor, values: Tensor, target: Tensor) -> Tensor:
         """Return `target` with `values` where the mask is set. All three have one shape."""
-        if target.is_empty:
-            return target
         return self.place(ops.Assign(self.origin, target, None, values, mask))[0]
 
     def compute(self, tensor: Tensor) -> Tensor:
         """Mark elementwise work that IREE's own kernels would get wrong or make slow."""
-        return tensor if tensor.is_empty else self.place(ops.Compute(self.origin, tensor))[0]
+        return self.place(ops.Compute(self.origin, tensor))[0]
 
     def reduce(
         self,
@@ -160,20 +162,19 @@ class Emitter:
     ) -> Tensor:
         """Combine the elements along `dims`, or all of them. Narrow dtypes add in 32 bits."""
         dtype, combine = tensor.dtype, Combine(combine).on(tensor.dtype)
-        every = range(tensor.rank)
-        along = every if dims is None else {wrap_dim(dim, tensor.rank) for dim in dims}
-        kept = [size for dim, size in enumerate(tensor.shape) if dim not in along]
-        shape = [1 if dim in along else tensor.shape[dim] for dim in every] if keepdim else kept
+        wrapped = range(tensor.rank) if dims is None else [wrap_dim(d, tensor.rank) for d in dims]
+        along = tuple(dim for dim in range(tensor.rank) if dim in wrapped)
+        shape = reduced_shape(tensor.shape, along, keepdim)
         if tensor.is_empty:
             return self.full(shape, combine.identity(dtype), dtype)
-        if len(kept) == tensor.rank:
+        if not along:
             return tensor
         terms = linalg.converted(tensor, accumulator_of(dtype))
         by_bits = dtype.is_float and combine in (Combine.MAXIMUM, Combine.MINIMUM)
         wide, keys = terms.dtype, signed(terms.dtype.bits)
         if by_bits:
             terms = linalg.elementwise(lambda x: ordered_bits(x, combine), keys, terms)
-        listed = tuple(dim for dim in every if dim in along) if kept else None
+        listed = along if len(along) < tensor.rank else None
         (totals,) = self.place(ops.Reduce(self.origin, terms, combine, listed))
         if by_bits:
             totals = linalg.elementwise(lambda key: from_ordered_bits(key, wide), wide, totals)
@@ -186,8 +187,6 @@ class Emitter:
         total, *progress = self.place(ops.Count(self.origin, mask, words))
         return CountedMask(mask, total, tuple(progress))
 
-    tally = count  # Its name in the first release.
-
     def compact(self, counted: CountedMask, values: Tensor) -> Tensor:
         """Return the values where the mask is set. The host waits to learn how many there are."""
         size = 0 if counted.mask.is_empty else counted.total.element().to(INDEX)
@@ -195,7 +194,7 @@ class Emitter:
 
     def compact_into(self, counted: CountedMask, values: Tensor, target: Tensor) -> Tensor:
         """Return the vector `target`, starting with as many of those values as it has room for."""
-        if counted.mask.is_empty or target.is_empty:
+        if counted.mask.is_empty:
             return target
         return self.place(ops.Compact(self.origin, target, None, values, *counted.progress))[0]
 
@@ -207,18 +206,18 @@ class Emitter:
             raise Declined(f"complex64 of shape {show(keys.shape)} has no order")
         dim = wrap_dim(dim, keys.rank)
         op = ops.Sort(self.origin, keys, dim, keys.shape[dim] if keep is None else keep, order)
-        values, places = self._unless_empty(op)
+        values, places = self.place(op)
         return values, places
 
     def scan(self, values: Tensor, dim: int, combine: Combine = Combine.ADD) -> Tensor:
         """Combine each element with all before it along `dim`."""
         dim, combine = wrap_dim(dim, values.rank), Combine(combine).on(values.dtype)
-        return self._unless_empty(ops.Scan(self.origin, values, dim, combine))[0]
+        return self.place(ops.Scan(self.origin, values, dim, combine))[0]
 
     def search(self, edges: Tensor, values: Tensor, *, right: bool) -> Tensor:
         if edges.is_empty:
             return self.full(values.shape, 0, I64)
-        return self._unless_empty(ops.Search(self.origin, edges, values, right))[0]
+        return self.place(ops.Search(self.origin, edges, values, right))[0]
 
     def reduce_segments(
         self, values: Tensor, starts: Tensor, ends: Tensor, combine: Combine
@@ -226,12 +225,7 @@ class Emitter:
         op = ops.SegmentReduce(self.origin, values, starts, ends, combine.on(values.dtype))
         if values.is_empty:
             return self.full(op.results()[0].shape, op.combine.identity(values.dtype), values.dtype)
-        return self._unless_empty(op)[0]
-
-    def _unless_empty(self, op: ops.Op) -> list[Tensor]:
-        if op.results()[0].is_empty:
-            return [Tensor.empty(like.shape, like.dtype) for like in op.results()]
-        return self.place(op)
+        return self.place(op)[0]
 
     def check(self, check: Check) -> None:
         if not check.tensor.is_empty:

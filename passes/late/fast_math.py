@@ -22,10 +22,9 @@ _EXTREMES = {
     **dict.fromkeys(("spirv.GL.FMin", "spirv.GL.NMin"), "SLessThan"),
 }
 _TESTS = {"spirv.IsNan": "SGreaterThan", "spirv.IsInf": "IEqual", "spirv.IsFinite": "SLessThan"}
-_OTHERS = ("spirv.Ordered", "spirv.Unordered", "spirv.Select", "spirv.GL.FAbs", "spirv.FNegate")
 _INFINITY = {16: 0x7C00, 32: 0x7F80_0000}
 _FORMATS = {16: ("e", "h"), 32: ("f", "i")}  # For `struct`: the float, and its bits.
-_NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
+_NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, "spirv.Select", "spirv.GL.FAbs", "spirv.FNegate"}
 
 
 def decide_on_bits(module: Operation) -> None:
@@ -61,8 +60,6 @@ class _Bits:
             wins = self._test("LogicalAnd", wins, self._test("LogicalNot", is_nan[1]))
             return self._choose(self._test("LogicalOr", wins, is_nan[0]), right, left)
         unordered = self._test("LogicalOr", *is_nan)
-        if name not in _COMPARISONS:
-            return unordered if name == "spirv.Unordered" else self._test("LogicalNot", unordered)
         relation, holds_for_nan = _COMPARISONS[name]
         holds = self._test(relation, self._key(left), self._key(right))
         if holds_for_nan:

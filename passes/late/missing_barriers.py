@@ -5,14 +5,15 @@ middle dimension, one thread reads what another wrote with nothing in between. A
 reached by all threads, so an `if` around both ops is first cut in two.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..analysis.functions import kernels_in
 from ..ir import Block, Operation, Value, builder
-from ..ir.bindings import body, made_by, nested, operations
+from ..ir.bindings import body, made_by, nested, operations, reachable
 
 _IF, _LOOP = "spirv.mlir.selection", "spirv.mlir.loop"
+_UNKNOWN = ("spirv.Variable", _IF, _LOOP)  # What these give is taken to differ among threads.
 _SHARED = ("Workgroup", "StorageBuffer")
 _SEMANTICS = "#spirv.memory_semantics<AcquireRelease|UniformMemory|WorkgroupMemory>"
 _PER_THREAD = ("LocalInvocationId", "SubgroupId")
@@ -38,8 +39,8 @@ def _separate(block: Block, function: Operation) -> bool:
         if operation.name == _IF:
             _split_branch(operation)
         elif operation.name == _LOOP and (inner := _body(operation)) is not None:
-            is_uniform = operation.regions[0].blocks[1] not in _divergent(function)
-            if is_uniform and _separate(inner, function):
+            test = operations(operation.regions[0].blocks[1])[-1]
+            if _varying(function).isdisjoint(test.operands[:1]) and _separate(inner, function):
                 _barrier(operations(inner)[-1])  # The next round overwrites.
     starts = _stage_starts(operations(block))
     for start in starts:
@@ -114,24 +115,17 @@ def _is_thread_id(operation: Operation) -> bool:
     return is_address and any(id in operation.attributes["variable"].value for id in _PER_THREAD)
 
 
-def _divergent(function: Operation) -> list[Block]:
-    """Return the blocks that end in a choice which may differ from thread to thread."""
-    steps, count = list(nested(function)), -1
-    varying: set[Value] = set()
-    while count != len(varying):
-        count = len(varying)
-        for step in steps:
-            if step.name == "spirv.Branch":
-                pairs = zip(step.operands, step.successors[0].arguments)
-                varying |= {argument for operand, argument in pairs if operand in varying}
-            elif (
-                _is_thread_id(step)
-                or step.name in ("spirv.Variable", _IF, _LOOP)
-                or varying.intersection(step.operands)
-            ):
-                varying.update(step.results)
-    choices = [step for step in steps if step.name == "spirv.BranchConditional"]
-    return [choice.block for choice in choices if choice.operands[0] in varying]
+def _varying(function: Operation) -> set[Value]:
+    """Return the values that may differ from thread to thread."""
+
+    def following(value: Value) -> Iterator[Value]:
+        for use in value.uses:
+            if use.owner.operation.name == "spirv.Branch":
+                yield use.owner.operation.successors[0].arguments[use.operand_number]
+            yield from use.owner.results
+
+    sources = [op for op in nested(function) if _is_thread_id(op) or op.name in _UNKNOWN]
+    return set(reachable((result for op in sources for result in op.results), following))
 
 
 def _barrier(before: Operation) -> None:

@@ -1,10 +1,11 @@
 """Avoids faults and costs of Vulkan drivers."""
 
 import re
+from itertools import pairwise
 
 from ..analysis.functions import outermost, symbols
 from ..ir import Operation, builder
-from ..ir.bindings import made_by, nested, operations
+from ..ir.bindings import made_by, nested
 from ..ir.dtypes import I32
 from ..ir.scalar import constant
 from .findings import note
@@ -40,25 +41,20 @@ def note_features(module: Operation) -> None:
 
 def note_queue_order(module: Operation) -> None:
     """Note whether the queue runs calls in order, so that the runtime needs no fence between."""
-    note(module, is_in_order=_keeps_to_one_queue(module))
+    steps = [op for function in symbols(module, "util.func") for op in nested(function)]
+    note(module, is_in_order=all(_keeps_order(*pair) for pair in pairwise([module, *steps])))
 
 
-def _keeps_to_one_queue(module: Operation) -> bool:
-    """Return whether all work is on the compute queue, and ends with a barrier.
+def _keeps_order(before: Operation, step: Operation) -> bool:
+    """Return False for work that is not on the compute queue, or does not end with a barrier.
 
     A barrier also holds back later submissions. A fence between two takes a trip to the host.
     """
-    functions = symbols(module, "util.func")
-    for block in (b for f in functions for op in (f, *nested(f)) for r in op.regions for b in r):
-        steps = operations(block)
-        for before, step in zip([None, *steps], steps):
-            if step.name == "hal.command_buffer.finalize":
-                if before is None or before.name != "hal.command_buffer.execution_barrier":
-                    return False
-            elif step.name.startswith(_QUEUE) or step.name == "hal.fence.signal":
-                commands = made_by(list(step.operands)[-1], "hal.command_buffer.create")
-                if not commands or not commands.attributes["command_categories"].value & _DISPATCH:
-                    return False
+    if step.name == "hal.command_buffer.finalize":
+        return bool(before.name == "hal.command_buffer.execution_barrier")
+    if step.name.startswith(_QUEUE) or step.name == "hal.fence.signal":
+        commands = made_by(list(step.operands)[-1], "hal.command_buffer.create")
+        return bool(commands and commands.attributes["command_categories"].value & _DISPATCH)
     return True
 
 

@@ -17,10 +17,11 @@ Wanted = list[TorchType | None]  # The results' declared types; None for one tha
 
 _NOT_OPERANDS = (DType, Wanted, Operation)  # A `DType` is that of the op's first result.
 _READABLE = (Tensor, Written, Scalar, int, float, bool, str, NoneType, object)
+_SKIPPED = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY, annotation=object)
 
 
-def parameters_of(function: Callable[..., Any]) -> Parameters:
-    """Return the parameters after the emitter. Raise `TypeError` for an unknown annotation."""
+def parameters_of(function: Callable[..., Any], operands: str) -> Parameters:
+    """Return the parameters after the emitter, in the order of `operands` if that lists any."""
     parameters = tuple(inspect.signature(function, eval_str=True).parameters.values())[1:]
     for parameter in parameters:
         if parameter.annotation not in _NOT_OPERANDS and not _is_readable(parameter.annotation):
@@ -28,7 +29,9 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
                 f"{function.__qualname__}: annotate `{parameter.name}` as Tensor, Written, Operand,"
                 " Size, int, float, bool or str, or as a list or a union of those"
             )
-    return parameters
+    named = {"_": _SKIPPED} | {parameter.name: parameter for parameter in parameters}
+    others = [parameter for parameter in parameters if parameter.annotation in _NOT_OPERANDS]
+    return (*others, *(named[name] for name in operands.split())) if operands else parameters
 
 
 def _options(kind: Any) -> tuple[Any, ...]:
@@ -73,6 +76,8 @@ def read_arguments(parameters: Parameters, operation: Operation) -> dict[str, An
             arguments[name] = TorchType.of(results[0]).dtype
         elif kind == Wanted:
             arguments[name] = [TorchType.of(r) if is_used(r) else None for r in results]
+        elif parameter == _SKIPPED:
+            del operands[:1]
         elif parameter.kind is parameter.KEYWORD_ONLY:
             if f"torch.onnx.{name}" in operation.attributes:
                 arguments[name] = operation.attributes[f"torch.onnx.{name}"].value

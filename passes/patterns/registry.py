@@ -48,18 +48,19 @@ PATTERNS: dict[str, Pattern] = {}  # By the op's name in MLIR. "torch.aten.exp.*
 
 
 def pattern(
-    *names: str, optional: bool = False, replace: bool = False
+    *names: str, optional: bool = False, replace: bool = False, operands: str = ""
 ) -> Callable[[Function], Function]:
     """Register a function as the lowering of these ops, such as "shop::columns" or "aten::median".
 
     Its annotations say how the op's operands are read. With `optional`, an op that it declines is
     left to torch-mlir, and not refused. With `replace`, it takes the place of an earlier pattern.
+    `operands` names the parameter for each operand, or `_` for none, if their orders differ.
     """
     if not names or not all(isinstance(name, str) for name in names):
         raise PatternError('`pattern` takes the names of ops, as in @pattern("aten::median")')
 
     def register(function: Function) -> Function:
-        parameters = parameters_of(function)
+        parameters = parameters_of(function, operands)
         for name in (name if "::" in name else f"aten::{name}" for name in names):
             new = Pattern(name, function, parameters, optional)
             if not replace:

@@ -11,7 +11,7 @@ from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import Emitter
 from ..errors import Declined, Refusal, WrongResult, source_line
 from ..ir import Operation, Tensor, Value, builder, torch_values
-from ..ir.bindings import Type, bindings, is_unused, made_by, nested, operations, users
+from ..ir.bindings import Type, bindings, is_unused, made_by, nested, operations, ops_named, users
 from ..ir.torch_values import OVERWRITE, READ, TorchType, torch_name
 from ..options import Options
 from ..plan import show
@@ -67,11 +67,7 @@ def apply_patterns(
         if not is_unused(operation):
             unpacked.append(operation)
             return True
-        scaffolding = [made_by(operand, *_SCAFFOLDING) for operand in operation.operands]
         rewriter.erase_op(operation)
-        for leftover in set(filter(None, scaffolding)):
-            if is_unused(leftover):
-                rewriter.erase_op(leftover)
         return False
 
     with editing_remarks(root) as remarks:
@@ -85,6 +81,8 @@ def apply_patterns(
         for operation in unpacked:
             next(iter(operation.result.uses)).owner.erase()
             operation.erase()
+        for leftover in filter(is_unused, reversed(ops_named(root, *_SCAFFOLDING))):
+            leftover.erase()
         for mutable in set(overwritten):
             _forward_contents(mutable)
     return refusals
@@ -115,10 +113,9 @@ def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> l
         try:
             with builder.region(draft) as block:
                 results, written = _emit(pattern, emitter, operation)
-            emitted = operations(block)
-            for new in emitted if pattern.is_users else ():
+            for new in operations(block) if pattern.is_users else ():
                 new.verify()
-            for new in emitted:
+            for new in operations(block):
                 new.move_before(operation)
         finally:
             draft.erase()
@@ -126,9 +123,6 @@ def _emit_or_undo(pattern: Pattern, emitter: Emitter, operation: Operation) -> l
             results[old] = builder.value("torch.constant.none", [], old.type)
     for old, new in results.items():
         old.replace_all_uses_with(new)
-    for new in reversed(emitted):
-        if new.name in _SCAFFOLDING and is_unused(new):
-            new.erase()
     return written
 
 

@@ -5,14 +5,14 @@ from functools import partial
 
 from ..analysis.views import RESHAPES, Slice, without_reshapes
 from ..dialect import ops
-from ..dialect.access import TRUSTED, Access, Check, Index, Rule
+from ..dialect.access import TRUSTED, Access, Index, Rule
 from ..dialect.combine import Combine
 from ..dialect.hints import Hint, Note, check_at, hinted_producer, note_at
 from ..dialect.remarks import Remark, Remarks, editing_remarks
 from ..emit.emitter import CountedMask, Emitter
 from ..errors import Fault, source_line
 from ..ir import Operation, Tensor, Value, builder, linalg
-from ..ir.bindings import Location, made_by, nested, producer, through, users
+from ..ir.bindings import Location, body, made_by, nested, producer, through, users
 from ..ir.dtypes import BY_BUILTIN, unsigned
 from ..ir.tensor import Shape, dtype_of
 from ..options import Options
@@ -33,9 +33,7 @@ def raise_portable(root: Operation, options: Options) -> None:
         raising = _Raising(options, remarks)
         for operation in builder.visit(nested(root, opaque="linalg.generic")):
             raising.visit(operation)
-    for operation in [op for op in raising.replaced if not op.results]:
-        operation.erase()
-    if raising.replaced:
+    if raising.has_raised:
         builder.erase_unused(root)
 
 
@@ -51,9 +49,9 @@ class _Raising:
     def __init__(self, options: Options, remarks: Remarks) -> None:
         self._options, self._remarks = options, remarks
         self._latest: tuple[ops.Origin, Location, ops.Origin] | None = None
-        self._checks: list[tuple[Operation, Check]] = []  # Raised since the last access.
+        self._checks: dict[tuple[Fault, Value], Operation] = {}  # Raised since the last access.
         self._counted: dict[Value, CountedMask] = {}
-        self.replaced: list[Operation] = []
+        self.has_raised = False
 
     def visit(self, operation: Operation) -> None:
         name, marks = operation.name, operation.attributes
@@ -86,7 +84,7 @@ class _Raising:
     def _replace_op(self, operation: Operation, *results: Tensor) -> None:
         for old, new in zip(operation.results, results):
             old.replace_all_uses_with(_cast(new.value, old))
-        self.replaced += [operation] if results else []
+            self.has_raised = True
 
     def _check(self, assertion: Operation) -> None:
         condition = made_by(assertion.operands[0], "arith.cmpi")
@@ -97,19 +95,17 @@ class _Raising:
             return
         op = check_at(generic, _tensor(source))
         origin = self._emitter(op.origin, assertion, op.check.tensor).origin
-        self._checks.append((ops.create(replace(op, origin=origin)), op.check))
-        self.replaced.append(assertion)
+        checked = op.check.fault, without_reshapes(source)
+        self._checks[checked] = ops.create(replace(op, origin=origin))
+        assertion.erase()
+        self.has_raised = True
 
     def _absorb_checks(self, name: str, access: Access) -> None:
         """Erase the separate checks of an access's indices, since the access makes them itself."""
         for dim, _, index in access.lookups:
-            wanted = Fault.bad_index(name, dim), without_reshapes(index.tensor.value)
-            for number, (operation, check) in reversed(list(enumerate(self._checks))):
-                is_same = (check.fault, without_reshapes(check.tensor.value)) == wanted
-                if is_same and index.rule.needs_check:
-                    del self._checks[number]
-                    operation.erase()
-                    break
+            checked = Fault.bad_index(name, dim), without_reshapes(index.tensor.value)
+            if index.rule.needs_check and checked in self._checks:
+                self._checks[checked].erase()
         self._checks.clear()
 
     def _generic(self, generic: Operation, hint: Hint) -> list[Tensor]:
@@ -249,7 +245,7 @@ class _Raising:
 def inputs_of(generic: Operation) -> list[Value]:
     """Return the tensors that a `linalg.generic` takes as inputs, and uses."""
     count = generic.attributes["operandSegmentSizes"][0]
-    pairs = zip(list(generic.operands)[:count], generic.regions[0].blocks[0].arguments)
+    pairs = zip(list(generic.operands)[:count], body(generic).arguments)
     return [value for value, inside in pairs if hasattr(value.type, "shape") and any(inside.uses)]
 
 

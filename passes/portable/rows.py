@@ -10,7 +10,7 @@ from ..ir import Scalar, Tensor, builder, linalg
 from ..ir.control import Scalars, choose, for_range
 from ..ir.dtypes import I64, INDEX
 from ..ir.scalar import as_scalar, constant
-from ..upstream.hidden_zeros import also_reading, hard_to_inline
+from ..upstream.guarding import also_reading, hard_to_inline
 from ..upstream.provenance import is_argument
 from . import levels
 

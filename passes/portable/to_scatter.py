@@ -16,19 +16,18 @@ from ..ir.control import choose
 from ..ir.dtypes import I32, I64, INDEX
 from ..ir.scalar import as_scalar, constant
 from ..plan import Lookup, Plan
-from ..upstream import private_copies
-from ..upstream.hidden_zeros import hard_to_inline
+from ..upstream import guarding
 from ..upstream.provenance import is_argument, is_computed_constant, is_stored, unconverted
 
 
 def gather(op: Gather, guards: bool) -> Tensor:
     access, source = op.access, op.source
     table, shape, inputs = source, access.plan.shape, _index_inputs(access)
-    if guards and private_copies.is_old_contents(source.value):
+    if guards and guarding.is_old_contents(source.value):
         # As in `x.copy_(x[i])`: IREE would gather straight into the buffer that it reads.
         table = padded(access.plan, source, guards)
     if guards and access.may_miss(source.shape) and not is_stored(source.value):
-        table = hard_to_inline(table)  # IREE fuses nothing into a read inside a branch.
+        table = guarding.hard_to_inline(table)  # IREE fuses nothing into a read inside a branch.
     # With narrower inputs, IREE would take the gather for a cast, and make it on the stack.
     reads_indices = guards and any(index.dtype.bits < source.dtype.bits for index, _ in inputs)
 
@@ -47,9 +46,9 @@ def gather(op: Gather, guards: bool) -> Tensor:
 def padded(plan: Plan[Scalar], target: Tensor, guards: bool) -> Tensor:
     """Pad each indexed dimension of `target` with one position."""
     if guards and made_by(unconverted(target.value), "tm_tensor.scatter"):
-        target = private_copies.private_copy(target)  # Or IREE runs that scatter on the stack.
+        target = guarding.private_copy(target)  # Or IREE runs that scatter on the stack.
     shape = [size + isinstance(axis, Lookup) for size, axis in zip(target.shape, plan.axes)]
-    spare = private_copies.distinct_number() if guards else 0
+    spare = guarding.distinct_number() if guards else 0
     room = linalg.full(shape, spare, target.dtype)
     # A copy of no contents would be a kernel that does nothing, which SPIR-V cannot make.
     is_blank = made_by(target.value, "tensor.empty")
@@ -64,16 +63,16 @@ def scatter(op: Scatter, guards: bool) -> Tensor:
     # Racing plain writes leave one of the values, which is all that PyTorch promises.
     is_ordered = op.combine is not Combine.REPLACE or op.deterministic
     if guards and is_ordered:
-        indices = hard_to_inline(indices)
-        updates = updates if is_argument(op.values.value) else hard_to_inline(updates)
+        indices = guarding.hard_to_inline(indices)
+        updates = updates if is_argument(op.values.value) else guarding.hard_to_inline(updates)
     elif guards:
-        updates = private_copies.copy_if_single_part(updates, op.values)
+        updates = guarding.copy_if_single_part(updates, op.values)
     # Updates that miss go to a spare position past the end of each indexed dimension.
     is_padded = access.may_miss(target.shape) or (guards and is_computed_constant(target.value))
     if is_padded:
         original = padded(plan, target, guards)
     else:
-        original = private_copies.copy_unless_own(target) if guards else target
+        original = guarding.copy_unless_own(target) if guards else target
     written = tm_scatter(original, indices, updates, op.combine, is_ordered)
     if target.dtype.is_float and op.combine in (Combine.MAXIMUM, Combine.MINIMUM):
         marked(written, Hint.COMBINE, op)
@@ -139,9 +138,5 @@ def _index_inputs(access: Access) -> list[linalg.Input]:
 
 
 def _with_one_batch_dim(tensor: Tensor, batch_rank: int) -> Tensor:
-    if batch_rank:
-        return tensor.merge([batch_rank, *[1] * (tensor.rank - batch_rank)])
-    if not tensor.rank:
-        return tensor.at_least_1d()
-    first, *rest = tensor.shape
-    return tensor.split([[1, first], *([size] for size in rest)])
+    ranks = [batch_rank, *[1] * (tensor.rank - batch_rank)]
+    return tensor.merge(ranks) if batch_rank else tensor.reshape([1, *tensor.shape])

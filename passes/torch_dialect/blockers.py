@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import Refusal, Refused
-from ..ir import Operation, Value, builder
+from ..ir import Block, Operation, builder
 from ..ir.bindings import bindings, body, nested, producer, run_pipeline
 from ..ir.torch_values import TorchType, torch_name
 from ..patterns.registry import find
@@ -62,29 +62,25 @@ def _may_block(operation: Operation) -> bool:
 
 def _alone(operation: Operation) -> Operation:
     """Return a module whose one function holds a copy of the op, with its constants and lists."""
-    inputs = list(dict.fromkeys(_inputs(operation)))
-    ir, types = bindings(operation), [value.type for value in inputs]
     with builder.working_on(operation):
-        module = ir.Module.create().operation
-        kind = builder.signature(types, operation.results.types)
-        with ir.InsertionPoint(body(module)):
-            trial = builder.op("func.func", [], [], {"sym_name": "trial", "function_type": kind}, 1)
-        with builder.region(trial, types) as block:
-            builder.op("func.return", _copy(operation, dict(zip(inputs, block.arguments))).results)
+        module = builder.ir().Module.create().operation
+        with builder.ir().InsertionPoint(body(module)):
+            trial = builder.op("func.func", [], [], {"sym_name": "trial"}, 1)
+        with builder.region(trial) as block:
+            results = _copy(operation, block).results
+            builder.op("func.return", results)
+        trial.attributes["function_type"] = builder.signature(block.arguments.types, results.types)
     return module
 
 
-def _inputs(operation: Operation) -> Iterator[Value]:
-    for operand in operation.operands:
-        source = producer(operand)
-        if source and source.name.startswith(_COPIED):
-            yield from _inputs(source)
-        else:
-            yield operand
-
-
-def _copy(operation: Operation, known: dict[Value, Value]) -> Operation:
-    operands = [known.get(v) or _copy(producer(v), known).result for v in operation.operands]
+def _copy(operation: Operation, block: Block) -> Operation:
+    """Copy an op into `block`, which gets an argument for each operand that is not copied too."""
+    operands = [
+        _copy(source, block).result
+        if (source := producer(operand)) and source.name.startswith(_COPIED)
+        else block.add_argument(operand.type, operation.location)
+        for operand in operation.operands
+    ]
     copy = operation.clone().operation
     for number, operand in enumerate(operands):
         copy.operands[number] = operand

@@ -4,11 +4,11 @@ In a block that has such a write, each mutable tensor gets one read and one over
 a view is taken anew from the current contents wherever it is used, and a write puts it back.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..errors import Declined, Refusal, declining_at
 from ..ir import Block, Operation, Value, builder, torch_values
-from ..ir.bindings import attributes, made_by, nested, operations, through
+from ..ir.bindings import attributes, made_by, nested, operations, producer, through
 from ..ir.torch_values import OVERWRITE, READ, TorchType, cast, constant_of, literal, torch_name
 
 _SAME = ("torch.tensor_static_info_cast", "torch.derefine", "torch.aten.alias", "torch.aten.detach")
@@ -28,19 +28,9 @@ _OTHER_VIEWS = [
 _LIST, _NEW = "torch.prim.ListConstruct", "torch.copy.to_tensor"
 
 
-@dataclass(frozen=True)
-class _Alias:
-    base: Value
-    views: tuple[Operation, ...] = ()
-
-
 def functionalize_views(root: Operation) -> list[Refusal]:
     refusals = []
-    blocks: list[Block] = []
-    for operation in nested(root):
-        if _writes_through_a_view(operation) and operation.block not in blocks:
-            blocks.append(operation.block)
-    for block in blocks:
+    for block in dict.fromkeys(op.block for op in nested(root) if _writes_through_a_view(op)):
         try:
             _check(block)
             _Functionalizer().run(block)
@@ -87,7 +77,7 @@ def _check(block: Block) -> None:
 
 class _Functionalizer:
     def __init__(self) -> None:
-        self._aliases: dict[Value, _Alias] = {}
+        self._views: dict[Value, Operation] = {}  # By their results.
         self._contents: dict[Value, Value] = {}  # Of each base, as they are now.
         self._changed: dict[Value, None] = {}
 
@@ -109,10 +99,10 @@ class _Functionalizer:
             return True
         if not any(self._holds_mutable(value) for value in operands):
             return False
-        if name in (*_SAME, *_VIEWS):
-            alias = self._alias(operands[0])
-            views = alias.views if name in _SAME else (*alias.views, operation)
-            self._aliases[operation.result] = _Alias(alias.base, views)
+        if name in _SAME:
+            operation.result.replace_all_uses_with(operands[0])
+        elif name in _VIEWS:
+            self._views[operation.result] = operation
         elif name == READ:
             contents = cast(self._read(operands[0]), operation.result.type)
             operation.result.replace_all_uses_with(contents)
@@ -120,7 +110,7 @@ class _Functionalizer:
             self._write(operands[1], operands[0])
         elif _written(operation) is not None:
             self._write(operands[0], self._out_of_place(operation))
-            self._aliases[operation.result] = self._alias(operands[0])
+            operation.result.replace_all_uses_with(operands[0])
         elif name != _LIST:
             for number, value in enumerate(operands):
                 operation.operands[number] = self._by_value(value)
@@ -131,9 +121,6 @@ class _Functionalizer:
         listed = made_by(value, _LIST)
         return any(map(_is_mutable, listed.operands)) if listed else _is_mutable(value)
 
-    def _alias(self, value: Value) -> _Alias:
-        return self._aliases.get(value, _Alias(value))
-
     def _by_value(self, value: Value) -> Value:
         if not self._holds_mutable(value):
             return value
@@ -142,27 +129,24 @@ class _Functionalizer:
             return builder.value(_LIST, [*map(self._by_value, listed.operands)], kind)
         return self._read(value)
 
-    def _stages(self, alias: _Alias) -> list[Value]:
-        """Return the base's contents, and then each view's."""
-        if alias.base not in self._contents:
-            kind = builder.type(str(alias.base.type).replace(".tensor", ".vtensor", 1))
-            self._contents[alias.base] = builder.value(READ, [alias.base], kind)
-        stages = [self._contents[alias.base]]
-        for view in alias.views:
-            kind = replace(TorchType.of(view.result), is_mutable=False).build()
-            stages.append(builder.value(view.name, [stages[-1], *view.operands[1:]], kind))
-        return stages
-
     def _read(self, value: Value) -> Value:
-        return self._stages(self._alias(value))[-1]
+        """Return the current contents of a tensor. A view is taken anew from those of its base."""
+        if view := self._views.get(value):
+            source, *rest = view.operands
+            kind = replace(TorchType.of(value), is_mutable=False).build()
+            return builder.value(view.name, [self._read(source), *rest], kind)
+        if value not in self._contents:
+            kind = builder.type(str(value.type).replace(".tensor", ".vtensor", 1))
+            self._contents[value] = builder.value(READ, [value], kind)
+        return self._contents[value]
 
     def _write(self, target: Value, contents: Value) -> None:
-        alias = self._alias(target)
-        *outer, own = self._stages(alias)
-        contents = cast(contents, own.type)
-        for view, whole in zip(reversed(alias.views), reversed(outer)):
-            contents = self._put_back(view, contents, whole)
-        self._contents[alias.base], self._changed[alias.base] = contents, None
+        old = self._read(target)
+        contents = cast(contents, old.type)
+        while view := self._views.get(target):
+            target, old = view.operands[0], producer(old).operands[0]
+            contents = self._put_back(view, contents, old)
+        self._contents[target], self._changed[target] = contents, None
 
     def _put_back(self, view: Operation, part: Value, whole: Value) -> Value:
         rest = list(view.operands)[1:]

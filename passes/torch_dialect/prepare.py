@@ -3,16 +3,7 @@
 from ..analysis.functions import public_functions
 from ..errors import Refusal
 from ..ir import Operation, builder
-from ..ir.bindings import (
-    attributes,
-    body,
-    is_unused,
-    nested,
-    operations,
-    ops_named,
-    run_pipeline,
-    users,
-)
+from ..ir.bindings import body, is_unused, nested, operations, ops_named, run_pipeline, users
 from ..ir.torch_values import literal, torch_name
 from ..options import Options
 from ..patterns.registry import PATTERNS
@@ -103,7 +94,7 @@ def _takes_plain_tensors(function: Operation) -> bool:
 
 def _as_func(function: Operation) -> None:
     """Turn a `util.func` into a `func.func`, which alone gets the entry points that we need."""
-    kept = {n: a for n, a in attributes(function).items() if n in ("sym_name", "function_type")}
+    kept = {name: function.attributes[name] for name in ("sym_name", "function_type")}
     with builder.before(function):
         new = builder.op("func.func", attributes=kept, regions=1)
     body(function).append_to(new.regions[0])

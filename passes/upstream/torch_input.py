@@ -14,7 +14,6 @@ _LAST_LOWERING = "func.func(convert-torch-to-arith)"
 _LAST_STEP = "util.func(torch-finalizing-backend-type-conversion)"
 _ANCHOR = "tmi.anchor"  # It returns its operand, and no pass knows that.
 _UNIFORM = ("_like", ".new_zeros", ".new_ones", ".new_full", ".fill.Scalar", ".zero")
-_FOLD_EQUAL_OPERANDS = ("torch.aten.eq.Tensor", "torch.aten.where.self")
 _FROM_BUILTIN = "torch_c.from_builtin_tensor"
 
 
@@ -34,8 +33,8 @@ def decomposition_steps(module: Operation, whole: Sequence[str]) -> str:
 def hiding_from_folders(module: Operation) -> Iterator[None]:
     """Hide from torch-mlir's folders what they get wrong, for the length of the `with` block.
 
-    They take a float's bits for an integer in `zeros(4) == 0`, give `x == x` for a NaN, and index a
-    constant with a negative position. After the conversion, MLIR's own folders do that work.
+    They take a float's bits for an integer in `zeros(4) == 0`, and index a constant with a negative
+    position. After the conversion, MLIR's own folders do that work.
     """
     module.context.allow_unregistered_dialects = True
     for operation in [op for op in nested(module) if op.name.startswith("torch.")]:
@@ -43,14 +42,11 @@ def hiding_from_folders(module: Operation) -> Iterator[None]:
         if _gives_a_constant(operation):
             with builder.replacing(operation.result) as replace_with:
                 replace_with(builder.value(_ANCHOR, [operation.result], operation.result.type))
-        elif name in _FOLD_EQUAL_OPERANDS and operands[-1] == operands[-2]:
-            _anchor(operation, len(operands) - 1)
         elif name == "torch.aten.eq.int" and 0 in map(constant_of, operands):
             with builder.before(operation):  # `size == 0` would become an assertion that it is not.
-                differs = builder.value("torch.aten.ne.int", operands, operation.result.type)
-                builder.replace_op(
-                    operation, builder.value("torch.aten.__not__", [differs], differs.type)
-                )
+                differs = builder.value("torch.aten.ne.int", operands, "!torch.bool")
+                equals = builder.value("torch.aten.__not__", [differs], "!torch.bool")
+                builder.replace_op(operation, equals)
     yield
     for anchor in ops_named(module, _ANCHOR):
         builder.replace_op(anchor, *anchor.operands)
@@ -64,10 +60,10 @@ def _gives_a_constant(operation: Operation) -> bool:
     return from_numbers or operation.name.endswith(_UNIFORM)
 
 
-def _anchor(operation: Operation, number: int = 0) -> None:
+def _anchor(operation: Operation) -> None:
     with builder.before(operation):
-        value = operation.operands[number]
-        operation.operands[number] = builder.value(_ANCHOR, [value], value.type)
+        value = operation.operands[0]
+        operation.operands[0] = builder.value(_ANCHOR, [value], value.type)
 
 
 def convert_to_iree_input(module: Operation) -> None:

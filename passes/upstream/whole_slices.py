@@ -1,15 +1,11 @@
-"""Removes the slice from `min(0, size)` that a `:` along a dynamic dimension comes as."""
+"""Folds what a `:` along a dynamic dimension comes as: a whole slice, from `min(0, size)`."""
 
-from collections.abc import Callable
-
-from ..analysis.poly import ONE, ZERO, polys
-from ..analysis.views import Slice, tensor_of
 from ..ir import Operation, Value, builder
-from ..ir.bindings import made_by, nested, ops_named, producer
-from ..ir.dtypes import INDEX
-from ..ir.scalar import as_scalar, known_number
+from ..ir.bindings import made_by, ops_named, producer
+from ..ir.dtypes import I64
+from ..ir.scalar import known_number
+from ..ir.torch_values import TorchType, cast, constant_of, is_none
 
-_HOLDER = "tmi.sizes"
 _DIMENSIONS = ("hal.buffer_view.dim", "tensor.dim")
 
 
@@ -24,28 +20,17 @@ def drop_clamps_at_zero(module: Operation) -> bool:
     return found
 
 
-def drop_whole_slices(module: Operation, resolve_sizes: Callable[[], None]) -> None:
-    """Fold inserts that cover their whole target. An op holds their sizes while those resolve."""
-    inserts = [op for op in nested(module) if _may_be_whole(op)]
-    for insert in inserts:
-        with builder.after(insert):
-            sizes = [as_scalar(n, INDEX) for n in tensor_of(insert.operands[1]).shape]
-            builder.op(_HOLDER, [insert.result, *(size.value for size in sizes)])
-    if inserts:
-        resolve_sizes()
-        for holder in ops_named(module, _HOLDER):
-            result, *shape = holder.operands
-            holder.erase()
-            insert = producer(result)
-            if insert and _may_be_whole(insert) and Slice.of(insert).sizes == polys(shape):
-                builder.replace_op(insert, insert.operands[0])
-
-
-def _may_be_whole(insert: Operation) -> bool:
-    if insert.name != "tensor.insert_slice" or insert.operands[0].type != insert.result.type:
-        return False
-    part = Slice.of(insert)
-    return {*part.offsets} == {ZERO} and {*part.steps} == {ONE}
+def drop_whole_slices(module: Operation) -> None:
+    """Replace each `slice_scatter` that covers its whole target by its source."""
+    for write in builder.visit(ops_named(module, "torch.aten.slice_scatter")):
+        target, source, *_, start, end, _ = write.operands
+        whole, part = TorchType.parse(target.type), TorchType.parse(source.type)
+        dim, first, last, step = map(constant_of, write.operands[2:])
+        if whole and whole == part and isinstance(dim, int) and step == 1:
+            size = whole.shape[dim] or I64.limits[1]
+            reaches_end = is_none(end) or (isinstance(last, int) and last >= size)
+            if reaches_end and (is_none(start) or first == 0):
+                builder.replace_op(write, cast(source, write.result.type))
 
 
 def _is_size(value: Value) -> bool:

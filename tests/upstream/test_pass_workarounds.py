@@ -40,7 +40,7 @@ SCATTER = """
 """
 
 
-@workaround("passes/upstream/hidden_zeros.py")
+@workaround("passes/upstream/guarding.py")
 def test_a_fill_is_not_made_on_the_stack_of_a_scatter():
     compiled(f"""
 func.func @main(%x: tensor<8xf32>, %i: tensor<100000x1xi32>, %h: tensor<100000xf16>) -> tensor<8xf32> {{
@@ -50,7 +50,7 @@ func.func @main(%x: tensor<8xf32>, %i: tensor<100000x1xi32>, %h: tensor<100000xf
 }}""")
 
 
-@workaround("passes/upstream/hidden_zeros.py")
+@workaround("passes/upstream/guarding.py")
 def test_a_result_of_a_sort_may_be_unused():
     compiled("""
 func.func @main(%x: tensor<9000xi64>, %i: tensor<9000xi64>) -> tensor<9000xi64> {
@@ -90,7 +90,7 @@ func.func @main(%x: tensor<?xi64>, %n: index) -> tensor<?xi32> {
 }""")
 
 
-@workaround("passes/upstream/private_copies.py")
+@workaround("passes/upstream/guarding.py")
 def test_an_out_of_place_scatter_leaves_its_argument():
     text = f"""
 func.func @main(%x: tensor<8xf32>, %i: tensor<2x1xi32>, %v: tensor<2xf32>) -> tensor<8xf32> {{
@@ -102,7 +102,7 @@ func.func @main(%x: tensor<8xf32>, %i: tensor<2x1xi32>, %v: tensor<2xf32>) -> te
     assert not x.to_host().any()
 
 
-@workaround("passes/upstream/hidden_zeros.py")
+@workaround("passes/upstream/guarding.py")
 def test_a_gather_from_a_strided_slice_compiles():
     compiled("""
 func.func @main(%x: tensor<64x128xf32>, %i: tensor<16xi64>) -> tensor<64x16xf32> {

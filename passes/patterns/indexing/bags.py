@@ -5,23 +5,19 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from ...dialect.access import NEAREST, OR_ZERO
-from ...dialect.combine import Combine, accumulator_of
+from ...dialect.combine import REDUCTIONS, Combine, accumulator_of
 from ...dialect.order import equal
 from ...emit.emitter import Emitter
 from ...errors import Declined
-from ...ir import Operand, Operation, Scalar, Size, Tensor, linalg
+from ...ir import Operand, Scalar, Size, Tensor, linalg
 from ...ir.dtypes import I64
 from ...ir.scalar import as_scalar, product
-from ...ir.torch_values import torch_name
 from ...plan import Relation, show, wrap_dim
 from ..operands import Wanted
 from ..registry import Tensors, pattern
 from ..repairs.reductions import norm
 from .reads import embedding, points_access, rows_access
-from .writes import REDUCTIONS, mean
-
-# In this form a negative `padding` counts from the end. In the others it means none.
-_WITH_PADDING = "embedding_bag.padding_idx"
+from .writes import mean
 
 
 class Mode(IntEnum):
@@ -68,10 +64,10 @@ class _Bags:
         return self.reduce(self.emit.full(self.ids.shape, 1, I64), Combine.ADD)
 
 
-@pattern("_embedding_bag", "_embedding_bag_forward_only", "embedding_bag", _WITH_PADDING)
+@pattern("_embedding_bag", "_embedding_bag_forward_only")
+@pattern("embedding_bag", "embedding_bag.padding_idx")
 def embedding_bag(
     emit: Emitter,
-    op: Operation,
     wanted: Wanted,
     table: Tensor,
     ids: Tensor,
@@ -88,7 +84,8 @@ def embedding_bag(
         raise Declined(f"expected a matrix of floats and two vectors, not {found}")
     if mode not in tuple(Mode) or (weights and mode != Mode.SUM):
         raise Declined(f"there is no mode {mode}{' with weights' if weights else ''}")
-    if isinstance(padding, int) and padding < 0 and torch_name(op).endswith(_WITH_PADDING):
+    # In `embedding_bag` a negative `padding` counts from the end. In the others it means none.
+    if isinstance(padding, int) and padding < 0 and emit.op == "embedding_bag":
         message = f"padding_idx is out of range for a table of shape {show(table.shape)}"
         emit.plan.require(-padding, Relation.AT_MOST, table.shape[0], message)
         padding = table.shape[0] + padding
@@ -153,16 +150,11 @@ def embedding_bag_backward(
     return emit.scatter(rows_access(emit, table, ids, wraps=False), table, values, Combine.ADD)
 
 
-@pattern("_embedding_bag_per_sample_weights_backward")
+@pattern(
+    "_embedding_bag_per_sample_weights_backward", operands="gradient table ids offsets _ _ padding"
+)
 def embedding_bag_weights_backward(
-    emit: Emitter,
-    gradient: Tensor,
-    table: Tensor,
-    ids: Tensor,
-    offsets: Tensor,
-    bag_of_each: Tensor,
-    mode: int,
-    padding: int,
+    emit: Emitter, gradient: Tensor, table: Tensor, ids: Tensor, offsets: Tensor, padding: int
 ) -> Tensor:
     wide, rows = accumulator_of(table.dtype), embedding(emit, table, ids)
     given = emit.pick(gradient, _bag_of_each(emit, ids, offsets), OR_ZERO)

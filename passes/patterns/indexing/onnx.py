@@ -17,7 +17,7 @@ from ..registry import Tensors, pattern
 from .masks import nonzero
 from .ordering import topk
 from .reads import index, index_select, points_access
-from .unique import find_unique
+from .unique import unique
 from .writes import reduce_into
 
 _RENAMED = {"none": None, "mul": "multiply"}  # Reductions that PyTorch has other names for.
@@ -42,8 +42,8 @@ def gather_nd(emit: Emitter, data: Tensor, indices: Tensor, *, batch_dims: int =
     return index(emit, data, [*batch, *_columns(indices)])
 
 
-@pattern("onnx::ScatterElements", optional=True)
-def scatter_elements(
+@pattern("onnx::ScatterElements", "onnx::ScatterND", optional=True)
+def scatter(
     emit: Emitter,
     data: Tensor,
     indices: Tensor,
@@ -52,16 +52,10 @@ def scatter_elements(
     axis: int = 0,
     reduction: str = "none",
 ) -> Tensor:
-    access = points_access(emit, data, axis, indices, wraps=True)
-    values = emit.broadcast(updates, access.plan.shape, "updates")
-    return reduce_into(emit, access, data, values, _RENAMED.get(reduction, reduction), True)
-
-
-@pattern("onnx::ScatterND", optional=True)
-def scatter_nd(
-    emit: Emitter, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
-) -> Tensor:
-    access = advanced_access(emit, data, [*_columns(indices)])
+    if emit.op == "ScatterND":
+        access = advanced_access(emit, data, [*_columns(indices)])
+    else:
+        access = points_access(emit, data, axis, indices, wraps=True)
     values = emit.broadcast(updates, access.plan.shape, "updates")
     return reduce_into(emit, access, data, values, _RENAMED.get(reduction, reduction), True)
 
@@ -105,12 +99,12 @@ def top_k(
 
 
 @pattern("onnx::Unique", optional=True)
-def unique(
+def unique_with_firsts(
     emit: Emitter, wanted: Wanted, data: Tensor, *, axis: int | None = None, sorted: int = 1
 ) -> Tensors:
     """Return the values, where each first occurs, the inverse indices, and the counts."""
     everything: Wanted = [TorchType((None,), I64.in_torch_dialect)] * 3
-    values, inverse, counts = find_unique(emit, everything, data, axis, sorts=True)
+    values, inverse, counts = unique(emit, everything, data, axis)
     inverse, later = inverse.flatten(), emit.full(counts.shape, I64.limits[1], I64)
     access = emit.access(later, Index(inverse, TRUSTED))
     firsts = emit.scatter(access, later, emit.positions(inverse.shape), Combine.MINIMUM)

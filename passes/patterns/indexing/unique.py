@@ -9,36 +9,20 @@ from ...ir.dtypes import BOOL, C64, I64
 from ...ir.scalar import product
 from ...plan import show, wrap_dim
 from ..operands import Wanted
-from ..registry import Tensors, pattern
-
-
-@pattern("_unique", "_unique2")
-def unique(emit: Emitter, wanted: Wanted, tensor: Tensor) -> Tensors:
-    return find_unique(emit, wanted, tensor, None, sorts=True)
+from ..registry import pattern
 
 
 @pattern("unique_dim")
-def unique_dim(emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int) -> Tensors:
-    return find_unique(emit, wanted, tensor, dim, sorts=True)
-
-
-@pattern("unique_consecutive")
-def unique_consecutive(
-    emit: Emitter, wanted: Wanted, tensor: Tensor, inverse: bool, counts: bool, dim: int | None
-) -> Tensors:
-    return find_unique(emit, wanted, tensor, dim, sorts=False)
-
-
-def find_unique(
-    emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int | None, *, sorts: bool
-) -> tuple[Tensor, Tensor, Tensor]:
+@pattern("_unique", "_unique2", operands="tensor")
+@pattern("unique_consecutive", operands="tensor _ _ dim")
+def unique(emit: Emitter, wanted: Wanted, tensor: Tensor, dim: int | None = None) -> list[Tensor]:
     """Return the unique values, the inverse indices, and the count of each value."""
     if tensor.dtype == C64:
         raise Declined(f"complex64 of shape {show(tensor.shape)} has no order")
     along = None if dim is None or not tensor.rank else wrap_dim(dim, tensor.rank)
     keys = tensor.flatten() if along is None else _keys_of_slices(emit, tensor, along)
     (length,), order = keys.shape, None
-    if sorts:
+    if emit.op != "unique_consecutive":
         keys, order = emit.sort(keys, 0, ASCENDING)
     counted = emit.count(_begins_run(emit, keys))
     everywhere = linalg.positions([length])
@@ -64,7 +48,7 @@ def find_unique(
         room = Tensor.empty(firsts.shape, I64)
         starts = emit.compact_into(counted, everywhere, room)
         counts = linalg.elementwise(Scalar.__sub__, I64, emit.ends_from(starts, length), starts)
-    return values, inverse, counts
+    return [values, inverse, counts]
 
 
 def _begins_run(emit: Emitter, keys: Tensor) -> Tensor:

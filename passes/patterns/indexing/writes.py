@@ -1,7 +1,7 @@
 """The patterns for ops that write or reduce at indices along one dimension."""
 
 from ...dialect.access import Access
-from ...dialect.combine import Combine
+from ...dialect.combine import REDUCTIONS, Combine
 from ...emit.emitter import Emitter
 from ...errors import Declined
 from ...ir import DType, Operand, Scalar, Tensor, linalg
@@ -13,14 +13,6 @@ from ...upstream.provenance import is_stored
 from ..registry import pattern
 from .index_put import of_dtype
 from .reads import points_access, rows_access, slices_access
-
-REDUCTIONS: dict[str | None, Combine] = {
-    None: Combine.REPLACE,
-    **dict.fromkeys(["add", "sum", "mean"], Combine.ADD),
-    **dict.fromkeys(["multiply", "prod"], Combine.MULTIPLY),
-    **dict.fromkeys(["amax", "max"], Combine.MAXIMUM),
-    **dict.fromkeys(["amin", "min"], Combine.MINIMUM),
-}
 
 
 @pattern("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")

@@ -14,6 +14,8 @@ from ..registry import Tensors
 from .common import pointwise, repair, torch_op
 from .reductions import logsumexp, softmax
 
+_FLASH = "_scaled_dot_product_flash_attention_for_cpu"
+
 
 @repair("mm", "bmm")
 def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor) -> Tensor:
@@ -26,6 +28,7 @@ def degenerate_product(emit: Emitter, dtype: DType, left: Tensor, right: Tensor)
 
 
 @repair("scaled_dot_product_attention")
+@repair(_FLASH, operands="query key value dropout is_causal mask scale")
 def attention(
     emit: Emitter,
     wanted: Wanted,
@@ -56,21 +59,6 @@ def attention(
     totals = logsumexp(emit, wide, scores, -1, False) if any(wanted[1:]) else None
     weighted = _product(emit, softmax(emit, wide, scores, -1), value)
     return [linalg.converted(weighted, value.dtype), totals][: len(wanted)]
-
-
-@repair("_scaled_dot_product_flash_attention_for_cpu")
-def flash_attention(
-    emit: Emitter,
-    wanted: Wanted,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout: float,
-    is_causal: bool,
-    mask: Tensor | None,
-    scale: Operand | None,
-) -> Tensors:
-    return attention(emit, wanted, query, key, value, mask, dropout, is_causal, scale)
 
 
 def _product(emit: Emitter, left: Tensor, right: Tensor) -> Tensor:

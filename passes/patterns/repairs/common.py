@@ -37,20 +37,14 @@ def pointwise(
         for x in tensors
     ]
     # A size becomes a float in the kernel, since host code with floats cannot be replayed.
-    numbers = [_as_operand(emit, operand, common) for operand in operands]
+    numbers = [x.to(common) if isinstance(x, Scalar) and x.dtype.is_float else x for x in operands]
 
     def compute(*scalars: Scalar) -> Scalar:
         given = iter(scalars)
-        arguments = ((next(given) if isinstance(x, Tensor) else x).to(common) for x in numbers)
-        return element(*arguments).to(result)
+        arguments = (next(given) if isinstance(x, Tensor) else x for x in numbers)
+        return element(*(as_scalar(x, common) for x in arguments)).to(result)
 
     return linalg.generate(shape, result, inputs, compute)
-
-
-def _as_operand(emit: Emitter, value: TensorLike, dtype: DType) -> Tensor | Scalar:
-    if isinstance(value, Tensor) or (isinstance(value, Scalar) and not value.dtype.is_float):
-        return value
-    return as_scalar(value, dtype)
 
 
 def _joint(sizes: list[Size]) -> Size:

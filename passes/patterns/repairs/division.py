@@ -35,22 +35,18 @@ def div(
 
 
 @repair("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
+@repair("fmod.Tensor", "fmod.Scalar")
 def remainder(emit: Emitter, dtype: DType, left: TensorLike, right: TensorLike) -> Tensor:
+    """Return what a division leaves. It has the divisor's sign, or for `fmod` the dividend's."""
+    floor = emit.op == "remainder"
     if not dtype.is_float:
-        return _of_integers(emit, dtype, left, right, floor=True, part=1)
+        return _of_integers(emit, dtype, left, right, floor=floor, part=1)
 
-    def element(dividend: Scalar, divisor: Scalar) -> Scalar:
+    def floored(dividend: Scalar, divisor: Scalar) -> Scalar:
         rest, divisor = _fmod(dividend, divisor), divisor.to(accumulator_of(dtype))
         return _lacks_sign_of(rest, divisor).select(rest + divisor, rest)
 
-    return pointwise(emit, element, left, right, common=dtype)
-
-
-@repair("fmod.Tensor", "fmod.Scalar")
-def fmod(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor:
-    if dtype.is_float:
-        return pointwise(emit, _fmod, left, right, common=dtype)
-    return _of_integers(emit, dtype, left, right, floor=False, part=1)
+    return pointwise(emit, floored if floor else _fmod, left, right, common=dtype)
 
 
 def _of_integers(

@@ -1,12 +1,10 @@
 """Repairs elementwise ops in which torch-mlir loses a NaN, a sign, a promotion or digits."""
 
 import math
-from collections.abc import Callable
 
-from ...dialect.access import Check
 from ...dialect.combine import accumulator_of
 from ...emit.emitter import Emitter
-from ...errors import Declined, Fault
+from ...errors import Declined
 from ...ir import DType, Operand, Operation, Scalar, Tensor, linalg
 from ...ir.dtypes import BOOL, C64, F32, F64, I32, I64, unsigned
 from ...ir.tensor import TensorLike, common_dtype
@@ -14,15 +12,12 @@ from ..registry import Tensors
 from .common import pointwise, repair
 from .narrow_dtypes import in_opmath
 
+Limit = TensorLike | None
+
 _COMPARISONS = {"eq": Scalar.eq, "ne": Scalar.ne} | {
     name: getattr(Scalar, f"__{name}__") for name in ("lt", "le", "gt", "ge")
 }
-_LOGICAL: dict[str, Callable[..., Scalar]] = {
-    "logical_and": Scalar.__and__,
-    "logical_or": Scalar.__or__,
-    "logical_xor": Scalar.__xor__,
-    "logical_not": Scalar.__invert__,
-}
+_BITWISE = {"and": Scalar.__and__, "or": Scalar.__or__, "xor": Scalar.__xor__}
 _PLAIN = (1, 2, 3, -1, 0.5, -0.5)  # MLIR turns these powers into products and roots.
 # Their sum is pi/2. The first three are short enough for a product with them to be exact.
 _QUARTER_TURN = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.5633440682570896e-12)
@@ -37,16 +32,13 @@ def compare(emit: Emitter, left: Tensor, right: TensorLike) -> Tensor:
     return pointwise(emit, _COMPARISONS[emit.op], left, right, common=common, dtype=BOOL)
 
 
-@repair(*_LOGICAL)
-def logical(emit: Emitter, left: Tensor, right: Tensor | None = None) -> Tensor:
-    return pointwise(emit, _LOGICAL[emit.op], *filter(None, [left, right]), common=BOOL)
-
-
+@repair("logical_and", "logical_or", "logical_xor", "logical_not")
 @repair("bitwise_or.Scalar", "bitwise_xor.Scalar", "__or__.Scalar", "__xor__.Scalar")
-def bitwise(emit: Emitter, dtype: DType, left: Tensor, right: Operand) -> Tensor:
-    """Lower `or` and `xor` with a number, which torch-mlir takes only for `and`."""
-    join = Scalar.__xor__ if "xor" in emit.op else Scalar.__or__
-    return pointwise(emit, join, left, right, common=dtype)
+def bitwise(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike | None = None) -> Tensor:
+    """Lower the logical ops, and `or` and `xor` with a number, which torch-mlir does not take."""
+    if right is None:
+        return pointwise(emit, Scalar.__invert__, left, common=dtype)
+    return pointwise(emit, _BITWISE[emit.op.strip("_").split("_")[-1]], left, right, common=dtype)
 
 
 @repair("isnan")
@@ -54,19 +46,11 @@ def isnan(emit: Emitter, tensor: Tensor) -> Tensor:
     return pointwise(emit, Scalar.is_nan, tensor, common=tensor.dtype, dtype=BOOL)
 
 
-@repair("maximum", "max.other", "clamp_min", "clamp_min.Tensor")
-def maximum(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor:
-    return clamp(emit, dtype, left, right, None)
-
-
-@repair("minimum", "min.other", "clamp_max", "clamp_max.Tensor")
-def minimum(emit: Emitter, dtype: DType, left: Tensor, right: TensorLike) -> Tensor:
-    return clamp(emit, dtype, left, None, right)
-
-
 @repair("clamp", "clamp.Tensor", "hardtanh")
+@repair("maximum", "max.other", "clamp_min", "clamp_min.Tensor", operands="tensor low")
+@repair("minimum", "min.other", "clamp_max", "clamp_max.Tensor", operands="tensor high")
 def clamp(
-    emit: Emitter, dtype: DType, tensor: Tensor, low: TensorLike | None, high: TensorLike | None
+    emit: Emitter, dtype: DType, tensor: Tensor, low: Limit = None, high: Limit = None
 ) -> Tensor:
     """Clamp, and keep a NaN, which torch-mlir turns into a bound."""
     steps = [(step, x) for step, x in [(Scalar.max, low), (Scalar.min, high)] if x is not None]
@@ -173,6 +157,5 @@ def assertion(
 ) -> Tensors:
     """Check an assertion on a tensor, which torch-mlir drops."""
     failed = pointwise(emit, Scalar.__invert__, holds, common=BOOL, dtype=I32)
-    text = message.replace("{", "{{").replace("}", "}}")
-    emit.check(Check(failed, 0, 1, Fault(emit.op, text, ""), 0))
+    emit.require_within(failed, 0, 0, message.replace("{", "{{").replace("}", "}}"), subject="")
     return []

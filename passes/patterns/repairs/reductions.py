@@ -6,13 +6,13 @@ IREE adds the terms one after another, in their own dtype: a float16 sum stops a
 import math
 from collections.abc import Callable, Sequence
 
-from ...dialect.combine import Combine, accumulator_of, paired, unpaired
+from ...dialect.combine import REDUCTIONS, Combine, accumulator_of, paired, unpaired
 from ...dialect.order import Order
 from ...emit.emitter import Emitter
 from ...ir import DType, Operand, Scalar, Size, Tensor, linalg
 from ...ir.dtypes import BOOL, F32, U8, U64
 from ...ir.scalar import product
-from ...plan import Relation, show, wrap_dim
+from ...plan import Relation, reduced_shape, show, wrap_dim
 from ..operands import Wanted
 from ..registry import Tensors
 from .common import pointwise, refuse_complex, repair
@@ -21,21 +21,14 @@ from .view_ops import diagonal
 Dims = list[int] | int | None  # None and [] stand for all dimensions.
 
 _PAST_CACHE = 4096  # Rows this long are read once for their maximum and their sum.
-_COMBINES = {
-    **dict.fromkeys(["sum", "mean", "trace"], Combine.ADD),
-    "prod": Combine.MULTIPLY,
-    **dict.fromkeys(["amax", "max", "any"], Combine.MAXIMUM),
-    **dict.fromkeys(["amin", "min", "all"], Combine.MINIMUM),
-}
+_COMBINES = REDUCTIONS | {"trace": Combine.ADD, "any": Combine.MAXIMUM, "all": Combine.MINIMUM}
 
 
-@repair("sum", "mean", "prod")
-def total(emit: Emitter, dtype: DType, tensor: Tensor) -> Tensor:
-    return total_along(emit, dtype, tensor, None, False)
-
-
+@repair("sum", "mean", "prod", operands="tensor")
 @repair("sum.dim_IntList", "mean.dim", "prod.dim_int")
-def total_along(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+def total(
+    emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims = None, keepdim: bool = False
+) -> Tensor:
     refuse_complex(dtype)
     terms, along = linalg.converted(tensor, dtype), _dims(tensor, dims)
     if emit.op != "mean":
@@ -50,6 +43,7 @@ def trace(emit: Emitter, dtype: DType, matrix: Tensor) -> Tensor:
 
 @repair("amax", "amin", "max", "min")
 def extreme(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    refuse_complex(tensor.dtype)
     along = _dims(tensor, dims)
     _require_elements(emit, tensor, along)
     return emit.reduce(tensor, _COMBINES[emit.op], along, keepdim)
@@ -62,12 +56,17 @@ def extreme_and_place(
     """Return the extreme and its position. torch-mlir overlooks a NaN."""
     if wanted[1] is None:
         return extreme(emit, tensor, dim, keepdim), None
-    along = _dims(tensor, dim)
+    return first_extreme(emit, tensor, dim, keepdim, largest=emit.op == "max")
+
+
+def first_extreme(
+    emit: Emitter, tensor: Tensor, dim: int | None, keepdim: bool, *, largest: bool
+) -> list[Tensor]:
+    """Return the first extreme or NaN along `dim`, or of all elements, and its position."""
+    along, rows = _dims(tensor, dim), tensor.flatten() if dim is None else tensor.at_least_1d()
     _require_elements(emit, tensor, along)
-    order = Order(descending=emit.op == "max", nan_is_least=emit.op == "min")
-    sizes = [1 if own in along else size for own, size in enumerate(tensor.shape)]
-    shape = [size for own, size in enumerate(sizes) if keepdim or own not in along]
-    return [result.reshape(shape) for result in emit.sort(tensor.at_least_1d(), dim, order, 1)]
+    found = emit.sort(rows, dim or 0, Order(descending=largest, nan_is_least=not largest), 1)
+    return [each.reshape(reduced_shape(tensor.shape, along, keepdim)) for each in found]
 
 
 @repair("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
@@ -77,10 +76,15 @@ def truth(emit: Emitter, tensor: Tensor, dims: Dims = None, keepdim: bool = Fals
     return linalg.converted(found, U8 if tensor.dtype == U8 else BOOL)
 
 
-@repair("var.dim", "std.dim", "var_mean.dim")  # Their `unbiased` corrects by 1.
+@repair("var", "std", "var_mean", operands="tensor correction")  # `unbiased` corrects by 1.
+@repair("var.dim", "std.dim", "var_mean.dim")
 @repair("var.correction", "std.correction", "var_mean.correction")
 def variance(
-    emit: Emitter, tensor: Tensor, dims: Dims, correction: Operand | None, keepdim: bool
+    emit: Emitter,
+    tensor: Tensor,
+    dims: Dims = None,
+    correction: Operand | None = None,
+    keepdim: bool = False,
 ) -> Tensors:
     """Return the variance and the mean. torch-mlir works in float64, which Metal lacks."""
     wide, along = _widened(tensor), _dims(tensor, dims)
@@ -95,11 +99,6 @@ def variance(
     sums = emit.reduce(squares, Combine.ADD, along, keepdim)
     spread = pointwise(emit, finish, sums, *operands, common=wide.dtype, dtype=tensor.dtype)
     return spread, linalg.converted(mean.reshape(spread.shape), tensor.dtype)
-
-
-@repair("var", "std", "var_mean")
-def variance_of_all(emit: Emitter, tensor: Tensor, unbiased: bool) -> Tensors:
-    return variance(emit, tensor, None, int(unbiased), False)
 
 
 @repair("linalg_vector_norm")
@@ -125,10 +124,10 @@ def norm(
 def logsumexp(emit: Emitter, dtype: DType, tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     wide, along = _widened(linalg.converted(tensor, dtype)), _dims(tensor, dims)
     top, sums = _top_and_sum(emit, wide, along)
-    found = pointwise(
+    logs = pointwise(
         emit, lambda s, x: s.math("log") + x, sums, top, common=wide.dtype, dtype=dtype
     )
-    return found.reshape([n for dim, n in enumerate(found.shape) if keepdim or dim not in along])
+    return logs.reshape(reduced_shape(logs.shape, along, keepdim))
 
 
 @repair("_softmax", "softmax.int", "_log_softmax", "log_softmax.int", "_safe_softmax")
@@ -190,6 +189,5 @@ def _mean(emit: Emitter, wide: Tensor, dims: Sequence[int], keepdim: bool) -> Te
 
 
 def _require_elements(emit: Emitter, tensor: Tensor, dims: Sequence[int]) -> None:
-    refuse_complex(tensor.dtype)
     message = f"cannot reduce over no elements, in shape {show(tensor.shape)}"
     emit.plan.require(1, Relation.AT_MOST, _count(tensor, dims), message)

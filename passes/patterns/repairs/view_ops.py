@@ -7,12 +7,12 @@ from ...dialect.access import TRUSTED, Access, Index
 from ...dialect.combine import Combine
 from ...emit.emitter import Emitter
 from ...errors import Declined, IndexMessage
-from ...ir import DType, Operation, Scalar, Size, Tensor, linalg, torch_values
+from ...ir import DType, Operation, Scalar, Size, Tensor, Value, linalg, torch_values
 from ...ir.bindings import made_by
 from ...ir.dtypes import I64, INDEX
 from ...ir.scalar import as_scalar
 from ...ir.torch_values import TorchType
-from ...plan import Along, Axis, Lookup, Plan, Relation, show, wrap_dim
+from ...plan import Along, Axis, Lookup, Plan, Relation, reduced_shape, show, wrap_dim
 from ..registry import Tensors
 from .common import repair, torch_op
 
@@ -22,12 +22,12 @@ _ITEMS = ("torch.aten.item", "torch.aten.Int.Tensor", "torch.aten.IntImplicit")
 @repair("select.int")
 def select(emit: Emitter, op: Operation, tensor: Tensor, dim: int, index: Size) -> Tensor:
     dim = wrap_dim(dim, tensor.rank)
-    if position := _held_position(emit, op.operands[2], index):
-        return emit.gather(emit.access(tensor, position, dim), tensor)
-    if isinstance(index, int) and isinstance(tensor.shape[dim], int):
+    at = _position(emit, op.operands[2], index, tensor, dim)
+    if isinstance(at, Index):
+        return emit.gather(emit.access(tensor, at, dim), tensor)
+    if isinstance(tensor.shape[dim], int):
         raise Declined("torch-mlir checks a constant index")
-    row = tensor.narrow(dim, _checked(emit, index, tensor, dim), 1)
-    return row.reshape([*tensor.shape[:dim], *tensor.shape[dim + 1 :]])
+    return tensor.narrow(dim, at, 1).reshape(reduced_shape(tensor.shape, [dim], keepdim=False))
 
 
 @repair("select_scatter")
@@ -35,23 +35,21 @@ def select_scatter(
     emit: Emitter, op: Operation, tensor: Tensor, part: Tensor, dim: int, index: Size
 ) -> Tensor:
     dim, part = wrap_dim(dim, tensor.rank), linalg.converted(part, tensor.dtype)
-    part = emit.conform(part, [*tensor.shape[:dim], *tensor.shape[dim + 1 :]])
-    if position := _held_position(emit, op.operands[3], index):
-        return emit.scatter(emit.access(tensor, position, dim), tensor, part)
-    start, row = _checked(emit, index, tensor, dim), [*part.shape[:dim], 1, *part.shape[dim:]]
-    return tensor if tensor.is_empty else tensor.with_part(part.reshape(row), dim, start)
+    part = emit.conform(part, reduced_shape(tensor.shape, [dim], keepdim=False))
+    at = _position(emit, op.operands[3], index, tensor, dim)
+    if isinstance(at, Index):
+        return emit.scatter(emit.access(tensor, at, dim), tensor, part)
+    row = reduced_shape(tensor.shape, [dim], keepdim=True)
+    return tensor if tensor.is_empty else tensor.with_part(part.reshape(row), dim, at)
 
 
-def _held_position(emit: Emitter, value: Operation, index: Size) -> Index | None:
-    """Return a run-time index as a tensor, so that it obeys `bounds`. A constant gives None."""
+def _position(emit: Emitter, value: Value, index: Size, tensor: Tensor, dim: int) -> Index | Size:
+    """Return a run-time index as a tensor, so that it obeys `bounds`. Check and wrap a constant."""
     if item := made_by(value, *_ITEMS):  # With the tensor itself, the host need not wait.
         holder = torch_values.to_builtin(item.operands[0]).reshape([])
         return emit.index(linalg.converted(holder, I64), wraps=True)
-    return None if isinstance(index, int) else emit.index(emit.full([], index, I64), wraps=True)
-
-
-def _checked(emit: Emitter, index: Size, tensor: Tensor, dim: int) -> Size:
-    assert isinstance(index, int)
+    if not isinstance(index, int):
+        return emit.index(emit.full([], index, I64), wraps=True)
     size, shape = tensor.shape[dim], show(tensor.shape)
     message = IndexMessage(f"index {index} is out of bounds for dimension {dim} of shape {shape}")
     emit.plan.require(max(index + 1, -index), Relation.AT_MOST, size, message)
