@@ -8,6 +8,7 @@ import struct
 
 from ..ir import Operation, Value, builder
 from ..ir.bindings import Type, made_by, ops_named
+from ..ir.dtypes import BOOL, signed
 
 _ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
 _RELATIONS = {"Equal": "IEqual", "NotEqual": "INotEqual", **{name: f"S{name}" for name in _ORDERS}}
@@ -38,10 +39,10 @@ class _Bits:
     """Builds integer arithmetic on the bits of floats of one type, scalar or vector."""
 
     def __init__(self, floats: Type) -> None:
-        self._floats = floats
-        element: Type = getattr(floats, "element_type", floats)
-        self._width = element.width
-        self._integers, self._flags = self._like(f"i{self._width}"), self._like("i1")
+        self._floats, (lanes,) = floats, getattr(floats, "shape", [1])
+        self._width = getattr(floats, "element_type", floats).width
+        self._integers = builder.scalar_type(signed(self._width), lanes)
+        self._flags = builder.scalar_type(BOOL, lanes)
 
     def rewrite(self, name: str, *operands: Value) -> Value:
         if name == "spirv.Select":
@@ -104,9 +105,9 @@ class _Bits:
         other = _Bits(source.type)
         old, infinity = other._bits(source), _INFINITY[self._width]
         is_negative = other._test("SLessThan", old, other._constant(0))
-        signed = [self._constant(infinity - (sign << self._width - 1)) for sign in (1, 0)]
+        infinities = [self._constant(infinity - (sign << self._width - 1)) for sign in (1, 0)]
         for relation, special in [
-            ("IEqual", self._integer("Select", is_negative, *signed)),
+            ("IEqual", self._integer("Select", is_negative, *infinities)),
             ("SGreaterThan", self._constant(infinity | infinity >> 1)),
         ]:
             bits = self._integer("Select", other._against_infinity(relation, old), special, bits)
@@ -123,8 +124,3 @@ class _Bits:
         if hasattr(self._floats, "shape"):
             value = builder.ir().DenseElementsAttr.get_splat(self._integers, value)
         return builder.value("spirv.Constant", [], self._integers, value=value)
-
-    def _like(self, element: str) -> Type:
-        kind = builder.type(element)
-        shape = getattr(self._floats, "shape", None)
-        return builder.ir().VectorType.get(shape, kind) if shape else kind

@@ -27,8 +27,6 @@ def lower_tmi(root: Operation, options: Options) -> None:
 
 def tmi_to_portable(root: Operation, *, guards: bool = True) -> None:
     builder.load_dialects()
-    if guards:
-        guarding.copy_unchanged_parts(root)
     found = ops.among(nested(root))
     blocks = dict.fromkeys(operation.block for operation in found)
     running: dict[Value, Tensor] = {}  # Each mask's prefix sums, by its packed form.

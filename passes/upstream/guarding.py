@@ -83,15 +83,6 @@ def is_old_contents(value: Value) -> bool:
     return read is not None and any(op.name == OVERWRITE for op in users(read.operands[0]))
 
 
-def copy_unchanged_parts(root: Operation) -> None:
-    """Copy a slice that an empty write returns unchanged. IREE fails to copy it onto itself."""
-    to_builtin, from_builtin = CROSSINGS
-    for crossing in builder.visit(ops_named(root, from_builtin)):
-        value = crossing.operands[0]
-        if made_by(value, to_builtin) and is_part(value) and 0 not in value.type.shape:
-            crossing.operands[0] = private_copy(Tensor.of(value)).value
-
-
 def keep_strided_reads_scalar(block: Block) -> None:
     """Take the address of each read from a strided slice through a branch.
 
@@ -114,7 +105,7 @@ def keep_strided_reads_scalar(block: Block) -> None:
 
 
 def copy_shifted_parts(root: Operation) -> None:
-    """Copy the source of `x[1:] = x[:-1].clone()`, or IREE would copy overlapping ranges."""
+    """Copy a slice that goes back into its own tensor, or IREE would copy overlapping ranges."""
     for write in builder.visit(ops_named(root, "torch.aten.slice_scatter")):
         target, part = write.operands[:2]
         if viewed_tensor(part) == viewed_tensor(target) and torch_values.has_elements(part):

@@ -17,6 +17,7 @@ Limit = TensorLike | None
 _COMPARISONS = {"eq": Scalar.eq, "ne": Scalar.ne} | {
     name: getattr(Scalar, f"__{name}__") for name in ("lt", "le", "gt", "ge")
 }
+# By the last word of the op's name.
 _BITWISE = {"and": Scalar.__and__, "or": Scalar.__or__, "xor": Scalar.__xor__}
 _PLAIN = (1, 2, 3, -1, 0.5, -0.5)  # MLIR turns these powers into products and roots.
 # Their sum is pi/2. The first three are short enough for a product with them to be exact.
