@@ -40,7 +40,8 @@ class _Bits:
 
     def __init__(self, floats: Type) -> None:
         self._floats, (lanes,) = floats, getattr(floats, "shape", [1])
-        self._width = getattr(floats, "element_type", floats).width
+        element: Type = getattr(floats, "element_type", floats)
+        self._width = element.width
         self._integers = builder.scalar_type(signed(self._width), lanes)
         self._flags = builder.scalar_type(BOOL, lanes)
 

@@ -2,9 +2,9 @@
 
 import base64
 import importlib
+import importlib.util
 import os
 import pickle
-import runpy
 import sys
 import traceback
 from contextlib import suppress
@@ -18,18 +18,26 @@ from .registry import PATTERNS, PatternError, mlir_name, users_patterns
 
 def load(source: str) -> None:
     """Run a Python file, or import a module by its name, so that its patterns are registered."""
-    is_file, path = source.endswith(".py") or os.sep in source, Path(source).resolve()
+    is_file = source.endswith(".py") or os.sep in source
     try:
         if is_file:
-            sys.path.append(str(path.parent))
-            runpy.run_path(str(path), run_name=f"_patterns_in_{path.stem}")
+            _run_file(Path(source).resolve())
         else:
             sys.path.append(os.getcwd())
             importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        line = failing_line(error, str(path) if is_file else "")
+        line = failing_line(error, str(Path(source).resolve()) if is_file else "")
         reason = error.strerror if isinstance(error, OSError) and not line else describe(error)
         raise PatternError(f"cannot load patterns from '{source}': {line}{reason}") from None
+
+
+def _run_file(path: Path) -> None:
+    """Run a file as a module, with its folder on the search path and no cached bytecode."""
+    code, name = compile(path.read_bytes(), path, "exec"), f"_patterns_in_{path.stem}"
+    sys.path.append(str(path.parent))
+    module = sys.modules[name] = type(sys)(name)
+    module.__file__ = str(path)
+    exec(code, vars(module))
 
 
 def describe(error: BaseException) -> str:
