@@ -8,6 +8,7 @@ import struct
 
 from ..ir import Operation, Value, builder
 from ..ir.bindings import Type, made_by, ops_named
+from ..ir.dtypes import BOOL, signed
 
 _ORDERS = ("LessThan", "LessThanEqual", "GreaterThan", "GreaterThanEqual")
 _RELATIONS = {"Equal": "IEqual", "NotEqual": "INotEqual", **{name: f"S{name}" for name in _ORDERS}}
@@ -22,10 +23,9 @@ _EXTREMES = {
     **dict.fromkeys(("spirv.GL.FMin", "spirv.GL.NMin"), "SLessThan"),
 }
 _TESTS = {"spirv.IsNan": "SGreaterThan", "spirv.IsInf": "IEqual", "spirv.IsFinite": "SLessThan"}
-_OTHERS = ("spirv.Ordered", "spirv.Unordered", "spirv.Select", "spirv.GL.FAbs", "spirv.FNegate")
 _INFINITY = {16: 0x7C00, 32: 0x7F80_0000}
 _FORMATS = {16: ("e", "h"), 32: ("f", "i")}  # For `struct`: the float, and its bits.
-_NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, *_OTHERS}
+_NAMES = {*_COMPARISONS, *_EXTREMES, *_TESTS, "spirv.Select", "spirv.GL.FAbs", "spirv.FNegate"}
 
 
 def decide_on_bits(module: Operation) -> None:
@@ -39,10 +39,11 @@ class _Bits:
     """Builds integer arithmetic on the bits of floats of one type, scalar or vector."""
 
     def __init__(self, floats: Type) -> None:
-        self._floats = floats
+        self._floats, (lanes,) = floats, getattr(floats, "shape", [1])
         element: Type = getattr(floats, "element_type", floats)
         self._width = element.width
-        self._integers, self._flags = self._like(f"i{self._width}"), self._like("i1")
+        self._integers = builder.scalar_type(signed(self._width), lanes)
+        self._flags = builder.scalar_type(BOOL, lanes)
 
     def rewrite(self, name: str, *operands: Value) -> Value:
         if name == "spirv.Select":
@@ -61,8 +62,6 @@ class _Bits:
             wins = self._test("LogicalAnd", wins, self._test("LogicalNot", is_nan[1]))
             return self._choose(self._test("LogicalOr", wins, is_nan[0]), right, left)
         unordered = self._test("LogicalOr", *is_nan)
-        if name not in _COMPARISONS:
-            return unordered if name == "spirv.Unordered" else self._test("LogicalNot", unordered)
         relation, holds_for_nan = _COMPARISONS[name]
         holds = self._test(relation, self._key(left), self._key(right))
         if holds_for_nan:
@@ -107,9 +106,9 @@ class _Bits:
         other = _Bits(source.type)
         old, infinity = other._bits(source), _INFINITY[self._width]
         is_negative = other._test("SLessThan", old, other._constant(0))
-        signed = [self._constant(infinity - (sign << self._width - 1)) for sign in (1, 0)]
+        infinities = [self._constant(infinity - (sign << self._width - 1)) for sign in (1, 0)]
         for relation, special in [
-            ("IEqual", self._integer("Select", is_negative, *signed)),
+            ("IEqual", self._integer("Select", is_negative, *infinities)),
             ("SGreaterThan", self._constant(infinity | infinity >> 1)),
         ]:
             bits = self._integer("Select", other._against_infinity(relation, old), special, bits)
@@ -126,8 +125,3 @@ class _Bits:
         if hasattr(self._floats, "shape"):
             value = builder.ir().DenseElementsAttr.get_splat(self._integers, value)
         return builder.value("spirv.Constant", [], self._integers, value=value)
-
-    def _like(self, element: str) -> Type:
-        kind = builder.type(element)
-        shape = getattr(self._floats, "shape", None)
-        return builder.ir().VectorType.get(shape, kind) if shape else kind
