@@ -64,7 +64,6 @@ def test_public_names():
         "target",
         "wait",
         "wait_for_checks",
-        "wait_for_mark",
     }
 
 

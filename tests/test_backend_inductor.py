@@ -161,8 +161,8 @@ def test_the_signal_of_a_cuda_graph_comes_first(is_late, monkeypatch):
         cache[(table @ table.t()).argmax(0)[:2] if is_late else i + 1] = table[:2] @ table.t()
         return table[i % 3] @ (cache @ table).t()
 
-    flag, wait_for_mark = torch.tensor(False), Mock()
-    monkeypatch.setattr(tmi.Program, "wait_for_mark", wait_for_mark)
+    flag, has_failed = torch.tensor(False), Mock(return_value=False)
+    monkeypatch.setattr(tmi.Program, "has_failed", has_failed)
     monkeypatch.setattr(cuda_graphs, "needs_signal", lambda *_: True)
     monkeypatch.setattr(cuda_graphs, "_signal_on", lambda _: (Mock(), flag, flag.numpy()))
     compiled, arguments = ours(step), (torch.zeros(3, 3), torch.ones(3, 4))
@@ -171,7 +171,7 @@ def test_the_signal_of_a_cuda_graph_comes_first(is_late, monkeypatch):
         compiled(*arguments, torch.tensor([0, 1]))
     names = [event.name for event in trace.events()]
     assert names.index("torch_mlir_indexing::signal") < names.index("aten::mm")
-    assert wait_for_mark.called == is_late
+    assert any(call.kwargs.get("wait_for_mark") for call in has_failed.mock_calls) == is_late
     assert not flag
     if not is_late:
         with pytest.raises(IndexError):

@@ -1,8 +1,6 @@
 """Loads users' patterns from a file, and takes them to the compiler's process."""
 
-import base64
 import importlib
-import importlib.util
 import os
 import pickle
 import sys
@@ -50,8 +48,8 @@ def failing_line(error: BaseException, file: str) -> str:
     return f"{file}:{lines[-1]}: " if lines else ""
 
 
-def pack(mlir: bytes) -> str:
-    """Serialize the users' patterns that this module may need, or return "" if there are none.
+def pack(mlir: bytes) -> bytes:
+    """Serialize the users' patterns that this module may need, if there are any.
 
     They travel by value, so the compiler's process does not run the module that defines them,
     which may be a script, or import torch.
@@ -70,7 +68,7 @@ def pack(mlir: bytes) -> str:
         for module in homes:
             with suppress(ValueError):
                 cloudpickle.unregister_pickle_by_value(module)
-    return base64.b64encode(pickle.dumps((sys.path, pickles))).decode() if needed else ""
+    return pickle.dumps((sys.path, pickles)) if needed else b""
 
 
 def _pickled(pattern: registry.Pattern) -> bytes:
@@ -83,10 +81,10 @@ def _pickled(pattern: registry.Pattern) -> bytes:
         ) from None
 
 
-def unpack(packed: str) -> None:
+def unpack(packed: bytes) -> None:
     """Register these patterns in the compiler's process, which loads none from entry points."""
     registry.LOADS_INSTALLED = False
-    search_path, pickles = pickle.loads(base64.b64decode(packed)) if packed else ([], [])
+    search_path, pickles = pickle.loads(packed) if packed else ([], [])
     sys.path += search_path
     try:
         PATTERNS.update({mlir_name(each.name): each for each in map(pickle.loads, pickles)})

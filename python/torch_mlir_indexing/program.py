@@ -95,18 +95,13 @@ class Program:
             if self._loaded and self._manifest.faults:
                 self._loaded.executor.check()
 
-    def wait_for_mark(self) -> None:
-        """Wait for the checks of the last call that `chain` marked, also in a CUDA graph."""
-        if self._loaded:
-            self._loaded.executor.wait_for_mark()
-
     @property
     def has_checks(self) -> bool:
         return bool(self._manifest.faults)
 
-    def has_failed(self) -> bool:
-        """Whether a queued call is known to have failed a check. This never waits."""
-        return bool(self._loaded and self._loaded.executor.has_failed())
+    def has_failed(self, *, wait_for_mark: bool = False) -> bool:
+        """Whether a queued call is known to have failed a check. By default this never waits."""
+        return bool(self._loaded and self._loaded.executor.has_failed(wait_for_mark))
 
     def prepare_for_capture(self) -> bool:
         """Allocate what calls keep, outside any CUDA graph. Say whether calls can be captured."""

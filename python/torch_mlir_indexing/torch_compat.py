@@ -5,9 +5,9 @@ release of torch that drops one breaks only the feature that needs it, with a cl
 """
 
 import pkgutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 from .versions import TESTED, installed
 
@@ -83,17 +83,11 @@ def __getattr__(name: str) -> Any:
     return value
 
 
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: Any, name: str, value: Any) -> AbstractContextManager[Any]:
     """Replace an attribute of one of torch's classes or modules for a while."""
     if not hasattr(owner, name):
         raise _missing(f"{owner.__name__}.{name}")
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+    return patch.object(owner, name, value)
 
 
 def _missing(place: str) -> ImportError:

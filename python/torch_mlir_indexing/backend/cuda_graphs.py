@@ -79,7 +79,7 @@ def cannot_fail(split: Split) -> bool:
 
 
 def add_signal(graph: Graph, split: Split) -> Callable[[], bool]:
-    """Return a function that waits for the signal, and says whether an early check has failed."""
+    """Return a function that waits for the signal, and says whether a check has failed."""
     device = split.settings.device
     inputs = (g.find_nodes(op="placeholder") for g in (split.graph, graph))
     copies: dict[Node, Node] = dict(zip(*inputs))
@@ -105,9 +105,7 @@ def add_signal(graph: Graph, split: Split) -> Callable[[], bool]:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # The caller is making a CUDA graph, so nothing has run.
         event.synchronize()
-        for program in late:
-            program.wait_for_mark()
-        return bool(has_failed)
+        return bool(has_failed) or any(program.has_failed(wait_for_mark=True) for program in late)
 
     return wait
 

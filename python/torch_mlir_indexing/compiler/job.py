@@ -20,7 +20,7 @@ class Job:
     from_python: bool = False  # Our front end made the IR, and knows its signatures.
     sizes_are_narrow: bool = False  # No dynamic size can take a tensor past 32-bit addresses.
     emit: str = ""  # If it names a stage, the outcome's module is the IR after that, as text.
-    patterns: str = ""  # The user's own patterns, as `passes.patterns.loading.pack` gives them.
+    patterns: bytes = b""  # The user's own patterns, as `passes.patterns.loading.pack` gives them.
     is_tuned: bool = False  # Only the late passes are left. The outcome is their IR, as text.
 
     @classmethod

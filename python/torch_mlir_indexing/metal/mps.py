@@ -124,13 +124,6 @@ class MpsExecutor(StreamExecutor):
 
         return step
 
-    def stage(self, result: int, size: int) -> Step:
-        def step(r: list[int], tensors: Tensors) -> None:
-            tensors[result] = torch.empty(r[size], dtype=torch.uint8, device=self.device)
-            r[result] = result << _OFFSET_BITS
-
-        return step
-
     def load(self, result: int, address: int, bits: int) -> Step:
         def step(r: list[int], tensors: Tensors) -> None:
             found = _bytes_at(r[address], tensors)[: max(bits // 8, 1)]

@@ -5,7 +5,7 @@ give the CPU's answer on every target.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -57,21 +57,14 @@ class CpuCopies:
     @contextmanager
     def swapped_into(self, module: torch.nn.Module) -> Iterator[None]:
         """Replace the module's parameters, buffers and tensor attributes for a while."""
-        tables: list[Any] = [
-            table
-            for part in module.modules()
-            for table in (part._parameters, part._buffers, vars(part))
-        ]
-        swaps = [
-            (t, name, old) for t in tables for name, old in t.items() if self.of(old) is not old
-        ]
-        try:
-            for table, name, old in swaps:
-                table[name] = self.of(old)
+        with ExitStack() as undo:
+            for part in module.modules():
+                tables: list[Any] = [part._parameters, part._buffers, vars(part)]
+                for table, name, old in [(t, *item) for t in tables for item in t.items()]:
+                    if self.of(old) is not old:
+                        undo.callback(table.__setitem__, name, old)
+                        table[name] = self.of(old)
             yield
-        finally:
-            for table, name, old in swaps:
-                table[name] = old
 
 
 class OnCpu(TorchFunctionMode):

@@ -1,4 +1,4 @@
-// Barriers and SIMD-group functions.
+// Barriers and SIMD-group functions. IREE's Metal target has no ballots, broadcasts or votes.
 #pragma once
 #include "functions.h"
 #include "kernel.h"
@@ -47,13 +47,6 @@ inline void simdgroup_barrier(int) { emu::exchange({}); }
 template <emu::LaneValue T> T simd_shuffle(T value, ushort lane) {
   return emu::read_lane<T>(emu::share(value), lane);
 }
-template <emu::LaneValue T> T simd_broadcast(T value, ushort lane) {
-  return simd_shuffle(value, lane);
-}
-template <emu::LaneValue T> T simd_broadcast_first(T value) {
-  const emu::Exchange& shared = emu::share(value);
-  return emu::read_lane<T>(shared, __builtin_ctz(shared.active));
-}
 template <emu::LaneValue T> T simd_shuffle_xor(T value, ushort mask) {
   return simd_shuffle(value, emu::simd_lane() ^ mask);
 }
@@ -83,7 +76,5 @@ EMU_FOLD(simd_prefix_inclusive_sum, (2u << emu::simd_lane()) - 1, 0, a + b)
 EMU_FOLD(simd_prefix_exclusive_product, (1u << emu::simd_lane()) - 1, 1, a* b)
 EMU_FOLD(simd_prefix_inclusive_product, (2u << emu::simd_lane()) - 1, 1, a* b)
 
-template <class T> bool simd_any(T holds) { return simd_or(uint(bool(holds))); }
-template <class T> bool simd_all(T holds) { return simd_and(uint(bool(holds))); }
 inline bool simd_is_first() { return __builtin_ctz(emu::exchange({}).active) == emu::simd_lane(); }
 }  // namespace metal

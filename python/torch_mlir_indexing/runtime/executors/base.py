@@ -48,11 +48,8 @@ class Executor(ABC):
     def check(self) -> None:
         """Wait for the checks of every call so far. Raise for the first failure, and clear it."""
 
-    def wait_for_mark(self) -> None:  # noqa: B027
-        """Wait for the checks of the last call that had `marks_checks`. Only CUDA has marks."""
-
-    def has_failed(self) -> bool:
-        """Whether a failure can be seen without waiting."""
+    def has_failed(self, wait_for_mark: bool) -> bool:
+        """Whether a failure can be seen now, or else after the checks of the last marked call."""
         return False
 
     def reported(self, report: memoryview) -> Exception:

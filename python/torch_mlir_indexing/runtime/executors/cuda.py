@@ -99,19 +99,16 @@ class CudaExecutor(StreamExecutor):
     def read_report(self) -> memoryview:
         """During a capture nothing runs. A failure in a replay is raised by a later check."""
         is_captured = self in _captured
-        if self.is_marked and not is_captured:
-            self.wait_for_mark()
-        else:
+        if is_captured or not self.is_marked:
             self.finish()
         if self._is_capturing:
             return _NO_FAULT
-        self.is_unchecked = is_captured or bool(self._words[0])
+        self.is_unchecked = self.has_failed(self.is_marked and not is_captured) or is_captured
         return self._words
 
-    def wait_for_mark(self) -> None:
-        libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
-
-    def has_failed(self) -> bool:
+    def has_failed(self, wait_for_mark: bool) -> bool:
+        if wait_for_mark:
+            libcuda.check(self._driver.cuEventSynchronize(self._mark.handle))
         return bool(self._words[0])
 
     def clear_status(self) -> None:

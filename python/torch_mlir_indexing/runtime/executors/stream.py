@@ -91,10 +91,6 @@ class StreamExecutor(Executor):
     def fill(self, target: int, length: int, pattern: int, bits: int) -> Step: ...
 
     @abstractmethod
-    def stage(self, result: int, size: int) -> Step:
-        """Allocate memory for `load` to read."""
-
-    @abstractmethod
     def load(self, result: int, address: int, bits: int) -> Step: ...
 
     def wait(self) -> Step:
@@ -151,8 +147,9 @@ class _Recording:
         return self._whole.get(buffer) or ([size], torch.uint8)
 
     def _step(self, kind: str, *fields: Any) -> Step:
-        own: dict[str, Any] = {**HOST_STEPS, "allocate": self._allocate, "require": self._require}
-        make: Callable[..., Step] = own.get(kind) or getattr(self.executor, kind)
+        """Make a step. A device may `stage` what `load` reads in other memory than its usual."""
+        own: dict[str, Any] = {**HOST_STEPS, "require": self._require}
+        make: Callable[..., Step] = own.get(kind) or getattr(self.executor, kind, self._allocate)
         return make(*fields)
 
     def _allocate(self, result: int, size: int) -> Step:
