@@ -43,6 +43,8 @@ EMU_UNARY(Real, T, fract, __builtin_fminf(float(a) - __builtin_floorf(a), 0x1.ff
 EMU_UNARY(Real, T, sign, a > 0 ? T(1) : a < 0 ? T(-1) : a == 0 ? a : T(0))
 EMU_UNARY(Real, bool, isnan, a != a)
 EMU_UNARY(Real, bool, isinf, __builtin_isinf(float(a)))
+EMU_BINARY(Real, bool, isunordered, a != a || b != b)
+EMU_BINARY(Real, bool, isordered, a == a && b == b)
 EMU_BINARY(Real, T, fmod, __builtin_fmodf(a, b))
 EMU_BINARY(Real, T, atan2, __builtin_atan2f(a, b))
 EMU_BINARY(Real, T, pow, __builtin_powf(a, b))
