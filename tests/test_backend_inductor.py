@@ -25,9 +25,14 @@ def ours(function, **settings):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The arguments of each call of one of our programs."""
+    """The shapes and addresses in each call of a program. A CUDA graph's tensors cannot be kept."""
     found, call = [], tmi.Program._call
-    monkeypatch.setattr(tmi.Program, "_call", lambda *args: found.append(args[2]) or call(*args))
+
+    def noting(program, name, arguments, *rest):
+        found.append([(x.shape, x.data_ptr()) for x in arguments if torch.is_tensor(x)])
+        return call(program, name, arguments, *rest)
+
+    monkeypatch.setattr(tmi.Program, "_call", noting)
     return found
 
 
@@ -90,7 +95,7 @@ def test_an_operand_of_several_regions_is_stored_once(calls):
     arguments = torch.randn(4, 4), torch.randn(4), torch.tensor([3, 1, 0, 0])
     assert_close(ours(layers)(*arguments), layers(*arguments))
     assert len(calls) == 3
-    assert len({x.data_ptr() for args in calls for x in args if x.shape == (4,)}) == 2
+    assert len({address for call in calls for shape, address in call if shape == (4,)}) == 2
 
 
 def test_the_zeros_of_a_gradient_are_not_saved():
