@@ -48,6 +48,34 @@ def test_a_forked_child_goes_on_from_its_parents_state():
     assert run.stdout == "2.0 2.0\n0 2.0\n", run.stderr
 
 
+PAUSING = """
+import os, signal, torch, torch_mlir_indexing as tmi
+from torch_mlir_indexing.runtime.devices import host
+def restarts_threads(worth_a_pause):
+    host._WORTH_A_PAUSE = worth_a_pause
+    assert [program(x, i)[0, 0] for _ in range(2)] == [1, 1]
+    before = set(os.listdir("/proc/self/task"))
+    assert x.exp().log().sum().round() == x.numel()
+    return bool(set(os.listdir("/proc/self/task")) - before)
+x, i = torch.ones(4096, 64), torch.arange(2048)
+program = tmi.compile(lambda x, i: x[i], (x, i), "cpu")
+x.exp()  # This starts PyTorch's threads.
+if not (child := os.fork()):  # No device is open yet, so the child's has workers.
+    signal.alarm(60)
+    host._WORTH_A_PAUSE = 0
+    print([program(x, i)[0, 0].item() for _ in range(2)], flush=True)
+    raise SystemExit
+print(os.waitpid(child, 0)[1], restarts_threads(100), restarts_threads(0))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is OpenMP paused")
+def test_a_long_call_ends_pytorchs_idle_threads_but_not_in_a_fork(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    run = subprocess.run([sys.executable, "-c", PAUSING], capture_output=True, text=True)
+    assert run.stdout == "[1.0, 1.0]\n0 False True\n", run.stderr
+
+
 def test_a_gpu_that_a_child_inherits_is_refused(monkeypatch):
     monkeypatch.setattr("torch_mlir_indexing.device_table._inherited", {Target.CUDA})
     with pytest.raises(tmi.DeviceError, match="cuda device was opened before this process"):

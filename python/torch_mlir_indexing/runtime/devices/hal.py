@@ -82,6 +82,9 @@ class HalDevice(Device):
     def wrap(self, view: Any, dtype: torch.dtype) -> Any:
         """Return the device value for one of IREE's buffer views."""
 
+    def free_cores(self, seconds: float) -> None:
+        """Prepare for a call that should keep the host waiting for this long."""
+
     def drain(self) -> None:
         """Wait for the work that a call queued before it failed."""
 

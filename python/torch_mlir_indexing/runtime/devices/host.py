@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import iree.runtime as rt
@@ -18,6 +19,9 @@ from .hal import DlpackDevice, view_of
 _CACHING = "caching:*=*;1gib;64"  # Freed results are kept for later calls, up to this total.
 # A result of over `_LARGE` bytes is kept only until so many smaller ones have followed it.
 _LARGE, _SMALLER_RESULTS = 256 << 20, 128
+_WORTH_A_PAUSE = 5e-4  # Seconds of a call, for each OpenMP thread that must then start again.
+_OMP_PAUSE_SOFT, _PF_FORKNOEXEC = 1, 0x40
+_STAT = Path("/proc/self/stat")
 
 
 class HostDevice(DlpackDevice):
@@ -32,6 +36,12 @@ class HostDevice(DlpackDevice):
         super().__init__(target, "local-task" if threaded else "local-sync", [_CACHING])
         self.is_immediate, self.allocates_late = not threaded, threaded
         self._until_trim = 0
+        self._pause = _openmp_pause() if threaded and _STAT.exists() else None
+
+    def free_cores(self, seconds: float) -> None:
+        # PyTorch's idle threads spin for milliseconds after an op, on the cores of our workers.
+        if self._pause and seconds > _WORTH_A_PAUSE * torch.get_num_threads():
+            self._pause(_OMP_PAUSE_SOFT)
 
     def wrap(self, view: Any, dtype: torch.dtype) -> Any:
         if view.byte_length > _LARGE:
@@ -56,6 +66,13 @@ class HostDevice(DlpackDevice):
     def _import(self, memory: Any, like: torch.Tensor) -> Any:
         kind, usage = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
         return view_of(self.hal.allocator.import_host_allocation(memory, kind, usage), like)
+
+
+def _openmp_pause() -> Any:
+    """Return OpenMP's pause, unless this is a fork, where it would wait for the lost threads."""
+    flags = int(_STAT.read_bytes().rpartition(b")")[2].split()[6])
+    pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
+    return None if flags & _PF_FORKNOEXEC else pause
 
 
 @contextmanager

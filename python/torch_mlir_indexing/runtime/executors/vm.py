@@ -1,6 +1,7 @@
 """Runs a module in IREE's virtual machine."""
 
 import functools
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -110,12 +111,15 @@ class _VmLaunch(Launch):
         self._must_wait = not device.can_queue or (device.allocates_late and bool(self._readers))
         self._invoke = executor.guarded(executor.context.invoke)
         self._enqueue = executor.guarded(executor.queued.extend)
+        self._seconds = 0.0  # How long the last call took.
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         executor, view, readers = self._executor, self._view, self._readers
         queued, backlog = executor.queued, executor.device.backlog
         if backlog:
             backlog.finish(but=executor.owner)
+        executor.device.free_cores(self._seconds)
+        start = time.perf_counter()
         inputs = rt.VmVariantList(len(arguments) + len(self._state) + 4)
         outputs, push = rt.VmVariantList(len(readers)), inputs.push_ref
         for kind, argument in zip(self._kinds, arguments):
@@ -142,6 +146,7 @@ class _VmLaunch(Launch):
         elif len(queued) > executor.device.most_running:
             executor.wait(queued[0][0])
             queued.popleft()
+        self._seconds = time.perf_counter() - start
         return [read(outputs, number) for number, read in enumerate(readers)]
 
     def _queue(self, inputs: Any, outputs: Any) -> None:
