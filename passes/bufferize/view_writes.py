@@ -89,7 +89,8 @@ def _widen(operation: Operation) -> list[Operation]:
     """Replace a write and the ops that put its result back by one write. Return those ops."""
     write = ops.read(operation, ops.Write)
     # IREE's insert would copy the target, or else race with a source that overlaps it.
-    is_insert = operation.name == "tensor.insert_slice" and _has_elements(operation.operands[0])
+    source = operation.operands[0].type if operation.name == "tensor.insert_slice" else None
+    is_insert = source and 0 not in source.shape and str(source.element_type) in BY_BUILTIN
     if is_insert:
         values, target = map(views.tensor_of, operation.operands[:2])
         write = ops.Assign(ops.Origin(), target, ops.View(values.shape), values)
@@ -108,10 +109,6 @@ def _widen(operation: Operation) -> list[Operation]:
     target = replace(views.tensor_of(place.value), dtype=write.target.dtype)
     views.substitute(undone[-1].result, replace(write, target=target, view=view))
     return undone
-
-
-def _has_elements(tensor: Value) -> bool:
-    return 0 not in tensor.type.shape and str(tensor.type.element_type) in BY_BUILTIN
 
 
 def _put_back(place: views.Place, result: Value) -> tuple[views.Place, list[Operation]] | None:

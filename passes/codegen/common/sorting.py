@@ -117,8 +117,11 @@ def sort(host: Host, op: Sort, wanted: list[Tensor | None], select: Select, radi
     result = Sorted(wanted[0], wanted[1], op.keep, rows.stride)
     is_short = rows.length <= (TILE if host.machine.is_gpu else _CPU_SHORT_ROW)
     whole = Level(rows, op.order, None, rows.length, 1, rows.length, result)
-    if is_short is not True and isinstance(op.keep, int) and _is_few(host, op.keep, rows.length):
-        return _select_in_levels(host, whole, select)
+    if is_short is not True and isinstance(op.keep, int):
+        # On the CPU, sorting beats a heap that holds much of a row.
+        gains = host.machine.is_gpu or isinstance(rows.length, Scalar) or op.keep * 4 <= rows.length
+        if gains and op.keep <= TILE // 2:
+            return _select_in_levels(host, whole, select)
     dtype, sizes = rows.dtype, (rows.count, rows.length)
     may_share = dtype.is_integer and dtype.bits > 16
     keys = Keys(*sizes, dtype, op.order, dtype.bits, rows.read, rows.extents, may_share)
@@ -127,12 +130,6 @@ def sort(host: Host, op: Sort, wanted: list[Tensor | None], select: Select, radi
             select(host, whole)
         else:
             radix_sort(host, keys, result, radix)
-
-
-def _is_few(host: Host, keep: int, length: Size) -> bool:
-    """Return whether selecting beats sorting. On the CPU, a heap of much of a row does not."""
-    is_small_part = host.machine.is_gpu or isinstance(length, Scalar) or keep * 4 <= length
-    return is_small_part and keep <= TILE // 2
 
 
 def _select_in_levels(host: Host, whole: Level, select: Select) -> None:

@@ -34,7 +34,7 @@ def canonicalize(module: GraphModule, settings: Settings) -> Graph:
         with graph.inserting_before(node):
             if _is_given(value, symbols) and any(map(is_tensor, node.all_input_nodes)):
                 # `x.size(0)` becomes independent of `x`, which then need not be stored.
-                _replace(node, _size(graph, value, symbols))
+                node.replace_all_uses_with(_size(graph, value, symbols))
             elif element is not None and all(_is_given(n, symbols) for n in value.shape):
                 _as_full(node, element, symbols)
             elif node.target is operator.getitem and not settings.is_first_format:
@@ -79,11 +79,6 @@ def _size(graph: Graph, size: Any, symbols: dict[Any, Node]) -> Any:
 
     map_arg(found := layouts.compute_size(graph, size, symbols.__getitem__), evaluate)
     return found
-
-
-def _replace(old: Node, new: Any) -> None:
-    for user in list(old.users):
-        user.args, user.kwargs = map_arg((user.args, user.kwargs), lambda n: new if n is old else n)
 
 
 def _element_of(node: Node, module: GraphModule) -> Any:

@@ -71,7 +71,8 @@ def export(
     on_cpu = OnCpu(copies, home_of((args, kwargs)))
     module = _Wrapper(source, set() if changed is None else changed, on_cpu)
     leaves, structure = pytree.tree_flatten((tuple(args), kwargs))
-    strided = {number for number, leaf in enumerate(leaves) if _is_strided(leaf)}
+    tensors = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
+    strided = {n for n, x in tensors.items() if x.layout is torch.strided and not x.is_contiguous()}
 
     def trace(keeping_strides: set[int]) -> ExportedProgram:
         new = [_stand_in(leaf, number in keeping_strides) for number, leaf in enumerate(leaves)]
@@ -97,11 +98,6 @@ def export(
     inputs = list(placeholders(traced, InputKind.USER_INPUT))
     needed = {number for number in strided if inputs[number] in matter}
     return trace(needed) if needed else traced
-
-
-def _is_strided(value: Any) -> bool:
-    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return is_dense and not value.is_contiguous()
 
 
 def _stand_in(value: Any, keeps_strides: bool) -> Any:

@@ -56,12 +56,12 @@ def _parse(option: str, value: str) -> Any:
 
 def spell_pass(options: Options, name: str = PASS_NAME) -> str:
     """Spell a pass with `bounds`, `deterministic`, and any other option that is set."""
-    shown = [
-        f"{_spelled(field)}={_shown(getattr(options, field))}"
-        for field in PASSES[name].options
-        if field in ("bounds", "deterministic")
-        or getattr(options, field) != getattr(Options, field)
-    ]
+    shown = []
+    for field in PASSES[name].options:
+        value = getattr(options, field)
+        if field in ("bounds", "deterministic") or value != getattr(Options, field):
+            text = ",".join(value) if isinstance(value, tuple) else str(value).lower()
+            shown.append(f"{_spelled(field)}={text}")
     return f"{name}{{{' '.join(shown)}}}" if shown else name
 
 
@@ -92,10 +92,6 @@ def patterns_text() -> str:
     load_installed()
     found = sorted((p.name, p.place * p.is_users) for p in PATTERNS.values() if not p.in_place)
     return "".join(f"{name}  {place}".rstrip() + "\n" for name, place in found)
-
-
-def _shown(value: object) -> str:
-    return ",".join(value) if isinstance(value, tuple) else str(value).lower()
 
 
 def _spelled(field: str) -> str:

@@ -88,7 +88,7 @@ class OnCpu(TorchFunctionMode):
         place = kwargs.get("device")
         if func in (Tensor.cpu, Tensor.cuda):
             func, place, args, kwargs = Tensor.to, func.__name__, (args[0], CPU), {}
-        elif func is Tensor.to and len(args) > 1 and _is_device(args[1]):
+        elif func is Tensor.to and len(args) > 1 and isinstance(args[1], str | torch.device | int):
             place, args = args[1], (args[0], CPU, *args[2:])
         elif place is not None:
             kwargs["device"] = CPU
@@ -112,10 +112,6 @@ def integer_histogram(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) ->
     places = ((wide - low) * bins // (high - low)).clamp(0, bins - 1).flatten()
     is_inside = ((wide >= low) & (wide <= high)).flatten()
     return counts.index_add(0, places, is_inside.to(counts.dtype)).to(x.dtype)
-
-
-def _is_device(value: Any) -> bool:
-    return isinstance(value, str | torch.device) or type(value) is int
 
 
 def cpu_by_default() -> AbstractContextManager[Any]:
