@@ -365,6 +365,16 @@ def test_explain_lists_each_op():
     assert "in place" in write.storage and "cop" in fill.storage
 
 
+def test_explain_sees_no_copy_of_zeros_that_two_writes_share():
+    def function(x, index):
+        zeros, index = x.new_zeros(x.shape), index[:, None].expand(-1, 3)
+        top = zeros.scatter_reduce(0, index, x, "amax", include_self=False)
+        return top, zeros.scatter_add(0, index, x), (x + 1).scatter_add(0, index, x), x + 1
+
+    ops = tmi.explain(function, put_args()[:2], "cpu").ops
+    assert [op.storage.startswith("copies") for op in ops] == [False, False, True]
+
+
 def test_every_blocker_is_listed():
     def function(x, wide, index):
         a = torch.special.zeta(x, x)

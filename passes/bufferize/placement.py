@@ -166,8 +166,8 @@ class Placement:
                 operation.erase()
                 return None
             elif not self._is_private(root, write):
-                base = views.base_of(root)
-                if not is_splat(base) and not made_by(base, "linalg.fill"):
+                base, fills = views.base_of(root), ("linalg.fill", "linalg.generic")
+                if _folded_inputs(base) or not (is_splat(base) or made_by(base, *fills)):
                     remark.storage = f"copies its target: {self._why_copied(root)}"
                 copy = ops.Compute(write.origin, write.target, pinned=True)
                 root = ops.place(copy)[0].value
