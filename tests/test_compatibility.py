@@ -184,3 +184,9 @@ def test_explanations_keep_their_fields():
     assert tmi.explain(read, args, "cpu").blockers == []
     ops = tmi.explain(read, args, graph="shared").ops
     assert {op.runner for op in ops if "index" in op.op} == {"cpu"}
+
+
+def test_the_emitter_keeps_the_first_name_of_count():
+    from torch_mlir_indexing.patterns import Emitter
+
+    assert Emitter.tally is Emitter.count

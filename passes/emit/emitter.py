@@ -187,6 +187,8 @@ class Emitter:
         total, *progress = self.place(ops.Count(self.origin, mask, words))
         return CountedMask(mask, total, tuple(progress))
 
+    tally = count  # Its name in the first release.
+
     def compact(self, counted: CountedMask, values: Tensor) -> Tensor:
         """Return the values where the mask is set. The host waits to learn how many there are."""
         size = 0 if counted.mask.is_empty else counted.total.element().to(INDEX)
