@@ -25,12 +25,7 @@ def keep_pages() -> None:
 
 def both_ways(call: Action, enqueue: Action, wait: Action) -> dict[str, float]:
     """Time a single call with its wait, and a call in a queue that has one wait."""
-
-    def queue() -> None:
-        for _ in range(QUEUE_LENGTH):
-            enqueue()
-        wait()
-
+    queue = partial(_queue, enqueue, QUEUE_LENGTH, wait)
     wait()
     single = median(call)
     return {"single": single, "queued": single if single > _SLOW else median(queue) / QUEUE_LENGTH}
@@ -48,6 +43,12 @@ def median(action: Action) -> float:
     return statistics.median(samples) * 1e6
 
 
+def _queue(call: Action, calls: int, wait: Action) -> None:
+    for _ in range(calls):
+        call()
+    wait()
+
+
 def _seconds(action: Action) -> float:
     start = time.perf_counter()
     action()
@@ -58,17 +59,11 @@ def in_turns(
     contenders: dict[str, Action], wait: Action, calls: int, budget: float
 ) -> dict[str, float]:
     """Return median seconds a call. Each round gives each a turn, so noise slows all alike."""
-
-    def queue(call: Action) -> None:
-        for _ in range(calls):
-            call()
-        wait()
-
     samples: dict[str, list[float]] = {who: [] for who in contenders}
     start = time.perf_counter()
     for done in range(_ROUNDS[1]):
         if done >= _ROUNDS[0] and time.perf_counter() - start > budget:
             break
         for who, call in contenders.items():
-            samples[who].append(_seconds(partial(queue, call)) / calls)
+            samples[who].append(_seconds(partial(_queue, call, calls, wait)) / calls)
     return {who: statistics.median(seconds[1:]) for who, seconds in samples.items()}

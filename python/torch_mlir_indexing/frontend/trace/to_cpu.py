@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
-from ...fx_nodes import copy_of
+from ...fx_nodes import copy_of, memory_of
 from ...torch_compat import FakeTensor, disable_current_modes, in_kernel_invocation, pytree
 
 aten = torch.ops.aten
@@ -28,7 +27,7 @@ class CpuCopies:
     """Copies tensors to the CPU, once for each storage, so that views and tied weights stay so."""
 
     def __init__(self) -> None:
-        self._storages: dict[StorageWeakRef, Tensor] = {}
+        self._storages: dict[Any, Tensor] = {}  # By `memory_of`.
         self._tensors: dict[int, tuple[Tensor, Tensor]] = {}  # By id, with the original.
 
     def of(self, value: Any) -> Any:
@@ -43,10 +42,9 @@ class CpuCopies:
 
     def _copy(self, tensor: Tensor) -> Tensor:
         plain = tensor.detach().resolve_conj().resolve_neg()
-        storage = plain.untyped_storage()
-        key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
+        key = memory_of(plain)
         if key not in self._storages:
-            whole = plain.as_strided([storage.nbytes() // plain.itemsize], [1], 0)
+            whole = plain.as_strided([plain.untyped_storage().nbytes() // plain.itemsize], [1], 0)
             self._storages[key] = whole.cpu()
         memory = self._storages[key].untyped_storage()
         moved = torch.empty(0, dtype=plain.dtype, device=CPU)

@@ -147,9 +147,9 @@ class _Recording:
         return self._whole.get(buffer) or ([size], torch.uint8)
 
     def _step(self, kind: str, *fields: Any) -> Step:
-        """Make a step. A device may `stage` what `load` reads in other memory than its usual."""
-        own: dict[str, Any] = {**HOST_STEPS, "require": self._require}
-        make: Callable[..., Step] = own.get(kind) or getattr(self.executor, kind, self._allocate)
+        own: dict[str, Any] = {**HOST_STEPS, "allocate": self._allocate, "require": self._require}
+        own["stage"] = getattr(self.executor, "stage", self._allocate)  # Memory for `load` to read.
+        make: Callable[..., Step] = own.get(kind) or getattr(self.executor, kind)
         return make(*fields)
 
     def _allocate(self, result: int, size: int) -> Step:
