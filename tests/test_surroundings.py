@@ -291,3 +291,16 @@ def test_only_one_module_imports_private_names_of_torch():
             private = r"torch(?!\.ops)(\.\w+)*\._[^_]"
             found += [f"{path.name}: {name}" for name in names if re.match(private, name)]
     assert found == []
+
+
+def test_a_tensor_goes_to_metal_before_any_program_is_loaded():
+    script = """
+import torch, torch_mlir_indexing as tmi
+from e2e.mac import on_a_mac
+x = torch.ones(2)
+with on_a_mac():
+    print(tmi.to_device(x, "metal").cpu().tolist())
+"""
+    root = Path(__file__).parents[1]
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
+    assert (run.stdout, run.returncode) == ("[1.0, 1.0]\n", 0), run.stderr

@@ -16,6 +16,8 @@ from ...targets import Target
 from ...torch_compat import from_dlpack, to_dlpack
 from .base import Device, TorchDevice
 
+# Making it registers IREE's types. Until then, a reference to a buffer crashes when it is used.
+VM_INSTANCE = rt.VmInstance()
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)  # IREE's DLPack lacks these.
 _ELEMENT_TYPES = {
     torch.bool: "BOOL_8",

@@ -1,6 +1,5 @@
 """Runs a module in IREE's virtual machine."""
 
-import functools
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,13 +10,12 @@ import torch
 
 from ...errors import DeviceError
 from ...manifest import Manifest, Signature
-from ..devices.hal import HalDevice
+from ..devices.hal import VM_INSTANCE, HalDevice
 from ..devices.host import HostDevice
 from .base import STATUS_WORDS, EntryPoint, Executor, Launch, Run
 
 _NUMBERS = {"int": int, "float": float, "bool_": bool}
 _FAILED_ASSERTION = "FAILED_PRECONDITION; "
-_instance = functools.cache(rt.VmInstance)
 
 
 class VmExecutor(Executor):
@@ -25,7 +23,7 @@ class VmExecutor(Executor):
         self, device: HalDevice, module: bytes, manifest: Manifest, parameters: str | None
     ) -> None:
         super().__init__(manifest)
-        self.device, instance = device, _instance()
+        self.device, instance = device, VM_INSTANCE
         modules = [rt.create_hal_module(instance, device.hal), *device.imports]
         if manifest.parameter_scopes:
             modules.append(_parameters_module(parameters, manifest.parameter_scopes))
@@ -204,4 +202,4 @@ def _parameters_module(path: str | None, scopes: Sequence[str]) -> Any:
     index = rt.ParameterIndex()
     index.load(path)
     providers = [index.create_provider(scope=scope) for scope in scopes]
-    return rt.create_io_parameters_module(_instance(), *providers)
+    return rt.create_io_parameters_module(VM_INSTANCE, *providers)
