@@ -304,3 +304,13 @@ with on_a_mac():
     root = Path(__file__).parents[1]
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
     assert (run.stdout, run.returncode) == ("[1.0, 1.0]\n", 0), run.stderr
+
+
+def test_a_process_that_opens_no_device_ends_quietly():
+    """IREE's bindings report each of their objects that is alive at the end."""
+    script = """
+import ctypes, torch_mlir_indexing as tmi
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(tmi.compile))  # As a library's registry would keep it.
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (run.stderr, run.returncode) == ("", 0)

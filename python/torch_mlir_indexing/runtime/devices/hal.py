@@ -16,8 +16,6 @@ from ...targets import Target
 from ...torch_compat import from_dlpack, to_dlpack
 from .base import Device, TorchDevice
 
-# Making it registers IREE's types. Until then, a reference to a buffer crashes when it is used.
-VM_INSTANCE = rt.VmInstance()
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)  # IREE's DLPack lacks these.
 _ELEMENT_TYPES = {
     torch.bool: "BOOL_8",
@@ -67,6 +65,8 @@ class HalDevice(Device):
     def __init__(self, target: Target, driver: str, allocators: list[str] | None = None) -> None:
         self.target = target
         self.hal, self.name = open_hal(target, driver, allocators)
+        # Making it registers IREE's types. Until then, using a reference to a buffer crashes.
+        self.instance = rt.VmInstance()
         # A pooled buffer does not keep its pool alive, and a result can outlive even the
         # interpreter's modules. So Python never destroys a device.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

@@ -29,12 +29,11 @@ class VulkanDevice(StagedDevice):
 
     def _call(self, name: str, *arguments: Any) -> Any:
         """Call a function of IREE's HAL module that the bindings do not wrap."""
-        instance = rt.VmInstance()
-        module = rt.create_hal_module(instance, self.hal)
+        module = rt.create_hal_module(self.instance, self.hal)
         inputs, outputs = rt.VmVariantList(len(arguments)), rt.VmVariantList(2)
         for argument in arguments:
             (inputs.push_int if isinstance(argument, int) else inputs.push_ref)(argument)
-        rt.VmContext(instance, [module]).invoke(module.lookup_function(name), inputs, outputs)
+        rt.VmContext(self.instance, [module]).invoke(module.lookup_function(name), inputs, outputs)
         return outputs
 
 

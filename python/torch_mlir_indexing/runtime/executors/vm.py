@@ -10,7 +10,7 @@ import torch
 
 from ...errors import DeviceError
 from ...manifest import Manifest, Signature
-from ..devices.hal import VM_INSTANCE, HalDevice
+from ..devices.hal import HalDevice
 from ..devices.host import HostDevice
 from .base import STATUS_WORDS, EntryPoint, Executor, Launch, Run
 
@@ -23,10 +23,10 @@ class VmExecutor(Executor):
         self, device: HalDevice, module: bytes, manifest: Manifest, parameters: str | None
     ) -> None:
         super().__init__(manifest)
-        self.device, instance = device, VM_INSTANCE
+        self.device, instance = device, device.instance
         modules = [rt.create_hal_module(instance, device.hal), *device.imports]
         if manifest.parameter_scopes:
-            modules.append(_parameters_module(parameters, manifest.parameter_scopes))
+            modules.append(_parameters_module(instance, parameters, manifest.parameter_scopes))
         try:
             self.module = rt.VmModule.copy_buffer(instance, module)
             self.context = self.guarded(rt.VmContext)(instance, [*modules, self.module])
@@ -196,10 +196,10 @@ def _reader(device: HalDevice, dtype: str) -> Callable[[Any, int], Any]:
     return lambda outputs, number: wrap(outputs.get_as_object(number, kind), torch_dtype)
 
 
-def _parameters_module(path: str | None, scopes: Sequence[str]) -> Any:
+def _parameters_module(instance: Any, path: str | None, scopes: Sequence[str]) -> Any:
     if path is None:
         raise ValueError("the program has external parameters: pass their file as `parameters=`")
     index = rt.ParameterIndex()
     index.load(path)
     providers = [index.create_provider(scope=scope) for scope in scopes]
-    return rt.create_io_parameters_module(VM_INSTANCE, *providers)
+    return rt.create_io_parameters_module(instance, *providers)
