@@ -98,6 +98,25 @@ def test_an_operand_of_several_regions_is_stored_once(calls):
     assert len({address for call in calls for shape, address in call if shape == (4,)}) == 2
 
 
+@pytest.mark.parametrize(
+    ("target", "mode"),
+    [("cpu", "default"), ("cuda", "default"), ("cuda", "reduce-overhead")],
+    indirect=["target"],
+)
+def test_an_operand_keeps_the_padding_that_a_product_reads_it_with(target, mode):
+    """On a GPU, Inductor pads strides over 1,024. T5's gradients were wrong with torch 2.11."""
+
+    def attention(scores, values, i):
+        weights = scores.softmax(-1)
+        return weights.view(6, 38, 38) @ values, weights[i]
+
+    compiled = ours(attention, options={"mode": mode, "inductor": {"disable_padding_cpu": False}})
+    for _ in range(3):
+        with torch.device(target):
+            arguments = torch.randn(2, 3, 38, 38), torch.randn(6, 38, 5), torch.tensor([1, 0])
+        assert_close(compiled(*arguments), attention(*arguments))
+
+
 def test_the_zeros_of_a_gradient_are_not_saved():
     def convolve(x, edges):
         return x.new_zeros(x.shape).index_add(0, edges[1], x.index_select(0, edges[0]))

@@ -25,6 +25,8 @@ from .drawing import draw
 from .program import CALLS, Program
 
 _BREAK = "torch._dynamo.graph_break()"
+# Inductor pads only long strides, and only on a GPU. This has it pad those of a small program.
+_PADDED = {"disable_padding_cpu": False, "padding_stride_threshold": 2}
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class Variation:
     is_aliased: bool  # `y` is a view of `x`.
     has_gradients: bool
     dynamic: bool | None
+    is_padded: bool = False
 
     def __str__(self) -> str:
         flags = f"aliased {self.is_aliased}, gradients {self.has_gradients}, dynamic {self.dynamic}"
-        return f"# {flags}\n{self.program}"
+        return f"# {flags}, padded {self.is_padded}\n{self.program}"
 
     def observe(self, wrap: Callable[[Any], Any]) -> dict[str, Any]:
         """Call the program three times, and return all that a caller can see."""
@@ -78,7 +81,7 @@ def vary(seed: int) -> Variation:
             except (RuntimeError, IndexError):
                 continue
             found = trial
-    return found
+    return replace(found, is_padded=chance.random() < 0.5)
 
 
 def check(target: str, seeds: Sequence[int], inductor: bool) -> dict[str, Verdict]:
@@ -112,8 +115,10 @@ def _verdict(variation: Variation, target: str, inductor: bool) -> Verdict:
     expected = variation.observe(lambda module: module)
 
     def problem(**settings: Any) -> str | None:
+        wrap = partial(torch.compile, dynamic=variation.dynamic, **settings)
         try:
-            seen = variation.observe(partial(torch.compile, dynamic=variation.dynamic, **settings))
+            with torch._inductor.config.patch(_PADDED if variation.is_padded else {}):
+                seen = variation.observe(wrap)
         except Exception as error:
             return describe(error)
         return next(filter(None, (_differs(seen.get(k), v, k) for k, v in expected.items())), None)

@@ -66,6 +66,25 @@ def test_a_write_through_windows_keeps_the_gaps():
     assert x.all()
 
 
+@pytest.mark.long
+@pytest.mark.skipif(torch.__version__ >= "2.13", reason="torch 2.13 has mended this")
+@workaround("backend/inductor.py: _store_once", AssertionError)
+def test_a_custom_op_leaves_a_padded_operand_as_its_views_have_it():
+    tags = [torch.Tag.needs_fixed_stride_order]
+    op = torch.library.custom_op(
+        "upstream::copy", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor", tags=tags
+    )
+    op.register_fake(torch.empty_like)
+
+    def function(scores, values):
+        weights = scores.softmax(-1)
+        return weights.view(6, 38, 38).bmm(values), op(weights)
+
+    compiled = torch.compile(function, options={"disable_padding_cpu": False})
+    arguments = torch.randn(2, 3, 38, 38), torch.randn(6, 38, 5)
+    torch.testing.assert_close(compiled(*arguments)[0], function(*arguments)[0])
+
+
 @workaround("passes/upstream/imported_ops.py")
 def test_a_mask_may_select_more_than_the_input_has():
     args = torch.ones(3), torch.ones(2, 3, dtype=torch.bool)
