@@ -70,11 +70,13 @@ def test_a_write_through_windows_keeps_the_gaps():
 @pytest.mark.skipif(torch.__version__ >= "2.13", reason="torch 2.13 has mended this")
 @workaround("backend/inductor.py: _store_once", AssertionError)
 def test_a_custom_op_leaves_a_padded_operand_as_its_views_have_it():
-    tags = [torch.Tag.needs_fixed_stride_order]
+    from torch._inductor.lowering import constrain_to_fx_strides, make_fallback
+
     op = torch.library.custom_op(
-        "upstream::copy", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor", tags=tags
+        "up::copy", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
     )
     op.register_fake(torch.empty_like)
+    make_fallback(torch.ops.up.copy.default, constrain_to_fx_strides, warn=False)
 
     def function(scores, values):
         weights = scores.softmax(-1)
