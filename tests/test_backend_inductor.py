@@ -103,12 +103,12 @@ def test_an_operand_of_several_regions_is_stored_once(calls):
     [("cpu", "default"), ("cuda", "default"), ("cuda", "reduce-overhead")],
     indirect=["target"],
 )
-def test_an_operand_keeps_the_padding_that_a_product_reads_it_with(target, mode):
-    """On a GPU, Inductor pads strides over 1,024. T5's gradients were wrong with torch 2.11."""
+def test_a_view_of_a_tensor_that_inductor_would_pad(target, mode):
+    """On a GPU it pads strides over 1,024. With torch 2.11, T5 and Qwen3-MoE were then wrong."""
 
     def attention(scores, values, i):
-        weights = scores.softmax(-1)
-        return weights.view(6, 38, 38) @ values, weights[i]
+        weights, keys = scores.softmax(-1), scores.transpose(1, 2).erf().exp()
+        return weights.view(6, 38, 38) @ values, weights[i], keys[:, :, None] + 1, keys.amax()
 
     compiled = ours(attention, options={"mode": mode, "inductor": {"disable_padding_cpu": False}})
     for _ in range(3):

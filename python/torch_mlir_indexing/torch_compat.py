@@ -58,7 +58,6 @@ PRIVATE_NAMES = {
     # Inductor.
     "CustomCodegen": "torch._inductor.codegen.custom_extern_kernel_codegen:CustomCodegen",
     "custom_codegens": "torch._inductor.codegen.wrapper:CUSTOM_EXTERN_KERNEL_CODEGEN",
-    "BaseView": "torch._inductor.ir:BaseView",
     "TensorBox": "torch._inductor.ir:TensorBox",
     "constrain_to_fx_strides": "torch._inductor.lowering:constrain_to_fx_strides",
     "make_fallback": "torch._inductor.lowering:make_fallback",

@@ -68,23 +68,15 @@ def test_a_write_through_windows_keeps_the_gaps():
 
 @pytest.mark.long
 @pytest.mark.skipif(torch.__version__ >= "2.13", reason="torch 2.13 has mended this")
-@workaround("backend/inductor.py: _store_once", AssertionError)
-def test_a_custom_op_leaves_a_padded_operand_as_its_views_have_it():
-    from torch._inductor.lowering import constrain_to_fx_strides, make_fallback
-
-    op = torch.library.custom_op(
-        "up::copy", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
-    )
-    op.register_fake(torch.empty_like)
-    make_fallback(torch.ops.up.copy.default, constrain_to_fx_strides, warn=False)
-
-    def function(scores, values):
-        weights = scores.softmax(-1)
-        return weights.view(6, 38, 38).bmm(values), op(weights)
+@workaround("backend/settings.py: comprehensive_padding", AssertionError)
+def test_a_padded_tensor_is_stored_as_its_views_read_it():
+    def function(x):
+        keys = x.transpose(1, 2).exp()
+        return keys[:, :, None] + 1, keys.sum()
 
     compiled = torch.compile(function, options={"disable_padding_cpu": False})
-    arguments = torch.randn(2, 3, 38, 38), torch.randn(6, 38, 5)
-    torch.testing.assert_close(compiled(*arguments)[0], function(*arguments)[0])
+    x = torch.rand(3, 77, 2, 24)
+    torch.testing.assert_close(compiled(x)[0], function(x)[0])
 
 
 @workaround("passes/upstream/imported_ops.py")

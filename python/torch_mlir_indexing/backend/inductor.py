@@ -147,10 +147,6 @@ def _store_once(node: Node, *args: Any, **kwargs: Any) -> Any:
     for arg in (*args, *kwargs.values()):
         if isinstance(arg, torch_compat.TensorBox):
             arg.realize()
-            base = arg.unwrap_view() if isinstance(arg.data, torch_compat.BaseView) else arg
-            layout = base.maybe_get_layout()
-            if layout and layout.should_pad_strides() and not layout.is_contiguous():
-                base.freeze_layout()  # Earlier views have its padded strides, so they must stay.
     return torch_compat.constrain_to_fx_strides(node, *args, **kwargs)
 
 

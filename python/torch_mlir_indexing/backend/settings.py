@@ -18,6 +18,10 @@ from .ops import first_line, warn_once
 _OWN_OPTIONS = ("target", "graph", "programs", "inductor", "mode", "constant_weights")
 _COMPILE_OPTIONS = ("bounds", "deterministic", "tune", "flags")
 _FIRST_FORMAT = f"regions-{'?' * 20}.vmfb"  # Later files have a version in their names.
+# With `fallback_random`, a seed gives the random numbers that it gives in eager.
+_FOR_INDUCTOR = {"fallback_random": True}
+if torch.__version__ < "2.13":  # It views a padded tensor, and may then store it in another layout.
+    _FOR_INDUCTOR["comprehensive_padding"] = False
 NO_INDUCTOR = "Inductor cannot run, so the ops between our regions are not fused"
 
 
@@ -60,9 +64,8 @@ class Settings:
         is_old = bool(folder and any(folder.glob(_FIRST_FORMAT)))
         tuning = None
         if inductor is not False and shares and not folder and graph != "whole":
-            # With `fallback_random`, a seed gives the random numbers that it gives in eager.
             own = inductor if isinstance(inductor, dict) else {}
-            tuning = {"fallback_random": True, **modes[mode], **own} if _can_run(device) else None
+            tuning = {**_FOR_INDUCTOR, **modes[mode], **own} if _can_run(device) else None
         spaces = {getattr(node.target, "namespace", "aten") for node in source.nodes}
         rest = bool(promise), spaces != {"aten"}
         return cls(device, target, shares, graph, folder, is_old, chosen, tuning, *rest)
