@@ -92,16 +92,25 @@ def test_multinomial_follows_the_weights_and_the_seed(target):
         program(-weights)
 
 
+# The export of an older torch refuses it before we can.
+NO_GENERATOR = "`generator` is not supported" if torch.__version__ >= "2.13" else "[Gg]enerator"
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (torch.poisson, "aten.poisson.default: this random op is not supported"),
-        (lambda x: x.uniform_(generator=torch.default_generator), "`generator` is not supported"),
+        (lambda x: x.uniform_(generator=torch.default_generator), NO_GENERATOR),
     ],
 )
 def test_other_random_ops_are_refused(function, message):
     with pytest.raises(tmi.CompileError, match=rf"test_tracing.py:\d+: .*{message}"):
         translate(lambda x: function(x), (torch.ones(2),), {}, None)
+
+
+def test_the_first_form_of_unique_has_a_size_that_depends_on_the_data():
+    calls = [(torch.tensor(values),) for values in ([4.0, 1.0, 0.0, 4.0], [2.0, 2.0, 2.0, 5.0])]
+    tmi.verify(lambda x: torch._unique(x, return_inverse=True), calls, "cpu")
 
 
 def test_a_dynamic_size_minus_a_tensor():

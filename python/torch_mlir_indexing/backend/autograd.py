@@ -60,6 +60,8 @@ def _decompositions(settings: Settings) -> dict[Any, Any]:
             full = torch_compat.inductor_decompositions()
         table = {op: rule for op, rule in full.items() if not ops.is_kept_whole(op)}
         table |= {aten.scatter.value: _scatter_number, aten.new_zeros.default: _new_zeros}
+    if torch.__version__ < "2.13":  # It traces `_unique`, as in `index_fill`'s gradient, as size 1.
+        table[aten._unique.default] = lambda *args, **kwargs: aten._unique2(*args, **kwargs)[:2]
     return table | {op: partial(_with_tensors, op, table.get(op)) for op in _TENSOR_FORMS}
 
 

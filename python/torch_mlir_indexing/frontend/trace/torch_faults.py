@@ -58,6 +58,8 @@ def _with_eager_dtypes(run: Callable[..., Any], op: Any, args: Any, kwargs: Any)
     def cast(x: Any, dtype: torch.dtype) -> Any:
         return run(aten._to_copy.default, (x,), {"dtype": dtype})
 
+    if op is aten._unique.default:  # It has no rule for its size, and would be run on zeros.
+        return _with_eager_dtypes(run, aten._unique2.default, args, kwargs)[:2]
     result = run(op, args, kwargs)
     if op in _UNIQUES:
         return result[0], *(cast(x, torch.int64) for x in result[1:])
