@@ -122,7 +122,8 @@ def test_the_zeros_of_a_gradient_are_not_saved():
         return x.new_zeros(x.shape).index_add(0, edges[1], x.index_select(0, edges[0]))
 
     x, edges = torch.ones(9, 4, requires_grad=True), torch.ones(2, 30).long()
-    assert all(saved.shape != x.shape for saved in ours(convolve)(x, edges).grad_fn.saved_tensors)
+    result = ours(convolve)(x, edges)
+    assert all(saved.shape != x.shape for saved in result.grad_fn.saved_tensors)
 
 
 def test_a_cross_entropy_never_stores_its_log_softmax():

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -158,7 +159,7 @@ def test_selftest_reports_each_case(monkeypatch, capsys):
     assert main.main(["selftest", "--target=cpu", "--time"]) == 1
     text = capsys.readouterr().out
     assert re.findall(r"\| (ok|FAILED|ABORTED)", text) == ["ok", "ABORTED", "ok", "FAILED"]
-    assert f"torch {torch.__version__}" in text and "wrong on cpu: AssertionError: no Index" in text
+    assert f"torch {version('torch')}," in text and "wrong on cpu: AssertionError: no Index" in text
     assert "aborts on cpu: the process died (SIGABRT)" in text
     assert re.search(r"\| write a cache +\| \d+ +\| \d+ +\| \d+\.\d\d", text)
 
