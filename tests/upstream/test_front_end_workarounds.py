@@ -66,8 +66,18 @@ def test_a_write_through_windows_keeps_the_gaps():
     assert x.all()
 
 
+before_2_13 = pytest.mark.skipif(torch.__version__ >= "2.13", reason="torch 2.13 has mended this")
+
+
+@before_2_13
+@workaround("frontend/trace/torch_faults.py, backend/autograd.py: _unique", AssertionError)
+def test_the_size_of_unique_depends_on_the_data():
+    program = functional(lambda _, x: torch._unique(x)[0].numel(), torch.ones(4))
+    assert program.module()(torch.arange(4.0)) == 4
+
+
 @pytest.mark.long
-@pytest.mark.skipif(torch.__version__ >= "2.13", reason="torch 2.13 has mended this")
+@before_2_13
 @workaround("backend/settings.py: comprehensive_padding", AssertionError)
 def test_a_padded_tensor_is_stored_as_its_views_read_it():
     def function(x):
