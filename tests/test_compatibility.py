@@ -45,7 +45,8 @@ NAMES = """
 :Program.functions :Program.target :Program.__getitem__ :DeviceTensor.shape :DeviceTensor.dtype
 :DeviceTensor.cpu :Explanation .passes: .metal.session:shuffled .metal.session:emulating
 .metal.session:KernelFault .metal.limits:violations .metal.emulator:retarget
-.metal.clang:find_clang .metal.errors:EmulatorError
+.metal.clang:find_clang .metal.errors:EmulatorError .metal.errors:KernelFault
+.mlir_input:InputError .targets:Target.is_metal
 """.split()
 
 _MEANING = [*(f"bounds={mode}" for mode in BOUNDS), "deterministic", "deterministic=false"]

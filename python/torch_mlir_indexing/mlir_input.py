@@ -9,6 +9,7 @@ from .files import BYTECODE_MAGIC, clean_mlir
 
 MAX_INPUT_BYTES = 8 << 30
 MAX_NESTING = 256  # MLIR's parser recurses once a bracket. Real modules stay under 20.
+InputError = CompileError  # What `read_mlir` raised in the first release.
 
 _BLOCK_BYTES = 1 << 20
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")

@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser()
     arguments = parser.parse_args(argv)
     if arguments.run is _compile:
-        if arguments.emit == "msl" and arguments.target not in (None, "metal", "metal-emulated"):
+        if arguments.emit == "msl" and not Target.parse(arguments.target or "metal").is_metal:
             parser.error("--emit msl needs --target metal or metal-emulated")
         if arguments.emit == "vmfb" and arguments.output is None:
             parser.error("compile needs -o FILE, or -o - for standard output")

@@ -10,16 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
+from .errors import KernelFault
+
 _seed: ContextVar[int | None] = ContextVar("seed")
 _libc = ctypes.CDLL(None)
 _libc.pthread_getspecific.restype = ctypes.c_void_p
 _key = ctypes.c_ulong()  # It is as wide as macOS's key; Linux fills the low half.
 if _error := _libc.pthread_key_create(ctypes.byref(_key), None):
     raise OSError(_error, os.strerror(_error))
-
-
-class KernelFault(RuntimeError):
-    """A running shader did something that Metal leaves undefined."""
 
 
 class _Session(ctypes.Structure):

@@ -20,5 +20,9 @@ class Target(StrEnum):
         return cls(name)
 
     @property
+    def is_metal(self) -> bool:
+        return self in (Target.METAL, Target.METAL_EMULATED)
+
+    @property
     def runs_on_host(self) -> bool:
         return self in (Target.CPU, Target.METAL_EMULATED)
