@@ -1,4 +1,4 @@
-"""The versions of our dependencies that the tests have run with, or that lie between two such."""
+"""The versions of our dependencies that the tests have run with."""
 
 import functools
 import warnings
