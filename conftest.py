@@ -106,6 +106,7 @@ def require():
                 pytest.fail(f"CI must be able to run {target}: {reason}")
             pytest.skip(f"no {target}: {reason}")
         if target == "vulkan" and sys.platform == "linux":
+            assert "vulkan" in os.environ["PYTEST_CURRENT_TEST"], "put `vulkan` in this test's name"
             open_vulkan_at_low_priority()
 
     return check

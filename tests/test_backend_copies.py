@@ -129,7 +129,7 @@ def test_a_change_to_a_tensor_on_vulkan_is_noticed(require):
 
 
 @pytest.mark.parametrize("alias", [lambda x: x, torch.detach], ids=["itself", "detached"])
-def test_a_write_through_a_pointer_from_before_the_first_call_is_noticed(alias, require):
+def test_a_write_through_a_pointer_from_before_the_first_call_reaches_vulkan(alias, require):
     require("vulkan")
     x, i = torch.zeros(4), torch.tensor([1])
     outside, run = torch.from_dlpack(alias(x)), compiled(lambda x, i: x[i], "vulkan")
@@ -140,7 +140,9 @@ def test_a_write_through_a_pointer_from_before_the_first_call_is_noticed(alias, 
 
 @pytest.mark.parametrize("is_promised", [False, True])
 @torch.no_grad()
-def test_a_weight_in_foreign_memory_is_copied_unless_promised(is_promised, require, copied):
+def test_a_weight_in_foreign_memory_is_copied_to_vulkan_unless_promised(
+    is_promised, require, copied
+):
     require("vulkan")
     model, eager = Decoder(), Decoder()
     model.out.weight.data = torch.from_numpy(model.out.weight.numpy().copy())

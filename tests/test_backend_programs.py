@@ -35,7 +35,7 @@ def read(x, i):
     return x[i] * 3
 
 
-def test_a_folder_of_the_first_format_needs_no_compile(tmp_path, monkeypatch, require):
+def test_a_vulkan_folder_of_the_first_format_needs_no_compile(tmp_path, monkeypatch, require):
     """Version 0.1.0 made it, by `tmi.explain(step, arguments(), "vulkan", graph="shared", ...)`."""
     require("vulkan")
     shutil.copytree(Path(__file__).with_name("data") / "programs_1", tmp_path, dirs_exist_ok=True)
